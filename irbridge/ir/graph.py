@@ -1,0 +1,153 @@
+"""The graph: typed values in SSA form, and the nodes that make them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from irbridge.errors import UnsupportedError, quoted
+from irbridge.ir.dims import Dim, Shape
+from irbridge.ir.dtypes import Array, DType
+from irbridge.ir.tensors import Tensor
+from irbridge.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from irbridge.ir.op import Op
+
+OpType = TypeVar("OpType", bound="Op")
+
+
+class Origin(NamedTuple):
+    """The source node that a node came from: its name, and its operator as the source format spells it."""
+
+    name: str
+    operator: str = ""
+
+    def __str__(self) -> str:
+        return f"node {quoted(self.name)}"
+
+
+NO_ORIGIN = Origin("")
+
+
+class Value:
+    """A graph input, a node's result, or a constant.
+
+    A constant has `const` and no producer. It belongs to no graph, so any graph may use it.
+    `name` is a hint from the source: it may be empty or repeated, and writers make names unique.
+    """
+
+    __slots__ = ("const", "dtype", "name", "producer", "shape", "type")
+
+    def __init__(
+        self, type: TensorType, name: str = "", producer: Node | None = None, const: Tensor | None = None
+    ) -> None:
+        self.type, self.name, self.producer, self.const = type, name, producer, const
+        self.dtype: DType = type[0]
+        self.shape: Shape = type[1]
+
+    @classmethod
+    def of(cls, tensor: Tensor, name: str = "") -> Value:
+        return cls(TensorType(tensor.dtype, tensor.shape), name, None, tensor)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return self.type.size
+
+    def made_by(self, kind: type[OpType]) -> OpType | None:
+        """The producer's op, if it is of this class."""
+        op = self.producer.op if self.producer else None
+        return op if isinstance(op, kind) else None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """The producer's inputs."""
+        return self.producer.inputs if self.producer else ()
+
+    def array(self, role: str = "an operand") -> Array:
+        """The values of a constant. For any other value, a refusal that names its role."""
+        if self.const is None:
+            raise UnsupportedError(f"{role} is computed at run time, and only a constant is supported")
+        return self.const.array()
+
+    def scalar(self) -> float | int | bool | None:
+        """The one number that fills a small constant, else None."""
+        if self.const is None or not 0 < self.const.size <= 4096:
+            return None
+        flat = self.const.array().reshape(-1)
+        if flat.size > 1 and not (flat == flat[0]).all():
+            return None
+        return float(flat[0]) if self.dtype.is_float else flat[0].item()
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}: {self.type})"
+
+
+class Node:
+    __slots__ = ("inputs", "op", "origin", "outputs")
+
+    def __init__(self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType], origin: Origin) -> None:
+        self.op, self.inputs, self.origin = op, inputs, origin
+        self.outputs = tuple([Value(type, "", self) for type in types])
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def __repr__(self) -> str:
+        return f"Node({self.op!r}, {[v.type for v in self.inputs]} -> {[v.type for v in self.outputs]})"
+
+
+class Graph:
+    """Nodes in the order in which they run.
+
+    A nested graph is isolated: it sees only its inputs, constants, and the symbols of the graphs around it.
+    An output may be an input or a constant, and may be listed twice.
+    """
+
+    __slots__ = ("inputs", "nodes", "outputs")
+
+    def __init__(self, inputs: Sequence[Value], nodes: list[Node], outputs: Sequence[Value]) -> None:
+        self.inputs, self.nodes, self.outputs = list(inputs), nodes, list(outputs)
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and all that are nested in it."""
+        yield self
+        for node in self.nodes:
+            for graph in node.op.graphs:
+                yield from graph.graphs()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested graphs too."""
+        for graph in self.graphs():
+            yield from graph.nodes
+
+    def constants(self) -> list[Value]:
+        """The distinct constants in use, those of nested graphs too."""
+        found = {value: None for node in self.walk() for value in node.inputs if value.const is not None}
+        found.update((value, None) for graph in self.graphs() for value in graph.outputs if value.const is not None)
+        return list(found)
+
+    def users(self) -> dict[Value, list[Node]]:
+        """For each value that a node of this graph takes, those nodes (once for each use)."""
+        users: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in node.inputs:
+                users.setdefault(value, []).append(node)
+        return users
+
+    def clone(self) -> Graph:
+        """A copy that shares only constants, whose data is immutable."""
+        copies = {value: Value(value.type, value.name) for value in self.inputs}
+        nodes = []
+        for node in self.nodes:
+            op = node.op.map_graphs(Graph.clone) if node.op.graphs else node.op
+            copy = Node(op, tuple([copies.get(v, v) for v in node.inputs]), [v.type for v in node.outputs], node.origin)
+            for old, new in zip(node.outputs, copy.outputs):
+                copies[old], new.name = new, old.name
+            nodes.append(copy)
+        return Graph([copies[v] for v in self.inputs], nodes, [copies.get(v, v) for v in self.outputs])

@@ -1,0 +1,104 @@
+"""A model: a graph, the interface that users see, and what travels with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from irbridge.ir.dtypes import DType
+from irbridge.ir.graph import Graph, Value
+from irbridge.ir.tensors import Tensor
+
+
+class Port(NamedTuple):
+    """An input or output. Its type is that of its value in the graph.
+
+    The other fields say how it differs from the port of the model that it was first converted from.
+    """
+
+    name: str
+    original_dtype: DType | None = None
+    """The element type, where that was narrowed, widened, or reinterpreted as signed."""
+    was_scalar: bool = False
+    """A scalar became shape [1]."""
+    perm: tuple[int, ...] | None = None
+    """This port is `original.transpose(perm)`."""
+    quantization: tuple[float, int] | None = None
+    """(scale, zero point): the original was the float `scale * (this - zero point)`."""
+    image: str | None = None
+    """The colour layout of a port that the source describes as an image, such as "RGB" or "GRAYSCALE"."""
+
+
+class State(NamedTuple):
+    """A tensor that persists between calls. Without `initial`, it starts as zeros."""
+
+    name: str
+    initial: Tensor | None = None
+
+
+class Note(NamedTuple):
+    """Something that the user should know about a conversion. `kind` is a short fixed word, for programs to match."""
+
+    kind: str
+    subject: str
+    detail: str
+
+
+class Model:
+    """A model in irbridge's IR, as `load` returns it. Weights stay in their files until they are needed.
+
+    The graph's inputs are those of `inputs` and then each state's old value;
+    its outputs are those of `outputs` and then each state's new value.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], states: Sequence[State] = ()
+    ) -> None:
+        self.graph = graph
+        self.inputs, self.outputs, self.states = list(inputs), list(outputs), list(states)
+        self.format = ""
+        """The format that it was read from: "onnx", "tosa" or "coreml"."""
+        self.version = ""
+        """That format's version or opset, for people to read."""
+        self.label = "the model"
+        """What messages call it: usually the file's name."""
+        self.files: list[Path] = []
+        """Every file that it was read from."""
+        self.metadata: dict[str, str] = {}
+        self.operators: Counter[str] = Counter()
+        """How often the source uses each of its own operators."""
+        self.dim_ranges: dict[str, tuple[int, int | None]] = {}
+        """The declared bounds of symbols; None is unbounded."""
+        self.dim_defaults: dict[str, int] = {}
+        self.dim_choices: list[dict[str, int]] = []
+        """Enumerated shapes: if any, the only assignments of sizes to symbols that the source allows."""
+        self.notes: list[Note] = []
+        self.defects: list[str] = []
+        """Why a damaged source can be described, but not converted or run."""
+        self.native: dict[str, Any] = {}
+        """By format name: facts that only the same format's writer can use."""
+
+    @property
+    def input_values(self) -> list[Value]:
+        return self.graph.inputs[: len(self.inputs)]
+
+    @property
+    def output_values(self) -> list[Value]:
+        return self.graph.outputs[: len(self.outputs)]
+
+    def note(self, kind: str, subject: str, detail: str) -> None:
+        self.notes.append(Note(kind, subject, detail))
+
+    def with_graph(self, graph: Graph) -> Model:
+        """A copy around another graph, with lists and dictionaries of its own."""
+        other = Model.__new__(Model)
+        other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
+        return other
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.inputs, self.graph.inputs))
+        outputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.outputs, self.graph.outputs))
+        return f"<Model ({inputs}) -> ({outputs}), {len(self.graph.nodes)} nodes>"

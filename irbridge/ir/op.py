@@ -1,0 +1,127 @@
+"""The base of all ops. An op is an immutable set of attributes; a node applies it to values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+from irbridge.ir.dims import Dim, Expr, symbols_in
+from irbridge.ir.dtypes import DType
+from irbridge.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from irbridge.ir.graph import Graph
+
+
+@dataclass_transform(eq_default=False)
+class _Attributes:
+    """Annotated class attributes become fields, as in a dataclass, which would cost a millisecond for each op."""
+
+    fields: ClassVar[tuple[str, ...]] = ()
+    _defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = [name for name, hint in cls.__dict__.get("__annotations__", {}).items() if "ClassVar" not in hint]
+        cls.fields = tuple(dict.fromkeys((*cls.fields, *own)))
+        cls._defaults = {name: getattr(cls, name, ...) for name in cls.fields}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if self.fields or args or kwargs:
+            values = self.__dict__
+            values.update(self._defaults)
+            values.update(zip(self.fields, args), **kwargs)
+            if len(values) != len(self.fields) or len(args) > len(values) or ... in values.values():
+                raise TypeError(f"{type(self).__name__} takes the attributes {self.fields}")
+
+
+class Op(_Attributes):
+    """Attributes are hashable: tuples, never lists. Axes are non-negative. Optional operands come last."""
+
+    moves_data: ClassVar[bool] = False
+    """It only copies elements, so it works on any element type."""
+    sees_storage: ClassVar[bool] = False
+    """`evaluate` wants narrow floats as they are, not widened to float32."""
+    is_elementwise: ClassVar[bool] = False
+
+    def infer(self, *operands: Any, **_: Any) -> Any:
+        """The type rule: from a TensorType for each operand to the result's, or to a tuple for several results."""
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Any, **_: Any) -> Any:
+        """The meaning: from an array for each operand to the result, or a tuple. The caller casts to the result type."""
+        raise NotImplementedError
+
+    def simplify(self, *operands: Any, **_: Any) -> Any:
+        """Given the builder and the operand values, a simpler equal result, or None.
+
+        Every builder applies this, so it may only drop or merge work in ways that suit all targets.
+        """
+        return None
+
+    def permuted(self, perm: tuple[int, ...]) -> Op | None:
+        """The axis roles: the op to use once the result and all operands of its rank are transposed by `perm`."""
+        return None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def foldable(self) -> bool:
+        """Whether constant operands may be replaced by the constant result."""
+        return True
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return ()
+
+    @property
+    def defines(self) -> Sequence[str]:
+        """The symbols that may get their value only when this op runs."""
+        return ()
+
+    def result_types(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
+        types = self.infer(*operands)
+        return (types,) if type(types) is TensorType else types
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**self.__dict__, **changes})
+
+    def map_graphs(self, function: Callable[[Graph], Graph]) -> Self:
+        return self
+
+    def map_dims(self, function: Callable[[Expr], Dim]) -> Self:
+        """The op with each symbolic dimension among its attributes replaced."""
+        return self._map_leaves(Expr, function)
+
+    def map_dtypes(self, function: Callable[[DType], DType]) -> Self:
+        return self._map_leaves(DType, function)
+
+    def symbols(self) -> list[str]:
+        """The symbols that the attributes mention."""
+        found: list[Dim] = []
+        self.map_dims(lambda dim: found.append(dim) or dim)  # type: ignore[func-returns-value]
+        return symbols_in(found)
+
+    def _map_leaves(self, kind: type, function: Callable[[Any], Any]) -> Self:
+        def visit(item: Any) -> Any:
+            if isinstance(item, kind):
+                return function(item)
+            if isinstance(item, TensorType):
+                return TensorType(*map(visit, item))
+            if isinstance(item, Op):
+                return item._map_leaves(kind, function)
+            return tuple(map(visit, item)) if type(item) is tuple else item
+
+        mapped = {name: visit(item) for name, item in self.__dict__.items()}
+        return self if mapped == self.__dict__ else type(self)(**mapped)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.__dict__ == self.__dict__
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.__dict__.values()))
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={item!r}" for name, item in self.__dict__.items() if item != self._defaults[name])
+        return f"{self.name}({', '.join(shown)})"

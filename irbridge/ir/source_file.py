@@ -1,0 +1,108 @@
+"""A file that weights are read from, long after the model around them was parsed."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from irbridge import progress
+from irbridge.errors import InvalidModelError, quoted
+from irbridge.ir.dtypes import Array
+
+_COPY_STEP = 16 << 20
+_MOST_KEPT_OPEN = 64
+_kept_open: weakref.WeakSet[SourceFile] = weakref.WeakSet()
+
+
+class SourceFile:
+    """It stays open, so a loaded model outlives the renaming or replacement of its files.
+
+    A model with a file for each tensor would exhaust the descriptors; its later files are opened for each read.
+    Raises OSError if the file cannot be opened.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise InvalidModelError(f"{quoted(path.name)} is not a regular file")
+        self._lock = threading.Lock()
+        self._file: BinaryIO | None = None
+        file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._stamp = _stamp(file)
+        self.size = self._stamp[0]
+        if len(_kept_open) < _MOST_KEPT_OPEN:
+            _kept_open.add(self)
+            self._file = file
+            weakref.finalize(self, file.close)
+        else:
+            file.close()
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """The unbuffered file, for the caller's use alone."""
+        with self._lock:
+            file = self._file or open(self.path, "rb", buffering=0)  # noqa: SIM115
+            try:
+                if _stamp(file) != self._stamp:
+                    raise self._changed()
+                yield file
+            finally:
+                if file is not self._file:
+                    file.close()
+
+    def _changed(self) -> InvalidModelError:
+        return InvalidModelError(f"{quoted(self.path.name)} changed after the model was loaded; load it again")
+
+    def check_range(self, offset: int, length: int) -> None:
+        if offset < 0 or length < 0 or offset + length > self.size:
+            raise InvalidModelError(
+                f"bytes {offset} to {offset + length} lie outside {quoted(self.path.name)}, which has {self.size}"
+            )
+
+    def read(self, offset: int, length: int) -> Array:
+        """A range of the file as a uint8 array."""
+        self.check_range(offset, length)
+        data = np.empty(length, np.uint8)
+        view, done = memoryview(data), 0
+        with self.opened() as file:
+            file.seek(offset)
+            while done < length:
+                if not (count := file.readinto(view[done:])):  # type: ignore[attr-defined]
+                    raise self._changed()
+                done += count
+        return data
+
+    def copy_to(self, target: BinaryIO, offset: int, length: int) -> None:
+        """Append a range to `target`, inside the kernel where the system allows it."""
+        end = offset + length
+        while offset < end:
+            step = min(end - offset, _COPY_STEP)
+            count = self._copy_in_kernel(target, offset, step) or target.write(self.read(offset, step).data)
+            progress.advance(count)
+            offset += count
+
+    def _copy_in_kernel(self, target: BinaryIO, offset: int, length: int) -> int:
+        if length < 1 << 16 or not hasattr(os, "copy_file_range"):
+            return 0
+        target.flush()
+        position = target.tell()
+        try:
+            with self.opened() as file:
+                count = os.copy_file_range(file.fileno(), target.fileno(), length, offset, position)
+        except OSError:  # Across file systems, or into memory. A full disk shows again in the plain write.
+            return 0
+        target.seek(position + count)
+        return count
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns

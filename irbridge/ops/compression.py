@@ -1,0 +1,147 @@
+"""Quantised, palettised and sparse data. Over constants these are compressed weights, which folding never expands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irbridge.ir import dims, dtypes
+from irbridge.ir.dtypes import FLOAT32, UINT8, Array, DType
+from irbridge.ir.op import Op
+from irbridge.ir.types import TensorType, TypeRuleError, check_axes, dims_fit, replaced, require
+from irbridge.ops.casts import saturate_to
+
+
+class BlockScaled(Op):
+    """(x, scale, zero_point?). Both parameters have x's rank and one shape; each element serves a block of x.
+
+    `blocks` has the block's length along each axis: 0 for the whole axis, 1 for a parameter at each index.
+    The last block may be short.
+    """
+
+    blocks: tuple[int, ...]
+
+    def check_parameters(self, x: TensorType, scale: TensorType, zero_point: TensorType | None) -> None:
+        require(scale.dtype.is_float, "a scale must be a float")
+        require(x.rank == scale.rank == len(self.blocks), "the scale and the blocks must have the data's rank")
+        for size, count, block in zip(x.shape, scale.shape, self.blocks):
+            if block < 0 or not dims_fit(count, dims.ceildiv(size, block) if block else 1):
+                raise TypeRuleError(f"the scale {scale} does not suit {x} in blocks of {list(self.blocks)}")
+        require(zero_point is None or zero_point.shape == scale.shape, "the zero point must have the scale's shape")
+
+    def spread(self, parameter: Array, shape: tuple[int, ...]) -> Array:
+        """The parameter, repeated so that it broadcasts against the data."""
+        for axis, block in enumerate(self.blocks):
+            if block > 1 and parameter.shape[axis] > 1:
+                parameter = parameter.take(np.arange(shape[axis]) // block, axis)
+        return parameter
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return not any(self.blocks)
+
+    def permuted(self, perm: tuple[int, ...]) -> Op | None:
+        return self.replace(blocks=tuple(self.blocks[axis] for axis in perm))
+
+
+class Dequantize(BlockScaled):
+    """scale * (x - zero_point), of the scale's type. The zero point has x's type or the scale's."""
+
+    @property
+    def foldable(self) -> bool:
+        return False
+
+    def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
+        self.check_parameters(x, scale, zero_point)
+        require(zero_point is None or zero_point.dtype in (x.dtype, scale.dtype), "wrong type of zero point")
+        return x.with_dtype(scale.dtype)
+
+    def evaluate(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+        y = x.astype(np.float64 if x.dtype.kind in "iu" and x.itemsize > 2 else scale.dtype)
+        if zero_point is not None:
+            y -= self.spread(zero_point, x.shape)
+        y *= self.spread(scale, x.shape)
+        return y
+
+
+class Quantize(BlockScaled):
+    """x / scale + zero_point as `to`, saturating. For an integer, the quotient is first rounded half to even."""
+
+    to: DType
+
+    def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
+        self.check_parameters(x, scale, zero_point)
+        require(x.dtype is scale.dtype, "the input must have the scale's type")
+        require(zero_point is None or zero_point.dtype is self.to, "the zero point must have the result's type")
+        return x.with_dtype(self.to)
+
+    def evaluate(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+        quotient = x / self.spread(scale, x.shape)
+        offset: Any = 0 if zero_point is None else self.spread(zero_point, x.shape)
+        if self.to.is_float:
+            return np.clip(quotient + offset, *self.to.range)
+        return saturate_to(np.rint(quotient) + offset, self.to)
+
+
+class DynamicQuantize(Op):
+    """float32 x to (uint8 data, scalar scale, scalar zero point) that span x's range and zero. All zeros get scale 1."""
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        require(x.dtype is FLOAT32, "dynamic quantisation takes float32")
+        return x.with_dtype(UINT8), TensorType(FLOAT32, ()), TensorType(UINT8, ())
+
+    def evaluate(self, x: Array) -> tuple[Any, ...]:
+        low, high = x.min(initial=0), x.max(initial=0)
+        scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+        zero_point = np.clip(np.rint(-low / scale), 0, 255)
+        return np.clip(np.rint(x / scale) + zero_point, 0, 255), scale, zero_point
+
+
+class Palette(Op):
+    """(indices, table [*groups, entries, V]): look each index up in the table of its group.
+
+    Along each axis the groups are equal runs of consecutive indices. If V > 1, an entry fills V neighbours
+    along `vector_axis`.
+    """
+
+    moves_data = True
+    vector_axis: int = 0
+
+    @property
+    def foldable(self) -> bool:
+        return False
+
+    def infer(self, indices: TensorType, table: TensorType) -> TensorType:
+        require(indices.dtype.kind == "u" and table.rank == indices.rank + 2, "the table does not suit the indices")
+        check_axes([self.vector_axis], indices.rank)
+        divides = all(groups != 0 and size % groups == 0 for size, groups in zip(indices.shape, table.shape))
+        require(divides, "the table's groups do not divide the indices")
+        length = indices.shape[self.vector_axis] * table.shape[-1]
+        return table.with_shape(replaced(indices.shape, self.vector_axis, length))
+
+    def evaluate(self, indices: Array, table: Array) -> Array:
+        places = np.indices(indices.shape, sparse=True)
+        groups = (place * count // size for place, count, size in zip(places, table.shape, indices.shape))
+        vectors = np.moveaxis(table[*groups, indices], -1, self.vector_axis + 1)
+        return vectors.reshape(*indices.shape[: self.vector_axis], -1, *indices.shape[self.vector_axis + 1 :])
+
+
+class Densify(Op):
+    """(mask, values): the values at the mask's set places in row-major order, and zero elsewhere."""
+
+    moves_data = True
+
+    @property
+    def foldable(self) -> bool:
+        return False
+
+    def infer(self, mask: TensorType, values: TensorType) -> TensorType:
+        require(mask.dtype is dtypes.UINT1 and values.rank == 1, "the mask must be uint1 and the values a vector")
+        return values.with_shape(mask.shape)
+
+    def evaluate(self, mask: Array, values: Array) -> Array:
+        require(np.count_nonzero(mask) == values.size, "the mask does not have one set bit for each value")
+        dense = np.zeros(mask.shape, values.dtype)
+        dense[mask != 0] = values
+        return dense

@@ -1,0 +1,333 @@
+"""Ops that compute each element from the elements at the same place. Operands have one rank, and broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from irbridge.ir.dtypes import BOOL, Array
+from irbridge.ir.op import Op
+from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, require
+
+if TYPE_CHECKING:
+    from irbridge.ir.builder import Builder
+    from irbridge.ir.graph import Value
+
+FLOATS, INTEGERS, NUMBERS, BOOLS, ANY = "f", "iu", "iuf", "b", "biuf"
+
+
+class Elementwise(Op):
+    """All operands have one element type, whose kind is among `kinds`."""
+
+    is_elementwise = True
+    kinds: ClassVar[str] = FLOATS
+    arity: ClassVar[int] = 1
+    gives_bool: ClassVar[bool] = False
+    function: ClassVar[Callable[..., Any]]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if len(operands) != self.arity:
+            raise TypeRuleError(f"{self.name} takes {self.arity} operands, not {len(operands)}")
+        result = operands[0]
+        if result.dtype.kind not in self.kinds:
+            raise TypeRuleError(f"{self.name} does not take {result.dtype}")
+        for other in operands[1:]:
+            if other != result:
+                if other.dtype is not result.dtype or other.rank != result.rank:
+                    raise TypeRuleError(f"{self.name} needs operands of one type and rank, not {result} and {other}")
+                result = result.with_shape(broadcast_shapes(result.shape, other.shape))
+        return result.with_dtype(BOOL) if self.gives_bool else result
+
+    def evaluate(self, *operands: Array) -> Array:
+        return type(self).function(*operands)
+
+    def permuted(self, perm: tuple[int, ...]) -> Op | None:
+        return self
+
+
+class Binary(Elementwise):
+    kinds = NUMBERS
+    arity = 2
+    neutral: ClassVar[int | None] = None
+    """The second operand that leaves the first as it is."""
+    commutes: ClassVar[bool] = False
+
+    def simplify(self, b: Builder, x: Value, y: Value) -> Value | None:
+        for kept, other in ((x, y), (y, x))[: 1 + self.commutes] if self.neutral is not None else ():
+            if other.scalar() == self.neutral and broadcast_shapes(x.shape, y.shape) == kept.shape:
+                return kept
+        return None
+
+
+class Abs(Elementwise):
+    kinds, function = NUMBERS, np.abs
+
+
+class Neg(Elementwise):
+    kinds, function = NUMBERS, np.negative
+
+
+class Sign(Elementwise):
+    kinds, function = NUMBERS, np.sign
+
+
+class Ceil(Elementwise):
+    function = np.ceil
+
+
+class Floor(Elementwise):
+    function = np.floor
+
+
+class Round(Elementwise):
+    """Halves go to the even neighbour."""
+
+    function = np.rint
+
+
+class Trunc(Elementwise):
+    function = np.trunc
+
+
+class Exp(Elementwise):
+    function = np.exp
+
+
+class Log(Elementwise):
+    function = np.log
+
+
+class Reciprocal(Elementwise):
+    function = np.reciprocal
+
+
+class Sqrt(Elementwise):
+    function = np.sqrt
+
+
+class Rsqrt(Elementwise):
+    def evaluate(self, x: Array) -> Array:
+        return 1 / np.sqrt(x)
+
+
+class Sin(Elementwise):
+    function = np.sin
+
+
+class Cos(Elementwise):
+    function = np.cos
+
+
+class Tan(Elementwise):
+    function = np.tan
+
+
+class Asin(Elementwise):
+    function = np.arcsin
+
+
+class Acos(Elementwise):
+    function = np.arccos
+
+
+class Atan(Elementwise):
+    function = np.arctan
+
+
+class Sinh(Elementwise):
+    function = np.sinh
+
+
+class Cosh(Elementwise):
+    function = np.cosh
+
+
+class Tanh(Elementwise):
+    function = np.tanh
+
+
+class Asinh(Elementwise):
+    function = np.arcsinh
+
+
+class Acosh(Elementwise):
+    function = np.arccosh
+
+
+class Atanh(Elementwise):
+    function = np.arctanh
+
+
+class IsNan(Elementwise):
+    gives_bool, function = True, np.isnan
+
+
+class Not(Elementwise):
+    kinds, function = BOOLS, np.logical_not
+
+    def simplify(self, b: Builder, x: Value) -> Value | None:
+        return x.operands[0] if x.made_by(Not) else None
+
+
+class BitNot(Elementwise):
+    kinds, function = INTEGERS, np.invert
+
+
+class CountLeadingZeros(Elementwise):
+    kinds = INTEGERS
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.dtype.bits <= 32, "leading zeros are counted in at most 32 bits")
+        return super().infer(x)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.itemsize * 8 - np.frexp(_unsigned(x).astype(np.float64))[1]
+
+
+class Add(Binary):
+    """Integer arithmetic that overflows has no defined result, here and in the other ops."""
+
+    neutral, commutes, function = 0, True, np.add
+
+
+class Sub(Binary):
+    neutral, function = 0, np.subtract
+
+
+class Mul(Binary):
+    neutral, commutes, function = 1, True, np.multiply
+
+
+class Div(Binary):
+    """An integer quotient is truncated toward zero."""
+
+    neutral = 1
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+class FloorDiv(Binary):
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return np.floor(x / y) if x.dtype.kind == "f" else x // y
+
+
+class Mod(Binary):
+    """The result has the divisor's sign, as with Python's %."""
+
+    function = np.mod
+
+
+class Remainder(Binary):
+    """The result has the dividend's sign, as with C's fmod."""
+
+    function = np.fmod
+
+
+class Pow(Binary):
+    """As C's pow: a negative base with a whole exponent is fine. A fractional integer power is truncated."""
+
+    neutral = 1
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        if x.dtype.kind == "f":
+            return np.power(x, y)
+        return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.abs(y)), 0)
+
+
+class Maximum(Binary):
+    ignore_nan: bool = False
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return np.fmax(x, y) if self.ignore_nan else np.maximum(x, y)
+
+
+class Minimum(Binary):
+    ignore_nan: bool = False
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return np.fmin(x, y) if self.ignore_nan else np.minimum(x, y)
+
+
+class And(Binary):
+    kinds, neutral, commutes, function = BOOLS, 1, True, np.logical_and
+
+
+class Or(Binary):
+    kinds, neutral, commutes, function = BOOLS, 0, True, np.logical_or
+
+
+class Xor(Binary):
+    kinds, function = BOOLS, np.logical_xor
+
+
+class BitAnd(Binary):
+    kinds, function = INTEGERS, np.bitwise_and
+
+
+class BitOr(Binary):
+    kinds, function = INTEGERS, np.bitwise_or
+
+
+class BitXor(Binary):
+    kinds, function = INTEGERS, np.bitwise_xor
+
+
+class ShiftLeft(Binary):
+    """Bits that leave the type are dropped. Shift amounts lie in [0, bits), here and in the other shifts."""
+
+    kinds, function = INTEGERS, np.left_shift
+
+
+class ShiftRight(Binary):
+    """floor(x / 2**y); with `round`, plus the last bit shifted out."""
+
+    kinds = INTEGERS
+    round: bool = False
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return (x >> y) + ((y > 0) & (x >> (np.maximum(y, 1) - 1)) & 1) if self.round else x >> y
+
+
+class LogicalShiftRight(Binary):
+    """Shifts zeros in, whatever the sign."""
+
+    kinds = INTEGERS
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return _unsigned(x) >> _unsigned(y)
+
+
+class Equal(Binary):
+    kinds, gives_bool, function = ANY, True, np.equal
+
+
+class Greater(Binary):
+    gives_bool, function = True, np.greater
+
+
+class GreaterEqual(Binary):
+    gives_bool, function = True, np.greater_equal
+
+
+class Select(Elementwise):
+    """(condition, if_true, if_false)"""
+
+    moves_data, function = True, np.where
+
+    def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+        require(condition.dtype is BOOL, "the condition must be bool")
+        if x.dtype is not y.dtype or not condition.rank == x.rank == y.rank:
+            raise TypeRuleError(f"cannot select between {x} and {y} by {condition}")
+        return x.with_shape(broadcast_shapes(condition.shape, x.shape, y.shape))
+
+    def simplify(self, b: Builder, condition: Value, x: Value, y: Value) -> Value | None:
+        if (choice := condition.scalar()) is None:
+            return None
+        return b.broadcast(x if choice else y, broadcast_shapes(condition.shape, x.shape, y.shape))
+
+
+def _unsigned(x: Array) -> Array:
+    return x.astype(f"u{x.itemsize}")
