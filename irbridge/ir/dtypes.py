@@ -121,7 +121,7 @@ def wrap_to(array: Array, dtype: DType) -> Array:
 
 
 def pack(array: Array, dtype: DType) -> Array:
-    """The canonical bytes of an array: row-major, little-endian, sub-byte values in one stream with the low bit first."""
+    """The canonical bytes of an array: row-major, little-endian, sub-byte values in one stream, low bit first."""
     flat = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
     if dtype.bits == 48:
         return flat.reshape(-1, 8)[:, :6].reshape(-1)

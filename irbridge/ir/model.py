@@ -30,6 +30,8 @@ class Port(NamedTuple):
     """(scale, zero point): the original was the float `scale * (this - zero point)`."""
     image: str | None = None
     """The colour layout of a port that the source describes as an image, such as "RGB" or "GRAYSCALE"."""
+    alias: str | None = None
+    """What the file that was read calls this port, where `name` was restored from its metadata."""
 
 
 class State(NamedTuple):

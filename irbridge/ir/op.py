@@ -21,7 +21,7 @@ class _Attributes:
     _defaults: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
-        own = [name for name, hint in cls.__dict__.get("__annotations__", {}).items() if "ClassVar" not in hint]
+        own = [name for name, hint in cls.__annotations__.items() if "ClassVar" not in hint]
         cls.fields = tuple(dict.fromkeys((*cls.fields, *own)))
         cls._defaults = {name: getattr(cls, name, ...) for name in cls.fields}
 
@@ -48,7 +48,7 @@ class Op(_Attributes):
         raise NotImplementedError
 
     def evaluate(self, *operands: Any, **_: Any) -> Any:
-        """The meaning: from an array for each operand to the result, or a tuple. The caller casts to the result type."""
+        """The meaning: from an array for each operand to the result, or a tuple. The caller casts it."""
         raise NotImplementedError
 
     def simplify(self, *operands: Any, **_: Any) -> Any:

@@ -85,7 +85,7 @@ class Quantize(BlockScaled):
 
 
 class DynamicQuantize(Op):
-    """float32 x to (uint8 data, scalar scale, scalar zero point) that span x's range and zero. All zeros get scale 1."""
+    """float32 x to (uint8 data, scalar scale, scalar zero point) that span x's range and 0. All zeros get scale 1."""
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         require(x.dtype is FLOAT32, "dynamic quantisation takes float32")

@@ -18,7 +18,7 @@ def _product_shape(a: TensorType, b: TensorType) -> Shape:
 
 
 class MatMul(Op):
-    """[..., M, K] by [..., K, N]: one rank, and batch axes that broadcast. `result` is set where it is the wider type."""
+    """[..., M, K] by [..., K, N]: one rank, and batch axes that broadcast. `result` is set where it is wider."""
 
     result: DType | None = None
 
@@ -73,7 +73,9 @@ class Attention(Op):
 
     scale: float
 
-    def infer(self, query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None = None) -> TensorType:
+    def infer(
+        self, query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None = None
+    ) -> TensorType:
         require(query.rank == key.rank == value.rank >= 3, "query, key and value must have one rank of 3 or more")
         require(query.dtype is key.dtype is value.dtype and query.dtype.is_float, "attention takes one float type")
         batches_fit = shapes_fit(query.shape[:-2], key.shape[:-2]) and shapes_fit(key.shape[:-1], value.shape[:-1])

@@ -106,7 +106,7 @@ class BatchNorm(Op):
 
 
 class LocalResponseNorm(Op):
-    """x / (bias + alpha / size * sum of squares) ** beta, over channels c - (size-1)//2 to c + size//2 of [N, C, ...]."""
+    """x / (bias + alpha / size * sum of squares) ** beta, over c - (size-1)//2 to c + size//2 along axis 1."""
 
     size: int
     alpha: float

@@ -21,7 +21,9 @@ class Dims(Op):
     dtype: DType = INT32
 
     def infer(self) -> TensorType:
-        require(self.dtype.is_integer and dims.product(self.shape) == len(self.values), "the sizes do not fill the shape")
+        require(
+            self.dtype.is_integer and dims.product(self.shape) == len(self.values), "the sizes do not fill the shape"
+        )
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self) -> Array:

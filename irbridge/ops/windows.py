@@ -83,7 +83,7 @@ class Windowed(Op):
         return y if self.channels_last else y.transpose(to_channels_first(y.ndim))
 
     def taps(self, x: Array, kernel: Sequence[int], fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """For each place in the kernel: that place, and the elements of channels-last `x` that all windows have there."""
+        """For each place in the kernel: that place, and what all windows of channels-last `x` have there."""
         counts: Any = self.window_counts(x.shape[1:-1], kernel)
         pads: Any = ((0, 0), *self.pads, (0, 0))
         padded = np.pad(x, pads, constant_values=fill) if any(map(any, pads)) else x

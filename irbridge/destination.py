@@ -1,0 +1,211 @@
+"""Writing so that nothing is lost: at every instant the destination is the whole old model or the whole new one."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from irbridge.errors import UsageError, quoted
+
+_BUFFER = 1 << 20
+_REFERRING_SUFFIXES = {".onnx", ".textproto", ".pbtxt", ".txtpb", ".prototxt", ".mil"}
+
+
+class Destination:
+    """`needed` are the files of the source, which a weight file must not replace unless `path` is the source too."""
+
+    def __init__(self, path: Path, needed: Iterable[Path] = ()) -> None:
+        self.path = path
+        self.files: list[Path] = []
+        """What has been written."""
+        self._needed = {_identity(file) for file in needed} - {None}
+
+    @contextmanager
+    def single(self) -> Iterator[BinaryIO]:
+        """A buffered, seekable file that becomes the destination if the block ends well."""
+        self._refuse_non_file()
+        with _replacing(self.path) as file:
+            yield file
+        self.files = [self.path]
+
+    def with_weights(
+        self, name: str, write_weights: Callable[[BinaryIO], object], write_model: Callable[[BinaryIO, str], object]
+    ) -> str:
+        """A model file that refers to a weight file by a relative path. Returns that path.
+
+        It is `name`, unless a file there belongs to something else. `write_weights` is called once and first.
+        `write_model` is given the path to refer to, and may be called twice.
+        """
+        self._refuse_non_file()
+        name = next(filter(self._is_free_for_weights, _alternatives(name, self.path.stem)))
+        weights = self.path.parent / name
+        interim = _temporary_name(weights)
+        with _made_folder(weights.parent):
+            try:
+                with open(interim, "xb", _BUFFER) as file:
+                    write_weights(file)
+                self._switch(name, interim, write_model)
+            finally:
+                if not _mentions(self.path, interim.name):
+                    interim.unlink(missing_ok=True)
+        self.files = [self.path, weights]
+        return name
+
+    def _switch(self, name: str, interim: Path, write_model: Callable[[BinaryIO, str], object]) -> None:
+        """Two files cannot be replaced at once, so the model refers to the interim name while the weights change."""
+        weights = self.path.parent / name
+        with _replacing(self.path) as final:
+            write_model(final, name)
+            final.flush()
+            if not os.path.lexists(weights):
+                os.replace(interim, weights)
+                return
+            second_name = _temporary_name(weights)
+            try:
+                _link_or_copy(interim, second_name)
+                with _replacing(self.path) as file:
+                    write_model(file, str(PurePosixPath(name).with_name(interim.name)))
+                os.replace(second_name, weights)
+            finally:
+                second_name.unlink(missing_ok=True)
+
+    def _is_free_for_weights(self, name: str) -> bool:
+        weights = self.path.parent / name
+        if not os.path.lexists(weights):
+            return True
+        if not weights.is_file() or not _mentions(self.path, name):
+            return False
+        if _identity(weights) in self._needed and _identity(self.path) not in self._needed:
+            return False
+        siblings = (file for file in self.path.parent.iterdir() if file.name != self.path.name)
+        return not any(file.suffix.lower() in _REFERRING_SUFFIXES and _mentions(file, name) for file in siblings)
+
+    @contextmanager
+    def bundle(self, marker: str) -> Iterator[Path]:
+        """An empty folder that becomes the destination. It replaces only a folder that is empty or holds `marker`."""
+        if self.path.is_dir() and any(self.path.iterdir()) and not (self.path / marker).is_file():
+            raise UsageError(f"{quoted(self.path)} is a folder that holds no model, so irbridge will not replace it")
+        folder = _temporary_name(self.path)
+        folder.mkdir()
+        try:
+            yield folder
+            _swap_into_place(folder, self.path)
+        finally:
+            _remove(folder)
+        self.files = sorted(file for file in self.path.rglob("*") if file.is_file())
+
+    def _refuse_non_file(self) -> None:
+        if self.path.exists() and not self.path.is_file():
+            kind = "a folder" if self.path.is_dir() else "no regular file"
+            raise UsageError(f"{quoted(self.path)} is {kind}, so irbridge will not replace it with a file")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _alternatives(name: str, owner: str) -> Iterator[str]:
+    yield name
+    path = PurePosixPath(name)
+    stem = path.stem if path.stem.startswith(owner) else f"{path.stem}-{owner}"
+    for number in count(1):
+        yield str(path.with_name(f"{stem}-{number}{path.suffix}"))
+
+
+def _mentions(path: Path, name: str) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(os.fsencode(name)) >= 0
+    except (OSError, ValueError):  # Unreadable, or empty.
+        return False
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".irbridge-{os.urandom(6).hex()}.tmp")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    temporary = _temporary_name(path)
+    try:
+        with open(temporary, "xb", _BUFFER) as file:
+            yield file
+        with suppress(OSError):
+            os.chmod(temporary, path.stat().st_mode & 0o777 | 0o200)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _made_folder(folder: Path) -> Iterator[None]:
+    existed = folder.is_dir()
+    folder.mkdir(exist_ok=True)
+    try:
+        yield
+    finally:
+        if not existed and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # A file system without hard links.
+        shutil.copyfile(source, destination)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _swap_into_place(new: Path, path: Path) -> None:
+    """Afterwards `new` names the old content, if there was any."""
+    if not os.path.lexists(path):
+        os.rename(new, path)
+    elif not _exchange(new, path):
+        aside = path.with_name(f"{path.name}.{os.urandom(3).hex()}.old")
+        os.rename(path, aside)
+        try:
+            os.rename(new, path)
+        except BaseException:
+            os.rename(aside, path)
+            raise
+        os.rename(aside, new)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two names in one step, where the system can."""
+    if sys.platform not in ("linux", "darwin"):
+        return False
+    import ctypes
+
+    library, names = ctypes.CDLL(None, use_errno=True), (os.fsencode(first), os.fsencode(second))
+    current_folder, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux, and RENAME_SWAP on macOS.
+    if hasattr(library, "renameat2"):
+        status = library.renameat2(current_folder, names[0], current_folder, names[1], swap)
+    elif hasattr(library, "renamex_np"):
+        status = library.renamex_np(*names, swap)
+    else:
+        return False
+    code = ctypes.get_errno()
+    if status and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
+        raise OSError(code, os.strerror(code), str(second))
+    return status == 0

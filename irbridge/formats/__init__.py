@@ -1,0 +1,1 @@
+"""Wire-level code that the reader and the writer of a format share."""

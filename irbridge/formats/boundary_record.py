@@ -1,0 +1,79 @@
+"""What a written model remembers of the ports that it came from, as JSON in the format's own metadata.
+
+Version 1 is {"version": 1, "inputs": {NAME: PORT}, "outputs": {NAME: PORT}, ...}. NAME is the name in the file, and
+PORT has those fields of `Port` that are not at their default. A format may add keys of its own beside these.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from irbridge.errors import InvalidModelError, UnsupportedError
+from irbridge.ir import Model, Port, dtypes
+
+KEY = "irbridge.boundary"
+_VERSION = 1
+
+
+class BoundaryRecord(NamedTuple):
+    inputs: dict[str, Port] = {}
+    outputs: dict[str, Port] = {}
+    extra: dict[str, Any] = {}
+    """The format's own keys, unchecked."""
+
+    def input(self, stored_name: str) -> Port:
+        return self.inputs.get(stored_name) or Port(stored_name)
+
+    def output(self, stored_name: str) -> Port:
+        return self.outputs.get(stored_name) or Port(stored_name)
+
+
+def encode(model: Model, input_names: Sequence[str], output_names: Sequence[str], **extra: Any) -> str | None:
+    """The record for a model whose ports are written under these names, or None if there is nothing to remember."""
+    record = {
+        side: {name: fields for name, port in zip(names, ports) if (fields := _fields(port, name))}
+        for side, names, ports in (("inputs", input_names, model.inputs), ("outputs", output_names, model.outputs))
+    }
+    kept = {key: item for key, item in (record | extra).items() if item}
+    return json.dumps({"version": _VERSION, **kept}, separators=(",", ":")) if kept else None
+
+
+def _fields(port: Port, stored_name: str) -> dict[str, Any]:
+    plain = Port(stored_name)._asdict()
+    fields = {key: item for key, item in port._replace(alias=None)._asdict().items() if item != plain[key]}
+    if port.original_dtype:
+        fields["original_dtype"] = port.original_dtype.name
+    return fields
+
+
+def decode(text: str | None) -> BoundaryRecord:
+    if not text:
+        return BoundaryRecord()
+    try:
+        record = json.loads(text)
+        if (version := record.pop("version")) > _VERSION:
+            raise UnsupportedError(f"its metadata has version {version}, from a newer irbridge; upgrade irbridge")
+        inputs, outputs = (
+            {name: _port(name, fields) for name, fields in record.pop(side, {}).items()}
+            for side in ("inputs", "outputs")
+        )
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        raise InvalidModelError(f"the metadata entry '{KEY}' is damaged; remove it, or convert again") from None
+    return BoundaryRecord(inputs, outputs, record)
+
+
+def _port(stored_name: str, fields: dict[str, Any]) -> Port:
+    name, perm, quantization = fields.get("name", stored_name), fields.get("perm"), fields.get("quantization")
+    if perm and sorted(perm) != list(range(len(perm))):
+        raise ValueError(perm)
+    return Port(
+        name.encode().decode(),
+        dtypes.named(fields["original_dtype"]) if "original_dtype" in fields else None,
+        bool(fields.get("was_scalar")),
+        tuple(map(int, perm)) if perm else None,
+        (float(quantization[0]), int(quantization[1])) if quantization else None,
+        fields["image"].encode().decode() if "image" in fields else None,
+        stored_name if name != stored_name else None,
+    )

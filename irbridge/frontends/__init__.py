@@ -1,0 +1,1 @@
+"""Readers. Each format's package has `read(source, options) -> Model` and `operators() -> list[str]`."""

@@ -1,0 +1,188 @@
+"""What all readers do alike: keep the source's names, pin shapes, and cut the graph where the user asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from irbridge.errors import InvalidModelError, UsageError, quoted
+from irbridge.ir import Dim, DType, Graph, Model, Port, Shape, State, TensorType, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.liveness import remove_dead_nodes, symbols_in_graph, symbols_of
+from irbridge.ir.types import UNKNOWN_TYPE, shapes_fit
+from irbridge.options import ReadOptions
+
+
+class DeclaredInput(NamedTuple):
+    """`name` is the source's own. A `shape` of None is an unknown rank. Each unnamed size needs a symbol of its own."""
+
+    name: str
+    port: Port
+    dtype: DType
+    shape: Shape | None
+
+
+class Scope:
+    """The values of one graph by their names in the source. A nested scope also sees those around it."""
+
+    def __init__(self, b: Builder, parent: Scope | None = None) -> None:
+        self.b, self.parent = b, parent
+        self.values: dict[str, Value] = {}
+
+    def define(self, name: str, value: Value) -> Value:
+        """Returns the value that the name stands for from now on, which is another if the graph is cut here."""
+        if name in self.values:
+            raise InvalidModelError(f"{quoted(name)} is defined twice")
+        value.name = value.name or name
+        self.values[name] = value
+        return value
+
+    def find(self, name: str) -> Value | None:
+        value = self.values.get(name)
+        return self.parent.find(name) if value is None and self.parent else value
+
+    def __getitem__(self, name: str) -> Value:
+        if (value := self.find(name)) is None:
+            raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
+        return value
+
+
+class ModelScope(Scope):
+    """The outermost graph. Call `declare_inputs`, then `declare_state` for each state, `define`, and last `finish`."""
+
+    def __init__(self, options: ReadOptions, *, literal: bool = False) -> None:
+        super().__init__(Builder(literal=literal))
+        self.options = options
+        self.sizes: dict[str, Dim] = dict(options.dims)
+        """What the user's pins make of the source's symbols. Apply it to any shape that the source declares."""
+        self._ports: dict[Value, Port] = {}
+        self._states: dict[Value, State] = {}
+        self._cuts: dict[str, Value] = {}
+        self._declared_symbols: list[str] = []
+        self._unused_shapes = dict(options.shapes)
+
+    def declare_inputs(self, inputs: Sequence[DeclaredInput]) -> list[Value]:
+        self._declared_symbols = dims.symbols_in(size for declared in inputs for size in declared.shape or ())
+        for name in self._declared_symbols:
+            self.b.symbols.claim(name)
+        pins = [self._pin(x.shape, x.port.name, x.name, x.port.alias) for x in inputs]
+        values = []
+        for (name, port, dtype, shape), pin in zip(inputs, pins):
+            shape = pin if pin is not None or shape is None else self.pinned(shape)
+            type = UNKNOWN_TYPE if shape is None or dtype is UNKNOWN else TensorType(dtype, shape)
+            values.append(value := Scope.define(self, name, self.b.input(type, name)))
+            self._ports[value] = port
+            self._cuts.update((given, value) for given in (name, port.name) if given in (self.options.inputs or ()))
+        return values
+
+    def declare_state(self, state: State, type: TensorType) -> Value:
+        """The state's value at the start of a call."""
+        value = self.b.input(type.with_shape(self.pinned(type.shape)), state.name)
+        self._states[value] = state
+        return value
+
+    def pinned(self, shape: Shape) -> Shape:
+        return tuple(dims.substitute(size, self.sizes) for size in shape)
+
+    def _pin(self, declared: Shape | None, *names: str | None) -> tuple[int, ...] | None:
+        name = next((name for name in names if name in self._unused_shapes), None)
+        if name is None:
+            return None
+        given = self._unused_shapes.pop(name)
+        if declared is not None and not shapes_fit(declared, given):
+            raise UsageError(f"--shape gives {quoted(name)} the shape {list(given)}, but it is {list(declared)}")
+        for size, pin in zip(declared or (), given):
+            symbol = dims.symbol_name(size)
+            if symbol and self.sizes.setdefault(symbol, pin) != pin and symbol in self.options.dims:
+                raise UsageError(
+                    f"--shape makes dimension {quoted(symbol)} {pin}, but --dim makes it {self.sizes[symbol]}"
+                )
+        return given
+
+    def define(self, name: str, value: Value) -> Value:
+        if self.options.inputs and name in self.options.inputs:
+            value = self._cuts[name] = self._cut_input(name, value)
+        return super().define(name, value)
+
+    def _cut_input(self, name: str, value: Value) -> Value:
+        if value.dtype is UNKNOWN:
+            raise UsageError(f"cannot cut at {quoted(name)}, since its type is not known")
+        shape: Shape | None = self._pin(value.shape, name)
+        if shape is None:  # An input's sizes are plain names.
+            shape = tuple(
+                size if isinstance(size, int) or dims.symbol_name(size) in self._declared_symbols
+                else self.b.new_symbol(f"{name}_{axis}")
+                for axis, size in enumerate(value.shape)
+            )  # fmt: skip
+        cut = self.b.input(TensorType(value.dtype, shape), name)
+        self._ports[cut] = Port(name)
+        return cut
+
+    def finish(self, outputs: Sequence[tuple[Port, Value]], new_states: Sequence[Value] = ()) -> Model:
+        """`new_states` has the value of each declared state at the end of a call."""
+        self._check_options()
+        if self.options.outputs:
+            known = {name: (port, value) for port, value in outputs for name in (port.alias, port.name)}
+            outputs = [known.get(name) or (Port(name), self._cut_output(name)) for name in self.options.outputs]
+        graph = Graph([*self._ports, *self._states], self.b.nodes, [*(value for _, value in outputs), *new_states])
+        if self.options.inputs or self.options.outputs:
+            graph.inputs = [*self._needed_inputs(graph), *self._states]
+        ports = [self._ports[value] for value in graph.inputs if value in self._ports]
+        model = Model(graph, ports, [port for port, _ in outputs], list(self._states.values()))
+        model.dim_ranges.update(self.options.ranges)
+        return model
+
+    def _cut_output(self, name: str) -> Value:
+        if (value := self.find(name)) is None:
+            raise UsageError(f"--outputs names {quoted(name)}, which is no tensor of the model")
+        return value
+
+    def _needed_inputs(self, graph: Graph) -> list[Value]:
+        """Those that were asked for, then any other whose data or sizes the remaining nodes use."""
+        remove_dead_nodes(graph)
+        used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+        asked = [self._cuts[name] for name in self.options.inputs or ()]
+        needed = list(dict.fromkeys([*asked, *(value for value in self._ports if value in used)]))
+        missing = set(symbols_in_graph(Graph([], graph.nodes, []))) - set(symbols_of(needed))
+        for value in self._ports:
+            if not missing.isdisjoint(names := symbols_of([value])):
+                needed.append(value)
+                missing.difference_update(names)
+        return needed
+
+    def _check_options(self) -> None:
+        def listed(names: Sequence[str]) -> str:
+            return ", ".join(map(quoted, names[:20])) or "none"
+
+        for name in self._unused_shapes:
+            inputs = listed([port.name for port in self._ports.values()])
+            raise UsageError(f"--shape names {quoted(name)}, which is no input; the inputs are {inputs}")
+        for name in {**self.options.dims, **self.options.ranges}:
+            if name not in self._declared_symbols:
+                known = listed(self._declared_symbols)
+                raise UsageError(f"--dim names {quoted(name)}, which no input has; the named dimensions are {known}")
+        for name in self.options.inputs or ():
+            if name not in self._cuts:
+                raise UsageError(f"--inputs names {quoted(name)}, which is no tensor of the model")
+
+
+def adopt_flexibility(
+    model: Model,
+    sizes: Mapping[str, Dim],
+    ranges: Mapping[str, tuple[int, int | None]],
+    defaults: Mapping[str, int],
+    choices: Sequence[Mapping[str, int]],
+) -> None:
+    """Give the model the source's ranges, defaults and enumerated sizes, where the user's options leave them open."""
+    bounded = dict(model.dim_ranges)
+
+    def allowed(name: str, size: int) -> bool:
+        low, high = bounded.get(name, (0, None))
+        return sizes.get(name, size) == size and low <= size <= (size if high is None else high)
+
+    model.dim_ranges = {name: bounds for name, bounds in ranges.items() if name not in sizes} | bounded
+    model.dim_defaults = {name: size for name, size in defaults.items() if name not in sizes and allowed(name, size)}
+    fitting = [choice for choice in choices if all(allowed(*item) for item in choice.items())]
+    remaining = [{name: size for name, size in choice.items() if name not in sizes} for choice in fitting]
+    model.dim_choices = [] if bounded else [choice for choice in remaining if choice]

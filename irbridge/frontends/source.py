@@ -1,0 +1,64 @@
+"""What a reader is given, and the only way in which it reaches other files."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+
+from irbridge.errors import InvalidModelError, quoted
+from irbridge.ir.source_file import SourceFile
+
+
+class Source(NamedTuple):
+    """One of `text`, `content` and `native` is set, or else `path` is a binary file or a bundle's folder."""
+
+    format: str
+    label: str
+    path: Path | None = None
+    text: str | None = None
+    """A text format, decoded, with no byte-order mark and with plain newlines. `path` may say where it lay."""
+    content: bytes | None = None
+    """A binary format in memory."""
+    native: Any = None
+    """An object of the format's own library."""
+
+
+class Folder:
+    """The files that a model may refer to: those under the folder that it lies in.
+
+    A download cache such as Hugging Face's makes every file a link into one store. So a link may also lead to the
+    folder to which `anchor`, a file of the model that has already been parsed, itself leads.
+    """
+
+    def __init__(self, root: Path, anchor: Path) -> None:
+        self.root = root
+        self._real_root, self._store = Path(os.path.realpath(root)), Path(os.path.realpath(anchor)).parent
+        self.opened: dict[Path, SourceFile] = {}
+
+    def locate(self, relative: str) -> Path:
+        parts = PurePosixPath(relative.replace("\\", "/"))
+        if "\0" in relative or not parts.parts or PureWindowsPath(relative).anchor or ".." in parts.parts:
+            raise InvalidModelError(f"the path {quoted(relative)} does not lie inside the model's folder")
+        path = self.root.joinpath(parts)
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(self._real_root) and real.parent != self._store:
+            raise InvalidModelError(f"the path {quoted(relative)} is a link that leads out of the model's folder")
+        return path
+
+    def open(self, relative: str) -> SourceFile:
+        """Raises FileNotFoundError for a missing file, which a reader may be able to describe the model without."""
+        path = self.locate(relative)
+        if path not in self.opened:
+            try:
+                self.opened[path] = file = SourceFile(path)
+            except FileNotFoundError:
+                raise
+            except OSError as error:
+                raise InvalidModelError(f"cannot open {quoted(relative)}: {error.strerror}") from None
+            if file.size < 1024 and file.read(0, file.size).tobytes().startswith(LFS_POINTER):
+                raise InvalidModelError(f"{quoted(relative)} is a Git LFS pointer; fetch the file with `git lfs pull`")
+        return self.opened[path]
+
+
+LFS_POINTER = b"version https://git-lfs"

@@ -1,0 +1,48 @@
+"""Which nodes matter. A node is needed for its results, or for a symbol to which it gives a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from irbridge.ir import dims
+from irbridge.ir.graph import Graph, Node, Value
+
+
+def symbols_of(values: Iterable[Value]) -> list[str]:
+    return dims.symbols_in(size for value in values for size in value.shape)
+
+
+def symbols_used(node: Node) -> list[str]:
+    names = node.op.symbols() + symbols_of(node.outputs)
+    for graph in node.op.graphs:
+        names += symbols_in_graph(graph)
+    return names
+
+
+def symbols_in_graph(graph: Graph) -> list[str]:
+    return list(dict.fromkeys(symbols_of(graph.inputs) + [name for node in graph.nodes for name in symbols_used(node)]))
+
+
+def _definers(graph: Graph) -> dict[Node, set[str]]:
+    """The nodes that are the first to give some symbols a value."""
+    candidates = [node for node in graph.nodes if node.op.defines]
+    known = set(symbols_of(graph.inputs)) if candidates else set()
+    definers = {}
+    for node in candidates:
+        if new := set(node.op.defines) - known:
+            definers[node] = new
+            known |= new
+    return definers
+
+
+def remove_dead_nodes(graph: Graph) -> None:
+    """Of this graph alone, not of nested ones."""
+    live, kept = set(graph.outputs), []
+    definers, needed = _definers(graph), set[str]()
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.outputs) or (node in definers and definers[node] & needed):
+            kept.append(node)
+            live.update(node.inputs)
+            if definers:
+                needed.update(symbols_used(node))
+    graph.nodes = kept[::-1]
