@@ -1,17 +1,76 @@
-"""The order of the passes between reading and writing."""
+"""The order of the passes between reading and writing. Those that few conversions need are imported when they do."""
 
 from __future__ import annotations
 
-from irbridge.errors import UnsupportedError
+from irbridge import ops
+from irbridge.errors import Problem
 from irbridge.ir import Model
 from irbridge.options import WriteOptions
+from irbridge.passes import obstacles
+from irbridge.passes.boundary import adapt_boundary
+from irbridge.passes.cleanup import clean_up, tidy
+from irbridge.passes.layout import assign_layouts
 from irbridge.passes.legalize import Legalizer
+from irbridge.passes.retyping import narrow_types
+from irbridge.passes.sharing import share_constants
 from irbridge.passes.target import Target
 
 
-def lower(model: Model, target: Target, options: WriteOptions) -> None:
+def lower(model: Model, target: Target, options: WriteOptions, *, same_format: bool) -> list[Problem]:
+    """Change the model in place until the target can write it. Returns what still prevents that."""
+    verbatim = same_format and target.keeps_own_graphs and not options.transforms
+    if not verbatim:
+        clean_up(model.graph)
+    problems = [] if same_format else obstacles.unknown_inputs(model)
+    if problems := problems + (obstacles.unfixed_sizes(model) if target.static_shapes else []):
+        return problems + obstacles.opaque_nodes(model.graph)
+    if not verbatim:
+        _transform(model, target, options)
+    source_dtypes = [[value.dtype for value in side] for side in (model.graph.inputs, model.graph.outputs)]
+    if problems := narrow_types(model, target):
+        return problems + obstacles.opaque_nodes(model.graph)
+    adapt_boundary(model, target, source_dtypes)
     target.prepare(model)
     legalizer = Legalizer(target)
-    legalizer.run(model.graph)
-    if problems := legalizer.problems(model.graph):
-        raise UnsupportedError.listing(f"{model.label} cannot be written as {target.title}", problems)
+    if verbatim:
+        if not legalizer.problems(model.graph):
+            return []
+    else:
+        legalizer.run(model.graph, spare_weights=True)
+        assign_layouts(model.graph, target)
+        tidy(model.graph)
+    if legalizer.problems(model.graph):
+        legalizer.run(model.graph, literal=verbatim)
+        if problems := legalizer.problems(model.graph):
+            return problems
+    share_constants(model.graph, target)
+    return []
+
+
+def _transform(model: Model, target: Target, options: WriteOptions) -> None:
+    """The changes that the options and the target's strengths call for."""
+    kinds = {type(node.op) for node in model.graph.walk()}
+    if composites := target.composites | ({ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" else set()):
+        from irbridge.passes.composites import recover_composites
+
+        recover_composites(model.graph, composites)
+    if options.dequantize:
+        from irbridge.passes.dequantize import expand_compressed
+
+        expand_compressed(model)
+    if target.integer_arithmetic and not kinds.isdisjoint((ops.Quantize, ops.Dequantize)):
+        from irbridge.passes.quantization import fuse_quantization
+
+        fuse_quantization(model)
+    if options.integer_io:
+        from irbridge.passes.quantization import drop_boundary_quantization
+
+        drop_boundary_quantization(model)
+    if options.precision != "keep":
+        from irbridge.passes.precision import change_precision
+
+        change_precision(model, options.precision)
+    if options.io_layout != "keep":
+        from irbridge.passes.io_layout import set_io_layout
+
+        set_io_layout(model, options.io_layout)

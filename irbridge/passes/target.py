@@ -21,6 +21,8 @@ class Target:
     """An input or output may have rank 0."""
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
+    keeps_own_graphs = False
+    """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()
     """The composite ops that are worth recovering from their spelled-out forms."""
 

@@ -1,0 +1,70 @@
+"""What no lowering can remove: sizes that a target needs fixed, and inputs of unknown type."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.errors import Problem, quoted
+from irbridge.ir import Graph, Model, Node, Value, dims
+from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.liveness import symbols_of
+
+
+def unknown_inputs(model: Model) -> list[Problem]:
+    return [
+        Problem(f"input {quoted(port.name)}", "it is no numeric tensor, or its rank is unknown; if so, pass --shape")
+        for port, value in zip(model.inputs, model.graph.inputs)
+        if value.dtype is UNKNOWN
+    ]
+
+
+def opaque_nodes(graph: Graph) -> list[Problem]:
+    return [Problem(str(n.origin), n.op.cause) for n in graph.walk() if isinstance(n.op, ops.Opaque) and n.op.cause]
+
+
+def unfixed_sizes(model: Model) -> list[Problem]:
+    graph, problems = model.graph, []
+    for name, value in zip([port.name for port in (*model.inputs, *model.states)], graph.inputs):
+        for symbol in dims.symbols_in(value.shape):
+            example = model.dim_defaults.get(symbol, 1)
+            cause = f"dimension {quoted(symbol)} has no fixed size; pass --dim {symbol}={example}, or --shape"
+            problems.append(Problem(f"input {quoted(name)}", cause))
+    # Sizes that follow from an unpinned input may well be fixed once that is pinned.
+    candidates = [] if problems else [n for n in graph.nodes if not isinstance(n.op, ops.Opaque)]
+    if sources := _sources_of_sizes(candidates, set(symbols_of(graph.inputs))):
+        cut = ",".join(_tensors_before(graph, set(sources)))
+        cause = "the output size depends on the data" + (f"; cut before it with --outputs {cut}" if cut else "")
+        problems += [Problem(str(node.origin), cause) for node in sources]
+    return problems
+
+
+def _sources_of_sizes(nodes: list[Node], known: set[str]) -> list[Node]:
+    sources = []
+    for node in nodes:
+        names = set(node.op.defines)
+        for graph in node.op.graphs:
+            names.update(name for inner in graph.walk() for name in inner.op.defines)
+        if names and not names <= known | set(symbols_of(node.inputs)):
+            sources.append(node)
+            known |= names
+    return sources
+
+
+def _tensors_before(graph: Graph, sources: set[Node]) -> list[str]:
+    """The named tensors at which the graph can end so that none of these nodes is left."""
+    origins = {node.origin for node in sources}
+    affected: set[Value] = set()
+    wanted: list[Value] = []
+    for node in graph.nodes:
+        unfixed = not all(value.type.is_static for value in node.outputs)
+        if node.origin in origins or unfixed or not affected.isdisjoint(node.inputs):
+            affected.update(node.outputs)
+            wanted += node.inputs
+    pending, seen, names = (wanted + graph.outputs)[::-1], set(affected), []
+    while pending:
+        if (value := pending.pop()) not in seen and value.producer:
+            seen.add(value)
+            if value.name:
+                names.append(value.name)
+            else:
+                pending += value.operands[::-1]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,139 @@
+"""Replace element types throughout a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.errors import Problem, quoted
+from irbridge.ir import Array, DType, Graph, Model, Node, Op, Tensor, Value, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.replay import Replay
+from irbridge.ir.tensors import ArrayTensor, ViewTensor
+from irbridge.passes.target import Target
+
+_ORDERING = (ops.Minimum, ops.Maximum, ops.Greater, ops.GreaterEqual)
+
+
+def types_in(graph: Graph) -> set[DType]:
+    found = {value.dtype for nested in graph.graphs() for value in (*nested.inputs, *nested.outputs)}
+    for node in graph.walk():
+        for value in node.inputs:
+            found.add(value.dtype)
+    return found
+
+
+def extremes(tensor: Tensor) -> tuple[float, float]:
+    """The least and the greatest finite element, taken together with zero."""
+    low = high = 0
+    for piece in (tensor.base if isinstance(tensor, ViewTensor) else tensor).pieces():
+        piece = piece.astype(np.float32) if tensor.dtype.is_float and tensor.dtype.bits < 32 else piece
+        least, most = piece.min(initial=0), piece.max(initial=0)
+        if not (np.isfinite(least) and np.isfinite(most)):
+            finite = piece[np.isfinite(piece)]
+            least, most = finite.min(initial=0), finite.max(initial=0)
+        low, high = min(low, least.item()), max(high, most.item())
+    return low, high
+
+
+class ConstantCaster:
+    """Converts each stored tensor once, under any views of it, so that a tied weight stays one tensor."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[tuple[Tensor, DType], Tensor] = {}
+
+    def cast(self, tensor: Tensor, dtype: DType, function: Callable[[Array], Array] = np.asarray) -> Tensor:
+        if (tensor, dtype) not in self._tensors:
+            result: Tensor
+            if isinstance(tensor, ViewTensor):
+                result = ViewTensor(self.cast(tensor.base, dtype, function), tensor.split, tensor.perm, tensor.shape)
+            else:
+                result = tensor.map(dtype, function)
+            self._tensors[tensor, dtype] = ArrayTensor(result.array(), dtype) if result.size <= 64 else result
+        return self._tensors[tensor, dtype]
+
+
+class Retyping(Replay):
+    """`problems` lists each place where the new type cannot mean what the old one did."""
+
+    def __init__(self, types: Mapping[DType, DType]) -> None:
+        super().__init__()
+        self.types = types
+        self.problems: list[Problem] = []
+        self._caster = ConstantCaster()
+        self._clipped: dict[Value, float] = {}
+
+    def new_type(self, dtype: DType) -> DType:
+        return self.types.get(dtype, dtype)
+
+    def apply(self, graph: Graph) -> Graph:
+        rebuilt = self.rebuild(graph, [value.type.with_dtype(self.new_type(value.dtype)) for value in graph.inputs])
+        for nested in rebuilt.graphs():
+            for value in self._clipped.keys() & set(nested.outputs):
+                self._refuse(f"constant {quoted(value.name)}", self._clipped[value], value.dtype)
+        return rebuilt
+
+    def constant(self, value: Value) -> Value:
+        if (dtype := self.types.get(value.dtype)) is None or value.const is None:
+            return value
+        low, high = dtype.range
+        reach = () if dtypes.holds(dtype, value.dtype) else extremes(value.const)
+        if not (beyond := [number for number in reach if not low <= number <= high]):
+            return Value.of(self._caster.cast(value.const, dtype), value.name)
+        clipped = self._caster.cast(value.const, dtype, lambda x: np.where(np.isfinite(x), np.clip(x, low, high), x))
+        result = Value.of(clipped, value.name)
+        # A float at the very end of its range stands for infinity, as in an attention mask.
+        if not (dtype.is_float and all(abs(number) > value.dtype.range[1] / 2 for number in beyond)):
+            self._clipped[result] = beyond[0]
+        return result
+
+    def emit(self, b: Builder, node: Node, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        changed = [value.dtype for value in (*node.inputs, *node.outputs) if value.dtype in self.types]
+        if not changed:
+            return b.emit(op, *operands)
+        self._check(node, op, operands, changed[0])
+        if isinstance(op, ops.Bitcast) and self.new_type(op.to).bits != operands[0].dtype.bits:
+            return b.append(op, operands, [node.output.type.with_dtype(self.new_type(op.to))])
+        return b.emit(op.map_dtypes(self.new_type) if op.fields else op, *operands)
+
+    def _check(self, node: Node, op: Op, operands: Sequence[Value], old: DType) -> None:
+        new = self.types[old]
+        sees_high_bits = isinstance(op, ops.Bitcast | ops.LogicalShiftRight) and (old.kind != "u" or op.sees_storage)
+        if sees_high_bits or (isinstance(op, ops.BitNot) and old.kind == "u"):
+            self.problems.append(Problem(str(node.origin), f"it works on the bits of {old}, which becomes {new}"))
+        if isinstance(op, ops.Pad) and new.is_integer and not new.range[0] <= op.value <= new.range[1]:
+            self._refuse(str(node.origin), op.value, new)
+        for operand in operands:
+            if (number := self._clipped.get(operand)) is not None:
+                is_bound = isinstance(op, _ORDERING) and not isinstance(op, ops.Maximum if number > 0 else ops.Minimum)
+                if not is_bound:
+                    self._refuse(str(node.origin), number, operand.dtype)
+
+    def _refuse(self, subject: str, number: float, dtype: DType) -> None:
+        self.problems.append(Problem(subject, f"the constant {number} does not fit {dtype}, the widest such type here"))
+
+    def initial_states(self, model: Model) -> None:
+        for index, state in enumerate(model.states):
+            if state.initial is not None:
+                value = self.constant(Value.of(state.initial))
+                if value in self._clipped:
+                    self._refuse(f"state {quoted(state.name)}", self._clipped[value], value.dtype)
+                model.states[index] = state._replace(initial=value.const)
+
+
+def narrow_types(model: Model, target: Target) -> list[Problem]:
+    """Replace the types that the target lacks altogether by their stand-ins."""
+    types = {dtype: new for dtype in types_in(model.graph) if (new := target.stand_in(dtype)) is not dtype}
+    if not types:
+        return []
+    # A result that nothing uses may have a type that no operand has.
+    retyping = Retyping({old: new for old in dtypes.BY_NAME.values() if (new := target.stand_in(old)) is not old})
+    model.graph = retyping.apply(model.graph)
+    retyping.initial_states(model)
+    for old, new in sorted(types.items(), key=str):
+        if not dtypes.holds(new, old):
+            limit = "with its range" if new.is_integer else "with its precision"
+            model.note("retyped", f"{old} tensors", f"computed as {new}, {limit}; {target.title} has no {old}")
+    return retyping.problems

@@ -1,0 +1,61 @@
+"""From any source to a model of one's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from irbridge.errors import InvalidModelError, IRBridgeError, UsageError, printable
+from irbridge.frontends.detection import detect, label_of
+from irbridge.ir import Model
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.options import FORMATS, ReadOptions, check_choice
+
+
+@contextmanager
+def errors_about(label: str, action: str) -> Iterator[None]:
+    """Start each expected failure with the file's name, and make the system's failures expected ones."""
+    label = printable(label)
+    try:
+        yield
+    except IRBridgeError as error:
+        if not str(error).startswith(label):
+            error.args = (f"{label}: {error}",)
+        raise
+    except OSError as error:
+        raise UsageError(f"{label}: cannot {action}: {error.strerror or error}") from error
+    except MemoryError:
+        raise UsageError(f"{label}: there is not enough memory to {action}") from None
+
+
+def read_model(source: Any, format: str | None, options: ReadOptions) -> Model:
+    """The model may have defects. Changing it affects no one else."""
+    if format is not None:
+        check_choice("source_format", format, FORMATS)
+    if isinstance(source, Model):
+        from irbridge.frontends.loaded import specialize
+
+        with errors_about(source.label, "read it"):
+            model = specialize(source, options)
+    else:
+        with errors_about(label_of(source), "read it"):
+            found = detect(source, format)
+            if options.function is not None and found.format != "coreml":
+                raise UsageError("--function applies only to Core ML models")
+            model = import_module(f"irbridge.frontends.{found.format}").read(found, options)
+        model.label = found.label
+        if found.path is not None and found.path not in model.files:
+            model.files.insert(0, found.path)
+    for graph in list(model.graph.graphs())[::-1]:
+        remove_dead_nodes(graph)
+    return model
+
+
+def read_whole_model(source: Any, format: str | None, options: ReadOptions) -> Model:
+    model = read_model(source, format, options)
+    if model.defects:
+        lines = [f"{printable(model.label)} is damaged or incomplete", *map(printable, model.defects)]
+        raise InvalidModelError("\n  ".join(lines))
+    return model

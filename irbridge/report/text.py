@@ -1,0 +1,61 @@
+"""Reports for a terminal. Every line goes through `printable`, since names come from the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from irbridge.errors import Problem, group_by_cause, printable
+from irbridge.ir import Note
+from irbridge.report.records import ModelSummary, PortSummary, Report
+
+FORMAT_TITLES = {"onnx": "ONNX", "tosa": "TOSA", "coreml": "Core ML", "": "IR"}
+_MOST_LINES = 12
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.{unit != 'B':d}f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def format_title(model: ModelSummary) -> str:
+    return f"{FORMAT_TITLES[model.format]} {model.version}".strip()
+
+
+def port_type(port: PortSummary) -> str:
+    shape = "" if port.shape is None else f"[{', '.join(map(str, port.shape))}]"
+    scaled = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
+    return f"{port.dtype}{shape}{scaled}"
+
+
+def shortened(lines: list[str], most: int = _MOST_LINES) -> list[str]:
+    return lines if len(lines) <= most else [*lines[: most - 1], f"... and {len(lines) - most + 1} more"]
+
+
+def labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
+    for index, line in enumerate(lines):
+        yield f"  {'' if index else label:<11}{printable(line)}"
+
+
+def interface_lines(model: ModelSummary, most: int = _MOST_LINES) -> Iterator[str]:
+    for label, ports in (("inputs", model.inputs), ("outputs", model.outputs), ("states", model.states)):
+        yield from labelled(label, shortened([f"{port.name}: {port_type(port)}" for port in ports], most))
+
+
+def note_lines(notes: Iterable[Note]) -> list[str]:
+    return group_by_cause(Problem(note.subject, note.detail) for note in notes)
+
+
+def report_text(report: Report) -> str:
+    result = report.result
+    facts = f"{format_title(result)}, {byte_size(result.size)}, {sum(result.operators.values())} operators"
+    lines = [printable(f"wrote {result.name} ({facts})"), *interface_lines(result)]
+    for name, needed in report.requirements.items():
+        lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
+    lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind == "warning")))
+    lines += labelled("changes", shortened(note_lines(note for note in report.notes if note.kind != "warning")))
+    if report.verification is not None:
+        lines.append(str(report.verification))
+    return "\n".join(lines)
