@@ -1,4 +1,9 @@
-"""The generic decompositions, by op family. Importing a family registers it."""
+"""The generic decompositions, by op family. Importing a family registers it.
+
+They lead toward a small set of ops: products and sums, exp, log, rsqrt and the like, comparisons, reductions along one
+axis, unit-step slices, Gather, ScatterRows, MatMul and two-dimensional Conv. Three pairs are each other's only
+decomposition, so a target needs one of each: Sqrt and Rsqrt, integer Div and FloorDiv, ScatterRows and ScatterND.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,26 @@ from collections.abc import Sequence
 from irbridge.ir.builder import Builder
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
+from irbridge.ops.decompositions import (  # noqa: F401
+    activations,
+    arithmetic,
+    bits,
+    casts,
+    compression,
+    convolution,
+    gathers,
+    linear_algebra,
+    movement,
+    normalization,
+    pooling,
+    powers,
+    recurrent,
+    reductions,
+    resize,
+    scatters,
+    sorting,
+    transcendental,
+)
 from irbridge.ops.decompositions.registry import DECOMPOSITIONS
 
 __all__ = ["DECOMPOSITIONS", "decompose"]
