@@ -1,0 +1,22 @@
+"""The ONNX backend. It writes what the standard allows and ONNX Runtime's CPU provider can run."""
+
+from __future__ import annotations
+
+from irbridge.backends.backend import Backend
+from irbridge.backends.onnx.backend import OnnxBackend
+from irbridge.backends.onnx.registry import FORMS, LOWERINGS
+from irbridge.ir import Model, Op
+from irbridge.options import WriteOptions
+
+__all__ = ["create_backend", "op_support"]
+
+
+def create_backend(model: Model, options: WriteOptions, as_text: bool) -> Backend:
+    return OnnxBackend(model, options, as_text)
+
+
+def op_support() -> dict[type[Op], str]:
+    """The operator that each IR op is written as, or "" where the backend only lowers it."""
+    written = {kind: form.operator for kind, form in FORMS.items()}
+    support = dict.fromkeys(LOWERINGS.registered, "") | written
+    return {kind: operator for kind, operator in support.items() if kind.__module__.startswith("irbridge.ops.")}

@@ -1,0 +1,97 @@
+"""Which opset and which operators a file may use."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.onnx.kernels import TYPE_OPSETS, kernel_opsets
+from irbridge.errors import UnsupportedError, UsageError, quoted
+from irbridge.formats.onnx.passthrough import ForeignNode, SourceFacts, subgraphs
+from irbridge.formats.onnx.protos import Message
+from irbridge.ir import DType, Model, Op, dtypes
+
+OLDEST, DEFAULT, NEWEST = 11, 18, 26
+RUNTIME_DOMAIN = "com.microsoft"
+
+_IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}
+"""From each opset on, the IR version that was released with it."""
+
+_WIDER_STORAGE = {
+    dtypes.UINT1: dtypes.UINT2,
+    dtypes.UINT2: dtypes.UINT4,
+    dtypes.UINT3: dtypes.UINT4,
+    dtypes.UINT4: dtypes.UINT8,
+    dtypes.UINT6: dtypes.UINT8,
+    dtypes.INT2: dtypes.INT4,
+    dtypes.INT4: dtypes.INT8,
+    dtypes.INT48: dtypes.INT64,
+}
+
+
+class Dialect:
+    """The file gets `opset`, which a node that has no good form there may raise as far as `ceiling`."""
+
+    def __init__(self, model: Model, requested: int | None) -> None:
+        if requested is not None and not (isinstance(requested, int) and OLDEST <= requested <= NEWEST):
+            raise UsageError(f"--opset must lie between {OLDEST} and {NEWEST}, not {quoted(requested)}")
+        self.facts: SourceFacts | None = model.native.get("onnx")
+        self.from_onnx = model.format == "onnx"
+        """Then the source's own operators are best kept: it has been tested with their rounding and their speed."""
+        source = self.facts.opsets.get("", DEFAULT) if self.facts else DEFAULT
+        self.opset = requested or min(max(source, DEFAULT), NEWEST)
+        self.ceiling = requested or NEWEST
+        if foreign := [found for node in model.graph.walk() if (found := foreign_node(node.op))]:
+            self._admit(foreign, requested)
+
+    def _admit(self, nodes: list[ForeignNode], requested: int | None) -> None:
+        """Passed-through standard operators must mean in the file's opset what they meant in their own."""
+        used = {(name, found.opsets[""]) for found in nodes for name in _standard_operators(found.node)}
+        if not used:
+            return
+        possible = [requested] if requested else range(OLDEST, max(NEWEST, *(opset for _, opset in used)) + 1)
+        for name, opset in sorted(used):
+            possible = [other for other in possible if _same_meaning(name, opset, other)]
+            if not possible:
+                way_out = "leave out --opset" if requested else "upgrade the source with onnx.version_converter"
+                raise UnsupportedError(f"{quoted(name)} can only be copied as opset {opset} defines it; {way_out}")
+        self.opset, self.ceiling = min(possible, key=lambda other: abs(other - self.opset)), max(possible)
+
+    def raise_to(self, opset: int) -> None:
+        if opset > self.ceiling:
+            raise UnsupportedError(f"the types of its inputs and outputs need opset {opset}; raise --opset")
+        self.opset = max(self.opset, opset)
+
+    @property
+    def ir_version(self) -> int:
+        return max(version for opset, version in _IR_VERSIONS.items() if opset <= self.opset)
+
+    def stored(self, dtype: DType) -> DType:
+        """The narrowest type of the file that holds these integers. Two bits alone are no reason for a newer opset."""
+        while dtype in _WIDER_STORAGE:
+            if TYPE_OPSETS.get(dtype, NEWEST + 1) <= (self.opset if dtype.bits == 2 else self.ceiling):
+                break
+            dtype = _WIDER_STORAGE[dtype]
+        return dtype
+
+    def has_kernel(self, operator: str, dtype: DType) -> bool:
+        dtype = dtypes.INT64 if dtype is dtypes.INT48 else dtype
+        return kernel_opsets(operator).get(dtype, self.opset + 1) <= self.opset
+
+
+def foreign_node(op: Op) -> ForeignNode | None:
+    return op.payload.content if isinstance(op, ops.Opaque) and op.format == "onnx" and op.payload else None
+
+
+def _standard_operators(node: Message) -> set[str]:
+    nested = (name for graph in subgraphs(node) for inner in graph.node for name in _standard_operators(inner))
+    return {*nested, *[node.op_type] * (node.domain in ("", "ai.onnx"))}
+
+
+def _same_meaning(operator: str, opset: int, other: int) -> bool:
+    if opset == other:
+        return True
+    from onnx import defs
+
+    try:
+        return bool(defs.get_schema(operator, opset).since_version == defs.get_schema(operator, other).since_version)
+    except defs.SchemaError:
+        return False

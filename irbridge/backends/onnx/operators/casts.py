@@ -1,0 +1,84 @@
+"""Changes of element type, and sizes as tensors."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.onnx.dialect import Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.formats.onnx.element_types import CODES
+from irbridge.ir import Node, Value, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+
+
+@writes(ops.Cast, "Cast", typed_by=None)
+def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Wire:
+    if op.to.is_float and op.to.bits == 8:
+        rounding = "nearest" if op.to is dtypes.FLOAT8E8M0 else None
+        return w.node("Cast", x, to=CODES[op.to], saturate=op.saturate, round_mode=rounding)
+    if x.dtype.is_float and op.to.is_integer and op.to.bits < 8:  # Runtimes round on the direct way.
+        return w.cast(w.cast(x, INT32), op.to)
+    return w.cast(x, op.to)
+
+
+def _rounds(op: ops.Cast, x: Value) -> bool:
+    return op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer
+
+
+def _saturates_wide_float(op: ops.Cast) -> bool:
+    return op.saturate and op.to.is_float and op.to.bits > 8
+
+
+@OBJECTIONS(ops.Cast)
+def cast_variants(dialect: Dialect, op: ops.Cast, x: Value) -> str | None:
+    return "Cast truncates, and saturates only to float8" if _rounds(op, x) or _saturates_wide_float(op) else None
+
+
+@LOWERINGS(ops.Cast)
+def round_or_clamp_first(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, ops.Cast)
+    if not (_rounds(op, x) or _saturates_wide_float(op)):
+        return None
+    low, high = op.to.range
+    wide = b.cast(x, FLOAT32 if dtypes.holds(FLOAT32, x.dtype) and dtypes.holds(FLOAT32, op.to) else FLOAT64)
+    if op.to.is_float:
+        return b.cast(b.clamp(wide, low, high), op.to)
+    rounded = b.cast(b.clamp(b.round(wide), low, high), op.to)
+    # float64 cannot hold the greatest 64-bit integer, and rounds it up and out of range.
+    return b.select(b.greater_equal(wide, float(high)), high, rounded) if op.to.bits == 64 else rounded
+
+
+@writes(ops.Bitcast, "BitCast", typed_by=None)
+def bitcast(w: GraphWriter, op: ops.Bitcast, x: Value) -> Wire:
+    return w.node("BitCast", x, to=CODES[op.to])
+
+
+@OPSETS(ops.Bitcast)
+def bitcast_opset(dialect: Dialect, op: ops.Bitcast, x: Value) -> int:
+    return 26
+
+
+@OBJECTIONS(ops.Bitcast)
+def bitcast_of_integers(dialect: Dialect, op: ops.Bitcast, x: Value) -> str | None:
+    return None if x.dtype.is_float or op.to.is_float else "between integers, a Cast keeps the bits in any opset"
+
+
+@writes(ops.Dims, "Shape", typed_by=None)
+def sizes_as_tensor(w: GraphWriter, op: ops.Dims) -> Wire:
+    vector = w.sizes.vector(op.values)
+    return w.cast(vector if len(op.shape) == 1 else w.node("Reshape", vector, w.integers(op.shape)), op.dtype, INT64)
+
+
+@writes(ops.Iota, "Range", typed_by=None)
+def iota(w: GraphWriter, op: ops.Iota) -> Wire:
+    end = w.node("Reshape", w.sizes.emit(op.size), w.integers([]))
+    return w.cast(w.node("Range", w.constant(0, INT64), end, w.constant(1, INT64)), op.dtype, INT64)
+
+
+@writes(ops.BindDim, "Reshape", typed_by=None)
+def bind_dim(w: GraphWriter, op: ops.BindDim, x: Value) -> Wire:
+    w.sizes.bind(op.size, w.node("Reshape", w.cast(x, INT64), w.integers([1])))
+    return w.wire(x)

@@ -1,0 +1,180 @@
+"""Arithmetic, logic and activations."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from irbridge import ops
+from irbridge.backends.onnx.dialect import Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.ir import DType, Node, Op, Value, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.types import broadcast_shapes
+
+_SAME_NAME = (
+    *(ops.Abs, ops.Neg, ops.Sign, ops.Ceil, ops.Floor, ops.Round, ops.Exp, ops.Log, ops.Reciprocal, ops.Sqrt),
+    *(ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan, ops.Sinh, ops.Cosh, ops.Tanh),
+    *(ops.Asinh, ops.Acosh, ops.Atanh, ops.Erf, ops.Sigmoid, ops.Softplus, ops.Softsign, ops.HardSwish),
+    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Mod, ops.Pow, ops.PRelu),
+    *(ops.Not, ops.And, ops.Or, ops.Xor, ops.Equal, ops.Greater),
+)
+_BITWISE = {ops.BitAnd: "BitwiseAnd", ops.BitOr: "BitwiseOr", ops.BitXor: "BitwiseXor", ops.BitNot: "BitwiseNot"}
+_OTHER_NAME = {ops.IsNan: "IsNaN", ops.Maximum: "Max", ops.Minimum: "Min", **_BITWISE}
+BITWISE = tuple(_BITWISE)
+
+
+def _plain(operator: str, w: GraphWriter, op: Op, *operands: Value) -> Wire:
+    return w.node(operator, *(w.broadcasting(operands) if len(operands) > 1 else operands))
+
+
+for _kind, _operator in ({kind: kind.__name__ for kind in _SAME_NAME} | _OTHER_NAME).items():
+    writes(_kind, _operator)(partial(_plain, _operator))
+writes(ops.Select, "Where", typed_by=1)(partial(_plain, "Where"))
+
+
+@OPSETS(*BITWISE)
+def bitwise_opset(dialect: Dialect, op: Op, *operands: Value) -> int:
+    return 18
+
+
+@writes(ops.PRelu, "PRelu")
+def prelu(w: GraphWriter, op: ops.PRelu, x: Value, slope: Value) -> Wire:
+    return w.node("PRelu", x, w.broadcasting([x, slope])[1])
+
+
+@writes(ops.Elu, "Elu")
+@writes(ops.LeakyRelu, "LeakyRelu")
+@writes(ops.HardSigmoid, "HardSigmoid")
+def activation_with_factors(w: GraphWriter, op: Op, x: Value) -> Wire:
+    return w.node(op.name, x, **{name: float(getattr(op, name)) for name in op.fields})
+
+
+@writes(ops.Gelu, "Gelu")
+def gelu(w: GraphWriter, op: ops.Gelu, x: Value) -> Wire:
+    return w.node("Gelu", x, approximate="tanh" if op.approximate else None)
+
+
+@writes(ops.Clamp, "Clip")
+def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Wire:
+    if x.dtype.is_float and op.limits == (0, math.inf):
+        return w.node("Relu", x)
+    if x.dtype.is_float:  # An absent bound is the largest finite value, which would change an infinity.
+        return w.node("Clip", x, *(w.constant(bound, x.dtype) for bound in op.limits))
+    least, most = x.dtype.range
+    return w.node("Clip", x, *(w.constant(int(min(max(bound, least), most)), x.dtype) for bound in op.limits))
+
+
+@writes(ops.GreaterEqual, "Greater")
+def greater_equal(w: GraphWriter, op: ops.GreaterEqual, x: Value, y: Value) -> Wire:
+    operands = w.broadcasting([x, y])
+    if w.opset >= 12:
+        return w.node("GreaterOrEqual", *operands)
+    return w.node("Or", w.node("Greater", *operands), w.node("Equal", *operands))
+
+
+@writes(ops.Remainder, "Mod")
+def remainder(w: GraphWriter, op: ops.Remainder, x: Value, y: Value) -> Wire:
+    dividend, divisor = w.broadcasting([x, y])
+    if x.dtype.is_integer and x.dtype.bits > 32:  # ONNX Runtime's fmod goes through float64.
+        return w.node("Sub", dividend, w.node("Mul", w.node("Div", dividend, divisor), divisor))
+    return w.node("Mod", dividend, divisor, fmod=1)
+
+
+@OBJECTIONS(ops.Mod)
+def float_modulo(dialect: Dialect, op: ops.Mod, x: Value, y: Value) -> str | None:
+    return "Mod of floats takes the dividend's sign" if x.dtype.is_float else None
+
+
+@LOWERINGS(ops.Mod)
+def float_modulo_by_remainder(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    x, y = node.inputs
+    if not x.dtype.is_float:
+        return None
+    rest = b.apply(ops.Remainder(), x, y)
+    return b.select(b.less(b.mul(b.sign(rest), y), 0), b.add(rest, y), rest)
+
+
+@LOWERINGS(ops.FloorDiv)
+def floor_division(b: Builder, dialect: Dialect, node: Node) -> Value:
+    x, y = node.inputs
+    if x.dtype.is_float:
+        return b.floor(b.div(x, y))
+    if x.dtype.kind == "u":
+        return b.div(x, y)
+    rounds_up = b.not_equal(b.mod(x, y), b.apply(ops.Remainder(), x, y))
+    return b.sub(b.div(x, y), b.cast(rounds_up, x.dtype))
+
+
+@LOWERINGS(ops.Rsqrt)
+def reciprocal_root(b: Builder, dialect: Dialect, node: Node) -> Value:
+    return b.reciprocal(b.sqrt(node.inputs[0]))
+
+
+@OBJECTIONS(ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgMax, ops.ArgMin, ops.MaxPool)
+def ignores_nan(dialect: Dialect, op: Op, x: Value, *others: Value) -> str | None:
+    return "ONNX has no operator that ignores NaN" if x.dtype.is_float and vars(op)["ignore_nan"] else None
+
+
+@OBJECTIONS(ops.PRelu)
+def slope_is_larger(dialect: Dialect, op: ops.PRelu, x: Value, slope: Value) -> str | None:
+    return None if broadcast_shapes(x.shape, slope.shape) == x.shape else "PRelu does not broadcast its input"
+
+
+@LOWERINGS(ops.Select)
+def select_bools(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    condition, x, y = node.inputs
+    if x.dtype is not dtypes.BOOL:
+        return None
+    return b.logical_or(b.logical_and(condition, x), b.logical_and(b.logical_not(condition), y))
+
+
+def _shifting_type(dtype: DType) -> DType:
+    """BitShift takes unsigned integers only, and many releases of ONNX Runtime lack uint16."""
+    return dtypes.UINT8 if dtype.bits <= 8 else dtypes.UINT32 if dtype.bits <= 32 else dtypes.UINT64
+
+
+def _shift_unsigned(w: GraphWriter, x: Value, y: Value, direction: str) -> Wire:
+    working = _shifting_type(x.dtype)
+    data, amount = w.broadcasting([x, y])
+    current = x.dtype
+    if x.dtype is dtypes.INT16:  # Widening must not extend the sign.
+        data, current = w.cast(data, dtypes.UINT16), dtypes.UINT16
+    shifted = w.node("BitShift", w.cast(data, working, current), w.cast(amount, working, y.dtype), direction=direction)
+    return w.cast(shifted, x.dtype, working)
+
+
+@writes(ops.ShiftLeft, "BitShift", typed_by=None)
+def shift_left(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
+    return _shift_unsigned(w, x, y, "LEFT")
+
+
+@writes(ops.ShiftRight, "BitShift", typed_by=None)
+@writes(ops.LogicalShiftRight, "BitShift", typed_by=None)
+def shift_right(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
+    return _shift_unsigned(w, x, y, "RIGHT")
+
+
+@OBJECTIONS(ops.ShiftRight)
+def shifts_sign_or_rounds(dialect: Dialect, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
+    return "BitShift neither rounds nor keeps the sign" if op.round or x.dtype.kind == "i" else None
+
+
+@OBJECTIONS(ops.LogicalShiftRight)
+def shifts_odd_width(dialect: Dialect, op: Op, x: Value, y: Value) -> str | None:
+    return None if x.dtype.bits in (8, 16, 32, 64) else f"BitShift does not take {x.dtype}"
+
+
+@LOWERINGS(ops.ShiftRight)
+def shift_keeping_sign(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    x, y = node.inputs
+    if node.op != ops.ShiftRight():
+        return None
+    if y.const is not None and y.array().max(initial=0) < x.dtype.bits - 1:
+        divisor = b.apply(ops.ShiftLeft(), 1, y)  # Mod takes the divisor's sign, so the division is exact.
+        return b.div(b.sub(x, b.mod(x, divisor)), divisor)
+    negative = b.less(x, 0)  # -1 - x flips each bit, and makes a negative number non-negative.
+    shifted = b.apply(ops.LogicalShiftRight(), b.select(negative, b.sub(-1, x), x), y)
+    return b.select(negative, b.sub(-1, shifted), shifted)

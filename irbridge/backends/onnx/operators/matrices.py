@@ -1,0 +1,66 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.onnx.dialect import Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.operators.compression import write_dequantize
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.ir import Node, Value
+from irbridge.ir.builder import Builder
+from irbridge.ir.tensors import ViewTensor
+
+
+@writes(ops.MatMul, "MatMul")
+def matmul(w: GraphWriter, op: ops.MatMul, x: Value, y: Value) -> Wire:
+    return w.node("MatMul", *w.broadcasting([x, y], least_rank=2))
+
+
+@OBJECTIONS(ops.MatMul)
+def wider_product(dialect: Dialect, op: ops.MatMul, x: Value, y: Value) -> str | None:
+    return None if op.result in (None, x.dtype) else "MatMul gives its operands' type"
+
+
+@LOWERINGS(ops.MatMul)
+def multiply_in_result_type(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    dtype = node.output.dtype
+    if dtype is node.inputs[0].dtype:
+        return None
+    return b.apply(ops.MatMul(), *(b.cast(x, dtype, keeps_storage=True) for x in node.inputs))
+
+
+def _transposed(w: GraphWriter, weight: Value) -> Wire:
+    """A quantised weight is transposed before it is dequantised, since runtimes fuse only adjacent nodes."""
+    if weight.const is not None:
+        return w.pool.wire(weight.const.transpose((1, 0)), weight.name)
+    if weight.made_by(ops.Transpose):
+        return w.wire(weight.operands[0])
+    if weight not in w.transposed_weights:
+        unpack, parts = weight.made_by(ops.Dequantize), weight.operands
+        if unpack and all(part.const is not None for part in parts):
+            moved = (Value.of(part.const.transpose((1, 0)), part.name) for part in parts if part.const)
+            w.transposed_weights[weight] = write_dequantize(w, ops.Dequantize(unpack.blocks[::-1]), *moved)
+        else:
+            w.transposed_weights[weight] = w.node("Transpose", weight, perm=(1, 0))
+    return w.transposed_weights[weight]
+
+
+def _lies_transposed(weight: Value) -> bool:
+    """Whether the [K, N] form exists already, so that it costs nothing to write."""
+    data = (weight.operands[0] if weight.made_by(ops.Dequantize) else weight).const
+    return bool(weight.made_by(ops.Transpose)) or (isinstance(data, ViewTensor) and not data.keeps_order)
+
+
+@writes(ops.Linear, "Gemm")
+def linear(w: GraphWriter, op: ops.Linear, x: Value, weight: Value, bias: Value | None = None) -> Wire:
+    unpack = weight.made_by(ops.Dequantize)
+    is_blockwise = unpack is not None and max(unpack.blocks) > 1  # ONNX Runtime fuses these with MatMul alone.
+    if x.rank == 2 and not is_blockwise:
+        if not _lies_transposed(weight):
+            return w.node("Gemm", x, weight, bias, transB=1)
+        if bias is not None:
+            return w.node("Gemm", x, _transposed(w, weight), bias)
+    product = w.node("MatMul", x, _transposed(w, weight))
+    return product if bias is None else w.node("Add", product, bias)

@@ -1,0 +1,59 @@
+"""Softmax and the norms."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.onnx.dialect import Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.registry import OBJECTIONS, writes
+from irbridge.ir import Value
+
+
+@writes(ops.Softmax, "Softmax")
+@writes(ops.LogSoftmax, "LogSoftmax")
+def softmax(w: GraphWriter, op: ops.Softmax | ops.LogSoftmax, x: Value) -> Wire:
+    last = x.rank - 1
+    if w.opset >= 13 or op.axis == last:
+        return w.node(op.name, x, axis=op.axis)
+    swap = list(range(x.rank))  # Before opset 13, all axes from `axis` on are normalised together.
+    swap[op.axis], swap[last] = last, op.axis
+    return w.node("Transpose", w.node(op.name, w.node("Transpose", x, perm=swap), axis=last), perm=swap)
+
+
+def _norm_over_last_axes(
+    w: GraphWriter, operator: str, op: ops.LayerNorm | ops.RmsNorm, x: Value, parameters: tuple[Value, ...]
+) -> Wire:
+    given = parameters or [w.node("Expand", w.constant(1, x.dtype), w.sizes.vector(x.shape[op.axis :]))]
+    return w.node(operator, x, *given, axis=op.axis - x.rank, epsilon=float(op.epsilon))
+
+
+@writes(ops.LayerNorm, "LayerNormalization")
+def layer_norm(w: GraphWriter, op: ops.LayerNorm, x: Value, *parameters: Value) -> Wire:
+    return _norm_over_last_axes(w, "LayerNormalization", op, x, parameters)
+
+
+@writes(ops.RmsNorm, "RMSNormalization")
+def rms_norm(w: GraphWriter, op: ops.RmsNorm, x: Value, *scale: Value) -> Wire:
+    return _norm_over_last_axes(w, "RMSNormalization", op, x, scale)
+
+
+@writes(ops.InstanceNorm, "InstanceNormalization")
+def instance_norm(w: GraphWriter, op: ops.InstanceNorm, *operands: Value) -> Wire:
+    return w.node("InstanceNormalization", *operands, epsilon=float(op.epsilon))
+
+
+@writes(ops.BatchNorm, "BatchNormalization")
+def batch_norm(w: GraphWriter, op: ops.BatchNorm, *operands: Value) -> Wire:
+    return w.node("BatchNormalization", *operands, epsilon=float(op.epsilon))
+
+
+@writes(ops.LocalResponseNorm, "LRN")
+def local_response_norm(w: GraphWriter, op: ops.LocalResponseNorm, x: Value) -> Wire:
+    return w.node("LRN", x, size=op.size, alpha=float(op.alpha), beta=float(op.beta), bias=float(op.bias))
+
+
+@OBJECTIONS(ops.LocalResponseNorm)
+def unusual_response_norm(dialect: Dialect, op: ops.LocalResponseNorm, x: Value) -> str | None:
+    is_usual = x.rank == 4 and op.size % 2 and op.alpha > 0 and op.beta > 0
+    return None if is_usual else "ONNX Runtime's LRN needs rank 4, an odd size, and a positive alpha and beta"

@@ -1,0 +1,57 @@
+"""Ops along axes."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.onnx.dialect import Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.registry import LOWERINGS, writes
+from irbridge.ir import Node, Value
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import BOOL, INT32, INT64
+
+
+@writes(ops.ReduceSum, "ReduceSum")
+@writes(ops.ReduceProd, "ReduceProd")
+@writes(ops.ReduceMax, "ReduceMax")
+@writes(ops.ReduceMin, "ReduceMin")
+def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Wire:
+    if not op.axes:  # To ONNX, no axes are all axes.
+        return w.wire(x)
+    return w.over_axes(op.name, x, op.axes, input_since=13 if isinstance(op, ops.ReduceSum) else 18)
+
+
+@writes(ops.ReduceMean, "ReduceMean")
+def mean(w: GraphWriter, op: ops.ReduceMean, x: Value) -> Wire:
+    """Runtimes have faster and quantised kernels for the mean of an image."""
+    if x.rank > 3 and op.axes == tuple(range(2, x.rank)) and w.dialect.has_kernel("AveragePool", x.dtype):
+        return w.node("GlobalAveragePool", x)
+    return reduce(w, op, x)
+
+
+@LOWERINGS(ops.ReduceAny, ops.ReduceAll)
+def reduce_bools(b: Builder, dialect: Dialect, node: Node) -> Value:
+    """As a count, which is right for an axis that turns out to be empty too."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, ops.Reduce)
+    if isinstance(op, ops.ReduceAny):
+        return b.cast(b.sum(b.cast(x, INT32), op.axes), BOOL)
+    return b.equal(b.sum(b.cast(b.logical_not(x), INT32), op.axes), 0)
+
+
+@writes(ops.ArgMax, "ArgMax")
+@writes(ops.ArgMin, "ArgMin")
+def arg_extreme(w: GraphWriter, op: ops.ArgMax | ops.ArgMin, x: Value) -> Wire:
+    return w.cast(w.node(op.name, x, axis=op.axis, keepdims=0), op.dtype, INT64)
+
+
+@writes(ops.CumSum, "CumSum")
+def running_sum(w: GraphWriter, op: ops.CumSum, x: Value) -> Wire:
+    return w.node("CumSum", x, w.constant(op.axis, INT64))
+
+
+@writes(ops.TopK, "TopK")
+def top_k(w: GraphWriter, op: ops.TopK, x: Value) -> list[Wire]:
+    values, indices = w.add("TopK", [x, w.sizes.emit(op.k)], 2, axis=op.axis, largest=op.largest).outputs
+    return [values, w.cast(indices, op.dtype, INT64)]

@@ -1,0 +1,57 @@
+"""Symbolic dimensions, computed in the graph. Each is an int64 vector of one element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from irbridge.backends.onnx.draft import Wire
+from irbridge.ir import Dim, Expr, dims
+from irbridge.passes.lowering.sizes import Arithmetic, DimEmitter
+
+if TYPE_CHECKING:
+    from irbridge.backends.onnx.graph_writer import GraphWriter
+
+_OPERATORS = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
+
+
+class RunTimeSizes(DimEmitter[Wire]):
+    def __init__(self, writer: GraphWriter, outer: RunTimeSizes | None) -> None:
+        super().__init__(outer)
+        self._writer = writer
+        self._vectors: dict[tuple[Dim, ...], Wire] = {}
+
+    def constant(self, size: int) -> Wire:
+        return self._writer.integers([size])
+
+    def size_of(self, tensor: Wire, axis: int) -> Wire:
+        w = self._writer
+        if w.opset >= 15:
+            return w.node("Shape", tensor, start=axis, end=axis + 1)
+        return w.node("Gather", w.node("Shape", tensor), self.constant(axis))
+
+    def arithmetic(self, kind: Arithmetic, left: Wire, right: Wire) -> Wire:
+        w = self._writer
+        if kind == "floordiv":  # Div truncates, and Mod has the divisor's sign.
+            return w.node("Div", w.node("Sub", left, w.node("Mod", left, right)), right)
+        if kind in ("min", "max") and w.opset < 12:
+            return w.node("Where", w.node("Less" if kind == "min" else "Greater", left, right), left, right)
+        return w.node(_OPERATORS[kind], left, right)
+
+    def _compute(self, size: Dim) -> Wire:
+        atom = size.atom if isinstance(size, Expr) and size not in self._sources else None
+        if atom and atom.kind == "floordiv" and all(dims.bounds(operand)[0] >= 0 for operand in atom.operands):
+            return self._writer.node("Div", *map(self.emit, atom.operands))
+        return super()._compute(size)
+
+    def vector(self, sizes: Sequence[Dim]) -> Wire:
+        key = tuple(sizes)
+        if key not in self._vectors:
+            parts: list[Wire] = []
+            for is_computed, group in groupby(key, lambda size: isinstance(size, Expr)):
+                run = list(group)
+                parts += map(self.emit, run) if is_computed else [self._writer.integers(dims.fixed_shape(run))]
+            joined = self._writer.node("Concat", *parts, axis=0) if len(parts) > 1 else None
+            self._vectors[key] = joined or (parts[0] if parts else self._writer.integers([]))
+        return self._vectors[key]
