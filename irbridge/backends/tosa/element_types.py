@@ -1,0 +1,35 @@
+"""How TOSA's few element types stand for all the others."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.ir import Array, DType, TensorType, dtypes
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
+
+STAND_INS = {dtypes.INT64: INT32, dtypes.UINT64: UINT32, dtypes.FLOAT64: FLOAT32}
+
+SIGNED = {UINT8: INT8, UINT16: INT16, UINT32: INT32}
+"""An unsigned tensor is stored as the signed type with the same bits."""
+
+HOLDERS = {
+    **{dtype: INT8 for dtype in dtypes.BY_NAME.values() if dtype.is_integer and dtype.bits < 8},
+    **dict.fromkeys((dtypes.FLOAT4E2M1, dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ), FLOAT16),
+    dtypes.FLOAT8E8M0: FLOAT32,
+}
+"""For each type that TOSA cannot compute with or move, the type that holds its values."""
+
+
+def stored(dtype: DType) -> DType:
+    return SIGNED.get(dtype, dtype)
+
+
+class Held(ops.Elementwise):
+    """Values of a type in HOLDERS, which already lie in its holder. Lowering the users leaves this node dead."""
+
+    to: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(self.to)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.to.numpy)

@@ -1,0 +1,13 @@
+"""The limits of level 8K, and the fixed limits of RESIZE (specification 1.0, "Levels" and RESIZE)."""
+
+MAX_RANK = 6
+MAX_KERNEL = 8192
+"""Of a kernel times its dilation, of a pad, and of a Fourier transform."""
+MAX_STRIDE = 8192
+MAX_SCALE = 256
+MAX_TENSOR_BYTES = (1 << 31) - 1
+MAX_NESTING = 6
+MAX_LIST = 64
+
+MAX_RESIZE_SIDE = 16383
+MAX_RESIZE_NUMERATOR = 2048

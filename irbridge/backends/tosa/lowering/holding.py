@@ -1,0 +1,47 @@
+"""Values of the types that TOSA lacks, as values of the types that hold them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irbridge import limits, ops
+from irbridge.backends.tosa.constants import PackedBytes
+from irbridge.backends.tosa.element_types import HOLDERS, Held
+from irbridge.errors import UnsupportedError
+from irbridge.ir import DType, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import INT8
+
+
+def held(b: Builder, x: Value) -> Value:
+    """The same values in their holder."""
+    if x.made_by(Held):
+        return x.operands[0]
+    if x.const is None:
+        raise UnsupportedError(f"TOSA cannot compute with {x.dtype}")
+    if stays_packed(x, x.const.size):
+        return b.reshape(unpacked(b, packed(b, x, (x.const.nbytes,)), x.dtype), x.shape)
+    holder = HOLDERS[x.dtype]
+    return b.constant(x.const.map(holder, lambda piece: piece.astype(holder.numpy)), name=x.name)
+
+
+def stays_packed(x: Value, row: int) -> bool:
+    """Whether it is a large constant of sub-byte integers, in which rows of this length fill whole bytes."""
+    is_large = x.const is not None and x.const.size > limits.MAX_FOLDED_GROWTH
+    return is_large and x.dtype.is_integer and x.dtype.bits in (1, 2, 4) and row * x.dtype.bits % 8 == 0
+
+
+def packed(b: Builder, x: Value, shape: dims.Shape) -> Value:
+    assert x.const is not None
+    return b.constant(PackedBytes(x.const, dims.fixed_shape(shape)), name=x.name)
+
+
+def unpacked(b: Builder, data: Value, dtype: DType) -> Value:
+    """From bytes to the integers in them, as int8 along a new last axis. The first lies in the lowest bits."""
+    to_top = b.constant(np.arange(8 - dtype.bits, -1, -dtype.bits), INT8)
+    return from_top_bits(b, b.apply(ops.ShiftLeft(), b.unsqueeze(data, -1), to_top), dtype)
+
+
+def from_top_bits(b: Builder, x: Value, dtype: DType) -> Value:
+    """The sub-byte integers that lie in the highest bits of int8."""
+    return b.apply(ops.ShiftRight() if dtype.kind == "i" else ops.LogicalShiftRight(), x, 8 - dtype.bits)

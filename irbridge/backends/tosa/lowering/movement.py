@@ -1,0 +1,87 @@
+"""Gathers as GATHER's [N, K, C] by [N, W], and long concatenations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tosa import level
+from irbridge.backends.tosa.element_types import HOLDERS, Held
+from irbridge.backends.tosa.lowering.holding import packed, stays_packed, unpacked
+from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.ir import Node, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.compressed import is_compressed_constant
+from irbridge.ir.dtypes import INT32
+from irbridge.ir.types import replaced
+
+
+@LOWERINGS(ops.Concat)
+def _in_batches(b: Builder, op: ops.Concat, node: Node) -> Value | None:
+    parts, most = node.inputs, level.MAX_LIST
+    if len(parts) <= most:
+        return None
+    return b.apply(op, *(b.apply(op, *parts[start : start + most]) for start in range(0, len(parts), most)))
+
+
+@LOWERINGS(ops.Gather, ops.ScatterRows)
+def _int32_indices(b: Builder, op: ops.Indexing, node: Node) -> Value | None:
+    data, indices, *updates = node.inputs
+    return None if indices.dtype is INT32 else b.apply(op, data, b.cast(indices, INT32), *updates)
+
+
+@LOWERINGS(ops.Gather)
+def _as_slice(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+    data, indices = node.inputs
+    if indices.const is None or op.batch_dims or not 0 < indices.const.size <= 1 << 16:
+        return None
+    size, places = dims.fixed(data.shape[op.axis]), indices.array().reshape(-1)
+    places = np.where(places < 0, places + size, places)
+    if not (places[0] >= 0 and places[-1] < size and (np.diff(places) == 1).all()):
+        return None
+    return b.reshape(b.slice(data, op.axis, int(places[0]), places.size), node.output.shape)
+
+
+@LOWERINGS(ops.Gather)
+def _before_decompressing(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+    """Only the rows that are asked for are expanded, not the whole table."""
+    table, indices = node.inputs
+    if op.batch_dims or op.wraps or not is_compressed_constant(table):
+        return None
+    data, *parameters = table.operands
+    axis, ones = op.axis, (1,) * indices.rank
+    if table.made_by(ops.Palette) and parameters[0].shape[axis] == parameters[0].shape[-1] == 1 and node.output.rank:
+        palette = b.reshape(parameters[0], replaced(parameters[0].shape, axis, *ones))
+        return b.apply(ops.Palette(), b.apply(op, data, indices), palette)
+    if (dequantize := table.made_by(ops.Dequantize)) is None:
+        return None
+    block = dequantize.blocks[axis]
+    if block:
+        parameters = [b.apply(op, parameter, b.div(indices, block)) for parameter in parameters]
+    else:
+        parameters = [b.reshape(parameter, replaced(parameter.shape, axis, *ones)) for parameter in parameters]
+    blocks = (*dequantize.blocks[:axis], *(min(block, 1),) * indices.rank, *dequantize.blocks[axis + 1 :])
+    return b.apply(ops.Dequantize(blocks), b.apply(op, data, indices), *parameters)
+
+
+@LOWERINGS(ops.Gather)
+def _before_unpacking(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+    data, indices = node.inputs
+    row = dims.fixed(dims.product(data.shape[op.axis + 1 :]))
+    if not stays_packed(data, row):
+        return None
+    rows = b.apply(op, packed(b, data, (*data.shape[: op.axis + 1], data.dtype.byte_count(row))), indices)
+    return b.apply(Held(data.dtype), b.reshape(unpacked(b, rows, data.dtype), node.output.shape))
+
+
+@LOWERINGS(ops.Gather)
+def _as_rows(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+    """All axes before the gathered one are the batch, so the indices are repeated, and the data is not transposed."""
+    data, indices = node.inputs
+    if op.wraps or data.dtype in HOLDERS or (data.rank, indices.rank, op.axis, op.batch_dims) == (3, 2, 1, 1):
+        return None
+    batch, between = dims.product(data.shape[: op.batch_dims]), dims.product(data.shape[op.batch_dims : op.axis])
+    count = dims.product(indices.shape[op.batch_dims :])
+    picks = b.broadcast(b.reshape(indices, (batch, 1, count)), (batch, between, count))
+    rows = b.reshape(data, (batch * between, data.shape[op.axis], dims.product(data.shape[op.axis + 1 :])))
+    return b.reshape(b.apply(ops.Gather(1, 1), rows, b.flatten(picks, 2)), node.output.shape)

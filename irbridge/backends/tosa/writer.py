@@ -1,0 +1,72 @@
+"""A legal model as a TOSA file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from irbridge.backends.backend import Written
+from irbridge.backends.tosa.blocks import BlockWriter, FileContents
+from irbridge.destination import Destination
+from irbridge.formats import boundary_record
+from irbridge.formats.tosa import locations
+from irbridge.formats.tosa.records import Block, Region, blocks_in
+from irbridge.formats.tosa.signatures import PROFILES, requirements
+from irbridge.ir import Model
+
+_CONSTANT_OPERANDS = {"RESCALE": slice(1, 3), "TABLE": slice(1, 2)}
+"""Those that the IR lets be computed, which TOSA allows only with an extension."""
+
+
+def write_model(model: Model, destination: Destination, as_text: bool) -> Written:
+    regions = _regions(model)
+    with destination.single() as file:
+        if as_text:
+            from irbridge.formats.tosa.json_writer import write_json
+
+            write_json(regions, file)
+        else:
+            from irbridge.formats.tosa.binary_writer import write_binary
+
+            write_binary(regions, file)
+    blocks, main = list(blocks_in(regions)), regions[0].blocks[0]
+    counts = Counter(operator.op for block in blocks for operator in block.operators)
+    operators = {name: count for name, count in counts.items() if name not in ("CONST", "CONST_SHAPE")}
+    return Written("1.0.0", operators, main.inputs, main.outputs, _requirements(blocks))
+
+
+def _regions(model: Model) -> list[Region]:
+    contents, graph = FileContents(), model.graph
+    writer = BlockWriter(contents)
+    writer.write_ports(
+        [(port.name, value) for port, value in zip(model.inputs, graph.inputs)],
+        [(port.name, value) for port, value in zip(model.outputs, graph.outputs)],
+    )
+    variables = [writer.read_variable(*pair) for pair in zip(model.states, graph.inputs[len(model.inputs) :])]
+    writer.write_nodes(graph.nodes)
+    writer.write_outputs(graph.outputs)
+    for name, value in zip(variables, graph.outputs[len(model.outputs) :]):
+        writer.write_variable(name, value)
+    _attach_record(model, writer.block, variables)
+    return contents.regions
+
+
+def _attach_record(model: Model, main: Block, variables: Sequence[str]) -> None:
+    states = {name: {"name": state.name} for name, state in zip(variables, model.states) if name != state.name}
+    record = boundary_record.encode(model, main.inputs, main.outputs, metadata=model.metadata, states=states)
+    if record and main.operators:
+        first = main.operators[0]
+        main.operators[0] = first._replace(location=locations.encode(locations.decode(first.location)[0], record))
+
+
+def _requirements(blocks: Sequence[Block]) -> dict[str, str | list[str]]:
+    needs: set[str] = set()
+    for block in blocks:
+        for operator in block.operators:
+            needs |= requirements(operator, block.tensors) or frozenset()
+            if span := _CONSTANT_OPERANDS.get(operator.op):
+                needs.update("dynamic" for name in operator.inputs[span] if block.tensors[name].data is None)
+    # Where any profile would do, the integer one is the smaller.
+    profiles = [profile for profile in PROFILES if profile in needs]
+    profiles = profiles or ["pro_fp" if needs & {"bf16", "fp8e4m3", "fp8e5m2", "fft"} else "pro_int"]
+    return {"level": "8K", "profiles": profiles, "extensions": sorted(needs.difference(PROFILES))}
