@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written
-from irbridge.backends.onnx import operators
+from irbridge.backends.onnx import operators  # noqa: F401
 from irbridge.backends.onnx.dialect import NEWEST, OLDEST, Dialect
-from irbridge.backends.onnx.kernels import OPERATORS, TYPE_OPSETS, kernel_opsets
+from irbridge.backends.onnx.kernels import OPERATORS, TYPE_OPSETS
 from irbridge.backends.onnx.model_writer import write_model
 from irbridge.backends.onnx.operators.packed_weights import use_packed_operators
 from irbridge.backends.onnx.registry import FORMS, LOWERINGS, OBJECTIONS, OPSETS
@@ -22,6 +22,7 @@ _WORKING_TYPES = (UINT8, INT32, INT64, UINT32, FLOAT32, FLOAT64)
 _ALWAYS_WRITABLE = {dtype for dtype, opset in TYPE_OPSETS.items() if opset == OLDEST} | {INT48, dtypes.UNKNOWN}
 
 _OPTIONAL_COMPOSITES = (ops.Gelu, ops.HardSwish, ops.LayerNorm, ops.RmsNorm)
+_PICKING = (ops.Maximum, ops.Minimum, ops.Clamp, ops.MaxPool, ops.Resize)
 _SIGN_BLIND = (ops.Neg, ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.NonZero, ops.BlockShuffle)
 """Ops that give the same bits on int64 as on uint64."""
 _ROUNDED_IN_FLOAT32 = (
@@ -72,8 +73,7 @@ class OnnxBackend(Backend):
         if form is None or form.typed_by is None:
             return None
         dtype = node.inputs[form.typed_by].dtype
-        is_raised_to_fit = isinstance(node.op, operators.BITWISE) and dtype in kernel_opsets(form.operator)
-        return None if is_raised_to_fit or self._dialect.has_kernel(form.operator, dtype) else dtype
+        return None if self._dialect.has_kernel(form.operator, dtype) else dtype
 
     def lower(self, b: Builder, node: Node) -> Replacement:
         for lowering in LOWERINGS.of(type(node.op)):
@@ -91,7 +91,7 @@ class OnnxBackend(Backend):
             return None
         for working in _WORKING_TYPES:
             # Only ops that pick among their elements compute the same on integers when those are held in floats.
-            same_kind = working.is_float == dtype.is_float or op.moves_data or isinstance(op, operators.PICKING)
+            same_kind = working.is_float == dtype.is_float or op.moves_data or isinstance(op, _PICKING)
             if same_kind and dtypes.holds(working, dtype) and self._dialect.has_kernel(operator, working):
                 return working
         if dtype is UINT64 and (op.moves_data or isinstance(op, _SIGN_BLIND)):

@@ -19,6 +19,8 @@ from irbridge.ops.decompositions import (  # noqa: F401
     casts,
     compression,
     convolution,
+    fixed_point,
+    fixed_point_products,
     gathers,
     linear_algebra,
     movement,

@@ -6,11 +6,10 @@ from irbridge import ops
 from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.backends.onnx.registry import OBJECTIONS, OPSETS, writes
 from irbridge.formats.onnx.element_types import CODES
-from irbridge.ir import Node, Value, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from irbridge.ir import Value, dtypes
+from irbridge.ir.dtypes import INT32, INT64
 
 
 @writes(ops.Cast, "Cast", typed_by=None)
@@ -23,32 +22,11 @@ def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Wire:
     return w.cast(x, op.to)
 
 
-def _rounds(op: ops.Cast, x: Value) -> bool:
-    return op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer
-
-
-def _saturates_wide_float(op: ops.Cast) -> bool:
-    return op.saturate and op.to.is_float and op.to.bits > 8
-
-
 @OBJECTIONS(ops.Cast)
 def cast_variants(dialect: Dialect, op: ops.Cast, x: Value) -> str | None:
-    return "Cast truncates, and saturates only to float8" if _rounds(op, x) or _saturates_wide_float(op) else None
-
-
-@LOWERINGS(ops.Cast)
-def round_or_clamp_first(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x,) = node.op, node.inputs
-    assert isinstance(op, ops.Cast)
-    if not (_rounds(op, x) or _saturates_wide_float(op)):
-        return None
-    low, high = op.to.range
-    wide = b.cast(x, FLOAT32 if dtypes.holds(FLOAT32, x.dtype) and dtypes.holds(FLOAT32, op.to) else FLOAT64)
-    if op.to.is_float:
-        return b.cast(b.clamp(wide, low, high), op.to)
-    rounded = b.cast(b.clamp(b.round(wide), low, high), op.to)
-    # float64 cannot hold the greatest 64-bit integer, and rounds it up and out of range.
-    return b.select(b.greater_equal(wide, float(high)), high, rounded) if op.to.bits == 64 else rounded
+    if op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer:
+        return "Cast truncates"
+    return "Cast saturates only to float8" if op.saturate and op.to.is_float and op.to.bits > 8 else None
 
 
 @writes(ops.Bitcast, "BitCast", typed_by=None)

@@ -9,7 +9,7 @@ from irbridge import ops
 from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
 from irbridge.ir import DType, Node, Op, Value, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.types import broadcast_shapes
@@ -18,12 +18,11 @@ _SAME_NAME = (
     *(ops.Abs, ops.Neg, ops.Sign, ops.Ceil, ops.Floor, ops.Round, ops.Exp, ops.Log, ops.Reciprocal, ops.Sqrt),
     *(ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan, ops.Sinh, ops.Cosh, ops.Tanh),
     *(ops.Asinh, ops.Acosh, ops.Atanh, ops.Erf, ops.Sigmoid, ops.Softplus, ops.Softsign, ops.HardSwish),
-    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Mod, ops.Pow, ops.PRelu),
+    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Mod, ops.Pow),
     *(ops.Not, ops.And, ops.Or, ops.Xor, ops.Equal, ops.Greater),
 )
 _BITWISE = {ops.BitAnd: "BitwiseAnd", ops.BitOr: "BitwiseOr", ops.BitXor: "BitwiseXor", ops.BitNot: "BitwiseNot"}
 _OTHER_NAME = {ops.IsNan: "IsNaN", ops.Maximum: "Max", ops.Minimum: "Min", **_BITWISE}
-BITWISE = tuple(_BITWISE)
 
 
 def _plain(operator: str, w: GraphWriter, op: Op, *operands: Value) -> Wire:
@@ -33,11 +32,6 @@ def _plain(operator: str, w: GraphWriter, op: Op, *operands: Value) -> Wire:
 for _kind, _operator in ({kind: kind.__name__ for kind in _SAME_NAME} | _OTHER_NAME).items():
     writes(_kind, _operator)(partial(_plain, _operator))
 writes(ops.Select, "Where", typed_by=1)(partial(_plain, "Where"))
-
-
-@OPSETS(*BITWISE)
-def bitwise_opset(dialect: Dialect, op: Op, *operands: Value) -> int:
-    return 18
 
 
 @writes(ops.PRelu, "PRelu")
@@ -88,29 +82,12 @@ def float_modulo(dialect: Dialect, op: ops.Mod, x: Value, y: Value) -> str | Non
     return "Mod of floats takes the dividend's sign" if x.dtype.is_float else None
 
 
-@LOWERINGS(ops.Mod)
-def float_modulo_by_remainder(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    x, y = node.inputs
-    if not x.dtype.is_float:
-        return None
-    rest = b.apply(ops.Remainder(), x, y)
-    return b.select(b.less(b.mul(b.sign(rest), y), 0), b.add(rest, y), rest)
-
-
 @LOWERINGS(ops.FloorDiv)
-def floor_division(b: Builder, dialect: Dialect, node: Node) -> Value:
+def floor_division(b: Builder, dialect: Dialect, node: Node) -> Value | None:
     x, y = node.inputs
     if x.dtype.is_float:
         return b.floor(b.div(x, y))
-    if x.dtype.kind == "u":
-        return b.div(x, y)
-    rounds_up = b.not_equal(b.mod(x, y), b.apply(ops.Remainder(), x, y))
-    return b.sub(b.div(x, y), b.cast(rounds_up, x.dtype))
-
-
-@LOWERINGS(ops.Rsqrt)
-def reciprocal_root(b: Builder, dialect: Dialect, node: Node) -> Value:
-    return b.reciprocal(b.sqrt(node.inputs[0]))
+    return b.div(x, y) if x.dtype.kind == "u" else None
 
 
 @OBJECTIONS(ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgMax, ops.ArgMin, ops.MaxPool)
@@ -123,12 +100,9 @@ def slope_is_larger(dialect: Dialect, op: ops.PRelu, x: Value, slope: Value) -> 
     return None if broadcast_shapes(x.shape, slope.shape) == x.shape else "PRelu does not broadcast its input"
 
 
-@LOWERINGS(ops.Select)
-def select_bools(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    condition, x, y = node.inputs
-    if x.dtype is not dtypes.BOOL:
-        return None
-    return b.logical_or(b.logical_and(condition, x), b.logical_and(b.logical_not(condition), y))
+@OBJECTIONS(ops.Select)
+def selects_bools(dialect: Dialect, op: ops.Select, condition: Value, x: Value, y: Value) -> str | None:
+    return "ONNX Runtime's Where does not take bool" if x.dtype is dtypes.BOOL else None
 
 
 def _shifting_type(dtype: DType) -> DType:

@@ -1,10 +1,162 @@
-"""ONNX Runtime's own operators over blockwise weights."""
+"""MatMulNBits and GatherBlockQuantized: ONNX Runtime's own operators over blockwise weights.
+
+DequantizeLinear before MatMul is standard, and ONNX Runtime fuses the two into MatMulNBits when it loads the file.
+Before Gather it would expand the whole table on every run. So these operators are written only for a table of
+embeddings (with any layer that is tied to it), and where the source used them itself.
+"""
 
 from __future__ import annotations
 
-from irbridge.backends.onnx.dialect import Dialect
-from irbridge.ir import Model
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.onnx.constants import identity_of
+from irbridge.backends.onnx.dialect import RUNTIME_DOMAIN, Dialect
+from irbridge.backends.onnx.draft import Wire
+from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.registry import writes
+from irbridge.ir import Array, Model, Node, Tensor, TensorType, Value, dims
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT32, INT64, UINT4, UINT8
+from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
+from irbridge.ir.tensors import DeferredTensor
+
+_BLOCK_SIZES = (16, 32, 64, 128, 256)
+_BITS = {INT4: 4, UINT4: 4, UINT8: 8}
+
+
+class PackedMatrix(ops.Unfoldable):
+    """An op over a [rows, columns] weight in blocks along each row: (x, bytes, scales, packed zero points?)."""
+
+    rows: int
+    columns: int
+    bits: int
+    block: int
+
+
+class PackedLinear(PackedMatrix):
+    def infer(self, x: TensorType, *weight: TensorType) -> TensorType:
+        return x.with_shape((*x.shape[:-1], self.rows))
+
+
+class PackedGather(PackedMatrix):
+    def infer(self, indices: TensorType, data: TensorType, scale: TensorType, *zero_point: TensorType) -> TensorType:
+        return scale.with_shape((*indices.shape, self.columns))
+
+
+@writes(PackedLinear, "MatMulNBits", typed_by=None)
+def packed_linear(w: GraphWriter, op: PackedLinear, *operands: Value) -> Wire:
+    node = w.add("MatMulNBits", operands, 1, K=op.columns, N=op.rows, bits=op.bits, block_size=op.block)
+    node.domain = RUNTIME_DOMAIN
+    return node.outputs[0]
+
+
+@writes(PackedGather, "GatherBlockQuantized", typed_by=None)
+def packed_gather(w: GraphWriter, op: PackedGather, indices: Value, data: Value, *parameters: Value) -> Wire:
+    inputs = [data, w.cast(indices, INT32 if indices.dtype is INT32 else INT64), *parameters]
+    node = w.add("GatherBlockQuantized", inputs, 1, gather_axis=0, quantize_axis=1, bits=op.bits, block_size=op.block)
+    node.domain = RUNTIME_DOMAIN
+    return node.outputs[0]
+
+
+class _Bytes(Tensor):
+    """The canonical bytes of a tensor, as a vector. They are streamed as that tensor would be."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, source: Tensor) -> None:
+        super().__init__(UINT8, (source.nbytes,))
+        self._source = source
+
+    def compute(self, *operands: Array) -> Array:
+        return np.frombuffer(self._source.tobytes(), np.uint8)
+
+    def pieces(self) -> Iterator[Array]:
+        return self._source.chunks()
+
+    def write_to(self, file: BinaryIO) -> None:
+        self._source.write_to(file)
+
+
+def _packed_rows(matrix: Tensor, multiple: int) -> Tensor:
+    """Unsigned, with each row padded to a multiple of this many elements. int4 moves up by 8, as its zero point does."""
+    if matrix.dtype is INT4:
+        matrix = matrix.map(UINT4, lambda piece: piece + 8)
+    rows, columns = matrix.shape
+    if extra := -columns % multiple:
+        matrix = DeferredTensor(
+            matrix.dtype, (rows, columns + extra), lambda x: np.pad(x, [(0, 0), (0, extra)]), matrix
+        )
+    return _Bytes(matrix).reshape((rows, matrix.nbytes // rows))
+
+
+def _block_size(weight: Value) -> int | None:
+    """Of a weight that the packed operators can hold."""
+    unpack, parts = weight.made_by(ops.Dequantize), weight.operands
+    if not unpack or weight.rank != 2 or any(part.const is None for part in parts) or 0 in weight.shape:
+        return None
+    data, scale, *zero_point = parts
+    if data.dtype not in _BITS or scale.dtype not in (FLOAT16, FLOAT32) or scale.shape[0] != data.shape[0]:
+        return None
+    is_plain = all(part.dtype is data.dtype for part in zero_point)
+    return unpack.blocks[1] if unpack.blocks[1] in _BLOCK_SIZES and is_plain else None
+
+
+def _identity(weight: Value) -> Hashable:
+    return tuple(identity_of(part.const) for part in weight.operands if part.const)
+
+
+def _table_of(node: Node) -> Value | None:
+    """The weight of a lookup of whole rows, if the packed operator can hold it."""
+    if isinstance(node.op, ops.Gather) and node.op.axis == 0 and node.inputs[1].rank:
+        block = _block_size(node.inputs[0])
+        return node.inputs[0] if block and node.inputs[0].shape[1] % block == 0 else None
+    return None
+
+
+class _Packer:
+    def __init__(self, tables: set[Hashable], all_layers: bool) -> None:
+        self._tables, self._all_layers = tables, all_layers
+        self._parts: dict[Hashable, list[Value]] = {}
+
+    def rule(self, b: Rewriter, node: Node) -> Replacement:
+        if (table := _table_of(node)) and _identity(table) in self._tables:
+            return b.apply(self._op(PackedGather, table), node.inputs[1], *self._packed(table))
+        if not (isinstance(node.op, ops.Linear) and _block_size(node.inputs[1])):
+            return None
+        x, weight, *bias = node.inputs
+        if x.rank < 2 or not (self._all_layers or _identity(weight) in self._tables):
+            return None
+        op, (data, *parameters) = self._op(PackedLinear, weight), self._packed(weight)
+        y = b.apply(op, x, b.reshape(data, (op.rows, -1, op.block * op.bits // 8)), *parameters)
+        return b.add(y, bias[0]) if bias else y
+
+    def _op(self, kind: type[PackedMatrix], weight: Value) -> PackedMatrix:
+        rows, columns = dims.fixed_shape(weight.shape)
+        return kind(rows, columns, _BITS[weight.operands[0].dtype], _block_size(weight) or 0)
+
+    def _packed(self, weight: Value) -> list[Value]:
+        if (key := _identity(weight)) not in self._parts:
+            data, scale, *given = weight.operands
+            assert data.const is not None and scale.const is not None
+            parts = [Value.of(_packed_rows(data.const, _block_size(weight) or 0), data.name), scale]
+            zero_point = given[0].const if given else None
+            zero_point = zero_point or DeferredTensor(
+                data.dtype, scale.const.shape, partial(np.zeros, scale.const.shape)
+            )
+            middle = 0 if data.dtype is INT4 else 1 << data.dtype.bits - 1  # What the operators assume.
+            if any((piece != middle).any() for piece in zero_point.pieces()):
+                parts.append(Value.of(_packed_rows(zero_point, 8 // data.dtype.bits), given[0].name if given else ""))
+            self._parts[key] = parts
+        return self._parts[key]
 
 
 def use_packed_operators(model: Model, dialect: Dialect) -> None:
-    pass
+    tables = {_identity(table) for node in model.graph.walk() if (table := _table_of(node))}
+    if dialect.from_onnx and not model.operators["GatherBlockQuantized"]:
+        tables.clear()
+    if (all_layers := dialect.from_onnx and model.operators["MatMulNBits"] > 0) or tables:
+        rewrite(model.graph, _Packer(tables, all_layers).rule)
