@@ -45,12 +45,17 @@ class BlockWriter:
 
     def write_ports(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[str, Value]]) -> None:
         """Ports get their names before anything else can take them. A result is made under its port's name."""
+        ports: dict[tuple[str, Value], str] = {}
         for hint, value in inputs:
             self._written[value] = name = self._declare(self._claim(hint, "input"), value.type)
-            self.block.inputs.append(name)
+            self.block.inputs.append(ports.setdefault((hint, value), name))
         for hint, value in outputs:
-            self.block.outputs.append(name := self._claim(hint, "output"))
-            if (source := _unlabelled(value)).producer or source.const:
+            # One tensor may be listed again under the same name.
+            source = _unlabelled(value)
+            if not (name := ports.get((hint, source), "") if self.block.name == ENTRY else ""):
+                ports[hint, source] = name = self._claim(hint, "output")
+            self.block.outputs.append(name)
+            if _is_computed(source):
                 self._reserved.setdefault(source, name)
 
     def write_nodes(self, nodes: Sequence[Node]) -> None:
@@ -65,8 +70,8 @@ class BlockWriter:
             self.block.operators.append(Operator(operator, operands, results, attributes, location))
 
     def write_outputs(self, values: Sequence[Value]) -> None:
-        """An output that is an input, or another output, is copied."""
-        for name, value in zip(self.block.outputs, values):
+        """An output that is an input, or another output under another name is copied."""
+        for name, value in dict(zip(self.block.outputs, values)).items():
             if (source := self.name_of(value)) != name:
                 self.block.operators.append(Operator("IDENTITY", [source], [self._declare(name, value.type)]))
 

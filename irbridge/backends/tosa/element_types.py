@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.ir import Array, DType, TensorType, dtypes
+from irbridge.ir import Array, DType, TensorType, Value, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
 
 STAND_INS = {dtypes.INT64: INT32, dtypes.UINT64: UINT32, dtypes.FLOAT64: FLOAT32}
@@ -21,6 +21,11 @@ HOLDERS = {
 
 def stored(dtype: DType) -> DType:
     return SIGNED.get(dtype, dtype)
+
+
+def is_tosa_int4(x: Value) -> bool:
+    """Whether it is a constant that TOSA's int4 holds. That ends at -7, and Arm's tools misread a tensor with -8."""
+    return x.dtype is dtypes.INT4 and x.const is not None and all(piece.min() > -8 for piece in x.const.pieces())
 
 
 class Held(ops.Elementwise):

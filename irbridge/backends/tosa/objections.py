@@ -11,12 +11,12 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
-from irbridge.backends.tosa.element_types import SIGNED, Held, stored
+from irbridge.backends.tosa.element_types import SIGNED, Held, is_tosa_int4, stored
 from irbridge.backends.tosa.selection import OPERATORS, GuardedPow, convolution_of, only_relabels, signature_types
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Graph, Node, TensorType, dims
-from irbridge.ir.dtypes import BOOL, FLOAT16, INT8, INT16, INT32, UINT8, UINT16
+from irbridge.ir.dtypes import BOOL, FLOAT16, INT4, INT8, INT16, INT32, UINT8, UINT16
 from irbridge.passes.target import ByOp
 
 RULES = ByOp()
@@ -284,6 +284,12 @@ def _pow(op: ops.Pow, node: Node) -> str | None:
 def _half_sums(op: ops.ReduceSum | ops.MatMul, node: Node) -> str | None:
     is_half = node.inputs[0].dtype is FLOAT16 and node.output.dtype is FLOAT16
     return "the sum would be accumulated in float16" if is_half else None
+
+
+@CAUTIONS(ops.IntegerConv)
+def _int4_weight(op: ops.IntegerConv, node: Node) -> str | None:
+    weight = node.inputs[1]
+    return "TOSA's int4 ends at -7" if weight.dtype is INT4 and not is_tosa_int4(weight) else None
 
 
 @CAUTIONS(ops.Rescale)

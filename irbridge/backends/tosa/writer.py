@@ -13,6 +13,7 @@ from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.records import Block, Region, blocks_in
 from irbridge.formats.tosa.signatures import PROFILES, requirements
 from irbridge.ir import Model
+from irbridge.ir.dtypes import INT8
 
 _CONSTANT_OPERANDS = {"RESCALE": slice(1, 3), "TABLE": slice(1, 2)}
 """Those that the IR lets be computed, which TOSA allows only with an extension."""
@@ -47,14 +48,17 @@ def _regions(model: Model) -> list[Region]:
     writer.write_outputs(graph.outputs)
     for name, value in zip(variables, graph.outputs[len(model.outputs) :]):
         writer.write_variable(name, value)
-    _attach_record(model, writer.block, variables)
+    _attach_record(model, writer, variables)
     return contents.regions
 
 
-def _attach_record(model: Model, main: Block, variables: Sequence[str]) -> None:
+def _attach_record(model: Model, writer: BlockWriter, variables: Sequence[str]) -> None:
+    main = writer.block
     states = {name: {"name": state.name} for name, state in zip(variables, model.states) if name != state.name}
     record = boundary_record.encode(model, main.inputs, main.outputs, metadata=model.metadata, states=states)
-    if record and main.operators:
+    if record:
+        if not main.operators:  # Only an operator has room for the record.
+            writer.number(0, INT8)
         first = main.operators[0]
         main.operators[0] = first._replace(location=locations.encode(locations.decode(first.location)[0], record))
 

@@ -6,14 +6,14 @@ A product is linear in each operand, so (x - z) * y = x * y - z * (1 * y), where
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.tosa.element_types import HOLDERS, SIGNED
+from irbridge.backends.tosa.element_types import HOLDERS, SIGNED, is_tosa_int4
 from irbridge.backends.tosa.lowering.matrices import integer_product
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.lowering.unsigned import recentred
 from irbridge.backends.tosa.lowering.windows import lower_convolution
 from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import INT4, INT8, INT32
+from irbridge.ir.dtypes import INT8, INT32
 from irbridge.ir.types import replaced
 
 
@@ -26,7 +26,7 @@ def _signed(b: Builder, x: Value, zero_point: Value, *, may_be_int4: bool = Fals
         zero_point = b.constant([number], zero_point.dtype)
     if x.dtype in SIGNED:
         return recentred(b, x), recentred(b, zero_point)
-    if x.dtype in HOLDERS and not (may_be_int4 and x.dtype is INT4 and x.const and zero_point.scalar() == 0):
+    if x.dtype in HOLDERS and not (may_be_int4 and zero_point.scalar() == 0 and is_tosa_int4(x)):
         return _as_int8(b, x), _as_int8(b, zero_point)
     return x, zero_point
 
