@@ -20,7 +20,7 @@ def negative(b: Builder, op: ops.Neg, x: Value) -> Value:
 
 @decomposes(ops.Abs)
 def absolute(b: Builder, op: ops.Abs, x: Value) -> Value:
-    return x if x.dtype.kind == "u" else b.maximum(x, b.neg(x))
+    return x if x.dtype.kind == "u" else b.select(b.greater(x, 0), x, b.sub(0, x))
 
 
 @decomposes(ops.Sign)

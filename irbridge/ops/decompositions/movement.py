@@ -101,7 +101,9 @@ def broadcast(b: Builder, op: ops.Broadcast, x: Value) -> Value:
 
 
 @decomposes(ops.Tile)
-def tile(b: Builder, op: ops.Tile, x: Value) -> Value:
+def tile(b: Builder, op: ops.Tile, x: Value) -> Value | None:
+    if op.symbols():  # The indices would need a run-time Iota, which is made from a Tile.
+        return None
     for axis, count in enumerate(op.repeats):
         if count != 1:
             x = b.gather(x, b.mod(b.iota(x.shape[axis] * count), x.shape[axis]), axis)

@@ -74,14 +74,14 @@ def _with_sign(b: Builder, magnitude: Value, x: Value, y: Value) -> Value:
     """x ** y, from abs(x) ** y."""
     if _is_everywhere(x, lambda x: x >= 0):
         return magnitude
-    negative, half = b.less(x, 0), b.mul(y, 0.5)
-    whole = b.equal(y, b.floor(y))
+    whole, half = b.equal(y, b.floor(y)), b.mul(y, 0.5)
     if not _is_everywhere(y, lambda y: y % 2 != 1):
         odd = b.logical_and(whole, b.greater(half, b.floor(half)))
+        negative = b.less(b.add(x, b.reciprocal(x)), 0)  # True of -0 as well.
         magnitude = b.select(b.logical_and(negative, odd), b.neg(magnitude), magnitude)
     if _is_everywhere(y, lambda y: y == np.floor(y)):
         return magnitude
-    undefined = b.logical_and(b.logical_and(negative, b.greater(x, -math.inf)), b.logical_not(whole))
+    undefined = b.logical_and(b.logical_and(b.less(x, 0), b.greater(x, -math.inf)), b.logical_not(whole))
     return b.select(undefined, math.nan, magnitude)
 
 

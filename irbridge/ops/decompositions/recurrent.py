@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from irbridge import ops
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.graph import Value
+from irbridge.ir.op import Op
 from irbridge.ops.decompositions.registry import decomposes
 
 Step = Callable[..., Sequence[Value]]
+Activation = Callable[[Builder, Value], Value]
 
 _LONGEST_UNROLLED = 16
 
@@ -36,46 +38,62 @@ def scan(b: Builder, sequence: Value, states: Sequence[Value], step: Step) -> tu
     return b.reshape(filled, (length, *shape)), *last
 
 
-def _by_gate(b: Builder, op: ops.Recurrent, x: Value, axis: int = -1) -> dict[str, Value]:
-    return dict(zip(op.gates, b.split(x, axis, len(op.gates))))
+def _by_gate(b: Builder, gates: str, x: Value, axis: int = -1) -> dict[str, Value]:
+    return dict(zip(gates, b.split(x, axis, len(gates))))
 
 
-@decomposes(ops.Rnn)
-def rnn(
-    b: Builder, op: ops.Rnn, x: Value, weight: Value, recurrence: Value, bias: Value, state: Value
-) -> Sequence[Value]:
-    def step(b: Builder, projected: Value, hidden: Value) -> list[Value]:
-        return [b.apply(op.activation, b.add(projected, b.apply(ops.Linear(), hidden, recurrence)))]
-
-    return scan(b, b.apply(ops.Linear(), x, weight, bias), [state], step)
+def as_activation(op: Op) -> Activation:
+    return lambda b, x: b.apply(op, x)
 
 
-@decomposes(ops.Lstm)
-def lstm(
-    b: Builder, op: ops.Lstm, x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value
-) -> Sequence[Value]:
+def rnn_step(recurrence: Value, activation: Activation) -> Step:
+    return lambda b, projected, hidden: [activation(b, b.add(projected, b.apply(ops.Linear(), hidden, recurrence)))]
+
+
+def lstm_step(
+    gates: str, recurrence: Value, activations: Sequence[Activation], peepholes: Mapping[str, Value], coupled: bool
+) -> Step:
+    """A gate with a peephole also sees the cell state. With `coupled`, the forget gate is one less the input gate."""
+    of_gates, of_candidate, of_output = activations
+
     def step(b: Builder, projected: Value, hidden: Value, cell: Value) -> list[Value]:
-        sums = _by_gate(b, op, b.add(projected, b.apply(ops.Linear(), hidden, recurrence)))
-        admit, forget, emit = (b.apply(op.gate_activation, sums[gate]) for gate in "ifo")
-        cell = b.add(b.mul(forget, cell), b.mul(admit, b.apply(op.cell_activation, sums["c"])))
-        return [b.mul(emit, b.apply(op.output_activation, cell)), cell]
+        sums = _by_gate(b, gates, b.add(projected, b.apply(ops.Linear(), hidden, recurrence)))
 
-    return scan(b, b.apply(ops.Linear(), x, weight, bias), states, step)
+        def gate(name: str, cell: Value) -> Value:
+            return of_gates(b, b.add(sums[name], b.mul(peepholes[name], cell)) if peepholes else sums[name])
+
+        admit = gate("i", cell)
+        forget = b.sub(1, admit) if coupled else gate("f", cell)
+        cell = b.add(b.mul(forget, cell), b.mul(admit, of_candidate(b, sums["c"])))
+        return [b.mul(gate("o", cell), of_output(b, cell)), cell]
+
+    return step
 
 
-@decomposes(ops.Gru)
-def gru(
-    b: Builder, op: ops.Gru, x: Value, weight: Value, recurrence: Value, bias: Value, *rest: Value
-) -> Sequence[Value]:
-    (state, candidate_bias), rows = rest, _by_gate(b, op, recurrence, 0)
+def gru_step(b: Builder, op: ops.Gru, recurrence: Value, bias: Value, activations: Sequence[Activation]) -> Step:
+    """`bias` is the candidate's recurrent one."""
+    (of_gates, of_candidate), rows = activations, _by_gate(b, op.gates, recurrence, 0)
 
     def step(b: Builder, projected: Value, hidden: Value) -> list[Value]:
-        sums = _by_gate(b, op, projected)
-        update, reset = (
-            b.apply(op.gate_activation, b.add(sums[gate], b.apply(ops.Linear(), hidden, rows[gate]))) for gate in "zr"
-        )
-        recalled = b.apply(ops.Linear(), hidden if op.reset_after else b.mul(reset, hidden), rows["n"], candidate_bias)
-        candidate = b.apply(op.activation, b.add(sums["n"], b.mul(reset, recalled) if op.reset_after else recalled))
+        sums = _by_gate(b, op.gates, projected)
+        update, reset = (of_gates(b, b.add(sums[gate], b.apply(ops.Linear(), hidden, rows[gate]))) for gate in "zr")
+        recalled = b.apply(ops.Linear(), hidden if op.reset_after else b.mul(reset, hidden), rows["n"], bias)
+        candidate = of_candidate(b, b.add(sums["n"], b.mul(reset, recalled) if op.reset_after else recalled))
         return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate))]
 
-    return scan(b, b.apply(ops.Linear(), x, weight, bias), [state], step)
+    return step
+
+
+@decomposes(ops.Rnn, ops.Lstm, ops.Gru)
+def by_steps(b: Builder, op: ops.Rnn | ops.Lstm | ops.Gru, x: Value, *operands: Value) -> Sequence[Value]:
+    weight, recurrence, bias, *states = operands
+    if isinstance(op, ops.Lstm):
+        activations = [as_activation(f) for f in (op.gate_activation, op.cell_activation, op.output_activation)]
+        step = lstm_step(op.gates, recurrence, activations, {}, coupled=False)
+    elif isinstance(op, ops.Gru):
+        step = gru_step(
+            b, op, recurrence, states.pop(), [as_activation(f) for f in (op.gate_activation, op.activation)]
+        )
+    else:
+        step = rnn_step(recurrence, as_activation(op.activation))
+    return scan(b, b.apply(ops.Linear(), x, weight, bias), states, step)
