@@ -3,34 +3,53 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from irbridge._version import VERSION as __version__
-from irbridge.api import convert, load, run, save
-from irbridge.errors import InvalidModelError, IRBridgeError, UnsupportedError, UsageError, VerificationError
+# Loading a subpackage binds its name here, so `verify` is loaded before the function takes that name for good.
+import_module("irbridge.verify")
+
+from irbridge._version import VERSION as __version__  # noqa: E402
+from irbridge.api import convert, inspect, load, run, save, verify  # noqa: E402
+from irbridge.errors import (  # noqa: E402
+    InvalidModelError,
+    IRBridgeError,
+    UnsupportedError,
+    UsageError,
+    VerificationError,
+)
 
 if TYPE_CHECKING:
+    from irbridge import testing
+    from irbridge.inspection import Inspection
     from irbridge.ir import Model
     from irbridge.report import Report
+    from irbridge.verify.results import Verification
 
 __all__ = [
     "IRBridgeError",
+    "Inspection",
     "InvalidModelError",
     "Model",
     "Report",
     "UnsupportedError",
     "UsageError",
+    "Verification",
     "VerificationError",
     "__version__",
     "convert",
+    "inspect",
     "load",
     "run",
     "save",
+    "testing",
+    "verify",
 ]
 
-_HOMES = {"Model": "irbridge.ir", "Report": "irbridge.report"}
+_HOMES = {"Inspection": "inspection", "Model": "ir", "Report": "report", "Verification": "verify.results"}
 
 
 def __getattr__(name: str) -> Any:
-    """These need NumPy, so they are imported when first used."""
+    """What needs NumPy is imported when first used."""
+    if name == "testing":
+        return import_module("irbridge.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'irbridge' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"irbridge.{_HOMES[name]}"), name)

@@ -6,11 +6,14 @@ import os
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from irbridge.options import ReadOptions, WriteOptions
+from irbridge.errors import UsageError
+from irbridge.options import FORMATS, READING_KEYWORDS, ReadOptions, WriteOptions, check_choice
 
 if TYPE_CHECKING:
+    from irbridge.inspection import Inspection
     from irbridge.ir import Array, Model
     from irbridge.report import Report
+    from irbridge.verify.results import Verification
 
 FilePath: TypeAlias = "str | os.PathLike[str]"
 Shapes: TypeAlias = "Mapping[str, Iterable[int]]"
@@ -51,20 +54,37 @@ def convert(
     integer_io: bool = False,
     opset: int | None = None,
     deployment_target: str | None = None,
+    verify: bool = False,
+    data: Data | None = None,
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    save_divergence: FilePath | None = None,
+    report: FilePath | Iterable[FilePath] | None = None,
 ) -> Report:
     """Convert anything that `load` reads, to the format that the destination's suffix or `target_format` names.
 
-    A failure raises an IRBridgeError, and leaves the destination as it was.
+    With `verify`, the result is compared with the source as by `irbridge.verify`, whose options follow it.
+    `report` names a .json or .html file, or several. A failure, a mismatch too, raises an IRBridgeError and leaves
+    the destination as it was.
     """
-    from irbridge.reading import read_whole_model
-    from irbridge.writing import Output, write_model
+    from pathlib import Path
+
+    from irbridge.conversion import run_conversion
+    from irbridge.writing import Output
 
     output = Output.chosen(destination, target_format)
-    options = WriteOptions(precision, dequantize, io_layout, integer_io, opset, deployment_target).checked(
-        output.format
-    )
-    model = read_whole_model(source, source_format, ReadOptions.checked(shapes, dims, inputs, outputs, function))
-    return write_model(model, output, options)
+    reading = ReadOptions.checked(shapes, dims, inputs, outputs, function)
+    writing = WriteOptions(precision, dequantize, io_layout, integer_io, opset, deployment_target)
+    checking = None
+    if verify:
+        from irbridge.verify.verifier import VerifyOptions
+
+        checking = VerifyOptions(data, seed, rtol, atol, save_divergence=save_divergence)
+    elif any(option is not None for option in (data, rtol, atol, save_divergence)):
+        raise UsageError("--data, --rtol, --atol and --save-divergence need --verify")
+    reports = [Path(path) for path in ([report] if isinstance(report, str | os.PathLike) else report or ())]
+    return run_conversion(source, source_format, reading, output, writing.checked(output.format), checking, reports)
 
 
 def save(model: Model, destination: FilePath, **options: Any) -> Report:
@@ -85,3 +105,43 @@ def run(
 
     model = model if isinstance(model, Model) and not options else load(model, **options)
     return run_model(model, {} if data is None else read_arrays(data), state)
+
+
+def verify(
+    a: Any,
+    b: Any,
+    data: Data | None = None,
+    *,
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    function: str | None = None,
+    own_runtimes: bool = True,
+    save_divergence: FilePath | None = None,
+) -> Verification:
+    """Run two models, each anything that `load` reads, on the same inputs. The result is true if they agree.
+
+    `data`, `shapes`, `dims` and `function` describe A; without `data` the inputs are seeded. Giving `rtol` or `atol`
+    replaces the tolerance that follows the types. Without `own_runtimes`, both run on irbridge's evaluator.
+    """
+    from irbridge.verify.verifier import Side, VerifyOptions, verify_models
+
+    first = Side.of(load(a, shapes=shapes, dims=dims, function=function), None if function else a)
+    options = VerifyOptions(data, seed, rtol, atol, own_runtimes, save_divergence)
+    return verify_models(first, Side.of(load(b), b), options)
+
+
+def inspect(source: Any, target: str | None = None, **options: Any) -> Inspection:
+    """Describe a model, even a damaged one. With `target`, also find what would stop `convert` with these options."""
+    from irbridge.inspection import inspect_model
+    from irbridge.reading import read_model
+
+    reading = {key: options.pop(key) for key in READING_KEYWORDS if key in options}
+    writing = WriteOptions(**options)
+    if target is not None:
+        check_choice("target", target, FORMATS)
+        writing.checked(target)
+    source_format = reading.pop("source_format", None)
+    return inspect_model(read_model(source, source_format, ReadOptions.checked(**reading)), target, writing)

@@ -32,7 +32,7 @@ class Destination:
     def single(self) -> Iterator[BinaryIO]:
         """A buffered, seekable file that becomes the destination if the block ends well."""
         self._refuse_non_file()
-        with _replacing(self.path) as file:
+        with _made_folder(self.path.parent), _replacing(self.path) as file:
             yield file
         self.files = [self.path]
 
@@ -94,12 +94,13 @@ class Destination:
         if self.path.is_dir() and any(self.path.iterdir()) and not (self.path / marker).is_file():
             raise UsageError(f"{quoted(self.path)} is a folder that holds no model, so irbridge will not replace it")
         folder = _temporary_name(self.path)
-        folder.mkdir()
-        try:
-            yield folder
-            _swap_into_place(folder, self.path)
-        finally:
-            _remove(folder)
+        with _made_folder(self.path.parent):
+            try:
+                folder.mkdir()
+                yield folder
+                _swap_into_place(folder, self.path)
+            finally:
+                _remove(folder)
         self.files = sorted(file for file in self.path.rglob("*") if file.is_file())
 
     def _refuse_non_file(self) -> None:
@@ -153,13 +154,15 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _made_folder(folder: Path) -> Iterator[None]:
-    existed = folder.is_dir()
-    folder.mkdir(exist_ok=True)
+    """Folders made here are removed again if they stay empty."""
+    missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         yield
     finally:
-        if not existed and not any(folder.iterdir()):
-            folder.rmdir()
+        with suppress(OSError):
+            for each in missing:
+                each.rmdir()
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:

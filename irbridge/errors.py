@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from irbridge.verify.results import Verification
 
 _LONGEST_QUOTE = 200
 
@@ -62,9 +65,10 @@ class UnsupportedError(IRBridgeError):
 
 
 class VerificationError(IRBridgeError):
-    """Two models that should compute the same do not."""
+    """Two models that should compute the same do not. `verification` has the findings."""
 
     exit_status = 1
+    verification: Verification | None = None
 
 
 def group_by_cause(problems: Iterable[Problem]) -> list[str]:

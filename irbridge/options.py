@@ -11,6 +11,7 @@ from irbridge.errors import UsageError, quoted
 FORMATS = ("onnx", "tosa", "coreml")
 PRECISIONS = ("keep", "fp32", "fp16")
 IO_LAYOUTS = ("keep", "nhwc", "nchw")
+READING_KEYWORDS = ("source_format", "shapes", "dims", "inputs", "outputs", "function")
 
 
 class ReadOptions(NamedTuple):

@@ -24,8 +24,8 @@ def lower(model: Model, target: Target, options: WriteOptions, *, same_format: b
     problems = [] if same_format else obstacles.unknown_inputs(model)
     if problems := problems + (obstacles.unfixed_sizes(model) if target.static_shapes else []):
         return problems + obstacles.opaque_nodes(model.graph)
-    if not verbatim:
-        _transform(model, target, options)
+    if not verbatim and (problems := _transform(model, target, options)):
+        return problems
     source_dtypes = [[value.dtype for value in side] for side in (model.graph.inputs, model.graph.outputs)]
     if problems := narrow_types(model, target):
         return problems + obstacles.opaque_nodes(model.graph)
@@ -47,7 +47,7 @@ def lower(model: Model, target: Target, options: WriteOptions, *, same_format: b
     return []
 
 
-def _transform(model: Model, target: Target, options: WriteOptions) -> None:
+def _transform(model: Model, target: Target, options: WriteOptions) -> list[Problem]:
     """The changes that the options and the target's strengths call for."""
     kinds = {type(node.op) for node in model.graph.walk()}
     if composites := target.composites | ({ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" else set()):
@@ -69,8 +69,10 @@ def _transform(model: Model, target: Target, options: WriteOptions) -> None:
     if options.precision != "keep":
         from irbridge.passes.precision import change_precision
 
-        change_precision(model, options.precision)
+        if problems := change_precision(model, options.precision):
+            return problems
     if options.io_layout != "keep":
         from irbridge.passes.io_layout import set_io_layout
 
         set_io_layout(model, options.io_layout)
+    return []

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from irbridge import progress
+from irbridge.destination import Destination
 from irbridge.errors import UnsupportedError, UsageError, printable, quoted
-from irbridge.ir import Array, DType, Model, TensorType, dims
+from irbridge.ir import Array, DType, Model, Node, TensorType, dims
 from irbridge.ir.dtypes import UNKNOWN
-from irbridge.ir.evaluator import evaluate
+from irbridge.ir.evaluator import Observer, evaluate
 from irbridge.ir.types import shapes_fit
 from irbridge.passes import obstacles
 from irbridge.reading import errors_about
@@ -29,6 +31,19 @@ def read_arrays(data: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, A
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(printable(f"{os.fspath(data)}: cannot read it as an .npz file of arrays: {cause}")) from None
+
+
+def write_arrays(destination: Destination, arrays: Mapping[str, Array]) -> None:
+    """As an .npz file. Types that NumPy lacks are widened to ones that hold them exactly."""
+    with (
+        errors_about(destination.path.name, "write it"),
+        destination.single() as file,
+        zipfile.ZipFile(file, "w") as npz,
+    ):
+        for name, array in arrays.items():
+            with npz.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                is_native = array.dtype.type.__module__ == "numpy"
+                np.lib.format.write_array(entry, array if is_native else array.astype(np.float32))
 
 
 def _as_dtype(given: Any, dtype: DType, what: str) -> Array:
@@ -89,11 +104,25 @@ def check_runnable(model: Model) -> None:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be evaluated", problems)
 
 
+def evaluate_model(model: Model, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
+    """From the inputs and old states to the outputs and new states."""
+
+    def advance(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> Sequence[Array] | None:
+        progress.advance(1)
+        return observe(node, operands, results) if observe else None
+
+    check_runnable(model)
+    progress.begin(f"Running {printable(model.label)}", len(model.graph.nodes))
+    with errors_about(model.label, "run it"):
+        return evaluate(model.graph, inputs, observe=advance)
+
+
 def run_model(model: Model, inputs: Mapping[str, Any], state: MutableMapping[str, Any] | None) -> dict[str, Array]:
     check_runnable(model)
     with errors_about(model.label, "run it"):
-        results = evaluate(model.graph, input_arrays(model, inputs) + state_arrays(model, state or {}))
-    results = [np.array(result, order="C") for result in results]  # They may be views of weights or of inputs.
+        arrays = input_arrays(model, inputs) + state_arrays(model, state or {})
+    # Results may be views of weights or of inputs.
+    results = [np.array(result, order="C") for result in evaluate_model(model, arrays)]
     if state is not None:
         state.update(zip((each.name for each in model.states), results[len(model.outputs) :]))
     return {port.name: result for port, result in zip(model.outputs, results)}

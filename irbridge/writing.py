@@ -55,7 +55,6 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Report:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
     destination = Destination(output.path, model.files)
     with errors_about(model.label, f"write {quoted(output.path)}"):
-        output.path.parent.mkdir(parents=True, exist_ok=True)
         written = backend.write(model, destination)
     lowered = summarize(model)
     inputs = tuple(port._replace(name=name) for port, name in zip(lowered.inputs, written.input_names))

@@ -99,6 +99,11 @@ def _from_content(head: bytes, path: Path | None, label: str, format: str | None
         raise InvalidModelError(f"byte {error.start} is not valid {error.encoding} text") from None
 
 
+def is_text_file(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return _text_encoding(file.read(256)) is not None
+
+
 def _plain(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from irbridge.errors import Problem, group_by_cause, printable
 from irbridge.ir import Note
 from irbridge.report.records import ModelSummary, PortSummary, Report
+
+if TYPE_CHECKING:
+    from irbridge.inspection import Inspection
 
 FORMAT_TITLES = {"onnx": "ONNX", "tosa": "TOSA", "coreml": "Core ML", "": "IR"}
 _MOST_LINES = 12
@@ -58,4 +63,25 @@ def report_text(report: Report) -> str:
     lines += labelled("changes", shortened(note_lines(note for note in report.notes if note.kind != "warning")))
     if report.verification is not None:
         lines.append(str(report.verification))
+    return "\n".join(lines)
+
+
+def inspection_text(found: Inspection) -> str:
+    model = found.model
+    lines = [printable(f"{model.name} ({format_title(model)}, {byte_size(model.size)})"), *interface_lines(model, 100)]
+    described = {name: ", ".join(f"{k} {v}" for k, v in facts.items()) for name, facts in found.dimensions.items()}
+    lines += labelled("dimensions", (f"{name}: {facts or 'any size'}" for name, facts in described.items()))
+    ranked = sorted(model.operators.items(), key=lambda item: -item[1])
+    lines += labelled("operators", textwrap.wrap(", ".join(f"{name}:{count}" for name, count in ranked), 100))
+    weights = (f"{w.dtype} {w.compression}: {byte_size(w.bytes)} in {w.tensors} tensors" for w in found.weights)
+    lines += labelled("weights", weights)
+    count = found.multiply_accumulates
+    lines += labelled("work", [f"{count:{',' * isinstance(count, int)}} multiply-accumulates"])
+    lines += labelled("metadata", shortened([f"{key[:60]}: {text[:120]}" for key, text in found.metadata.items()], 30))
+    lines += labelled("warnings", note_lines(found.notes))
+    lines += labelled("damage", found.defects)
+    if found.target:
+        title = FORMAT_TITLES[found.target]
+        lines.append(f"it cannot be written as {title}:" if found.problems else f"it can be written as {title}")
+        lines += [f"  {line}" for line in group_by_cause(found.problems)]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Run an op of too high a rank on views of lower rank. The reshapes between such ops merge, and so the high rank goes."""
+"""Run an op of too high a rank on views of lower rank. The reshapes between such ops merge, and the high rank goes."""
 
 from __future__ import annotations
 

@@ -1,0 +1,3 @@
+from irbridge.cli import main
+
+main()

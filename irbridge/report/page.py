@@ -1,0 +1,96 @@
+"""A report as one page that needs no other file and no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib import resources
+
+from irbridge._version import VERSION
+from irbridge.ir import Model
+from irbridge.report.markup import Markup, joined, table, tag
+from irbridge.report.pictures import error_plot, graph_picture
+from irbridge.report.records import ModelSummary, Report
+from irbridge.report.text import byte_size, format_title, note_lines, port_type
+from irbridge.verify.results import Verification, divergence_lines
+
+
+def page(report: Report, source: Model, lowered: Model) -> str:
+    style, script = (Markup((resources.files(__package__) / name).read_text()) for name in ("page.css", "page.js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    title = f"{report.source.name} \N{RIGHTWARDS ARROW} {report.result.name}"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        Markup('<meta name="viewport" content="width=device-width">'),
+        tag("title", title),
+        tag("style", style),
+    )
+    footer = tag("footer", f"irbridge {VERSION}")
+    body = tag("body", tag("h1", title), *_sections(report, source, lowered), footer, tag("script", script))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _sections(report: Report, source: Model, lowered: Model) -> Iterator[Markup]:
+    checked, sides = report.verification, (report.source, report.result)
+    if checked is None:
+        yield tag("p", "Converted, but not verified: pass --verify to compare the two.", class_="verdict")
+    else:
+        text = "Verified: the outputs agree." if checked.ok else "The outputs differ, so the result was not written."
+        yield tag("p", text, class_=f"verdict {'good' if checked.ok else 'bad'}")
+    yield tag("div", *map(_model, ("Before", "After"), sides), class_="sides")
+    needs = [f"{key}: {v if isinstance(v, str) else ', '.join(v)}" for key, v in report.requirements.items() if v]
+    yield tag("h2", "What changed")
+    yield tag("ul", *(tag("li", line) for line in note_lines(report.notes) or ["Nothing but the format."]))
+    if needs:
+        yield joined([tag("h2", "What a runtime needs"), tag("ul", *(tag("li", line) for line in needs))])
+    if checked is not None:
+        yield from _verification(checked)
+    yield tag("h2", "Operators")
+    yield tag("div", *map(_operators, ("Before", "After"), sides), class_="sides")
+    yield tag("h2", "Graph")
+    yield tag("p", "Each source node, its result, the IR ops that it was lowered to, and its error where measured.")
+    search = tag("input", id="search", type="search", placeholder="Find a node; Enter for the next", aria_label="Find")
+    yield tag("p", search, " ", tag("span", id="found"))
+    errors = {layer.node: layer.error for layer in checked.layers} if checked is not None else {}
+    yield graph_picture(source, lowered, errors, _culprit(checked))
+
+
+def _culprit(checked: Verification | None) -> str | None:
+    return checked.first_divergence.node if checked is not None and checked.first_divergence else None
+
+
+def _model(heading: str, model: ModelSummary) -> Markup:
+    sides = ("input", model.inputs), ("output", model.outputs), ("state", model.states)
+    ports = table(("", "Name", "Type"), ((side, port.name, port_type(port)) for side, each in sides for port in each))
+    facts = f"{format_title(model)}, {byte_size(model.size)}, {sum(model.operators.values())} operators"
+    return tag("section", tag("h2", heading), tag("p", facts), ports)
+
+
+def _operators(heading: str, model: ModelSummary) -> Markup:
+    most = max(model.operators.values(), default=1)
+    ranked = sorted(model.operators.items(), key=lambda item: -item[1])
+    rows = (
+        (name, count, tag("div", class_="bar", style=f"width:{160 * count // most + 1}px")) for name, count in ranked
+    )
+    return tag("section", table((heading, "Count", ""), rows))
+
+
+def _verification(checked: Verification) -> Iterator[Markup]:
+    def number(figure: float | None, form: str) -> str:
+        return "" if figure is None else format(figure, form)
+
+    yield tag("h2", "Verification")
+    yield tag("p", "; ".join(f"{model} ran on {runtime}" for model, runtime in zip(checked.models, checked.runtimes)))
+    rows = (
+        (each.name, number(each.max_error, ".3g"), number(each.cosine, ".6f"), each.tolerance, each.problem or "ok")
+        for each in checked.outputs
+    )
+    yield table(("Output", "Largest error", "Cosine", "Tolerance", "Verdict"), rows)
+    yield tag("ul", *(tag("li", line) for line in (*divergence_lines(checked.first_divergence), *checked.warnings)))
+    if checked.layers:
+        yield tag("h3", "Relative error by layer")
+        yield error_plot(checked.layers, _culprit(checked))

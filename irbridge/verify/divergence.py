@@ -1,0 +1,78 @@
+"""Name the node at which two models part.
+
+A tensor of A may lack a match in B merely because B fuses it away. So only unmatched tensors count from which
+a path of unmatched tensors leads to an output that differs.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from irbridge import ops
+from irbridge.ir import Model, Node, Origin, Value
+from irbridge.verify.comparison import Tolerance
+from irbridge.verify.results import Divergence, LayerError
+
+Errors = Mapping[Value, float]
+_JUMP = 8
+_LONGEST_FUSION = 12
+_UNRELATED = 0.5
+
+
+def layer_errors(model: Model, errors: Errors, at_fault: Iterable[Origin] = ()) -> tuple[LayerError, ...]:
+    """For each source node whose last result has a counterpart, or lies on the way from a fault to an output."""
+    last = {node.origin: errors[node.output] for node in model.graph.nodes if node.outputs and node.output in errors}
+    shown = set(at_fault)
+    return tuple(
+        LayerError(origin.name, error)
+        for origin, error in last.items()
+        if error < _UNRELATED or (origin in shown and error != float("inf"))
+    )
+
+
+def suspects(model: Model, errors: Errors, failing: Iterable[Value], tolerance: Tolerance) -> list[Node]:
+    """In the order in which they run."""
+    reached = {value for value in failing if errors.get(value, 0) > 0}
+    threshold = min([tolerance.noise or 1e-4, *(errors[value] / 2 for value in reached)])
+    found = []
+    for node in reversed(model.graph.nodes):
+        if not reached.isdisjoint(node.outputs):
+            found.append(node)
+            reached.update(x for x in node.inputs if errors.get(x, 0) > threshold)
+    return found[::-1]
+
+
+def _plain(name: str) -> str:
+    """What is left of a name in any format."""
+    return re.sub(r"[^0-9A-Za-z]+", "_", name).strip("_")
+
+
+def first_divergence(nodes: list[Node], errors: Errors, other: Model, tolerance: Tolerance) -> tuple[Node, Divergence]:
+    """Of the suspects, the first that the other model has a namesake of, else the first that computes something."""
+    names = {_plain(node.origin.name) for node in other.graph.nodes}
+    names.update(_plain(value.name) for node in other.graph.nodes for value in node.outputs)
+    names.discard("")
+    namesakes = [n for n in nodes if _plain(n.origin.name) in names or _plain(n.output.name) in names]
+    candidates = namesakes if 2 * len(namesakes) >= len({node.origin for node in nodes}) else []
+    computing = [node for node in nodes if not node.op.moves_data and not isinstance(node.op, ops.Dequantize)]
+    unfused = [node for node in candidates if node in computing or errors[node.output] != float("inf")]
+    node = (unfused or computing or nodes)[0]
+    position, among = nodes.index(node), set(nodes)
+    error = min(errors[value] for later in _fused_with(node, nodes[position:]) for value in later.outputs)
+    matched = [
+        x for earlier in nodes[: position + 1] for x in earlier.inputs if x in errors and x.producer not in among
+    ]
+    before = max((errors[value] for value in matched), default=0.0)
+    kind = "step" if error > max(_JUMP * before, tolerance.rounding) else "drift"
+    return node, Divergence(node.origin.name, node.origin.operator, kind, error, before)
+
+
+def _fused_with(first: Node, following: list[Node]) -> list[Node]:
+    """The node and its next few descendants, one of which is what the other model computes."""
+    nodes, values = [first], set(first.outputs)
+    for node in following[1:]:
+        if len(nodes) < _LONGEST_FUSION and not values.isdisjoint(node.inputs):
+            nodes.append(node)
+            values.update(node.outputs)
+    return nodes

@@ -1,0 +1,55 @@
+"""Save one source node as a small model, with the inputs that it had and the results that it gave."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from irbridge.destination import Destination
+from irbridge.ir import Array, Graph, Model, Node, Origin, Port, Value
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.ir.names import UniqueNames
+from irbridge.ir.replay import Replay
+from irbridge.options import WriteOptions
+from irbridge.running import evaluate_model, write_arrays
+from irbridge.writing import Output, write_model
+
+_SUFFIXES = {"tosa": ".tosa", "coreml": ".mlpackage"}
+
+
+def _excerpt(model: Model, origin: Origin) -> Graph:
+    """The origin's nodes, and those that make their constants."""
+    live, own = set(model.graph.inputs), []
+    for node in model.graph.nodes:
+        if live.isdisjoint(node.inputs) or node.origin == origin:
+            own.append(node)
+        if not live.isdisjoint(node.inputs):
+            live.update(node.outputs)
+    made = {value for node in own for value in node.outputs}
+    used_outside = {*model.graph.outputs, *(x for n in model.graph.nodes if n.origin != origin for x in n.inputs)}
+    graph = Graph([], own, [x for node in own if node.origin == origin for x in node.outputs if x in used_outside])
+    remove_dead_nodes(graph)
+    graph.inputs = list(dict.fromkeys(x for node in graph.nodes for x in node.inputs if x in live and x not in made))
+    return graph
+
+
+def save_excerpt(model: Model, inputs: Sequence[Array], origin: Origin, folder: Path) -> None:
+    """Writes `node` in the model's own format, and `node.npz` with in/NAME and out/NAME."""
+    graph = _excerpt(model, origin)
+    arrays: dict[Value, Array] = dict(zip(model.graph.inputs, inputs))
+    wanted = {*graph.inputs, *graph.outputs}
+
+    def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        arrays.update((value, array) for value, array in zip(node.outputs, results) if value in wanted)
+
+    evaluate_model(model, inputs, observe)
+    names = UniqueNames()
+    ports = [[Port(names.claim(x.name or "value")) for x in side] for side in (graph.inputs, graph.outputs)]
+    small = Model(Replay().rebuild(graph, [x.type.with_shape(arrays[x].shape) for x in graph.inputs]), *ports)
+    small.label, small.files = model.label, model.files
+    write_model(small, Output.chosen(folder / f"node{_SUFFIXES.get(model.format, '.onnx')}", None), WriteOptions())
+    sides = ("in", ports[0], graph.inputs), ("out", ports[1], graph.outputs)
+    data = {f"{side}/{port.name}": np.asarray(arrays[x]) for side, each, xs in sides for port, x in zip(each, xs)}
+    write_arrays(Destination(folder / "node.npz"), data)

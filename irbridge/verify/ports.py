@@ -1,0 +1,82 @@
+"""Pair the ports of two models, and carry data from one port's convention to the other's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge.errors import UsageError
+from irbridge.ir import Array, Model, Port, Shape, TensorType
+from irbridge.ir.types import inverse_permutation
+from irbridge.ops.casts import saturate_to
+
+
+class TypedPort(NamedTuple):
+    port: Port
+    type: TensorType
+
+    @property
+    def original_shape(self) -> Shape:
+        shape, perm = self.type.shape, self.port.perm
+        return tuple(shape[axis] for axis in inverse_permutation(perm)) if perm and len(perm) == len(shape) else shape
+
+    def _holds_other_bits(self) -> bool:
+        original, own = self.port.original_dtype, self.type.dtype
+        return bool(original and original.is_integer and own.is_integer and original.bits == own.bits)
+
+    def to_original(self, array: Array) -> Array:
+        """The data as the port of the first source would have it."""
+        port = self.port
+        if port.original_dtype and self._holds_other_bits():
+            array = array.astype(self.type.dtype.numpy).view(port.original_dtype.numpy)
+        if port.quantization:
+            scale, zero_point = port.quantization
+            array = ((array.astype(np.float64) - zero_point) * np.float32(scale)).astype(np.float32)
+        return array.transpose(inverse_permutation(port.perm)) if port.perm and len(port.perm) == array.ndim else array
+
+    def from_original(self, array: Array) -> Array:
+        port, dtype = self.port, self.type.dtype
+        if port.perm and len(port.perm) == array.ndim:
+            array = array.transpose(port.perm)
+        if port.quantization:
+            scale, zero_point = port.quantization
+            array = saturate_to(np.rint(array.astype(np.float32) / np.float32(scale)) + zero_point, dtype)
+        if port.original_dtype and self._holds_other_bits():
+            array = array.astype(port.original_dtype.numpy).view(dtype.numpy)
+        return with_unit_axes(array, self.type.rank)
+
+
+def with_unit_axes(array: Array, rank: int) -> Array:
+    """Formats differ in leading axes of size 1: a scalar is [1], and an image may lack its batch."""
+    while array.ndim > rank and array.shape[0] == 1:
+        array = array.reshape(array.shape[1:])
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
+def inputs_of(model: Model) -> list[TypedPort]:
+    return [TypedPort(port, value.type) for port, value in zip(model.inputs, model.graph.inputs)]
+
+
+def outputs_of(model: Model) -> list[TypedPort]:
+    """Each state's new value counts as an output."""
+    ports = [*model.outputs, *(Port(f"state {state.name}") for state in model.states)]
+    return [TypedPort(port, value.type) for port, value in zip(ports, model.graph.outputs)]
+
+
+def pair(first: Sequence[TypedPort], second: Sequence[TypedPort]) -> list[int | None]:
+    """For each of the first, its place among the second: by name where the names agree, else by position."""
+    names, others = [each.port.name for each in first], [each.port.name for each in second]
+    if names != others and (set(names) <= set(others) or set(others) <= set(names)) and others:
+        return [others.index(name) if name in others else None for name in names]
+    return [index if index < len(second) else None for index in range(len(first))]
+
+
+def pair_inputs(a: Model, b: Model) -> list[int]:
+    """For each input of B, its place in A."""
+    places = pair(inputs_of(b), inputs_of(a))
+    if None in places:
+        first, second = ([port.name for port in model.inputs] for model in (a, b))
+        raise UsageError(f"the models cannot be compared: {a.label} takes {first}, and {b.label} takes {second}")
+    return [place for place in places if place is not None]

@@ -1,0 +1,130 @@
+"""Seeded inputs that make sense for what the graph does with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Array, Dim, Model, Node, Port, Value, dims
+from irbridge.ir.dtypes import BOOL
+from irbridge.verify.ports import inputs_of
+
+Uses = list[tuple[Node, int]]
+_POSITIVE_ONLY = (ops.Log, ops.Sqrt, ops.Rsqrt, ops.Pow)
+_SMALL_OPERAND = (ops.ShiftLeft, ops.ShiftRight, ops.LogicalShiftRight, ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder)
+_PASSING = (ops.Movement, ops.Cast, ops.Bitcast, ops.Select, ops.Minimum, ops.Maximum)
+
+
+def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
+    """A size for each of A's open dimensions: what B fixes, else one that both allow. Not 1, which hides faults."""
+    sizes: dict[str, int] = {}
+    pairs = [(inputs_of(a)[place].original_shape, each.original_shape) for place, each in zip(places, inputs_of(b))]
+    aligned = [(x, y) for first, second in pairs for x, y in zip(first[::-1], second[::-1])]
+    for own, other in aligned:
+        if (name := dims.symbol_name(own)) and isinstance(other, int):
+            sizes.setdefault(name, other)
+    for value in a.graph.inputs:
+        for axis, size in enumerate(value.shape):
+            if (name := dims.symbol_name(size)) and name not in sizes:
+                twins = [(b, other) for own, other in aligned if own == size]
+                sizes[name] = _allowed_size(2 if axis == 0 else 64 if value.rank > 3 else 16, [(a, size), *twins])
+    return sizes
+
+
+def _allowed_size(size: int, symbols: list[tuple[Model, Dim]]) -> int:
+    for model, symbol in symbols:
+        name = dims.symbol_name(symbol) or ""
+        if model.dim_choices and name in model.dim_choices[0]:
+            return model.dim_choices[0][name]
+        low, high = model.dim_ranges.get(name, (0, None))
+        size = max(size, model.dim_defaults.get(name, 0), low)
+        size = size if high is None else min(size, high)
+    return size
+
+
+def sample_inputs(model: Model, sizes: Mapping[str, int], seed: int) -> list[Array]:
+    rng, users = np.random.default_rng(seed), model.graph.users()
+    arrays = []
+    for port, value in zip(model.inputs, model.graph.inputs):
+        shape = dims.fixed_shape(dims.substitute(size, sizes) for size in value.shape)
+        sample = _sample(rng, port, value, shape, list(_uses(value, users)), sizes)
+        arrays.append(np.asarray(sample).astype(value.dtype.numpy))
+    return arrays
+
+
+def _uses(start: Value, users: Mapping[Value, list[Node]]) -> Iterator[tuple[Node, int]]:
+    """Each (node, operand position) that the input's own values reach."""
+    pending, seen = [start], {start}
+    while pending:
+        value = pending.pop()
+        for node in users.get(value, ()):
+            yield node, node.inputs.index(value)
+            if isinstance(node.op, _PASSING) and node.output not in seen:
+                seen.add(node.output)
+                pending.append(node.output)
+
+
+def _index_bound(uses: Uses, sizes: Mapping[str, int]) -> int | None:
+    bounds: list[Dim] = []
+    for node, position in uses:
+        if isinstance(node.op, ops.Indexing) and position == 1:
+            data, first = node.inputs[0], getattr(node.op, "batch_dims", 0)
+            if isinstance(node.op, ops.GatherND | ops.ScatterND):
+                bounds += data.shape[first : first + dims.fixed(node.inputs[1].shape[-1])]
+            else:
+                bounds.append(data.shape[getattr(node.op, "axis", 1)])
+    known = [size for size in (dims.substitute(bound, sizes) for bound in bounds) if isinstance(size, int)]
+    return max(min(known), 1) if known else 1 if bounds else None
+
+
+def _mask(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Ones, and then some padding."""
+    if not shape:
+        return np.ones(())
+    return np.arange(shape[-1]) < rng.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
+
+
+def _sample(
+    rng: np.random.Generator, port: Port, value: Value, shape: tuple[int, ...], uses: Uses, sizes: Mapping[str, int]
+) -> Array:
+    dtype = value.dtype
+    if dtype.is_integer and (bound := _index_bound(uses, sizes)):
+        bound = min(bound, dtype.range[1])
+        if any(len(node.inputs) == 3 and isinstance(node.op, ops.Indexing) for node, _ in uses):
+            return np.resize(rng.permutation(bound), shape)  # A scatter is defined only for distinct indices.
+        return rng.integers(0, bound, shape)
+    becomes_bool = any(isinstance(node.op, ops.Cast) and node.op.to is BOOL for node, _ in uses)
+    if "mask" in port.name.lower() or (dtype.is_integer and becomes_bool):
+        return _mask(rng, shape)
+    if dtype is BOOL:
+        return rng.random(shape) < 0.5
+    if port.image:
+        return rng.integers(0, 256, shape)
+    if dtype.is_integer:
+        is_small = dtype.bits > 16 or any(isinstance(node.op, _SMALL_OPERAND) and at == 1 for node, at in uses)
+        low, high = (1, 7) if is_small else dtype.range
+        return rng.integers(low, min(high, dtype.range[1]) + 1, shape)
+    return _floats(rng, shape, uses)
+
+
+def _floats(rng: np.random.Generator, shape: tuple[int, ...], uses: Uses) -> Array:
+    for node, position in uses:
+        if isinstance(node.op, ops.Quantize) and position == 0 and node.op.to.is_integer:
+            scale, zero_point = node.inputs[1].scalar(), node.inputs[2].scalar() if node.inputs[2:] else 0
+            if scale and zero_point is not None:
+                low, high = ((limit - zero_point) * scale for limit in node.op.to.range)
+                return np.clip(rng.normal((low + high) / 2, abs(high - low) / 5, shape), low, high)
+    values = rng.standard_normal(shape)
+    is_square = [isinstance(node.op, ops.Pow) and node.inputs[1].scalar() in (2, 3) for node, _ in uses]
+    if any(
+        isinstance(node.op, _POSITIVE_ONLY) and at == 0 and not square for (node, at), square in zip(uses, is_square)
+    ):
+        return np.abs(values) + 0.1
+    return values
+
+
+def seeded_data(model: Model, seed: int) -> dict[str, Array]:
+    sizes = choose_sizes(model, model, range(len(model.inputs)))
+    return dict(zip((port.name for port in model.inputs), sample_inputs(model, sizes, seed)))
