@@ -88,4 +88,5 @@ V1 = Schema(
         "Shape": "name:string rank:uint data:bytes",
         **attribute_tables(_ATTRIBUTES),
     },
+    ATTRIBUTE_TABLES,
 )

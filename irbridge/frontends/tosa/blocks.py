@@ -1,0 +1,143 @@
+"""Reads the operators of one block into a builder, and checks each result against its declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irbridge import ops
+from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.tosa import locations
+from irbridge.formats.tosa.schema import Table
+from irbridge.frontends.scope import Scope
+from irbridge.frontends.tosa import control_flow, registry
+from irbridge.frontends.tosa.call import Call
+from irbridge.frontends.tosa.declarations import Declared, as_bytes, constant_data, declarations
+from irbridge.frontends.tosa.ordering import in_dependency_order
+from irbridge.frontends.tosa.program import Program, describe
+from irbridge.ir import TensorType, Value
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.graph import Origin
+from irbridge.ir.types import UNKNOWN_TYPE, require
+
+_OPTIONAL_ATTRIBUTES = {"CAST", "MUL", "MATMUL", "NEGATE", "FULLY_CONNECTED", "RFFT2D", "MAXIMUM", "MINIMUM", "CUSTOM"}
+"""Their tables came late, or hold only what floats do not need."""
+
+
+class BlockReader:
+    """`variables` has the current value of each variable. A nested block also sees the tensors around it."""
+
+    def __init__(
+        self, program: Program, block: Table, scope: Scope, parent: BlockReader | None, variables: dict[str, Value]
+    ) -> None:
+        program.charge(block)
+        self.program, self.block, self.variables = program, block, variables
+        self._scope, self._parent, self.b = scope, parent, scope.b
+        self._declared = declarations(block)
+        self._variable_of = {name: item.variable for name, item in self._declared.items() if item.variable is not None}
+
+    def declared(self, name: str) -> Declared:
+        if (declared := self._declared.get(name)) is None:
+            raise InvalidModelError(f"the block {quoted(self.block['name'])} does not declare {quoted(name)}")
+        return declared
+
+    def _value(self, name: str) -> Value:
+        if (value := self._scope.values.get(name)) is not None:
+            return value
+        if name in self._variable_of:
+            return self.variables[self._variable_of[name]]
+        if self._parent:
+            return self._parent._outer_value(name)
+        raise InvalidModelError(f"{quoted(name)} is used, but no input or operator provides it")
+
+    def _outer_value(self, name: str) -> Value:
+        require(
+            name not in self._variable_of, f"a nested graph uses the variable {quoted(name)} but does not declare it"
+        )
+        return self._value(name)
+
+    def run(self) -> list[Value]:
+        """The block's outputs."""
+        for operator in in_dependency_order(self.block["operators"], self._variable_of):
+            try:
+                self._read(operator)
+            except (InvalidModelError, UnsupportedError) as error:
+                raise type(error)(f"{describe(operator)}: {error}") from None
+        return [self._value(name) for name in self.block["outputs"]]
+
+    def run_nested(
+        self, b: Builder, block: Table, arguments: Sequence[Value], variables: dict[str, Value]
+    ) -> list[Value]:
+        """The outputs of another block for these arguments. `variables` is brought up to date."""
+        scope = Scope(b)
+        reader = BlockReader(self.program, block, scope, self, variables)
+        inputs = [reader.declared(name) for name in block["inputs"]]
+        fits = len(inputs) == len(arguments) and all(map(Declared.admits, inputs, (x.type for x in arguments)))
+        require(fits, f"the inputs of the graph {quoted(block['name'])} must match the input list")
+        for name, argument in zip(block["inputs"], arguments):
+            scope.define(name, argument)
+        return reader.run()
+
+    def _read(self, operator: Table) -> None:
+        op, location = operator["op"], operator.get("location")
+        results = [self.declared(name) for name in operator["outputs"]]
+        name = locations.decode(location["text"])[0] if location else ""
+        self.b.origin = Origin(name or (results[0].name if results else op), op)
+        operands = [self._value(name) for name in operator["inputs"]]
+        call = Call(op, operands, self._attributes(operator), results, self.program.generation)
+        values = operands if self._is_variable_access(operator) else self._results(call)
+        if len(values) != len(results):
+            raise InvalidModelError(f"it must have {len(values)} output(s), not {len(results)}")
+        for declared, value in zip(results, values):
+            if not declared.admits(value.type) and value.dtype is not UNKNOWN:
+                raise InvalidModelError(f"its output must be {value.type}, but {quoted(declared.name)} is {declared}")
+            if declared.variable is None:
+                self._scope.define(declared.name, value)
+            else:
+                self.variables[declared.variable] = value
+
+    def _attributes(self, operator: Table) -> Table:
+        if operator["attribute"] is not None:
+            return operator["attribute"]
+        schema = self.program.generation.schema
+        defaults = schema.defaults.get(schema.attribute_table.get(operator["op"], ""), {})
+        moved_out = operator["op"] in ("RESHAPE", "SLICE", "TILE", "TABLE") and len(operator["inputs"]) > 1
+        require(not defaults or moved_out or operator["op"] in _OPTIONAL_ATTRIBUTES, "its attributes are missing")
+        return defaults
+
+    def _results(self, call: Call) -> Sequence[Value]:
+        op, operands = call.op, call.operands
+        if any(x.dtype is UNKNOWN for x in operands):
+            made = all(x.made_by(ops.Opaque) for x in operands if x.dtype is UNKNOWN)
+            return self._opaque(call, "" if made else "an input is block-scaled, or unranked without --shape")
+        for result in call.results:
+            if result.dtype is UNKNOWN:
+                return self._opaque(call, f"the block-scaled type {result.table['type']} is not supported")
+        if op in ("CONST", "CONST_SHAPE"):
+            require(not operands and len(call.results) == 1, "it must have no input and one output")
+            return [Value.of(constant_data(call.results[0], self.program))]
+        if op in control_flow.READERS:
+            return control_flow.READERS[op](self, call)
+        if op == "CUSTOM":
+            fields = call.attributes | {"implementation_attrs": as_bytes(call.attributes["implementation_attrs"])}
+            cause = f"the CUSTOM operator {quoted(fields['operator_name'])} has a meaning only in TOSA"
+            return self._opaque(call, f"{cause}; cut before it with --outputs", ops.Payload(fields))
+        try:
+            return registry.read(self.b, call)
+        except UnsupportedError as error:
+            return self._opaque(call, str(error))
+
+    def _is_variable_access(self, operator: Table) -> bool:
+        if not self._variable_of or operator["op"] not in ("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE"):
+            return False
+        names = (*operator["inputs"], *operator["outputs"])
+        return len(operator["inputs"]) == 1 and any(name in self._variable_of for name in names)
+
+    def _opaque(self, call: Call, cause: str, payload: ops.Payload | None = None) -> Sequence[Value]:
+        types = tuple(map(self._opaque_type, call.results))
+        return self.b.emit(ops.Opaque("tosa", call.op, cause, types, payload), *call.operands)
+
+    def _opaque_type(self, declared: Declared) -> TensorType:
+        if declared.shape is None or declared.dtype is UNKNOWN:
+            return UNKNOWN_TYPE
+        return TensorType(declared.dtype, tuple(size if size >= 0 else self.b.new_symbol() for size in declared.shape))

@@ -1,0 +1,108 @@
+"""A decoded file: its blocks, and how operators find them by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from irbridge import limits
+from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.tosa.records import ENTRY
+from irbridge.formats.tosa.schema import Schema, SchemaMismatchError, Table
+from irbridge.frontends.tosa.generations import Generation
+
+GRAPH_FIELDS = {"COND_IF": ("then_graph", "else_graph"), "WHILE_LOOP": ("cond_graph", "body_graph")}
+_VARIABLE_TAGS = ("VariableReadAttribute", "VariableWriteAttribute")
+_KNOWN_FEATURES = 0b111
+"""The compatibility bits of block-scaled types and of CAST's unsigned input."""
+
+
+class Document(Protocol):
+    """A file in either encoding."""
+
+    def version(self) -> Table | None: ...
+
+    def decode(self, schema: Schema) -> Table: ...
+
+    def range(self, offset: int, length: int) -> Any:
+        """Bytes that lie behind the FlatBuffer."""
+
+
+class Program:
+    """Each block gets the key "region", with the name of its region."""
+
+    def __init__(self, document: Document, generation: Generation) -> None:
+        self.document, self.generation = document, generation
+        graph = document.decode(generation.schema)
+        if (graph.get("compatibility") or {}).get("features", 0) & ~_KNOWN_FEATURES:
+            raise UnsupportedError("it needs a feature of the TOSA file format that is newer than irbridge")
+        regions = graph["regions"] if "regions" in graph else [{"name": ENTRY, "blocks": graph["blocks"]}]
+        self.blocks: list[Table] = [block | {"region": r["name"]} for r in regions for block in r["blocks"]]
+        if not self.blocks:
+            raise SchemaMismatchError("it has no block of operators")
+        for block in self.blocks:
+            for operator in block["operators"]:
+                self._check_tag(operator)
+        self._by_place = _first_by(((block["region"], block["name"]), block) for block in self.blocks)
+        self._by_region = _first_by((block["region"], block) for block in self.blocks)
+        self._by_name = _first_by((block["name"], block) for block in self.blocks)
+        self.entry = self._by_place.get((ENTRY, ENTRY)) or self._by_region.get(ENTRY) or self.blocks[0]
+        self.is_certainly_released = bool(graph.get("software_version") or self.entry.get("shapes"))
+        """Whether it uses fields that came after the last change to the numbering."""
+        self._work_left = sum(map(_work, self.blocks)) + limits.MAX_EXPANDED_NODES // 20
+        self._variables: dict[int, list[str]] = {}
+
+    def _check_tag(self, operator: Table) -> None:
+        op, tag = operator["op"], operator["attribute_type"]
+        expected = self.generation.schema.attribute_table.get(op, tag)
+        if tag not in (expected, "NONE") and not (op == "IDENTITY" and tag in _VARIABLE_TAGS):
+            raise SchemaMismatchError(f"{describe(operator)}: its attributes are a {tag}")
+
+    def declared_types(self) -> list[str]:
+        return [tensor["type"] for block in self.blocks for tensor in block["tensors"]]
+
+    def find(self, name: str, caller: Table) -> Table:
+        """The block that a control flow operator names. Up to 0.60 it is a sibling; later it has a region."""
+        block = self._by_region.get(name) or self._by_place.get((caller["region"], name)) or self._by_name.get(name)
+        if block is None:
+            raise InvalidModelError(f"there is no graph named {quoted(name)}")
+        return block
+
+    def charge(self, block: Table) -> None:
+        """A block is read anew for each operator that names it, which nesting could multiply without end."""
+        self._work_left -= _work(block)
+        if self._work_left < 0:
+            raise UnsupportedError("its control flow uses the same graphs so often that it grows beyond the limit")
+
+    def variables_written(self, block: Table, depth: int = 0) -> list[str]:
+        """The variables that a block, or any graph within it, assigns to."""
+        if depth > limits.MAX_NESTING:
+            raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
+        if id(block) not in self._variables:
+            declared = {tensor["name"]: variable_name(tensor) for tensor in block["tensors"] if tensor["variable"]}
+            written = {declared[name] for op in block["operators"] for name in op["outputs"] if name in declared}
+            for operator in block["operators"]:
+                for key in GRAPH_FIELDS.get(operator["op"], ()) if operator["attribute"] else ():
+                    written.update(self.variables_written(self.find(operator["attribute"][key], block), depth + 1))
+            self._variables[id(block)] = sorted(written)
+        return self._variables[id(block)]
+
+
+def _first_by(pairs: Iterable[tuple[Any, Table]]) -> dict[Any, Table]:
+    return dict(reversed(list(pairs)))
+
+
+def _work(block: Table) -> int:
+    edges = sum(len(operator["inputs"]) + len(operator["outputs"]) for operator in block["operators"])
+    lists = ("operators", "tensors", "shapes", "inputs", "outputs")
+    return 1 + (edges + sum(len(block.get(key, ())) for key in lists)) // 4
+
+
+def variable_name(tensor: Table) -> str:
+    """Blocks that share a variable each declare a tensor for it."""
+    return tensor["variable_name"] or tensor["name"]
+
+
+def describe(operator: Table) -> str:
+    made = f" that makes {quoted(operator['outputs'][0])}" if operator["outputs"] else ""
+    return f"the {operator['op']}{made}"
