@@ -4,7 +4,8 @@
     def softmax(b: Builder, x: Value, *, axis: int = -1) -> Value: ...
 
 Positional parameters are the operands; one whose annotation allows None may be absent. Keyword-only parameters are
-the attributes, annotated int, float, str, Ints, Floats, Strings, Value (a tensor) or Subgraph; one without a default
+the attributes, annotated int, float, str, Ints, Floats, Strings, Value (a tensor), Subgraph or DeclaredType;
+one without a default
 is required. A keyword-only parameter `node` gets a NodeFacts instead.
 
 A rule returns one value or a sequence, in which outputs that the node does not ask for may be None or left off.
@@ -25,6 +26,8 @@ from irbridge.ir import DType
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Strings: TypeAlias = tuple[str, ...]
+DeclaredType: TypeAlias = Any
+"""A TypeProto."""
 RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"

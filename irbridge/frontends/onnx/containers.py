@@ -1,0 +1,39 @@
+"""Sequences and optionals whose content is known while reading. They are bookkeeping, and leave no node behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from irbridge.ir import DType, Value
+from irbridge.ir.types import UNKNOWN_TYPE
+
+
+class TensorList(Value):
+    __slots__ = ("element", "items")
+
+    def __init__(self, items: Iterable[Value], element: DType) -> None:
+        super().__init__(UNKNOWN_TYPE)
+        self.items, self.element = tuple(items), element
+
+
+class Present(Value):
+    """An optional that holds a value."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Value) -> None:
+        super().__init__(UNKNOWN_TYPE)
+        self.item = item
+
+
+class Absent(Value):
+    """An empty optional. `declared` is the TypeProto of what it lacks."""
+
+    __slots__ = ("declared",)
+
+    def __init__(self, declared: object) -> None:
+        super().__init__(UNKNOWN_TYPE)
+        self.declared = declared
+
+
+CONTAINERS = (TensorList, Present, Absent)

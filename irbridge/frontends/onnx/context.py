@@ -1,0 +1,58 @@
+"""What the readers of all graphs of one model share."""
+
+from __future__ import annotations
+
+from irbridge import limits
+from irbridge.errors import InvalidModelError, UnsupportedError
+from irbridge.formats.onnx.protos import Message
+from irbridge.frontends.onnx.containers import CONTAINERS
+from irbridge.frontends.onnx.nodes import SourceNode, plain_domain
+from irbridge.frontends.onnx.registry import Rule, find_rule, load_extended_rules
+from irbridge.frontends.onnx.tensors import TensorStore
+from irbridge.ir import Dim, Value
+
+_READS_OF_ANY_MODEL = 100_000
+_READS_FOR_EACH_NODE = 200
+
+
+def opsets_of(proto: Message) -> dict[str, int]:
+    """Of a model or a function. Where a domain is imported twice, the specification picks the higher version."""
+    return dict(sorted((plain_domain(entry.domain), entry.version) for entry in proto.opset_import))
+
+
+class ModelContext:
+    def __init__(self, proto: Message, tensors: TensorStore, node_count: int) -> None:
+        self.tensors = tensors
+        self.opsets = opsets_of(proto)
+        self.functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self.sizes: dict[str, Dim] = {}
+        """What each name of an input's dimension stands for."""
+        self.unknown_inputs: dict[Value, str] = {}
+        """Why each of these inputs has no type in the IR."""
+        self._rules: dict[tuple[str, str, int], Rule | None] = {}
+        size = node_count + len(proto.graph.initializer)
+        self._most_reads = min(_READS_OF_ANY_MODEL + _READS_FOR_EACH_NODE * size, limits.MAX_EXPANDED_NODES + size)
+        self._reads = 0
+
+    def spend(self, nodes: int) -> None:
+        """Calls and loops are read more than once, so a tiny file could otherwise take for ever."""
+        self._reads += nodes
+        if self._reads > self._most_reads:
+            raise InvalidModelError(f"functions and loops expand beyond the limit of {self._most_reads} nodes")
+
+    def function_for(self, node: SourceNode) -> Message | None:
+        return self.functions.get((node.domain, node.origin.operator, node.proto.overload))
+
+    def rule(self, domain: str, operator: str, opset: int) -> Rule | None:
+        key = domain, operator, opset
+        if key not in self._rules:
+            if find_rule(*key) is None:
+                load_extended_rules()
+            self._rules[key] = find_rule(*key)
+        return self._rules[key]
+
+    def refusal_of(self, operand: Value) -> UnsupportedError:
+        """For an operand of unknown type. Where an opaque node made it, that node already has the cause."""
+        if isinstance(operand, CONTAINERS):
+            return UnsupportedError("it is given a sequence or an optional, and only tensors are supported")
+        return UnsupportedError(self.unknown_inputs.get(operand, ""))

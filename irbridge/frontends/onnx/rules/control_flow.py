@@ -1,0 +1,116 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.registry import Ints, reads
+from irbridge.frontends.onnx.rules.loops import Turn, run_loop, unroll_loop
+from irbridge.frontends.onnx.rules.operands import as_scalar
+from irbridge.ir import Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import BOOL, INT64, UNKNOWN
+from irbridge.ir.types import dims_fit, require, wrap_axis
+
+if TYPE_CHECKING:
+    from irbridge.frontends.onnx.graphs import Subgraph
+
+
+def _condition(b: Builder, condition: Value) -> Value:
+    if condition.dtype is UNKNOWN:
+        raise UnsupportedError()
+    require(condition.dtype is BOOL, "a condition must be a bool")
+    return as_scalar(b, condition, "a condition")
+
+
+@reads("If")
+def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
+    condition = _condition(b, condition)
+    if (decided := condition.scalar()) is not None:
+        return (then_branch if decided else else_branch).build(b)
+    return b.branch(
+        condition,
+        lambda inner: then_branch.require_tensors(inner, then_branch.build(inner)),
+        lambda inner: else_branch.require_tensors(inner, else_branch.build(inner)),
+    )
+
+
+@reads("Loop", takes_containers=True)
+def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Value, body: Subgraph) -> Sequence[Value]:
+    """The body's condition counts even where the node has none, as in ONNX Runtime and ONNX's reference."""
+    require(body.output_count > len(initial), "its body needs a condition and each carried value as outputs")
+    start = _condition(b, condition) if condition else b.scalar(True, BOOL)
+    if limit and limit.dtype is UNKNOWN:
+        raise UnsupportedError()
+    require(limit is None or limit.dtype is INT64, "the trip count must be int64")
+    limit = limit and as_scalar(b, limit, "the trip count")
+    if limit and (limit.scalar() or 0) >= dims.LARGEST_SIZE:  # Exporters write a while loop with the largest count.
+        limit = None
+    unrolls = any(value.dtype is UNKNOWN for value in initial)
+
+    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+        results = body.build(inner, index, inner.scalar(True, BOOL), *carried)
+        body.require_tensors(inner, [results[0], *results[1 + len(initial) * unrolls :]])
+        return Turn(_condition(inner, results[0]), results[1 : 1 + len(initial)], results[1 + len(initial) :])
+
+    if unrolls:
+        return unroll_loop(b, limit, start, initial, turn)
+    return run_loop(b, limit, start, initial, turn, collects=body.output_count > 1 + len(initial))
+
+
+@reads("Scan", since=9)
+def scan(
+    b: Builder,
+    *operands: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> Sequence[Value]:
+    count = len(operands) - num_scan_inputs
+    require(0 <= count < len(operands) and count <= body.output_count, "num_scan_inputs does not suit its inputs")
+    scanned = []
+    for x, axis, backwards in _with_settings(operands[count:], scan_input_axes, scan_input_directions):
+        scanned.append(b.move_axis(b.reverse(x, axis) if backwards else x, wrap_axis(axis, x.rank), 0))
+    length = scanned[0].shape[0]
+    require(all(dims_fit(x.shape[0], length) for x in scanned), "the scanned inputs differ in length")
+
+    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+        results = body.require_tensors(
+            inner, body.build(inner, *carried, *(inner.gather(x, index, 0) for x in scanned))
+        )
+        return Turn(inner.scalar(True, BOOL), results[:count], results[count:])
+
+    limit, always = b.dims([length], INT64, ()), b.scalar(True, BOOL)
+    results = list(run_loop(b, limit, always, operands[:count], turn, collects=body.output_count > count))
+    stacks = _with_settings(results[count:], scan_output_axes, scan_output_directions)
+    return results[:count] + [
+        b.move_axis(b.reverse(y, 0) if backwards else y, 0, axis) for y, axis, backwards in stacks
+    ]
+
+
+def _with_settings(values: Sequence[Value], axes: Ints, directions: Ints) -> list[tuple[Value, int, int]]:
+    axes, directions = axes or (0,) * len(values), directions or (0,) * len(values)
+    require(len(values) == len(axes) == len(directions), "it needs an axis and a direction for each scanned tensor")
+    return list(zip(values, axes, directions))
+
+
+@reads("Scan", since=8)
+def scan_batches(
+    b: Builder, lengths: Value | None, *operands: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
+) -> Sequence[Value]:
+    """In opset 8, every operand and result has a leading batch axis."""
+    if lengths:
+        raise UnsupportedError("a Scan with sequence lengths is not supported; export with opset 9 or later")
+    require(operands and all(x.rank for x in operands), "its inputs need a batch axis")
+
+    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+        row = [inner.gather(x, index, 0) for x in operands]
+        results = scan(inner, *row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        return Turn(inner.scalar(True, BOOL), (), results)
+
+    return run_loop(b, b.dims(operands[0].shape[:1], INT64, ()), b.scalar(True, BOOL), (), turn, collects=True)
