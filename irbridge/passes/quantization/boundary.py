@@ -1,0 +1,104 @@
+"""Make the quantised tensors next to a model's float inputs and outputs the inputs and outputs themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.errors import UsageError, quoted
+from irbridge.ir import Model, Node, Port, Value
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.ir.rewrite import Rewriter, rewrite
+from irbridge.passes.boundary import adapt_inputs
+from irbridge.passes.quantization.grid import Grid, dequantized_from, grid_of
+from irbridge.passes.quantization.selection import candidates, choose, keeps_to
+
+
+class Crossing(NamedTuple):
+    """How a port is quantised. `nodes` lie between it and its codes, and can work on codes just as well."""
+
+    grid: Grid
+    nodes: list[Node]
+
+
+def drop_boundary_quantization(model: Model) -> None:
+    """A port gets the source's integer type, scale and zero point. A float port that has none is noted."""
+    graph, users, results = model.graph, model.graph.users(), set(model.graph.outputs)
+    inputs = {i: found for i, x in enumerate(model.input_values) if (found := _after_input(x, users, results))}
+    outputs = {i: found for i, y in enumerate(model.output_values) if (found := _before_output(y))}
+    if not (inputs or outputs or _is_integer_already(model)):
+        raise UsageError(
+            f"{model.label}: --integer-io needs an input that is quantised, or an output that is dequantised, to 8 or "
+            "16 bits with one constant scale, and there is none; quantise the model's activations first, or cut it "
+            "at quantised tensors with --inputs and --outputs"
+        )
+    _record(model, "input", model.inputs, graph.inputs, inputs)
+    _record(model, "output", model.outputs, graph.outputs, outputs)
+    changes = {}
+    for index, (grid, _) in inputs.items():
+        old = graph.inputs[index]
+        changes[index] = old.type.with_dtype(grid.dtype), partial(grid.dequantize, dtype=old.dtype)
+    adapt_inputs(graph, changes)
+    grids = {node: grid for grid, nodes in (*inputs.values(), *outputs.values()) for node in nodes}
+    rewrite(graph, partial(_on_codes, grids), literal=True)
+    for index in outputs:
+        graph.outputs[index] = graph.outputs[index].operands[0]
+    remove_dead_nodes(graph)
+
+
+def _is_integer_already(model: Model) -> bool:
+    has_floats = any(x.dtype.is_float for x in (*model.input_values, *model.output_values))
+    return not has_floats and any(x.dtype.bits <= 16 and x.dtype.is_integer for x in model.input_values)
+
+
+def _after_input(x: Value, users: Mapping[Value, list[Node]], results: set[Value]) -> Crossing | None:
+    """If every use of the input ends in a Quantize, and all of those agree."""
+    grids, nodes, pending = set(), [], [x]
+    while pending:
+        if (value := pending.pop()) in results:
+            return None
+        for node in users.get(value, ()):
+            if isinstance(node.op, ops.Quantize) and node.inputs[0] is value:
+                grids.add(grid_of(node))
+            elif candidates(node) == (value,):
+                pending.append(node.output)
+            else:
+                return None
+            nodes.append(node)
+    return Crossing(grid, nodes) if len(grids) == 1 and (grid := grids.pop()) else None
+
+
+def _before_output(y: Value) -> Crossing | None:
+    nodes = []
+    while y.producer and len(chosen := candidates(y.producer)) == 1:
+        nodes.append(y.producer)
+        y = chosen[0]
+    grid = dequantized_from(y)
+    return Crossing(grid, nodes) if grid and all(keeps_to(grid, node.op) for node in nodes) else None
+
+
+def _on_codes(grids: Mapping[Node, Grid], b: Rewriter, node: Node) -> Value | None:
+    """Each of these nodes follows a Dequantize by now, and hands it on to the next, until a Quantize cancels it."""
+    if (grid := grids.get(node)) is None:
+        return None
+    if isinstance(node.op, ops.Quantize):
+        return node.inputs[0].operands[0]
+    codes = choose(b, node, [candidates(node)[0].operands[0]], grid.code)
+    return grid.dequantize(b, codes, node.output.dtype)
+
+
+def _record(model: Model, side: str, ports: list[Port], values: list[Value], found: Mapping[int, Crossing]) -> None:
+    for index, (port, value) in enumerate(zip(ports, values)):
+        subject = f"{side} {quoted(port.name)}"
+        if index in found:
+            dtype, scale, zero_point = found[index].grid
+            original = port.original_dtype or value.dtype
+            ports[index] = port._replace(original_dtype=original, quantization=(scale, zero_point))
+            detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
+            model.note("retyped", subject, detail)
+        elif value.dtype.is_float:
+            model.note("warning", subject, f"stays {value.dtype}, since it is not quantised with one constant scale")

@@ -1,0 +1,54 @@
+"""The pass: replace each Quantize, and the float ops that lead to it, by integer ops."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.ir import Model, Node, Value, dtypes
+from irbridge.ir.rewrite import Rewriter, rewrite
+
+# Importing these registers their rules.
+from irbridge.passes.quantization import averages, elementwise, products, selection, softmax, tables  # noqa: F401
+from irbridge.passes.quantization.constants import is_constant, parameters
+from irbridge.passes.quantization.grid import CODE_TYPES, Grid, grid_of, unsigned_excess, with_sign_of
+from irbridge.passes.quantization.islands import has_quantized_activations, note_islands
+from irbridge.passes.quantization.region import Region
+from irbridge.passes.quantization.requantize import requantize
+from irbridge.passes.quantization.scaled import StaysFloat
+
+
+def fuse_quantization(model: Model) -> None:
+    """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
+    if not has_quantized_activations(model.graph):
+        return
+    regions: dict[Rewriter, Region] = {}
+    reasons: dict[Node, str] = {}
+
+    def fuse(b: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node.op, ops.Quantize):
+            return selection.before_dequantize(b, node) or selection.before_sign_change(b, node)
+        if b not in regions:
+            regions[b] = Region(b)
+        try:
+            return regions[b].attempt(node.op.to.bits, lambda: _integer_form(regions[b], node))
+        except StaysFloat as failure:
+            reasons.setdefault(failure.node or node, str(failure))
+            return None
+
+    rewrite(model.graph, fuse, again=True, share=True)
+    note_islands(model, reasons)
+
+
+def _integer_form(r: Region, node: Node) -> Value:
+    x, to = node.inputs[0], node.output.dtype
+    if to not in CODE_TYPES:
+        raise StaysFloat(f"there is no integer arithmetic on {to} activations")
+    if grid := grid_of(node):
+        return with_sign_of(r.b, r.codes(x, grid.signed), to)
+    if is_constant(x):
+        raise StaysFloat("a scale is computed at run time")
+    real = r.scaled(x)
+    scale, zero_point = parameters(r.b, node)
+    if not scale.all():
+        raise StaysFloat("a scale is 0")
+    steps = real.times(1 / scale).plus(zero_point - unsigned_excess(to))
+    return with_sign_of(r.b, requantize(r.b, steps, Grid(dtypes.integer(to.bits, signed=True), 1, 0)), to)

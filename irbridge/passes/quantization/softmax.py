@@ -1,0 +1,93 @@
+"""Softmax in 32-bit fixed point. "Qn" is a number with n fractional bits."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Node, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization.region import Region, scales
+from irbridge.passes.quantization.scaled import Scaled, StaysFloat
+
+_MOST_BITS_OF_LENGTH = 18
+_LONGEST_FOR_TABLE = 1024
+_NEGLIGIBLE = 30
+"""2**-30 is the least power that Q30 holds."""
+_EXPONENT_BITS = 22
+
+
+@scales(ops.Softmax)
+def _softmax(r: Region, node: Node) -> Scaled:
+    assert isinstance(node.op, ops.Softmax)
+    b, axis, x = r.b, node.op.axis, r.scaled(node.inputs[0])
+    length = dims.fixed(x.data.shape[axis])
+    headroom = (length - 1).bit_length()
+    if headroom > _MOST_BITS_OF_LENGTH:
+        raise StaysFloat(f"a softmax over more than {1 << _MOST_BITS_OF_LENGTH} elements has no integer form")
+    if x.grid and x.data.dtype is INT8 and r.bits == 8 and length <= _LONGEST_FOR_TABLE:
+        powers = _powers_by_table(b, x, axis)
+    else:
+        (x,) = arithmetic.aligned(b, [_with_relative_offset(x, axis)])
+        powers = _powers_by_polynomial(b, x, axis)
+    total = _shifted_sum(b, powers, axis, headroom, exactly=2 * headroom + r.bits > 27)
+    zeros = b.apply(ops.CountLeadingZeros(), total)
+    reciprocal = _reciprocal(b, b.apply(ops.ShiftLeft(), total, b.sub(zeros, 1)))
+    share = b.apply(ops.ShiftRight(round=True), reciprocal, b.sub(headroom + 2, zeros))
+    # The errors above are relative, and far below a step of any grid that holds the result.
+    return Scaled.of(b.apply(ops.FixedMul(31), powers, share), 2.0**-28, 1.01 * 2**28).with_error(x.error.max() / 2)
+
+
+def _with_relative_offset(x: Scaled, axis: int) -> Scaled:
+    """Only differences along the axis matter, and those of a mask only up to where they leave nothing."""
+    x = arithmetic.without_wide_zero_point(x)
+    relative = x.offset - x.offset.max(axis, keepdims=True)
+    return x._replace(offset=np.maximum(relative, -2 * x.reach.max() - _NEGLIGIBLE))
+
+
+def _powers_by_table(b: Builder, x: Scaled, axis: int) -> Value:
+    """exp(x - max) in Q30. The table holds its square root, so 16-bit entries keep small powers precise."""
+    greatest = x._replace(data=b.reduce(ops.ReduceMax, x.data, [axis]))
+    below = b.sub(arithmetic.as_int32(b, greatest).data, arithmetic.as_int32(b, x).data)
+    index = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, 128), INT16)
+    entries = np.rint(INT16.range[1] * np.exp(-np.arange(-256, 257).clip(0) * x.scale.item() / 2))
+    roots = b.apply(ops.Table(), index, b.constant(entries, INT16))
+    return b.apply(ops.FixedMul(14), roots, roots)
+
+
+def _powers_by_polynomial(b: Builder, x: Scaled, axis: int) -> Value:
+    """exp(x - max) in Q30, as 2**-fraction shifted by the exponent's whole part."""
+    rate = min(x.scale.item() * math.log2(math.e), _NEGLIGIBLE)
+    below = b.sub(b.reduce(ops.ReduceMax, x.data, [axis]), x.data)
+    below = b.minimum(below, min(math.ceil(_NEGLIGIBLE / rate), INT32.range[1]))
+    exponent = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, rate * 2**_EXPONENT_BITS), INT32)
+    whole = b.apply(ops.ShiftRight(), exponent, _EXPONENT_BITS)
+    fraction = b.sub(exponent, b.apply(ops.ShiftLeft(), whole, _EXPONENT_BITS))
+    points = (1 - np.cos(np.linspace(0, math.pi, 6))) / 2
+    highest, *others = (round(term * (2**30 - 1)) for term in np.polyfit(points, 2**-points, 5))
+    power = b.scalar(highest, INT32, fraction.rank)
+    for coefficient in others:
+        power = b.add(b.apply(ops.FixedMul(_EXPONENT_BITS), fraction, power), coefficient)
+    return b.apply(ops.ShiftRight(), power, b.minimum(whole, 31))
+
+
+def _shifted_sum(b: Builder, powers: Value, axis: int, shift: int, *, exactly: bool) -> Value:
+    """sum / 2**shift, which fits 31 bits. With `exactly`, the bits that each term loses are summed too."""
+    high = b.apply(ops.ShiftRight(round=not exactly), powers, shift)
+    if not exactly:
+        return b.sum(high, [axis])
+    dropped = max(2 * shift - 30, 0)
+    low = b.apply(ops.ShiftRight(round=True), b.sub(powers, b.apply(ops.ShiftLeft(), high, shift)), dropped)
+    return b.add(b.sum(high, [axis]), b.apply(ops.ShiftRight(round=True), b.sum(low, [axis]), shift - dropped))
+
+
+def _reciprocal(b: Builder, divisor: Value) -> Value:
+    """From Q31 in [0.5, 1) to Q29. The first guess is within 1/17, and each of Newton's steps squares that."""
+    guess = b.sub(round(48 / 17 * 2**29), b.apply(ops.FixedMul(31), divisor, round(32 / 17 * 2**29)))
+    for _ in range(3):
+        guess = b.apply(ops.FixedMul(29), guess, b.sub(1 << 30, b.apply(ops.FixedMul(31), divisor, guess)))
+    return guess

@@ -1,0 +1,136 @@
+"""Any chain of elementwise functions of one quantised tensor, as a table that the evaluator fills."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Array, Node, Value
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.ir.evaluator import evaluate_node
+from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization.constants import folded, is_constant
+from irbridge.passes.quantization.grid import Grid, dequantized_from, is_sign_change, to_signed
+from irbridge.passes.quantization.region import Region, rounds, scales
+from irbridge.passes.quantization.requantize import requantize
+from irbridge.passes.quantization.scaled import Scaled, StaysFloat
+
+_LONGEST_CHAIN = 64
+_NEED_NO_TABLE = (ops.Dequantize, ops.Cast, ops.Clamp)
+_EXACT_IN_INTEGERS = (*_NEED_NO_TABLE, ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.LeakyRelu, ops.PRelu)
+
+
+class Curve(NamedTuple):
+    """The nodes, in order, that compute a float tensor from the codes in `source` and from single numbers."""
+
+    source: Value
+    nodes: list[Node]
+
+    def values(self, b: Builder) -> Array:
+        """The result for each code, in rising order."""
+        low, high = self.source.dtype.range
+        codes = np.arange(low, high + 1).astype(self.source.dtype.numpy)
+        arrays = {self.source: codes.reshape(-1, *[1] * (self.source.rank - 1))}
+        for node in self.nodes:
+            operands = [arrays[x] if x in arrays else _number(b, node, x) for x in node.inputs]
+            (arrays[node.output],) = evaluate_node(node, operands, {})
+        result = arrays[self.nodes[-1].output].reshape(-1)
+        return result.astype(np.float32) if result.itemsize < 4 else result
+
+    def uses_only(self, kinds: tuple[type, ...]) -> bool:
+        return all(isinstance(node.op, kinds) for node in self.nodes if node.output.dtype.is_float)
+
+
+def _number(b: Builder, node: Node, x: Value) -> Array:
+    array = folded(b, x).array()
+    return array if isinstance(node.op, ops.Table) else array.reshape(-1)[:1].reshape((1,) * x.rank)
+
+
+def find_curve(last: Node) -> Curve | None:
+    """It reaches through earlier tables, so that x * sigmoid(x) is one table even if the sigmoid is quantised."""
+    nodes: dict[Node, None] = {}
+    sources: set[Value] = set()
+
+    def visit(x: Value, is_codes: bool, depth: int) -> bool:
+        node = x.producer
+        if node in nodes:
+            return True
+        if is_codes and not (is_sign_change(x) or (x.dtype is INT8 and _is_fixed_table(x))):
+            sources.add(x)
+            return len(sources) == 1
+        if node is None or depth + len(nodes) > _LONGEST_CHAIN:
+            return False
+        if is_codes or dequantized_from(x):
+            found = visit(node.inputs[0], True, depth + 1)
+        else:
+            varying = [operand for operand in node.inputs if not (operand.size == 1 and is_constant(operand))]
+            found = node.op.is_elementwise and all(visit(operand, False, depth + 1) for operand in varying)
+        nodes[node] = None
+        return found
+
+    return Curve(sources.pop(), list(nodes)) if visit(last.output, False, 0) and sources else None
+
+
+def _is_fixed_table(x: Value) -> bool:
+    return bool(x.made_by(ops.Table)) and x.operands[1].const is not None
+
+
+@rounds(ops.Elementwise)
+def _table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
+    curve = find_curve(node)
+    if curve is None or curve.uses_only(_NEED_NO_TABLE):
+        return None
+    if curve.source.dtype.bits == grid.dtype.bits == 8:
+        table = r.b.constant(grid.codes(curve.values(r.b)), INT8)
+        return r.b.apply(ops.Table(), to_signed(r.b, curve.source), table)
+    if curve.uses_only(_EXACT_IN_INTEGERS):
+        return None
+    spare = 1 << 16 - grid.dtype.bits
+    codes = np.nan_to_num(curve.values(r.b).astype(np.float64) / grid.scale) + grid.zero_point
+    found = look_up(r.b, to_signed(r.b, curve.source), np.clip(codes, *grid.dtype.range) * spare, 0.9 * spare)
+    return requantize(r.b, found, Grid(grid.dtype, spare, 0))
+
+
+@scales(ops.Elementwise)
+def _table_of_values(r: Region, node: Node) -> Scaled | None:
+    if (curve := find_curve(node)) is None:
+        if len(node.inputs) > 1 or not node.inputs[0].dtype.is_float:
+            return None
+        r.scaled(node.inputs[0])
+        raise StaysFloat(
+            "a table needs an input that has one scale and 8 or 16 bits, and its input is not quantised so"
+        )
+    values = curve.values(r.b).astype(np.float64)
+    if not np.isfinite(values).all():
+        raise StaysFloat("its result is not quantised, and is not finite for every input")
+    unit = float(np.abs(values).max()) / INT16.range[1] or 1.0
+    return look_up(r.b, to_signed(r.b, curve.source), values / unit, 16 if r.bits == 8 else 0.5).times(unit)
+
+
+def look_up(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Scaled:
+    """`wanted` has a number within int16's range for each code.
+
+    A Table interpolates between 513 entries. Where that misses by more than the tolerance, all entries are stored.
+    """
+    stride = (1 << 16) // wanted.size
+    places = np.arange(wanted.size) * stride + INT16.range[0]
+    entries = _fitted_entries(places, wanted)
+    error = float(np.abs(ops.Table().evaluate(places.astype(np.int16), entries) / 128 - wanted).max())
+    if error <= tolerance and np.abs(np.diff(entries)).max() <= INT16.range[1]:
+        index = codes if stride == 1 else arithmetic.rescale(b, Scaled.of(codes, 1), np.full(1, stride), INT16)
+        return Scaled.of(b.apply(ops.Table(), index, b.constant(entries, INT16)), 1 / 128, 1 << 22).with_error(error)
+    index = b.sub(b.cast(codes, INT32), codes.dtype.range[0])
+    return Scaled.of(b.gather(b.constant(np.rint(wanted), INT16), index, 0), 1).with_error(0.5)
+
+
+def _fitted_entries(places: Array, wanted: Array) -> Array:
+    """Moving each entry by half of what its chords miss at their middles halves the worst error."""
+    knots = np.arange(513) * 128 + INT16.range[0]
+    entries = np.interp(knots, places, wanted)
+    if wanted.size > knots.size:
+        sag = np.interp(knots[:-1] + 64, places, wanted) - (entries[:-1] + entries[1:]) / 2
+        entries += (np.append(sag, sag[-1]) + np.append(sag[0], sag)) / 4
+    return np.clip(np.rint(entries), *INT16.range)
