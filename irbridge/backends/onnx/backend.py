@@ -23,7 +23,7 @@ _ALWAYS_WRITABLE = {dtype for dtype, opset in TYPE_OPSETS.items() if opset == OL
 
 _OPTIONAL_COMPOSITES = (ops.Gelu, ops.HardSwish, ops.LayerNorm, ops.RmsNorm)
 _PICKING = (ops.Maximum, ops.Minimum, ops.Clamp, ops.MaxPool, ops.Resize)
-_SIGN_BLIND = (ops.Neg, ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.NonZero, ops.BlockShuffle)
+_SIGN_BLIND = (ops.Neg, ops.ReduceSum, ops.CumSum, ops.BlockShuffle)
 """Ops that give the same bits on int64 as on uint64."""
 _ROUNDED_IN_FLOAT32 = (
     *(ops.Acos, ops.Acosh, ops.Asin, ops.Asinh, ops.Atan, ops.Atanh, ops.Cosh, ops.Sinh, ops.Tan, ops.Erf),

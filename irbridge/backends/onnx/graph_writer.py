@@ -16,6 +16,7 @@ from irbridge.backends.onnx.run_time_sizes import RunTimeSizes
 from irbridge.errors import UnsupportedError
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.ir import ArrayTensor, DType, Graph, Node, Shape, TensorType, Value, dims, dtypes
+from irbridge.ir.graph import NO_ORIGIN, Origin
 
 Input: TypeAlias = "Value | Wire | None"
 
@@ -28,9 +29,7 @@ class GraphWriter:
     ) -> None:
         self.dialect, self.pool, self.draft, self.opset = dialect, pool, draft, dialect.opset
         self.sizes: RunTimeSizes = RunTimeSizes(self, outer.sizes if outer else None)
-        self.source: str = outer.source if outer else ""
-        self.results: tuple[Value, ...] = ()
-        """Those of the IR node that is being written."""
+        self.origin: Origin = outer.origin if outer else NO_ORIGIN
         self.transposed_weights: dict[Value, Wire] = {}
         self._wires: dict[Value, Wire] = {}
 
@@ -48,7 +47,7 @@ class GraphWriter:
         return [self.wire(value) for value in graph.outputs]
 
     def _write_node(self, node: Node) -> None:
-        self.source, self.results = node.origin.name, node.outputs
+        self.origin = node.origin
         made = FORMS[type(node.op)].write(self, node.op, *node.inputs)
         for value, wire in zip(node.outputs, [made] if isinstance(made, Wire) else made, strict=True):
             wire.hint = wire.hint or value.name
@@ -69,7 +68,7 @@ class GraphWriter:
         while wires and wires[-1] is None:
             wires.pop()
         given = {name: item for name, item in attributes.items() if item is not None}
-        node = DraftNode(operator, wires, [Wire() for _ in range(count)], given, self.source)
+        node = DraftNode(operator, wires, [Wire() for _ in range(count)], given, self.origin.name)
         self.draft.nodes.append(node)
         return node
 

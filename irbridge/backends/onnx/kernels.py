@@ -34,7 +34,7 @@ _TABLE: dict[str, dict[int, str]] = {
     "Gelu": {20: _FLOAT},
     "RMSNormalization": {23: _FLOATS},
     "Abs Sign Mod": {11: f"{_FLOATS} {_INTEGERS}"},
-    "Greater": {11: f"{_FLOATS} {_INTEGERS}"},
+    "Greater GreaterOrEqual": {11: f"{_FLOATS} {_INTEGERS}"},
     "Neg": {11: f"{_FLOATS} {_SIGNED} int8 int16"},
     "Add Sub Mul Div": {11: f"{_FLOATS} {_SIGNED} {_UNSIGNED}", 14: f"{_BYTES} {_SHORTS}"},
     "Pow": {11: _FLOATS, 12: _SIGNED},

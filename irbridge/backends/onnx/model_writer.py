@@ -18,6 +18,7 @@ from irbridge.formats import boundary_record
 from irbridge.formats.onnx.protos import Message, ModelProto
 from irbridge.formats.onnx.states import StatePair, encode_states
 from irbridge.ir import ArrayTensor, Model, State, Tensor, TensorType, dims, dtypes
+from irbridge.ir.graph import NO_ORIGIN
 from irbridge.ir.names import UniqueNames
 
 
@@ -50,7 +51,7 @@ def _draft_main_graph(model: Model, w: GraphWriter, names: UniqueNames) -> None:
     for port, (wire, _) in zip(model.inputs, draft.inputs):
         wire.name = names.claim(port.name or "input")
     results = w.write_graph(model.graph, [wire for wire, _ in draft.inputs])
-    w.source = ""
+    w.origin = NO_ORIGIN
     state_inputs = [wire for wire, _ in draft.inputs[len(model.inputs) :]]
     wanted = [port.name or "output" for port in model.outputs] + [f"{state.name}_out" for state in model.states]
     listed: dict[tuple[Wire, str], Wire] = {}

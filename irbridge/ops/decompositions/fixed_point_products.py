@@ -71,9 +71,7 @@ def _exact_product(
     if (most := dims.bounds(terms)[1]) > _EXACT // 4:
         raise UnsupportedError(f"cannot add {terms} integer products exactly; pin or bound the sizes with --dim")
     choices = product(range(1, x.bound.bit_length() + 1), range(1, y.bound.bit_length() + 1))
-    exact = (
-        pair for pair in choices if most * _digit_bound(x.bound, pair[0]) * _digit_bound(y.bound, pair[1]) <= _EXACT
-    )
+    exact = ((m, n) for m, n in choices if most * _digit_bound(x.bound, m) * _digit_bound(y.bound, n) <= _EXACT)
     x_count, y_count = min(exact, key=lambda pair: (pair[0] * pair[1], pair[1]))
     parts = (
         b.mul(b.cast(multiply(left, right), dtype), 1 << (i + j))

@@ -61,7 +61,7 @@ def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Wire:
     return w.node("Clip", x, *(w.constant(int(min(max(bound, least), most)), x.dtype) for bound in op.limits))
 
 
-@writes(ops.GreaterEqual, "Greater")
+@writes(ops.GreaterEqual, "GreaterOrEqual")
 def greater_equal(w: GraphWriter, op: ops.GreaterEqual, x: Value, y: Value) -> Wire:
     operands = w.broadcasting([x, y])
     if w.opset >= 12:

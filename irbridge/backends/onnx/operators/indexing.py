@@ -9,7 +9,7 @@ from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
 from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import FLOAT32, INT32, INT64
+from irbridge.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from irbridge.passes.lowering.retype import compute_in
 
 _REDUCTION_OPSETS = {"add": 16, "mul": 16, "max": 18, "min": 18}
@@ -89,9 +89,10 @@ def scatter_rows(b: Builder, dialect: Dialect, node: Node) -> Value:
     return b.apply(ops.ScatterElements(1), data, b.broadcast(b.unsqueeze(indices, -1), updates.shape), updates)
 
 
-@writes(ops.NonZero, "NonZero")
+@writes(ops.NonZero, "NonZero", typed_by=None)
 def non_zero(w: GraphWriter, op: ops.NonZero, x: Value) -> Wire:
-    return w.cast(w.node("Transpose", w.node("NonZero", x), perm=(1, 0)), op.dtype, INT64)
+    data = x if w.dialect.has_kernel("NonZero", x.dtype) else w.cast(x, BOOL)
+    return w.cast(w.node("Transpose", w.node("NonZero", data), perm=(1, 0)), op.dtype, INT64)
 
 
 @writes(ops.NonMaxSuppression, "NonMaxSuppression", typed_by=None)

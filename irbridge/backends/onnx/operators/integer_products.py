@@ -9,8 +9,9 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
-from irbridge.backends.onnx.registry import OBJECTIONS, writes
-from irbridge.ir import Array, Value
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.ir import Array, Node, Value
+from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32, UINT8
 
 
@@ -55,6 +56,12 @@ def unusual_integer_matmul(
     if x_zp.size != 1 or not (y_zp.size == 1 or (by_column and x.const is None)):
         return "ONNX Runtime takes zero points only for whole operands, or for the columns of one matrix"
     return None
+
+
+@LOWERINGS(ops.IntegerMatMul)
+def multiply_wide_integers(b: Builder, dialect: Dialect, node: Node) -> Value:
+    x, y, x_zp, y_zp = (b.cast(part, node.output.dtype, keeps_storage=part.size != 1) for part in node.inputs)
+    return b.matmul(b.sub(x, x_zp), b.sub(y, y_zp))
 
 
 @writes(ops.IntegerConv, "ConvInteger", typed_by=None)

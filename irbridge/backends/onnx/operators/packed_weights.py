@@ -82,14 +82,13 @@ class _Bytes(Tensor):
 
 
 def _packed_rows(matrix: Tensor, multiple: int) -> Tensor:
-    """Unsigned, with each row padded to a multiple of this many elements. int4 moves up by 8, as its zero point does."""
+    """Bytes, with each row padded to a multiple of this many elements. int4 moves up by 8, to be unsigned."""
     if matrix.dtype is INT4:
         matrix = matrix.map(UINT4, lambda piece: piece + 8)
     rows, columns = matrix.shape
     if extra := -columns % multiple:
-        matrix = DeferredTensor(
-            matrix.dtype, (rows, columns + extra), lambda x: np.pad(x, [(0, 0), (0, extra)]), matrix
-        )
+        pad = partial(np.pad, pad_width=[(0, 0), (0, extra)])
+        matrix = DeferredTensor(matrix.dtype, (rows, columns + extra), pad, matrix)
     return _Bytes(matrix).reshape((rows, matrix.nbytes // rows))
 
 
@@ -143,10 +142,8 @@ class _Packer:
             data, scale, *given = weight.operands
             assert data.const is not None and scale.const is not None
             parts = [Value.of(_packed_rows(data.const, _block_size(weight) or 0), data.name), scale]
-            zero_point = given[0].const if given else None
-            zero_point = zero_point or DeferredTensor(
-                data.dtype, scale.const.shape, partial(np.zeros, scale.const.shape)
-            )
+            zeros = DeferredTensor(data.dtype, scale.const.shape, partial(np.zeros, scale.const.shape, np.uint8))
+            zero_point = (given[0].const if given else None) or zeros
             middle = 0 if data.dtype is INT4 else 1 << data.dtype.bits - 1  # What the operators assume.
             if any((piece != middle).any() for piece in zero_point.pieces()):
                 parts.append(Value.of(_packed_rows(zero_point, 8 // data.dtype.bits), given[0].name if given else ""))

@@ -9,10 +9,9 @@ from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, writes
 from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import BOOL, INT32, INT64
+from irbridge.ir.dtypes import BOOL, INT32, INT64, UINT64
 
 
-@writes(ops.ReduceSum, "ReduceSum")
 @writes(ops.ReduceProd, "ReduceProd")
 @writes(ops.ReduceMax, "ReduceMax")
 @writes(ops.ReduceMin, "ReduceMin")
@@ -20,6 +19,20 @@ def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Wire:
     if not op.axes:  # To ONNX, no axes are all axes.
         return w.wire(x)
     return w.over_axes(op.name, x, op.axes, input_since=13 if isinstance(op, ops.ReduceSum) else 18)
+
+
+@writes(ops.ReduceSum, "ReduceSum")
+def total(w: GraphWriter, op: ops.ReduceSum, x: Value) -> Wire:
+    """ONNX Runtime's ReduceSum adds int64 in float64, but its CumSum is exact. The source's own sums stay as they are."""
+    original = x.operands[0].dtype if x.made_by(ops.Cast) else x.dtype
+    is_own = w.origin.operator == "ReduceSum" and original is not UINT64
+    if x.dtype is not INT64 or is_own or original.bits <= 32:
+        return reduce(w, op, x)
+    sums = w.node("Pad", x, w.integers([int(axis in op.axes) for axis in range(x.rank)] + [0] * x.rank))
+    for axis in op.axes:
+        running = w.node("CumSum", sums, w.constant(axis, INT64))
+        sums = w.node("Gather", running, w.integers([-1]), axis=axis)
+    return sums
 
 
 @writes(ops.ReduceMean, "ReduceMean")
