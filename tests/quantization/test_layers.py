@@ -16,6 +16,7 @@ def convolutions(n):
     yield n.clamp(n.conv(x, n.weight(5, 4, 3, 2, axis=None), n.floats(5), stride=2), 0, 6)
     yield n.conv(x, n.weight(8, 1, 3, 3), n.floats(8), groups=4, dilation=2)
     yield n.conv(x, n.weight(6, 2, 3, 3), n.floats(6), groups=2)
+    yield n.conv(n.codes(1, 4, 3, 4, 3), n.weight(4, 1, 2, 2, 2), n.floats(4), groups=4)
     yield n.conv(n.codes(1, 3, 9), n.weight(4, 3, 3))
     yield n.conv(n.codes(1, 2, 4, 5, 3), n.weight(3, 2, 2, 2, 2), n.floats(3))
 
@@ -35,11 +36,12 @@ def weight_types(n):
 
 
 def transposed_convolutions(n):
-    n.symmetric |= n.dtype.bits == 16
     x = n.codes(1, 4, 5, 3)
     yield n.conv(x, n.weight(4, 6, 3, 3, axis=1), n.floats(6), kind=ops.ConvTranspose, stride=2)
     yield n.conv(x, n.weight(4, 3, 2, 2, axis=1), n.floats(6), kind=ops.ConvTranspose, stride=2, groups=2)
     yield n.conv(x, n.weight(4, 1, 3, 3, axis=0), kind=ops.ConvTranspose, groups=4, dilation=2)
+    yield n.conv(x, n.weight(4, 2, 2, 3, axis=1), kind=ops.ConvTranspose, groups=2, stride=3, pad=2)
+    yield n.conv(n.codes(1, 2, 3, 4, 2), n.weight(2, 3, 2, 2, 2, axis=1), kind=ops.ConvTranspose, stride=2, pad=0)
 
 
 def matrix_products(n):
@@ -78,7 +80,7 @@ def pools(n):
     yield from (n.pool(ops.MaxPool, x, 3, 2, 1), n.pool(ops.AvgPool, x, 2, 2), n.pool(ops.AvgPool, x, 3, 2, 1))
     yield from (n.pool(ops.AvgPool, x, 3, 1, 1, count_pads=True), n.pool(ops.AvgPool, n.codes(2, 5, 7, 7), 7))
     yield from (n.mean(x, [2, 3]), n.mean(x, [1], keep=False), n.sum(x, [3]), n.reduce(ops.ReduceMax, x, [2]))
-    yield n.pool(ops.AvgPool, n.codes(1, 2, 12), 3, 2)
+    yield from (n.pool(ops.AvgPool, n.codes(1, 2, *size), 3, 2) for size in ([12], [5, 4, 6]))
     same = [part.scalar() for part in x.operands[1:]]
     yield from (n.quantize(n.pool(ops.AvgPool, x, 3, 2, 1, count_pads=counts), *same) for counts in (False, True))
 
@@ -121,6 +123,7 @@ def functions(n):
     )
     if n.dtype.bits == 8:
         yield n.mul(n.codes(3, 500), n.sigmoid(x))
+        yield n.select(n.greater(x, 0.5), n.codes(3, 500), x)
 
 
 def softmaxes(n):

@@ -15,6 +15,9 @@ from irbridge.passes.quantization.region import Region
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import StaysFloat
 
+_EXACT_RULES = (selection.before_dequantize, selection.before_sign_change, tables.table_of_truth)
+"""These round nothing, so they need no Quantize to follow."""
+
 
 def fuse_quantization(model: Model) -> None:
     """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
@@ -25,7 +28,7 @@ def fuse_quantization(model: Model) -> None:
 
     def fuse(b: Rewriter, node: Node) -> Value | None:
         if not isinstance(node.op, ops.Quantize):
-            return selection.before_dequantize(b, node) or selection.before_sign_change(b, node)
+            return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
         if b not in regions:
             regions[b] = Region(b)
         try:

@@ -18,10 +18,13 @@ def has_quantized_activations(graph: Graph) -> bool:
                 given.update(node.outputs)
             elif isinstance(node.op, ops.Dequantize) and node.inputs[0] in given:
                 return True
-            elif isinstance(node.op, ops.Quantize) and not is_constant(node.inputs[0]):
-                if node.inputs[1] in given or is_constant(node.inputs[1]):
-                    return True
+            elif isinstance(node.op, ops.Quantize) and _is_static(node.inputs[0], node.inputs[1], given):
+                return True
     return False
+
+
+def _is_static(x: Value, scale: Value, given: set[Value]) -> bool:
+    return not is_constant(x) and (scale in given or is_constant(scale))
 
 
 def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:

@@ -10,7 +10,7 @@ from irbridge import ops
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48
-from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization import arithmetic, transposed
 from irbridge.passes.quantization.channels import Channels
 from irbridge.passes.quantization.constants import folded, is_constant, parameters, real_values
 from irbridge.passes.quantization.grid import to_signed, unsigned_excess
@@ -60,8 +60,13 @@ def convolve(b: Builder, conv: ops.Convolution, x: Scaled, weight: Weight) -> Sc
     conv, result = conv.replace(result=None, accumulator=None), INT32 if x.data.dtype is INT8 else INT48
     if result is INT48 and compact(zero_point).size > 1:
         raise StaysFloat("with 16-bit activations, all channels of a weight must share one zero point")
+    has_wide_zero_point = result is INT48 and x.zero_point != 0
+    if isinstance(conv, ops.ConvTranspose) and (has_wide_zero_point or not transposed.is_simple(conv)):
+        conv, codes, kernel = transposed.as_plain(b, conv, x.data, weight.data, x.zero_point)
+        x, channels = x._replace(data=codes), Channels(conv, kernel)
+        weight = Weight(kernel, scale[channels.index], zero_point[channels.index])
     scale, offset = scale * x.scale.item(), np.zeros(1)
-    if result is INT48 and x.zero_point:
+    if has_wide_zero_point:
         offset = -x.zero_point * scale * channels.sums(_centred(weight))
         conv, x = _padded_beforehand(b, conv, x)
     zero_points = b.scalar(x.zero_point, x.data.dtype, 1), b.constant(compact(zero_point), weight.data.dtype)
@@ -89,8 +94,6 @@ def _peak(x: Scaled, weight: Weight, channels: Channels, limit: int) -> Array | 
 
 def _padded_beforehand(b: Builder, conv: ops.Convolution, x: Scaled) -> tuple[ops.Convolution, Scaled]:
     """Make every result a sum over the whole kernel, so that the input's zero point adds the same to all of them."""
-    if isinstance(conv, ops.ConvTranspose):
-        raise StaysFloat("a transposed convolution of 16-bit activations needs a zero point of 0")
     first = 1 if conv.channels_last else 2
     data = b.pad(x.data, dict(enumerate(conv.pads, first)), value=x.zero_point)
     return conv.replace(pads=((0, 0),) * len(conv.pads)), Scaled.of(data, x.scale)

@@ -24,6 +24,7 @@ from irbridge.passes.quantization.grid import (
 )
 from irbridge.passes.quantization.region import Region, rounds, scales
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, varying_axes
+from irbridge.passes.quantization.tables import table_of_codes
 
 _CHOOSING_FROM_ALL = (ops.Movement, ops.Maximum, ops.Minimum, ops.Clamp, ops.MaxPool, ops.ReduceMax, ops.ReduceMin)
 _CHOOSING_FROM_FIRST = (ops.Gather, ops.GatherElements, ops.GatherND)
@@ -103,6 +104,8 @@ def before_sign_change(b: Builder, node: Node) -> Value | None:
 
 @rounds(*_CHOOSING)
 def _choose_codes(r: Region, node: Node, grid: Grid) -> Value | None:
+    if node.op.is_elementwise and (table := table_of_codes(r, node, grid)):
+        return table
     chosen = candidates(node)
     return choose(r.b, node, [r.codes(x, grid) for x in chosen], grid.code) if chosen else None
 

@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.ir import Array, Node, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32
 from irbridge.ir.evaluator import evaluate_node
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.constants import folded, is_constant
@@ -79,7 +79,7 @@ def _is_fixed_table(x: Value) -> bool:
 
 
 @rounds(ops.Elementwise)
-def _table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
+def table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
     curve = find_curve(node)
     if curve is None or curve.uses_only(_NEED_NO_TABLE):
         return None
@@ -92,6 +92,14 @@ def _table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
     codes = np.nan_to_num(curve.values(r.b).astype(np.float64) / grid.scale) + grid.zero_point
     found = look_up(r.b, to_signed(r.b, curve.source), np.clip(codes, *grid.dtype.range) * spare, 0.9 * spare)
     return requantize(r.b, found, Grid(grid.dtype, spare, 0))
+
+
+def table_of_truth(b: Builder, node: Node) -> Value | None:
+    """A comparison of a function of 8-bit codes with a number."""
+    is_comparison = node.op.is_elementwise and node.output.dtype is BOOL and node.inputs[0].dtype.is_float
+    if not is_comparison or (curve := find_curve(node)) is None or curve.source.dtype.bits != 8:
+        return None
+    return b.cast(b.apply(ops.Table(), to_signed(b, curve.source), b.constant(curve.values(b), INT8)), BOOL)
 
 
 @scales(ops.Elementwise)
