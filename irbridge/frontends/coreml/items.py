@@ -1,0 +1,69 @@
+"""What a name in a program may stand for. Only tensors reach the graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from irbridge.errors import InvalidModelError, quoted
+from irbridge.frontends.scope import Scope
+from irbridge.ir import Value
+from irbridge.ir.builder import Builder
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A constant list of strings or integers."""
+
+    items: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A list as one tensor, whose first axis is the list's. Elements that were never written are zero."""
+
+    stacked: Value
+    grows: bool
+    is_settled: bool = True
+    """False until the first write, if the list's declaration leaves the elements' sizes open."""
+
+
+@dataclass
+class StateCell:
+    """A state, with its value at this point of the function."""
+
+    value: Value
+
+
+Item: TypeAlias = Value | str | Labels | TensorList | StateCell
+
+
+class Environment:
+    """The items of one block by their names. A nested block also sees those around it."""
+
+    def __init__(self, scope: Scope, parent: Environment | None = None) -> None:
+        self.b, self.parent = scope.b, parent
+        self._scope = scope
+        self._others: dict[str, Item] = {}
+
+    def nested(self, b: Builder) -> Environment:
+        return Environment(Scope(b), self)
+
+    def define(self, name: str, item: Item) -> None:
+        if name in self._others or name in self._scope.values:
+            raise InvalidModelError(f"{quoted(name)} is defined twice")
+        if isinstance(item, Value):
+            self._scope.define(name, item)
+        else:
+            self._others[name] = item
+
+    def replace(self, name: str, value: Value) -> None:
+        self._scope.values[name] = value
+
+    def __getitem__(self, name: str) -> Item:
+        item = self._scope.values.get(name) or self._others.get(name)
+        if item is not None:
+            return item
+        if self.parent is None:
+            raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
+        return self.parent[name]

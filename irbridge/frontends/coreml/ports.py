@@ -1,0 +1,132 @@
+"""The inputs, states and outputs of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats import boundary_record
+from irbridge.formats.coreml import description, text_attributes, types, values
+from irbridge.formats.coreml.description import Flexibility
+from irbridge.formats.coreml.schema import Message
+from irbridge.frontends.coreml.flexible_shapes import Symbols
+from irbridge.frontends.coreml.items import Environment, StateCell
+from irbridge.frontends.scope import DeclaredInput, ModelScope
+from irbridge.ir import DType, Port, Shape, State, TensorType, dtypes
+
+_IMAGE_LAYOUTS = {code: name for name, code in description.COLOR_SPACES.items()}
+
+
+class Ports:
+    """`described` is the message that lists the function's features, and may be empty."""
+
+    def __init__(self, function: Message, described: Message, record: boundary_record.BoundaryRecord) -> None:
+        self._function, self._described, self._record = function, described, record
+        self._features = {x.name: x for x in (*described.output, *described.state, *described.input)}
+        self._flexibility = text_attributes.read_flexible_shapes(function.attributes)
+        recorded_symbols, self._state_names, self._buffers = _checked_extras(record.extra)
+        self.symbols = Symbols(recorded_symbols)
+        self.states: list[StateCell] = []
+        self.features: dict[str, Message] = {}
+        """By port name."""
+
+    def declare(self, scope: ModelScope, environment: Environment) -> None:
+        by_name = {x.name: x.type for x in self._function.inputs}
+        if len(by_name) != len(self._function.inputs):
+            raise InvalidModelError("two inputs have the same name")
+        names = _in_order(list(by_name), (*self._described.input, *self._described.state))
+        inputs = [self._input(name, by_name[name]) for name in names if not by_name[name].HasField("stateType")]
+        for declared, value in zip(inputs, scope.declare_inputs(inputs)):
+            if self._was_buffer(declared.name):  # The program takes it as a greyscale image.
+                dtype = types.read_tensor_type(by_name[declared.name].tensorType)[0].dtype
+                environment.replace(declared.name, scope.b.cast(scope.b.unsqueeze(value, 0), dtype))
+        for name in names:
+            if by_name[name].HasField("stateType"):
+                self.states.append(self._state(scope, name, by_name[name].stateType.wrappedType))
+                environment.define(name, self.states[-1])
+
+    def _input(self, name: str, value_type: Message) -> DeclaredInput:
+        port = self._described_port(name, self._record.input(name))
+        if types.PIXEL_FORMAT in value_type.tensorType.attributes:
+            return self._pixel_buffer(name, port, value_type.tensorType)
+        dtype, shape = self._tensor_type(name, value_type)
+        if self._was_buffer(name):
+            if shape is None or shape[:2] != (1, 1):
+                raise InvalidModelError(f"the metadata calls {quoted(name)} a greyscale image, but it is none")
+            dtype, shape = dtypes.UINT8, shape[1:]
+        return DeclaredInput(name, port, dtype, shape)
+
+    def _was_buffer(self, name: str) -> bool:
+        return name in self._buffers and name in self._features and self._features[name].type.HasField("imageType")
+
+    def _tensor_type(self, name: str, value_type: Message) -> tuple[DType, Shape | None]:
+        if not value_type.HasField("tensorType"):
+            return dtypes.UNKNOWN, None
+        element, sizes = types.read_tensor_type(value_type.tensorType)
+        return element.dtype, None if sizes is None else self.symbols.shape(name, sizes, self._flexibility_of(name))
+
+    def _flexibility_of(self, name: str) -> Flexibility:
+        if name in self._flexibility or name not in self._features:
+            return self._flexibility.get(name, Flexibility())
+        return description.flexibility_of(self._features[name].type)
+
+    def _pixel_buffer(self, name: str, port: Port, tensor_type: Message) -> DeclaredInput:
+        """It becomes the [channels, height, width] tensor that the program makes of it."""
+        flexibility = self._flexibility_of(name)
+        flexibility = Flexibility(
+            flexibility.default[-2:], flexibility.ranges[-2:], tuple(choice[-2:] for choice in flexibility.choices)
+        )
+        sizes = tensor_type.dataType and types.read_tensor_type(tensor_type)[1]
+        shape = self.symbols.shape(name, sizes or (None, None), flexibility)
+        layout = values.read_plain(tensor_type.attributes[types.PIXEL_FORMAT])
+        dtype, channels = self._unpacked_type(name, str(layout))
+        front = self.symbols.shape(f"{name}_channels", (channels,), Flexibility())
+        return DeclaredInput(name, port._replace(image=port.image or str(layout) or None), dtype, front + shape)
+
+    def _unpacked_type(self, name: str, layout: str) -> tuple[DType, int | None]:
+        """The pixel formats are not documented, so the declared result of unpacking says what a pixel holds."""
+        for operation in self._function.block_specializations[self._function.opset].operations:
+            if operation.type == "pixel_buffer_to_tensor" and operation.outputs and "input" in operation.inputs:
+                result = operation.outputs[0].type.tensorType
+                if result.dimensions and any(x.name == name for x in operation.inputs["input"].arguments):
+                    return types.read_tensor_type(result)[0].dtype, types.size_of(result.dimensions[0])
+        return dtypes.UINT8, 4 if layout.startswith("FMT_32") else 1 if layout else None
+
+    def _state(self, scope: ModelScope, name: str, wrapped_type: Message) -> StateCell:
+        dtype, shape = self._tensor_type(name, wrapped_type)
+        if shape is None and wrapped_type.HasField("tensorType"):
+            raise UnsupportedError(f"the state {quoted(name)} has no fixed rank")
+        state = State(self._state_names.get(name, name))
+        if name in self._features:
+            self.features[state.name] = self._features[name]
+        return StateCell(scope.declare_state(state, TensorType(dtype, shape or ())))
+
+    def outputs(self, names: Sequence[str]) -> list[tuple[str, Port]]:
+        ordered = _in_order(names, self._described.output)
+        return [(name, self._described_port(name, self._record.output(name))) for name in ordered]
+
+    def _described_port(self, name: str, port: Port) -> Port:
+        if name not in self._features:
+            return port
+        self.features[port.name] = feature = self._features[name]
+        return port._replace(image=port.image or _IMAGE_LAYOUTS.get(feature.type.imageType.colorSpace))
+
+
+def _in_order(names: Sequence[str], features: Iterable[Message]) -> list[str]:
+    """The description has the order that users see. The compiler sorts a function's inputs."""
+    places = {feature.name: place for place, feature in enumerate(features)}
+    return sorted(names, key=lambda name: places.get(name, len(places)))
+
+
+def _checked_extras(extra: Mapping[str, Any]) -> tuple[dict[str, list[str | None]], dict[str, str], set[str]]:
+    """From the boundary record: the names of symbols, the names of states, and the inputs that were pixel buffers."""
+    try:
+        symbols = {
+            name: [None if symbol is None else symbol.encode().decode() for symbol in axes]
+            for name, axes in extra.get(description.SYMBOLS_KEY, {}).items()
+        }
+        states = {name: item.get("name", name).encode().decode() for name, item in extra.get("states", {}).items()}
+        return symbols, states, set(extra.get("buffers", ()))
+    except (ValueError, TypeError, AttributeError):
+        raise InvalidModelError(f"the metadata entry '{boundary_record.KEY}' is damaged; remove it") from None

@@ -1,0 +1,149 @@
+"""The rules that read MIL operations.
+
+A rule takes the builder, and then the operation's parameters by their own names, so an unknown one fails.
+Each annotation says what the parameter must be. A parameter called `site` gets the `Site` instead,
+and one that MIL calls `b` is spelt `b_`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.coreml import types
+from irbridge.formats.coreml.schema import Message
+from irbridge.frontends.coreml.items import Environment, Item, Labels, StateCell, TensorList
+from irbridge.ir import DType, Value
+
+if TYPE_CHECKING:
+    from irbridge.frontends.coreml.interpreter import Interpreter
+
+Values: TypeAlias = Sequence[Value]
+Items: TypeAlias = Sequence[Item]
+Ints: TypeAlias = Sequence[int]
+Bools: TypeAlias = Sequence[bool]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
+
+_MOST_NUMBERS = 1 << 16
+
+
+class Site(NamedTuple):
+    """Where an operation stands."""
+
+    operation: Message
+    ios: int
+    environment: Environment
+    interpreter: Interpreter
+
+
+def _the(kind: type, wanted: str) -> Callable[[str, Items], Any]:
+    def convert(name: str, items: Items) -> Any:
+        if len(items) != 1 or not isinstance(items[0], kind):
+            raise InvalidModelError(f"'{name}' must be {wanted}")
+        return items[0]
+
+    return convert
+
+
+_tensor, _string = _the(Value, "a tensor"), _the(str, "a string")
+
+
+def _numbers(kinds: str, wanted: str, *, single: bool = False) -> Callable[[str, Items], Any]:
+    def convert(name: str, items: Items) -> Any:
+        numbers = []
+        for value in _tensors(name, items):
+            array = value.array(f"'{name}'") if value.const is None or value.const.size <= _MOST_NUMBERS else None
+            if array is None or value.dtype.kind not in kinds:
+                raise InvalidModelError(f"'{name}' must be {wanted}, not {value.type}")
+            numbers += (array.astype(float) if "f" in kinds else array).reshape(-1).tolist()
+        if single and len(numbers) != 1:
+            raise InvalidModelError(f"'{name}' must be {wanted}, but has {len(numbers)} elements")
+        return numbers[0] if single else tuple(numbers)
+
+    return convert
+
+
+def _tensors(name: str, items: Items) -> Values:
+    return [_tensor(name, [item]) for item in items]
+
+
+def _dtype(name: str, items: Items) -> DType:
+    element = types.BY_TEXT.get((text := _string(name, items)).lower(), types.STRING)
+    if element is types.STRING:
+        raise InvalidModelError(f"'{name}' is {quoted(text)}, which is no numeric type")
+    return element.dtype
+
+
+_CONVERTERS: dict[str, Callable[[str, Items], Any]] = {
+    "Value": _tensor,
+    "Values": _tensors,
+    "Items": lambda name, items: items,
+    "str": _string,
+    "DType": _dtype,
+    "int": _numbers("iu", "an integer", single=True),
+    "float": _numbers("iuf", "a number", single=True),
+    "bool": _numbers("b", "a bool", single=True),
+    "Ints": _numbers("iu", "integers"),
+    "Bools": _numbers("b", "bools"),
+    "Labels": _the(Labels, "a constant list"),
+    "TensorList": _the(TensorList, "a list"),
+    "StateCell": _the(StateCell, "a state"),
+}
+
+
+class Rule:
+    def __init__(self, function: Callable[..., Any], since: int, blocks: int) -> None:
+        self.since, self._function, self._blocks = since, function, blocks
+        code = function.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        self._wants_site = "site" in names
+        required = names[: len(names) - len(function.__defaults__ or ())]
+        self._required = {name.rstrip("_") for name in required if name != "site"}
+        self._parameters = {
+            name.rstrip("_"): (name, _CONVERTERS[function.__annotations__[name].removesuffix(" | None")])
+            for name in names
+            if name != "site"
+        }
+
+    def apply(self, site: Site, arguments: Mapping[str, Items]) -> Any:
+        if unknown := arguments.keys() - self._parameters.keys():
+            raise UnsupportedError(f"its parameter {quoted(min(unknown))} is not supported")
+        if missing := self._required - arguments.keys():
+            raise InvalidModelError(f"the parameter '{min(missing)}' is missing")
+        if len(site.operation.blocks) != self._blocks:
+            raise InvalidModelError(f"it has {len(site.operation.blocks)} blocks, but must have {self._blocks}")
+        keywords: dict[str, Any] = {"site": site} if self._wants_site else {}
+        for name, items in arguments.items():
+            keyword, convert = self._parameters[name]
+            keywords[keyword] = convert(name, items)
+        return self._function(site.environment.b, **keywords)
+
+
+RULES: dict[str, list[Rule]] = {}
+"""By operation, the newest first."""
+
+
+def reads(*operations: str, since: int = 15, blocks: int = 0) -> Callable[[Function], Function]:
+    """Register a rule for the opsets from iOS `since` on. It returns an item, or a sequence of items."""
+
+    def register(function: Function) -> Function:
+        for operation in operations:
+            RULES.setdefault(operation, []).append(Rule(function, since, blocks))
+            RULES[operation].sort(key=lambda rule: -rule.since)
+        return function
+
+    return register
+
+
+def find_rule(operation: str, ios: int) -> Rule | None:
+    """An operation that is newer than its function's opset still has only one meaning, so it gets its first rule."""
+    rules = RULES.get(operation)
+    return next((rule for rule in rules if rule.since <= ios), rules[-1]) if rules else None
+
+
+def choice(name: str, given: str, choices: Mapping[str, Choice]) -> Choice:
+    if given not in choices:
+        raise InvalidModelError(f"'{name}' is {quoted(given)}, but must be one of {', '.join(choices)}")
+    return choices[given]

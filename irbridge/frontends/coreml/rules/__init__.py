@@ -1,0 +1,20 @@
+"""The rules for MIL's operations, by family. Importing a family registers it."""
+
+from irbridge.frontends.coreml.rules import (  # noqa: F401
+    activations,
+    boundary,
+    compression,
+    control_flow,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    linear_algebra,
+    lists,
+    normalization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    slicing,
+)
