@@ -1,0 +1,161 @@
+"""Operators that read an image at places which are data: GridSample, its AffineGrid, and DeformConv."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from irbridge import ops
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.registry import MICROSOFT, Ints, choice, reads
+from irbridge.ir import dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dims import Dim, Shape
+from irbridge.ir.dtypes import INT32
+from irbridge.ir.graph import Value
+from irbridge.ir.types import dims_fit, require, shapes_fit
+from irbridge.ops.decompositions.precision import widen
+from irbridge.ops.decompositions.resize import cubic_weights
+
+_FAR = 2.0**30
+
+
+class Taps(NamedTuple):
+    """int32 places and their weights, each [batch, samples, taps]."""
+
+    places: Value
+    weights: Value
+
+
+def taps_around(b: Builder, at: Value, mode: str) -> Taps:
+    """For coordinates [batch, samples] along one axis."""
+    at = b.apply(ops.Clamp(-_FAR, _FAR, ignore_nan=True), b.unsqueeze(at, 2))
+    if mode == "nearest":
+        return Taps(b.cast(b.round(at), INT32), b.scalar(1, at.dtype, 3))
+    places = b.add(b.floor(at), b.constant([0, 1] if mode == "linear" else [-1, 0, 1, 2], at.dtype))
+    distance = b.abs(b.sub(places, at))
+    return Taps(b.cast(places, INT32), b.sub(1, distance) if mode == "linear" else cubic_weights(b, distance, -0.75))
+
+
+def clamped(b: Builder, taps: Taps, size: Dim) -> Taps:
+    return Taps(b.minimum(b.maximum(taps.places, 0), size - 1), taps.weights)
+
+
+def _zero_outside(b: Builder, taps: Taps, size: Dim) -> Taps:
+    places = clamped(b, taps, size).places
+    return Taps(places, b.select(b.equal(places, taps.places), taps.weights, 0))
+
+
+def _reflected(b: Builder, taps: Taps, size: Dim, *, repeats_edge: bool) -> Taps:
+    period = 2 * size if repeats_edge else dims.maximum(2 * size - 2, 1)
+    places = b.mod(taps.places, period)
+    return Taps(b.minimum(places, b.sub(period - repeats_edge, places)), taps.weights)
+
+
+def joined(b: Builder, outer: Taps, inner: Taps, inner_size: Dim) -> Taps:
+    """The taps over two axes, with row-major places."""
+
+    def each_with_each(combine: Callable[..., Value], x: Value, y: Value) -> Value:
+        table = combine(b.unsqueeze(x, 3), b.unsqueeze(y, 2))
+        return b.reshape(table, (*table.shape[:2], table.shape[2] * table.shape[3]))
+
+    places = each_with_each(b.add, b.mul(outer.places, inner_size), inner.places)
+    return Taps(places, each_with_each(b.mul, outer.weights, inner.weights))
+
+
+def weighted_taps(b: Builder, image: Value, taps: Taps) -> Value:
+    """From [batch, pixels, channels] to [batch, samples, taps, channels]."""
+    picked = b.apply(ops.Gather(1, 1), image, taps.places)
+    return b.mul(b.cast(picked, taps.weights.dtype), b.unsqueeze(taps.weights, 3))
+
+
+def as_pixel_rows(b: Builder, x: Value) -> Value:
+    return b.reshape(b.move_axis(x, 1, -1), (x.shape[0], dims.product(x.shape[2:]), x.shape[1]))
+
+
+def _interpolated(b: Builder, x: Value, by_axis: Sequence[Taps]) -> Value:
+    """From [batch, channels, *spatial] to [batch, samples, channels]."""
+    taps = by_axis[0]
+    for inner, size in zip(by_axis[1:], x.shape[3:]):
+        taps = joined(b, taps, inner, size)
+    return b.cast(b.sum(weighted_taps(b, as_pixel_rows(b, x), taps), [2], keep=False), x.dtype)
+
+
+@reads("GridSample", since=16)
+@reads("GridSample", domain=MICROSOFT)
+def grid_sample(
+    b: Builder, x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
+    """The grid's coordinates come innermost axis first."""
+    require(x.rank == grid.rank > 2 and dims_fit(grid.shape[-1], x.rank - 2), "the grid does not suit the input")
+    if not x.dtype.is_float:
+        raise UnsupportedError(f"GridSample of {x.dtype} is not supported")
+    mode = choice("mode", mode.removeprefix("bi"), {name: name for name in ("nearest", "linear", "cubic")})
+    mirrored = partial(_reflected, repeats_edge=not align_corners)
+    confine = choice("padding_mode", padding_mode, {"zeros": _zero_outside, "border": clamped, "reflection": mirrored})
+    by_axis = []
+    for size, coordinate in zip(x.shape[2:], b.split(widen(b, grid), -1, x.rank - 2)[::-1]):
+        shifted = b.add(b.flatten(coordinate, 1), 1)
+        at = b.mul(b.mul(shifted, size - 1) if align_corners else b.sub(b.mul(shifted, size), 1), 0.5)
+        by_axis.append(confine(b, taps_around(b, at, mode), size))
+    return b.move_axis(b.reshape(_interpolated(b, x, by_axis), (*grid.shape[:-1], x.shape[1])), -1, 1)
+
+
+@reads("AffineGrid", since=20)
+def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    spatial = b.dims_of(size, 0)[2:]
+    rank, wide = len(spatial), widen(b, theta)
+    require(theta.rank == 3 and shapes_fit(theta.shape[1:], (rank, rank + 1)), "theta does not suit the size")
+    *columns, grid = (b.reshape(part, (theta.shape[0], *[1] * rank, rank)) for part in b.split(wide, 2, rank + 1))
+    for axis, (count, column) in enumerate(zip(spatial, columns[::-1]), 1):
+        doubled = b.mul(b.cast(b.iota(count, axis=axis, rank=rank + 2), wide.dtype), 2)
+        along = b.div(doubled, dims.maximum(count - 1, 1)) if align_corners else b.div(b.add(doubled, 1), count)
+        grid = b.add(grid, b.mul(b.sub(along, 1), column))
+    return b.cast(grid, theta.dtype)
+
+
+def _deformed_taps(b: Builder, conv: ops.Conv, spatial: Shape, kernel: Shape, offsets: Value) -> list[Taps]:
+    """`offsets` is [images, kernel places, axes, *result sizes]."""
+    rank, sizes, by_axis = len(kernel), offsets.shape[3:], []
+    for axis, moved in enumerate(b.split(widen(b, offsets), 2, rank)):
+        in_kernel = b.reshape(b.broadcast(b.iota(kernel[axis], axis=axis, rank=rank), kernel), (-1, 1, *[1] * rank))
+        starts = b.sub(b.mul(b.iota(sizes[axis], axis=axis, rank=rank), conv.strides[axis]), conv.pads[axis][0])
+        at = b.add(moved, b.cast(b.add(b.mul(in_kernel, conv.dilations[axis]), starts), moved.dtype))
+        by_axis.append(_zero_outside(b, taps_around(b, b.flatten(at, 1), "linear"), spatial[axis]))
+    return by_axis
+
+
+@reads("DeformConv", since=19)
+def deformable_convolution(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """The sampled patches become the channels of a pointwise convolution."""
+    rank, kernel = x.rank - 2, weight.shape[2:]
+    require(len(pads) in (0, 2 * rank) and offset_group > 0, "the pads or the offset groups do not suit the input")
+    conv = ops.Conv(
+        strides or (1,) * rank,
+        dilations or (1,) * rank,
+        tuple(zip(pads, pads[rank:])) or ((0, 0),) * rank,
+        groups=group,
+    )
+    batch, outputs, *sizes = conv.infer(x.type, weight.type).shape
+    images, channels, places = batch * offset_group, x.shape[1] // offset_group, dims.product(kernel)
+    by_axis = _deformed_taps(b, conv, x.shape[2:], kernel, b.reshape(offsets, (images, places, rank, *sizes)))
+    patches = _interpolated(b, b.reshape(x, (images, channels, *x.shape[2:])), by_axis)
+    patches = patches if mask is None else b.mul(patches, b.reshape(mask, (*patches.shape[:2], 1)))
+    patches = b.reshape(b.move_axis(patches, 2, 1), (batch, x.shape[1] * places, *sizes))
+    pointwise = ops.Conv((1,) * rank, (1,) * rank, ((0, 0),) * rank, groups=group)
+    return b.apply(pointwise, patches, b.reshape(weight, (outputs, -1, *[1] * rank)), *filter(None, [bias]))
