@@ -1,0 +1,95 @@
+"""Core ML as a target of the passes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from irbridge import ops, progress
+from irbridge.backends.backend import Backend, Written
+from irbridge.backends.coreml import boundary, legality, versions
+from irbridge.backends.coreml.flexibility import enumerates_several_inputs
+from irbridge.backends.coreml.function import ModelBuilder
+from irbridge.destination import Destination
+from irbridge.errors import UnsupportedError
+from irbridge.formats.coreml import blobs, package
+from irbridge.formats.coreml.schema import OPSETS
+from irbridge.ir import DType, Model, Node, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT32, UINT64
+from irbridge.ir.rewrite import Replacement
+from irbridge.options import WriteOptions
+
+_STAND_INS = {INT64: INT32, UINT64: INT32, UINT32: INT32, FLOAT64: FLOAT32}
+_NEWER_IN_IOS_18 = (ops.Attention, ops.Dequantize, ops.Palette, ops.Densify)
+
+
+class CoreMLBackend(Backend):
+    """Without a deployment target, nodes may use the newest opset, and the file gets the oldest that has them all."""
+
+    scalar_ports = False
+    composites = frozenset({ops.LayerNorm, ops.Softmax, ops.Gelu, ops.Silu, ops.Attention, ops.HardSwish})
+
+    def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
+        self._as_text, self._rounds_states = as_text, options.precision == "fp16"
+        self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
+        self._ios = self._given or _version_of_foreign_nodes(model) or versions.NEWEST_NEEDED
+        self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
+        held = zip(model.states, model.graph.inputs[len(model.inputs) :])
+        self._state_records: dict[str, dict[str, Any]] = {
+            state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16
+        }
+
+    def stand_in(self, dtype: DType) -> DType:
+        return _STAND_INS.get(dtype, dtype)
+
+    def port_dtype(self, dtype: DType) -> DType:
+        if (dtype is FLOAT16 and self._ios >= 16) or (dtype is INT8 and (self._given or 0) >= 26):
+            return dtype
+        return FLOAT32 if dtype.is_float else INT32 if dtypes.holds(INT32, dtype) else dtype
+
+    def state_dtype(self, dtype: DType) -> DType:
+        return FLOAT16 if dtypes.holds(FLOAT16, dtype) or (dtype.is_float and self._rounds_states) else dtype
+
+    def prepare(self, model: Model) -> None:
+        if problems := list(boundary.problems(model, self._ios)):
+            raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
+        boundary.trust_widened_inputs(model)
+        boundary.start_states_at_zero(model)
+
+    def objection(self, node: Node) -> str | None:
+        return legality.objection(node, self._ios)
+
+    def lower(self, b: Builder, node: Node) -> Replacement:
+        return legality.lowered(b, node, self._ios)
+
+    def write(self, model: Model, destination: Destination) -> Written:
+        ios = self._given or self._oldest_version(model)
+        boundary.warn_of_empty_ports(model)
+        builder = ModelBuilder(model, ios, self._as_text, self._state_records)
+        builder.build()
+        message, weights = builder.message, builder.encoder.blobs
+        progress.begin("Writing", weights.total_bytes)
+        if self._as_text:
+            from irbridge.formats.coreml.printer import write_text
+
+            destination.with_weights(
+                blobs.WEIGHTS_NAME, weights.write, lambda file, name: write_text(file, message, name)
+            )
+        else:
+            with destination.bundle(package.MANIFEST) as folder:
+                package.write_package(folder, message, weights)
+        return Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
+
+    def _oldest_version(self, model: Model) -> int:
+        if self._ios <= versions.DEFAULT or model.states or not model.inputs or enumerates_several_inputs(model):
+            return self._ios
+        doubtful = (node for node in model.graph.walk() if isinstance(node.op, (*_NEWER_IN_IOS_18, ops.Opaque)))
+        return self._ios if any(legality.objection(node, versions.DEFAULT) for node in doubtful) else versions.DEFAULT
+
+
+def _version_of_foreign_nodes(model: Model) -> int | None:
+    """An operation that is copied from a Core ML source has the parameters of that source's opset."""
+    for node in model.graph.walk() if model.format == "coreml" else ():
+        if isinstance(node.op, ops.Opaque) and node.op.payload:
+            return int(node.op.payload.content.opset.ios)
+    return None

@@ -1,0 +1,94 @@
+"""What Core ML asks of a model's inputs, outputs and states, beyond their element types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from irbridge import ops
+from irbridge.backends.coreml import versions
+from irbridge.backends.coreml.storage import MAX_RANK, Retag
+from irbridge.errors import Problem, UnsupportedError, quoted
+from irbridge.formats.coreml.types import ARRAY_CODES
+from irbridge.ir import Model, State, TensorType, Value, dims, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import FLOAT16, UNKNOWN
+from irbridge.ir.graph import Origin
+from irbridge.passes.boundary import Adapter, adapt_inputs
+
+
+def _subjects(model: Model) -> Iterator[tuple[str, Value]]:
+    for side, ports, values in (
+        ("input", model.inputs, model.input_values),
+        ("output", model.outputs, model.output_values),
+    ):
+        yield from ((f"{side} {quoted(port.name)}", value) for port, value in zip(ports, values))
+
+
+def problems(model: Model, ios: int) -> Iterator[Problem]:
+    for subject, value in _subjects(model):
+        if value.rank > MAX_RANK:
+            yield Problem(subject, f"has rank {value.rank}, and Core ML's limit is {MAX_RANK}")
+        elif value.dtype not in ARRAY_CODES and value.dtype is not UNKNOWN:
+            yield Problem(subject, f"is {value.dtype}, which no type of Core ML holds")
+    if not model.outputs:
+        yield Problem("the model", "has no output, which Core ML requires; name one with --outputs")
+    if not model.inputs and (cause := versions.too_old("a model without inputs", 18, ios)):
+        yield Problem("the model", cause)
+    for state, value in zip(model.states, model.graph.inputs[len(model.inputs) :]):
+        if cause := versions.too_old("state", 18, ios) or _state_objection(value):
+            yield Problem(f"state {quoted(state.name)}", cause)
+
+
+def _state_objection(value: Value) -> str | None:
+    if value.dtype is not FLOAT16:
+        way_out = "; pass --precision fp16 to round it" if value.dtype.is_float else ""
+        return f"is {value.dtype}, and Core ML keeps state in float16 alone{way_out}"
+    if value.rank > MAX_RANK:
+        return f"has rank {value.rank}, and Core ML's limit is {MAX_RANK}"
+    try:
+        dims.fixed_shape(value.shape)
+    except UnsupportedError as error:
+        return str(error)
+    return None
+
+
+def warn_of_empty_ports(model: Model) -> None:
+    for subject, value in _subjects(model):
+        if 0 in value.shape:
+            model.note("warning", subject, "has no elements; MIL allows that, but Core ML may refuse to load it")
+
+
+def trust_widened_inputs(model: Model) -> None:
+    """A port that was widened holds values of its old type, so the cast back needs no wrapping or rounding."""
+    originals = {value: port.original_dtype for port, value in zip(model.inputs, model.input_values)}
+    for node in model.graph.nodes:
+        if isinstance(op := node.op, ops.Cast) and op == ops.Cast(op.to):
+            x = node.inputs[0].operands[0] if node.inputs[0].made_by(ops.Reshape) else node.inputs[0]
+            if originals.get(x) is op.to and dtypes.holds(x.dtype, op.to):
+                node.op = Retag(op.to)
+
+
+def start_states_at_zero(model: Model) -> None:
+    """Core ML's states begin as zeros. One more state says whether the others have been written yet."""
+    graph, first = model.graph, len(model.inputs)
+    initials = {
+        first + index: state.initial
+        for index, state in enumerate(model.states)
+        if state.initial is not None and state.initial.array().any()
+    }
+    if not initials:
+        return
+    started = Value(TensorType(FLOAT16, (1,)), "started")
+
+    def restore(index: int) -> tuple[TensorType, Adapter]:
+        def adapter(b: Builder, stored: Value) -> Value:
+            b.origin = Origin(stored.name)
+            return b.select(b.greater(started, 0), stored, b.reshape(b.constant(initials[index]), stored.shape))
+
+        return graph.inputs[index].type, adapter
+
+    adapt_inputs(graph, {index: restore(index) for index in initials})
+    graph.inputs.append(started)
+    graph.outputs.append(Builder().constant([1], FLOAT16))
+    model.states = [*(State(state.name) for state in model.states), State("started")]
+    model.note("warning", "state 'started'", "was added, since Core ML's states have no initial values")

@@ -1,0 +1,49 @@
+"""The description of a model's inputs, outputs and states."""
+
+from __future__ import annotations
+
+from irbridge.formats.coreml import types
+from irbridge.formats.coreml.description import COLOR_SPACES, Flexibility, image_channels
+from irbridge.formats.coreml.schema import Message
+from irbridge.ir import DType, Port, Shape, Value
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, UINT8
+
+PIXEL_BUFFER_PREFIX = "FMT_"
+
+
+def color_space(port: Port, value: Value) -> int | None:
+    """That of a port which was an image in the source, and still has the form of one."""
+    space = COLOR_SPACES.get(port.image or "")
+    if space is None or port.perm or value.dtype not in (FLOAT16, FLOAT32) or value.rank != 4:
+        return None
+    return space if value.shape[:2] == (1, image_channels(space)) else None
+
+
+def is_pixel_buffer(port: Port, value: Value) -> bool:
+    is_marked = (port.image or "").startswith(PIXEL_BUFFER_PREFIX)
+    return is_marked and UINT8 in (value.dtype, port.original_dtype) and value.rank == 3
+
+
+def describe_array(array: Message, dtype: DType, shapes: Flexibility) -> None:
+    array.dataType = types.ARRAY_CODES[dtype]
+    array.shape.extend(shapes.default)
+    for low, high in shapes.ranges:
+        array.shapeRange.sizeRanges.add(lowerBound=low, upperBound=high)
+    for choice in shapes.choices:
+        array.enumeratedShapes.shapes.add(shape=choice)
+
+
+def describe_image(image: Message, space: int, shapes: Flexibility) -> None:
+    image.colorSpace = space
+    image.height, image.width = shapes.default[-2:] or (0, 0)
+    bounds = image.imageSizeRange
+    for side, (low, high) in zip((bounds.heightRange, bounds.widthRange), shapes.ranges[-2:]):
+        side.lowerBound, side.upperBound = low, high
+    for *_, height, width in shapes.choices:
+        image.enumeratedSizes.sizes.add(height=height, width=width)
+
+
+def output_shapes(shape: Shape) -> Flexibility:
+    """An output whose shape is not fixed is described without one."""
+    sizes = tuple(size for size in shape if isinstance(size, int))
+    return Flexibility(sizes if len(sizes) == len(shape) else ())

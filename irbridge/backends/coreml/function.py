@@ -1,0 +1,173 @@
+"""The whole model as one `Model` message: the function with its ports and states, and a description that matches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from irbridge.backends.coreml import features
+from irbridge.backends.coreml.encoder import Encoder
+from irbridge.backends.coreml.flexibility import input_flexibility
+from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.program import Block, Operation, Variable, remove_unused
+from irbridge.formats import boundary_record
+from irbridge.formats.coreml import description, types, values
+from irbridge.formats.coreml.description import COLOR_SPACES, Classifier, Flexibility
+from irbridge.formats.coreml.identifiers import sanitized
+from irbridge.formats.coreml.schema import OPSETS, Message, spec
+from irbridge.ir import Model, Port, Value, dims
+from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT64, UNKNOWN
+from irbridge.ir.names import UniqueNames
+
+
+class ModelBuilder:
+    """`state_records` says, by a state's name, how the source had it."""
+
+    def __init__(self, model: Model, ios: int, as_text: bool, state_records: dict[str, dict[str, Any]]) -> None:
+        self.message = spec.Model(specificationVersion=OPSETS[ios].specification_version)
+        self.message.mlProgram.version = 1
+        self._function = self.message.mlProgram.functions["main"]
+        self._function.opset = OPSETS[ios].name
+        self._main = self._function.block_specializations[self._function.opset]
+        self._model, self._as_text, self._state_records = model, as_text, state_records
+        self._facts: description.NativeFacts | None = model.native.get(description.NATIVE_KEY)
+        self._writer, names = GraphWriter(ios), UniqueNames()
+        sides = [[port.name for port in side] for side in (model.inputs, model.outputs, model.states)]
+        self.input_names, self.output_names, self._state_names = _legal_names(names, sides)
+        self.encoder = Encoder(self._main, names, ios)
+        self._extra: dict[str, Any] = {description.SYMBOLS_KEY: {}, "buffers": []}
+        self._metadata = dict(model.metadata)
+
+    def build(self) -> None:
+        model, w = self._model, self._writer
+        ports = zip(self.input_names, model.inputs, model.input_values, input_flexibility(model, w.ios))
+        arguments = [self._input(*port) for port in ports]
+        held = model.graph.inputs[len(arguments) :]
+        states = [self._state(name, value) for name, value in zip(self._state_names, held)]
+        arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
+        results = w.write(model.graph, arguments)
+        for state, old, new in zip(states, arguments[len(model.inputs) :], results[len(model.outputs) :]):
+            if new is not old:
+                w.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
+        block = self._outputs(results[: len(model.outputs)])
+        remove_unused(block, set())
+        self.encoder.block(block, self._main)
+        self._write_metadata()
+
+    def _feature(self, side: Message, name: str, original_name: str) -> Message:
+        feature = side.add(name=name)
+        if self._facts and (original := self._facts.features.get(original_name)):
+            feature.shortDescription, feature.type.isOptional = original.shortDescription, original.type.isOptional
+        return feature.type
+
+    def _declared(self, variable: Variable, name: str) -> Message:
+        variable.name = name
+        self.encoder.declare(variable, declaration := self._function.inputs.add())
+        return declaration.type
+
+    def _input(self, name: str, port: Port, value: Value, shapes: Flexibility) -> Variable:
+        feature = self._feature(self.message.description.input, name, port.name)
+        if not value.type.is_static:
+            self._extra[description.SYMBOLS_KEY][name] = list(map(dims.symbol_name, value.shape))
+        if features.is_pixel_buffer(port, value) and (pixels := self._pixel_buffer(name, port, value, shapes, feature)):
+            return pixels
+        if space := features.color_space(port, value):
+            features.describe_image(feature.imageType, space, shapes)
+        else:
+            features.describe_array(feature.multiArrayType, value.dtype, shapes)
+        self._declared(variable := Variable(value.dtype, value.shape), name)
+        return variable
+
+    def _pixel_buffer(
+        self, name: str, port: Port, value: Value, shapes: Flexibility, feature: Message
+    ) -> Variable | None:
+        """Only text has the type. In a package, one channel is a greyscale image, and more are a plain array."""
+        w = self._writer
+        if value.shape[0] != 1:
+            return None
+        features.describe_image(feature.imageType, COLOR_SPACES["GRAYSCALE"], shapes)
+        self._extra["buffers"].append(name)
+        self._declared(image := Variable(FLOAT32, (1, *value.shape)), name)
+        return w.reshape(image, value.shape)
+
+    def _state(self, name: str, value: Value) -> Variable:
+        feature = self._feature(self.message.description.state, name, name)
+        features.describe_array(feature.stateType.arrayType, value.dtype, Flexibility(dims.fixed_shape(value.shape)))
+        declaration = self._function.inputs.add(name=name)
+        types.set_tensor_type(declaration.type.stateType.wrappedType, value.dtype, value.shape)
+        state = Variable(value.dtype, value.shape)
+        state.name = name
+        return state
+
+    def _outputs(self, results: Sequence[Variable]) -> Block:
+        model, w = self._model, self._writer
+        results = [w.cast(result, value.dtype) for result, value in zip(results, model.output_values)]
+        classified = self._classified(results)
+        plain = w.block((), [result for index, result in enumerate(results) if index not in classified])
+        remaining, outputs = iter(plain.outputs), []
+        for index, (name, port, value) in enumerate(zip(self.output_names, model.outputs, model.output_values)):
+            feature = self._feature(self.message.description.output, name, port.name)
+            outputs.append(classified.get(index) or next(remaining))
+            outputs[-1].name = name
+            if index in classified:
+                self._describe_class_output(feature, name, port)
+            elif space := features.color_space(port, value):
+                features.describe_image(feature.imageType, space, features.output_shapes(value.shape))
+            else:
+                features.describe_array(feature.multiArrayType, value.dtype, features.output_shapes(value.shape))
+        return plain._replace(outputs=outputs)
+
+    def _classified(self, results: Sequence[Variable]) -> dict[int, Variable]:
+        """By the position of their outputs, the results of `classify`, if the source had it and both are left."""
+        classifier, names = self._facts and self._facts.classifier, [port.name for port in self._model.outputs]
+        if not classifier or not {classifier.label_output, classifier.probabilities_output} <= set(names):
+            return {}
+        places = names.index(classifier.label_output), names.index(classifier.probabilities_output)
+        label_type = UNKNOWN if isinstance(classifier.labels[0], str) else INT64
+        pair = Variable(label_type, ()), Variable(label_type, ())
+        operation = Operation("classify", {"operands": [self._writer.cast(results[places[1]], FLOAT32)]}, pair)
+        operation.custom = partial(_write_classify, classifier)
+        self._writer.operations.append(operation)
+        self._metadata.pop(description.CLASS_LABELS_KEY, None)
+        return dict(zip(places, pair))
+
+    def _describe_class_output(self, feature: Message, name: str, port: Port) -> None:
+        assert self._facts and self._facts.classifier
+        classifier = self._facts.classifier
+        kind = "string" if isinstance(classifier.labels[0], str) else "int64"
+        if port.name == classifier.label_output:
+            getattr(feature, f"{kind}Type").SetInParent()
+            self.message.description.predictedFeatureName = name
+        else:
+            getattr(feature.dictionaryType, f"{kind}KeyType").SetInParent()
+            self.message.description.predictedProbabilitiesName = name
+
+    def _write_metadata(self) -> None:
+        self._extra["states"] = {
+            name: fields
+            for name, state in zip(self._state_names, self._model.states)
+            if (
+                fields := self._state_records.get(state.name, {}) | ({"name": state.name} if name != state.name else {})
+            )
+        }
+        if record := boundary_record.encode(self._model, self.input_names, self.output_names, **self._extra):
+            self._metadata[boundary_record.KEY] = record
+        description.write_metadata(self.message.description.metadata, self._metadata)
+
+
+def _legal_names(names: UniqueNames, sides: Sequence[Sequence[str]]) -> list[list[str]]:
+    """A name that is allowed keeps its first holder; the others are changed around those."""
+    kept = [[names.claim(n) if n == sanitized(n) and n not in names else "" for n in side] for side in sides]
+    return [[old or names.claim(sanitized(name)) for old, name in zip(*pair)] for pair in zip(kept, sides)]
+
+
+def _write_classify(classifier: Classifier, message: Message, operands: list[str], results: list[str]) -> None:
+    message.type = "classify"
+    message.inputs["probabilities"].arguments.add().name = operands[0]
+    values.set_labels(message.inputs["classes"].arguments.add().value, classifier.labels)
+    values.set_string(message.attributes["name"], results[0])
+    label, scores = (message.outputs.add(name=name).type for name in results)
+    types.set_tensor_type(label, UNKNOWN if isinstance(classifier.labels[0], str) else INT64, ())
+    scores.dictionaryType.keyType.CopyFrom(label)
+    types.set_tensor_type(scores.dictionaryType.valueType, FLOAT64, ())

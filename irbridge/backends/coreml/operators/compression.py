@@ -1,0 +1,177 @@
+"""Compressed weights as `constexpr_*` operators, bit for bit, and the quantisation of activations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.coreml import versions
+from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.program import Variable
+from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.ir import DType, Node, Op, Value, dims, dtypes
+from irbridge.ir.builder import Builder
+from irbridge.ir.compressed import is_compressed_constant
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
+from irbridge.ir.tensors import DeferredTensor
+
+_FLOATS = (FLOAT16, FLOAT32)
+_BYTES = (INT8, UINT8)
+_BLOCKWISE = (INT4, UINT4, *_BYTES, *_FLOATS)
+_INDEX_TYPES = {1 << bits: dtypes.integer(bits, signed=False) for bits in (1, 2, 3, 4, 6, 8)}
+"""By the length of the table."""
+
+
+def _varying_axes(scale: Value) -> list[int]:
+    return [axis for axis, size in enumerate(scale.shape) if size != 1]
+
+
+def _is_affine(quantized: DType, x: Value, scale: Value, *zero_point: Value) -> bool:
+    """8 bits, with constant parameters for the whole tensor or for each index of one axis."""
+    axes = _varying_axes(scale)
+    if quantized not in _BYTES or scale.dtype not in _FLOATS or len(axes) > 1:
+        return False
+    fits = all(scale.shape[axis] == x.shape[axis] for axis in axes) and all(z.dtype is quantized for z in zero_point)
+    return fits and all(parameter.const is not None for parameter in (scale, *zero_point))
+
+
+def _is_constexpr(ios: int, x: Value) -> bool:
+    """Whether an operator of iOS 18 can take it: a constant, or the result of another such operator."""
+    if x.const is not None:
+        return True
+    return is_compressed_constant(x) and x.producer is not None and objects.first(ios, x.producer) is None
+
+
+def _has_whole_blocks(op: ops.BlockScaled, x: Value, scale: Value) -> bool:
+    return all(count == 1 or count * block == size for size, count, block in zip(x.shape, scale.shape, op.blocks))
+
+
+def _is_blockwise(ios: int, op: ops.Dequantize, x: Value, scale: Value, *zero_point: Value) -> bool:
+    if ios < 18 or not x.rank or x.dtype not in _BLOCKWISE or scale.dtype not in _FLOATS:
+        return False
+    is_constant = all(z.const is not None for z in zero_point) and _is_constexpr(ios, x) and _is_constexpr(ios, scale)
+    return is_constant and _has_whole_blocks(op, x, scale)
+
+
+@objects(ops.Dequantize)
+def dequantize_form(ios: int, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
+    if _is_blockwise(ios, op, x, *parameters):
+        return None
+    if _is_affine(x.dtype, x, *parameters):
+        return versions.too_old("8-bit data", 17 if x.const is None else 16, ios)
+    return "Core ML has no such dequantisation"
+
+
+@objects(ops.Quantize)
+def quantize_form(ios: int, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> str | None:
+    if not _is_affine(op.to, x, scale, *zero_point) or not scale.array().all():
+        return "Core ML has no such quantisation"
+    return versions.too_old("8-bit data", 17, ios)
+
+
+@lowers(ops.Dequantize)
+def nearest_stored_form(b: Builder, node: Node, ios: int) -> Value | None:
+    """Wider integers with the same values, or whole blocks whose excess is cut off afterwards."""
+    op: Any = node.op
+    x, scale, *zero_point = node.inputs
+    if ios < 16 or any(part.const is None for part in node.inputs) or not x.dtype.is_integer or x.dtype.bits > 8:
+        return None
+    stored = dtypes.integer(4 if ios >= 18 and x.dtype.bits <= 4 else 8, signed=x.dtype.kind == "i")
+    if stored is not x.dtype:
+        data, *offsets = (_as(b, part, stored) if part.dtype is x.dtype else part for part in (x, *zero_point))
+        return b.apply(op, data, scale, *offsets)
+    if ios < 18 or _has_whole_blocks(op, x, scale):
+        return None
+    sizes = zip(x.shape, scale.shape, op.blocks)
+    pads = {axis: (0, count * block - size) for axis, (size, count, block) in enumerate(sizes) if count != 1}
+    whole = b.apply(op, b.dense(b.pad(x, pads)) or x, scale, *zero_point)
+    return b.append(ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank), [whole], [node.output.type])[0]
+
+
+def _as(b: Builder, x: Value, dtype: DType) -> Value:
+    assert x.const is not None
+    return b.constant(x.const.map(dtype, np.asarray), name=x.name)
+
+
+def _packed(w: GraphWriter, x: Value) -> Variable:
+    """In its own type, as only `constexpr_*` operators take it."""
+    return w.stored(x) if x.const is None else w.constant(x, x.dtype)
+
+
+def _affine_parameters(w: GraphWriter, quantized: DType, scale: Value, *zero_point: Value) -> dict[str, Any]:
+    axes = _varying_axes(scale)
+    shape = dims.fixed_shape(scale.shape[axis] for axis in axes)
+    offset = w.constant(zero_point[0], quantized, shape) if zero_point else w.literal(np.zeros(shape), quantized)
+    arguments = {"scale": w.constant(scale, scale.dtype, shape), "zero_point": offset}
+    return arguments | {"axis": axes[0]} if axes else arguments
+
+
+@writes({ops.Quantize: "quantize"})
+def quantize(w: GraphWriter, op: ops.Quantize, x: Value, *parameters: Value) -> Variable:
+    operand, arguments = w.get(x), _affine_parameters(w, op.to, *parameters)
+    return w.op("quantize", op.to, operand.shape, input=operand, output_dtype=op.to.name, **arguments)
+
+
+@writes({ops.Dequantize: "dequantize"})
+def dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, scale: Value, *zero_point: Value) -> Variable:
+    if _is_blockwise(w.ios, op, x, scale, *zero_point):
+        return _blockwise(w, x, scale, *zero_point)
+    arguments = _affine_parameters(w, x.dtype, scale, *zero_point)
+    if x.const is None:
+        return w.result("dequantize", input=w.cast(w.stored(x), x.dtype), **arguments)
+    return w.result("constexpr_affine_dequantize", quantized_data=_packed(w, x), **{"axis": 0} | arguments)
+
+
+def _blockwise(w: GraphWriter, x: Value, scale: Value, *zero_point: Value) -> Variable:
+    parameters = dict(zip(("scale", "offset"), (_packed(w, part) for part in (scale, *zero_point))))
+    return w.result("constexpr_blockwise_shift_scale", data=_packed(w, x), **parameters)
+
+
+def _bit_stream(x: Value, dtype: DType) -> Variable:
+    """The operators of iOS 16 take sub-byte data as plain bytes."""
+    assert x.const is not None
+    shape = (dtype.byte_count(x.const.size),)
+    return Variable(UINT8, shape, x.name, DeferredTensor(UINT8, shape, lambda data: dtypes.pack(data, dtype), x.const))
+
+
+@objects(ops.Palette)
+def palette_form(ios: int, op: Op, indices: Value, table: Value) -> str | None:
+    entries = table.shape[-2]
+    if entries not in _INDEX_TYPES or table.dtype not in (*_BYTES, *_FLOATS) or not indices.rank:
+        return "Core ML has no such palette"
+    if ios >= 18 and indices.const is not None and _is_constexpr(ios, table):
+        return None
+    if indices.const is None or table.const is None or table.size != entries or entries == 8:
+        return versions.too_old("this palette", 18, ios) or "Core ML's palettes are constants"
+    return versions.too_old("a palette", 16, ios)
+
+
+@writes({ops.Palette: "constexpr_lut_to_dense"})
+def palette(w: GraphWriter, op: ops.Palette, indices: Value, table: Value) -> Variable:
+    index_type, shape = _INDEX_TYPES[dims.fixed(table.shape[-2])], w.node.output.shape
+    if w.ios >= 18:
+        arguments: dict[str, Any] = {"indices": w.constant(indices, index_type), "lut": _packed(w, table)}
+        arguments |= {"vector_axis": op.vector_axis} if table.shape[-1] != 1 else {}
+    else:
+        lut = w.constant(table, table.dtype, table.shape[-2:-1])
+        arguments = {"indices": _bit_stream(indices, index_type), "lut": lut, "shape": np.array(shape, np.uint32)}
+    return w.op("constexpr_lut_to_dense", table.dtype, shape, **arguments)
+
+
+@objects(ops.Densify)
+def sparse_form(ios: int, op: Op, mask: Value, values: Value) -> str | None:
+    if mask.const is None or not _is_constexpr(ios, values) or values.dtype not in _BLOCKWISE or not mask.rank:
+        return "Core ML has no such sparse data"
+    is_plain = values.const is not None and values.dtype.bits >= 8
+    return versions.too_old("this sparse weight", 16 if is_plain else 18, ios)
+
+
+@writes({ops.Densify: "constexpr_sparse_to_dense"})
+def densify(w: GraphWriter, op: Op, mask: Value, values: Value) -> Variable:
+    if w.ios >= 18:
+        arguments: dict[str, Any] = {"mask": _packed(w, mask)}
+    else:
+        arguments = {"mask": _bit_stream(mask, mask.dtype), "shape": np.array(mask.shape, np.uint32)}
+    return w.op("constexpr_sparse_to_dense", values.dtype, mask.shape, nonzero_data=_packed(w, values), **arguments)

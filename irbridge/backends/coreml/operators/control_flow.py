@@ -1,0 +1,89 @@
+"""Branches, loops, and the operations of a Core ML source that the IR has no meaning for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from irbridge import ops
+from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.program import Block, Variable
+from irbridge.backends.coreml.registry import objects, writes
+from irbridge.backends.coreml.storage import stored_shape
+from irbridge.formats.coreml.description import NATIVE_KEY
+from irbridge.ir import Graph, Shape, Value
+from irbridge.ir.dtypes import INT32
+
+
+@writes({ops.If: "cond"})
+def branch(w: GraphWriter, op: ops.If, condition: Value, *operands: Value) -> list[Variable]:
+    """A block sees the variables around it, so the operands need no passing."""
+    flag, arguments = w.get(condition), [w.get(operand) for operand in operands]
+
+    def block(graph: Graph) -> Block:
+        inner = GraphWriter(w.ios, w)
+        results = zip(inner.write(graph, arguments), op.results)
+        return inner.block((), [_loosened(inner, y, stored_shape(type.shape), flag) for y, type in results])
+
+    blocks = [block(graph) for graph in op.graphs]
+    results = w.results("cond", w.node.outputs, pred=w.scalar(flag))
+    w.operations[-1].blocks = blocks
+    return results
+
+
+def _loosened(w: GraphWriter, x: Variable, shape: Shape, flag: Variable) -> Variable:
+    """Both branches must give one type. So a fixed size that the other lacks is hidden behind a run-time zero."""
+    hidden = [isinstance(have, int) and have != want for have, want in zip(x.shape, shape)]
+    if not any(hidden):
+        return x
+    zero = w.like("mul", w.cast(w.reshape(flag, (1,)), INT32), y=0)
+    sizes = [w.like("add", zero, y=size) if hides else w.sizes.emit(size) for size, hides in zip(x.shape, hidden)]
+    vector = w.op("concat", INT32, (len(sizes),), values=sizes, axis=0, interleave=False)
+    return w.op("reshape", x.dtype, shape, x=x, shape=vector)
+
+
+@objects(ops.While)
+def loop_form(ios: int, op: ops.While, *operands: Value) -> str | None:
+    return "the loop changes nothing" if op.body.inputs == op.body.outputs else None
+
+
+@writes({ops.While: "while_loop"})
+def loop(w: GraphWriter, op: ops.While, *operands: Value) -> list[Variable]:
+    """What the body merely passes on is no loop variable, so that a constant stays one."""
+    changing = [index for index, (old, new) in enumerate(zip(op.body.inputs, op.body.outputs)) if old is not new]
+    results = [w.get(operand) for operand in operands]
+    carried = {index: w.variable_for(op.body.inputs[index]) for index in changing}
+    arguments = [carried.get(index, outer) for index, outer in enumerate(results)]
+    test, body = GraphWriter(w.ios, w), GraphWriter(w.ios, w)
+    (goes_on,), updated = test.write(op.condition, arguments), body.write(op.body, arguments)
+    inputs = list(carried.values())
+    blocks = test.block(inputs, [test.scalar(goes_on)]), body.block(inputs, [updated[index] for index in changing])
+    final = w.results("while_loop", [w.node.outputs[i] for i in changing], loop_vars=[results[i] for i in changing])
+    w.operations[-1].blocks = blocks
+    for index, variable in zip(changing, final):
+        results[index] = variable
+    return results
+
+
+@objects(ops.Opaque)
+def foreign_form(ios: int, op: ops.Opaque, *operands: Value) -> str | None:
+    if op.format != NATIVE_KEY or op.payload is None:
+        return op.cause or "an operand's type is not known"
+    own = op.payload.content.opset.ios
+    if min(ios, 18) != min(own, 18):
+        return f"{op.operator} can only be copied, for the version that it has; pass --deployment-target ios{own}"
+    return None
+
+
+@writes({ops.Opaque: ""})
+def foreign(w: GraphWriter, op: Any, *operands: Value) -> list[Variable]:
+    """Its operands and results keep the types that the source gave them."""
+    arguments = [
+        w.constant(x, x.dtype, x.shape) if x.const is not None
+        else w.cast(w.stored(x) if x.rank else w.scalar(w.stored(x)), x.dtype)
+        for x in operands
+    ]  # fmt: skip
+    results = w.results(op.operator, w.node.outputs, operands=arguments)
+    w.operations[-1].custom = op.payload.content.write
+    for result, value in zip(results, w.node.outputs):
+        result.dtype, result.shape = value.dtype, value.shape
+    return [y if y.shape else w.op("expand_dims", y.dtype, (1,), x=y, axes=(0,)) for y in results]

@@ -1,0 +1,135 @@
+"""Matrix products, attention and norms. Their native forms decide what runs on the Neural Engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.coreml import versions
+from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.program import Variable
+from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.ir import Expr, Node, Op, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import FLOAT16
+from irbridge.ir.types import replaced
+
+_NORM_RANKS: dict[type[Op], Sequence[int]] = {
+    ops.LayerNorm: range(1, 6),
+    ops.BatchNorm: (3, 4, 5),
+    ops.InstanceNorm: (3, 4),
+}
+_NORM_PARAMETERS = ("gamma", "beta", "mean", "variance")
+
+
+@objects(ops.MatMul, ops.Convolution)
+def wider_result(ios: int, op: ops.MatMul, x: Value, *_: Value) -> str | None:
+    return f"Core ML's products of {x.dtype} are {x.dtype}" if op.result not in (None, x.dtype) else None
+
+
+@lowers(ops.MatMul, ops.Conv, ops.ConvTranspose)
+def in_result_type(b: Builder, node: Node, ios: int) -> Value | None:
+    dtype = node.output.dtype
+    if dtype is node.inputs[0].dtype:
+        return None
+    return b.apply(node.op.replace(result=None), *(b.cast(x, dtype) for x in node.inputs))
+
+
+@writes({ops.MatMul: "matmul"})
+def matmul(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
+    swap, turned = y.made_by(ops.Transpose), (*range(y.rank - 2), y.rank - 1, y.rank - 2)
+    is_turned = swap is not None and swap.perm == turned
+    right = w.get(y.operands[0] if is_turned else y)
+    return w.result("matmul", x=w.get(x), y=right, transpose_x=False, transpose_y=is_turned)
+
+
+@writes({ops.Linear: "linear"})
+def linear(w: GraphWriter, op: Op, x: Value, weight: Value, bias: Value | None = None) -> Variable:
+    """Only a constant can be the weight or the bias of `linear`."""
+    operand, matrix, offset = w.get(x), w.get(weight), w.get(bias) if bias else None
+    if not matrix.is_constant:
+        y = w.result("matmul", x=operand, y=matrix, transpose_x=False, transpose_y=True)
+    elif offset and offset.is_constant:
+        return w.result("linear", x=operand, weight=matrix, bias=offset)
+    else:
+        y = w.result("linear", x=operand, weight=matrix, bias=w.zeros(dims.fixed(weight.shape[0]), operand.dtype))
+    return w.like("add", y, y=offset) if offset else y
+
+
+@objects(ops.Attention)
+def attention_form(ios: int, op: Op, query: Value, *_: Value) -> str | None:
+    if isinstance(query.shape[-1], Expr):
+        return "Core ML's attention needs heads of a fixed size"
+    return versions.too_old("attention", 18, ios)
+
+
+@writes({ops.Attention: "scaled_dot_product_attention"})
+def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value: Value, *mask: Value) -> Variable:
+    """MIL always divides the scores by the root of the head's size, and the mask needs a column for each key."""
+    arguments = {"query": w.get(query), "key": w.get(key), "value": w.get(value)}
+    factor = op.scale * math.sqrt(dims.fixed(query.shape[-1]))
+    if not math.isclose(factor, 1, rel_tol=1e-6):
+        arguments["query"] = w.like("mul", arguments["query"], y=w.literal(factor, arguments["query"].dtype))
+    for given in mask:
+        arguments["attn_mask"] = w.broadcast(w.get(given), replaced(given.shape, given.rank - 1, key.shape[-2]))
+    return w.result("scaled_dot_product_attention", **arguments)
+
+
+@writes({ops.Softmax: "softmax"})
+def softmax(w: GraphWriter, op: ops.Softmax, x: Value) -> Variable:
+    return w.result("softmax", x=w.get(x), axis=op.axis)
+
+
+@objects(*_NORM_RANKS)
+def norm_form(ios: int, op: Op, x: Value, *parameters: Value) -> str | None:
+    if x.rank not in _NORM_RANKS[type(op)]:
+        return f"Core ML has no {OPERATORS[type(op)]} of rank {x.rank}"
+    if any(parameter.const is None for parameter in parameters):
+        return "the parameters of Core ML's norms must be constants"
+    return None
+
+
+@lowers(ops.LayerNorm)
+def layer_norm_then_parameters(b: Builder, node: Node, ios: int) -> Value | None:
+    x, *parameters = node.inputs
+    if all(parameter.const is not None for parameter in parameters):
+        return None
+    y = b.mul(b.apply(node.op, x), parameters[0])
+    return b.add(y, parameters[1]) if parameters[1:] else y
+
+
+@lowers(ops.InstanceNorm)
+def instance_norm_as_layer_norm(b: Builder, node: Node, ios: int) -> Value:
+    op: Any = node.op
+    x, *parameters = node.inputs
+    scale, bias = (b.reshape(vector, (-1, *[1] * (x.rank - 2))) for vector in parameters)
+    return b.add(b.mul(b.apply(ops.LayerNorm(2, op.epsilon), x), scale), bias)
+
+
+@writes({ops.LayerNorm: "layer_norm", ops.BatchNorm: "batch_norm", ops.InstanceNorm: "instance_norm"})
+def norm(w: GraphWriter, op: Any, x: Value, *parameters: Value) -> Variable:
+    operand = w.get(x)
+    arguments: dict[str, Any] = dict(zip(_NORM_PARAMETERS, map(w.get, parameters)))
+    if isinstance(op, ops.LayerNorm):
+        arguments["axes"] = tuple(range(op.axis - x.rank, 0))
+    epsilon = op.epsilon
+    if epsilon > 0 and operand.dtype is FLOAT16:  # It must not round to 0.
+        epsilon = max(epsilon, float(np.finfo(np.float16).smallest_subnormal))
+    return w.like(OPERATORS[type(op)], operand, epsilon=w.literal(epsilon, operand.dtype), **arguments)
+
+
+@objects(ops.LocalResponseNorm)
+def response_norm_form(ios: int, op: ops.LocalResponseNorm, x: Value) -> str | None:
+    """MIL does not say to which side a window of even size leans."""
+    return None if x.rank <= 4 and op.size % 2 else "Core ML's response norm takes rank 3 or 4 and an odd size"
+
+
+@writes({ops.LocalResponseNorm: "local_response_norm"})
+def response_norm(w: GraphWriter, op: ops.LocalResponseNorm, x: Value) -> Variable:
+    operand = w.get(x)
+    alpha, beta, k = (w.literal(number, operand.dtype) for number in (op.alpha, op.beta, op.bias))
+    return w.like("local_response_norm", operand, size=op.size, alpha=alpha, beta=beta, k=k)

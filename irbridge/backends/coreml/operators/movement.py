@@ -1,0 +1,181 @@
+"""Ops that rearrange elements, and ops that turn sizes into data and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from irbridge import ops
+from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.program import Variable
+from irbridge.backends.coreml.registry import objects, writes
+from irbridge.backends.coreml.storage import stored_shape
+from irbridge.ir import Dim, Expr, Op, Value, dims
+from irbridge.ir.dtypes import INT32
+from irbridge.ir.types import moves_only_unit_axes
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
+
+Bounds = Mapping[int, tuple[Dim, Dim | None, int, Dim]]
+"""For some axes: (begin, end or None for the axis' end, stride, the resulting size)."""
+
+
+@writes({ops.Identity: "identity"})
+def identity(w: GraphWriter, op: Op, x: Value) -> Variable:
+    return w.stored(x)
+
+
+@writes({ops.Reshape: "reshape"})
+def reshape(w: GraphWriter, op: ops.Reshape, x: Value) -> Variable:
+    return w.reshape(w.stored(x), stored_shape(op.shape))
+
+
+@writes({ops.Transpose: "transpose"})
+def transpose(w: GraphWriter, op: ops.Transpose, x: Value) -> Variable:
+    if x.type.is_static and moves_only_unit_axes(x.shape, op.perm):
+        return w.reshape(w.stored(x), stored_shape(w.node.output.shape))
+    return w.moved("transpose", w.stored(x), perm=op.perm)
+
+
+@writes({ops.Reverse: "reverse"})
+def reverse(w: GraphWriter, op: ops.Reverse, x: Value) -> Variable:
+    return w.moved("reverse", w.stored(x), axes=(op.axis,))
+
+
+@writes({ops.Concat: "concat"})
+def concat(w: GraphWriter, op: ops.Concat, *parts: Value) -> Variable:
+    return w.result("concat", values=[w.get(part) for part in parts], axis=op.axis, interleave=False)
+
+
+@writes({ops.Tile: "tile"})
+def tile(w: GraphWriter, op: ops.Tile, x: Value) -> Variable:
+    return w.moved("tile", w.get(x), reps=w.vector(stored_shape(op.repeats)))
+
+
+@writes({ops.Broadcast: "tile"})
+def broadcast(w: GraphWriter, op: ops.Broadcast, x: Value) -> Variable:
+    return w.broadcast(w.get(x), stored_shape(op.shape))
+
+
+@writes({ops.Slice: "slice_by_index"})
+def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
+    """Axes are cut in up to three steps, so that MIL's type rules find every size that is fixed."""
+    sized: dict[int, tuple[Dim, Dim]] = {}
+    constant, computed = {}, {}
+    for axis, (whole, start, size, step) in enumerate(zip(x.shape, op.starts, op.sizes, op.steps)):
+        if size == whole:
+            continue
+        if (bounds := _constant_bounds(whole, start, size, step)) is not None:
+            constant[axis] = (*bounds, step, size)
+        elif isinstance(size, int):
+            sized[axis] = start, (size - 1) * step + 1
+            constant.update({axis: (0, None, step, size)} if step > 1 and size > 1 else {})
+        else:
+            computed[axis] = start, start + size * step, step, size
+    return slice_by_index(w, slice_by_index(w, _slice_by_size(w, w.stored(x), sized), constant), computed)
+
+
+def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int | None] | None:
+    """A negative bound counts from the end."""
+    end = start + (size - 1) * step + 1
+    if isinstance(size, int):
+        if isinstance(start, int) and isinstance(end, int) and (isinstance(whole, int) or size == 1):
+            return start, start + 1 if size == 1 else end
+        return (-1, None) if size == 1 and start == whole - 1 else None
+    begin, rest = start if isinstance(start, int) else start - whole, whole - end
+    if not isinstance(begin, int) or (begin >= 0) != isinstance(start, int):
+        return None
+    if size == dims.ceildiv(whole - start, step) or size == dims.maximum(dims.ceildiv(whole - start, step), 0):
+        return begin, None
+    return (begin, -rest) if isinstance(rest, int) and rest > 0 else None
+
+
+def _slice_by_size(w: GraphWriter, x: Variable, parts: Mapping[int, tuple[Dim, Dim]]) -> Variable:
+    if not parts:
+        return x
+    begin, size = zip(*(parts.get(axis, (0, -1)) for axis in range(len(x.shape))))
+    shape = tuple(whole if part == -1 else part for whole, part in zip(x.shape, size))
+    size = tuple(part if isinstance(part, int) else -1 for part in shape)
+    return w.op("slice_by_size", x.dtype, shape, x=x, begin=w.vector(begin), size=size)
+
+
+def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
+    if not bounds:
+        return x
+    begin, end, stride, shape = zip(*(bounds.get(axis, (0, None, 1, size)) for axis, size in enumerate(x.shape)))
+    return w.op(
+        "slice_by_index",
+        x.dtype,
+        shape,
+        x=x,
+        begin=w.vector(begin),
+        end=w.vector([0 if bound is None else bound for bound in end]),
+        stride=stride,
+        begin_mask=tuple(bound == 0 for bound in begin),
+        end_mask=tuple(bound is None for bound in end),
+        squeeze_mask=(False,) * len(shape),
+    )
+
+
+@objects(ops.Pad)
+def pad_form(ios: int, op: ops.Pad, x: Value) -> str | None:
+    if not x.dtype.is_float:
+        return "Core ML pads floats only"
+    if op.mode == "constant":
+        return None
+    # The runtime has the other modes for the last two axes only, though MIL's type rule allows any.
+    if op.mode not in _PAD_MODES or any(pair != (0, 0) for pair in op.pads[:-2]):
+        return f"Core ML has no {op.mode} padding of these axes"
+    for size, pair in zip(x.shape[-2:], op.pads[-2:]):
+        if any(isinstance(n, Expr) or (n and dims.is_less(size - (op.mode == "reflect"), n)) for n in pair):
+            return f"Core ML's {op.mode} padding must be fixed, and shorter than the axis"
+    return None
+
+
+@writes({ops.Pad: "pad"})
+def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Variable:
+    operand, pads = w.get(x), op.pads if op.mode == "constant" else op.pads[-2:]
+    amounts = w.vector([size for pair in pads for size in pair])
+    return w.moved(
+        "pad", operand, pad=amounts, mode=_PAD_MODES[op.mode], constant_val=w.literal(op.value, operand.dtype)
+    )
+
+
+@objects(ops.BlockShuffle)
+def shuffled_type(ios: int, op: Op, x: Value) -> str | None:
+    fits = x.dtype.is_float and isinstance(x.shape[1], int)
+    return None if fits else "Core ML moves blocks of floats only, among a fixed number of channels"
+
+
+@writes({ops.DepthToSpace: "depth_to_space"})
+def depth_to_space(w: GraphWriter, op: ops.DepthToSpace, x: Value) -> Variable:
+    if op.channel_major:
+        return w.moved("pixel_shuffle", w.get(x), upscale_factor=op.block)
+    return w.moved("depth_to_space", w.get(x), block_size=op.block)
+
+
+@writes({ops.SpaceToDepth: "space_to_depth"})
+def space_to_depth(w: GraphWriter, op: ops.SpaceToDepth, x: Value) -> Variable:
+    return w.moved("space_to_depth", w.get(x), block_size=op.block)
+
+
+@writes({ops.Dims: "shape"})
+def sizes(w: GraphWriter, op: ops.Dims) -> Variable:
+    vector = w.vector(op.values)
+    return w.reshape(vector if isinstance(vector, Variable) else w.literal(vector, INT32), stored_shape(op.shape))
+
+
+@writes({ops.Iota: "range_1d"})
+def iota(w: GraphWriter, op: ops.Iota) -> Variable:
+    counted = w.op("range_1d", INT32, (op.size,), start=0, end=w.scalar(w.sizes.emit(op.size)), step=1)
+    return w.cast(counted, w.variable_for(w.node.output).dtype)
+
+
+@writes({ops.BindDim: ""})
+def bind_dim(w: GraphWriter, op: ops.BindDim, x: Value) -> Variable:
+    w.sizes.bind(op.size, size := w.get(x))
+    return size
+
+
+@writes({ops.NonZero: "non_zero"})
+def non_zero(w: GraphWriter, op: Op, x: Value) -> Variable:
+    return w.result("non_zero", x=w.get(x))
