@@ -101,7 +101,7 @@ KERNELS = {
     "rnn": _recurrent("RNN", (0,), ("activation",)),
     "scatter_nd": _scatter("ScatterND"),
     "scatter_along_axis": _scatter("ScatterElements"),
-    "gather_nd": lambda _, x, indices, batch_dims=0, **__: _onnx("GatherND", x, _places(indices), batch_dims=batch_dims),
+    "gather_nd": lambda _, x, indices, validate_indices=0, **batch: _onnx("GatherND", x, _places(indices), **batch),
     "batch_norm": lambda _, x, gamma, beta, mean, variance, epsilon: (
         _onnx("BatchNormalization", x, gamma, beta, mean, variance, epsilon=epsilon)
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
@@ -15,7 +16,7 @@ from irbridge.ir.types import moves_only_unit_axes
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 
-Bounds = Mapping[int, tuple[Dim, Dim | None, int, Dim]]
+Bounds: TypeAlias = "Mapping[int, tuple[Dim, Dim | None, int, Dim]]"
 """For some axes: (begin, end or None for the axis' end, stride, the resulting size)."""
 
 
