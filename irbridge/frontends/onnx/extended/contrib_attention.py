@@ -129,6 +129,8 @@ def multi_head_attention(
         parts = [b.add(x, own) if x.rank == 3 else x for x, own in zip(parts, b.split(bias, 0, sizes))]
     query, key, value = (x if x.rank == 4 else split_heads(b, x, num_heads) for x in parts)
     all_keys, all_values = after_past(b, past_key, key), after_past(b, past_value, value)
+    if unidirectional and query.shape[2] != 1 and dims.is_equal(query.shape[2], key.shape[2]) is False:
+        raise UnsupportedError("unidirectional MultiHeadAttention needs as many new keys as queries")
     earlier = all_keys.shape[2] - key.shape[2] if unidirectional else None
     hidden = _bias(b, query, all_keys, mask, mask_filter_value, earlier)
     stages = attend(b, (query, all_keys, all_values), total_bias(b, [hidden, attention_bias]), scale)

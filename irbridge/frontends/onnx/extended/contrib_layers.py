@@ -18,6 +18,7 @@ from irbridge.frontends.onnx.registry import (
     find_rule,
     reads,
 )
+from irbridge.frontends.onnx.rules.normalization import layer_norm, rms_norm
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.graph import Value
@@ -66,16 +67,6 @@ def bias_add(b: Builder, x: Value, bias: Value, skip: Value) -> Value:
     return _total(b, x, bias, skip)
 
 
-def _normalised(
-    b: Builder, op: ops.LayerNorm | ops.RmsNorm, x: Value, scale: Value, bias: Value | None = None
-) -> Value:
-    """The result has the scale's type."""
-    parameters = list(filter(None, (scale, bias)))
-    if all(parameter.type == x.type.with_shape(x.shape[op.axis :]) for parameter in parameters):
-        return b.apply(op, x, *parameters)
-    return _total(b, b.mul(b.cast(b.apply(op, x), scale.dtype), scale), bias)
-
-
 def _statistics(b: Builder, op: ops.LayerNorm | ops.RmsNorm, x: Value) -> tuple[Value, Value]:
     """The mean that the norm takes off, and the factor that it applies."""
     axes, wide = range(op.axis, x.rank), widen(b, x)
@@ -92,7 +83,7 @@ def simplified_layer_norm(
 ) -> Sequence[Value | None]:
     op = ops.RmsNorm(wrap_axis(axis, x.rank), epsilon)
     factor = b.cast(_statistics(b, op, x)[1], element_type(stash_type)) if node.wants(1) else None
-    return _normalised(b, op, x, scale), factor
+    return rms_norm(b, x, scale, axis, epsilon), factor
 
 
 @reads("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -108,13 +99,13 @@ def skip_layer_norm(
     """The last bias is added before the norm. The one before it, which the simplified norm lacks, is the norm's own."""
     is_simplified = "Simplified" in node.operator
     require(len(biases) <= 2 - is_simplified, "there are too many operands")
-    after, before, *_ = (*[None] * is_simplified, *biases, None, None)
-    op, total = (
-        (ops.RmsNorm if is_simplified else ops.LayerNorm)(wrap_axis(-1, x.rank), epsilon),
-        _total(b, x, skip, before),
-    )
+    padded = (None, *biases, None, None)
+    after, before = padded[:2] if is_simplified else padded[1:3]
+    op = (ops.RmsNorm if is_simplified else ops.LayerNorm)(wrap_axis(-1, x.rank), epsilon)
+    total = _total(b, x, skip, before)
     statistics = _statistics(b, op, total) if node.wants(1) or node.wants(2) else (None, None)
-    return _normalised(b, op, total, scale, after), *statistics, total
+    y = rms_norm(b, total, scale, -1, epsilon) if is_simplified else layer_norm(b, total, scale, after, -1, epsilon)
+    return y, *statistics, total
 
 
 @reads("EmbedLayerNormalization", domain=MICROSOFT)
@@ -139,7 +130,7 @@ def embed_layer_norm(
         b, b.gather(token_table, tokens, 0), placed, segments and segment_table and b.gather(segment_table, segments, 0)
     )
     counts = b.sum(b.cast(b.equal(mask, 1), INT32), [1], keep=False) if mask else b.full(tokens.shape[:1], 0, INT32)
-    return _normalised(b, ops.LayerNorm(2, epsilon), total, scale, bias), counts, total
+    return layer_norm(b, total, scale, bias, 2, epsilon), counts, total
 
 
 @reads("GroupNorm", domain=MICROSOFT)

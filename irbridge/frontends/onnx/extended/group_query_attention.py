@@ -51,14 +51,21 @@ def _updated_cache(b: Builder, past: Value | None, new: Value, first: Value, len
     return b.apply(ops.Gather(2, 1), b.pad(rows, {2: (0, 1)}), sources)
 
 
+def _given_positions(b: Builder, positions: Value, total: Value) -> Value:
+    """A first prompt counts on from the very first position, and ignores the others."""
+    require(positions.rank == 2, "position_ids must be [batch, position]")
+    length = positions.shape[1]
+    counted = b.add(b.slice(b.slice(positions, 0, 0, 1), 1, 0, 1), b.iota(length, positions.dtype))
+    return b.select(b.equal(b.reshape(total, ()), length), counted, positions)
+
+
 def _visible(b: Builder, positions: Value, ends: Value, length: Dim, causal: int, window: int) -> Value:
     places = key_positions(b, length)
     if not causal:
         return b.less(places, ends)
-    seen = b.less_equal(places, b.minimum(positions, b.sub(ends, 1)))
-    if window <= 0:
-        return seen
-    return b.logical_and(seen, b.greater(places, b.sub(b.minimum(positions, b.sub(ends, 1)), window)))
+    newest = b.minimum(positions, b.sub(ends, 1))
+    seen = b.less_equal(places, newest)
+    return b.logical_and(seen, b.greater(places, b.sub(newest, window))) if window > 0 else seen
 
 
 @reads("GroupQueryAttention", domain=MICROSOFT)
@@ -100,13 +107,12 @@ def group_query_attention(
     if do_rotary:
         tables = [table for table in (cosines, sines) if table is not None]
         require(len(tables) == 2, "do_rotary needs the tables of cosines and sines")
-        turns = position_ids or b.squeeze(positions, 1, 3)
+        turns = _given_positions(b, position_ids, total_length) if position_ids else b.squeeze(positions, 1, 3)
         query, key = (rotated_by_position(b, x, tables, turns, rotary_interleaved) for x in (query, key))
     key, value = (_updated_cache(b, past, new, first, length) for past, new in ((past_key, key), (past_value, value)))
     hidden = as_bias(b, _visible(b, positions, ends, length, causal, local_window_size), query.dtype)
-    added = attention_bias and b.pad(
-        b.with_rank(attention_bias, 4), {3: (0, length - b.with_rank(attention_bias, 4).shape[3])}
-    )
+    added = attention_bias and b.with_rank(attention_bias, 4)
+    added = added and b.pad(added, {3: (0, length - added.shape[3])})
     sink = head_sink or (b.scalar(0, query.dtype) if smooth_softmax == 1 else None)
     result = attend(b, (query, key, value), total_bias(b, [hidden, added]), scale, softcap, sink).result
     return merge_heads(b, result), key, value

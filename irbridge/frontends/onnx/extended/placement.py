@@ -9,6 +9,7 @@ import numpy as np
 from irbridge import limits, ops
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import Ints, choice, reads
+from irbridge.frontends.onnx.rules.windows import explicit_window
 from irbridge.ir import dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
@@ -51,14 +52,6 @@ def write_to_cache(
     return b.apply(ops.Gather(axis, 1), b.concat([cache, update], axis), sources)
 
 
-def _window(rank: int, strides: Ints, dilations: Ints, pads: Ints) -> ops.ConvTranspose:
-    fits = all(len(steps) in (0, rank) and min(steps, default=1) > 0 for steps in (strides, dilations))
-    require(fits and len(pads) in (0, 2 * rank), "the window's attributes do not suit the image")
-    return ops.ConvTranspose(
-        strides or (1,) * rank, dilations or (1,) * rank, tuple(zip(pads, pads[rank:])) or ((0, 0),) * rank
-    )
-
-
 @reads("Col2Im", since=18)
 def columns_to_image(
     b: Builder, x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
@@ -68,7 +61,7 @@ def columns_to_image(
     require(
         x.rank == 3 and len(sizes) == len(kernel) and min(kernel, default=0) > 0, "the block does not suit the image"
     )
-    window, places = _window(len(kernel), strides, dilations, pads), math.prod(kernel)
+    window, places = ops.ConvTranspose(*explicit_window(len(kernel), pads, strides, dilations)), math.prod(kernel)
     if not x.dtype.is_float or places * places > limits.MAX_TABLE_ELEMENTS:
         raise UnsupportedError(f"Col2Im of {x.dtype} in blocks of {list(kernel)} is not supported")
     batch, channels, counts = x.shape[0], x.shape[1] // places, window.window_counts(sizes, kernel)
@@ -92,7 +85,8 @@ def max_unpool(
 ) -> Value:
     """As in ONNX Runtime, the indices are offsets in the whole result, whether or not its shape is given."""
     require(len(kernel_shape) == x.rank - 2 > 0, "the kernel does not suit the input")
-    spatial = _window(x.rank - 2, strides, (), pads).spatial_sizes(x.shape[2:], kernel_shape)
+    window = ops.ConvTranspose(*explicit_window(x.rank - 2, pads, strides, None))
+    spatial = window.spatial_sizes(x.shape[2:], kernel_shape)
     sizes = b.dims_of(shape, 0) if shape else (*x.shape[:2], *spatial)
     zeros, (places, values) = (
         b.full((dims.product(sizes),), 0, x.dtype),

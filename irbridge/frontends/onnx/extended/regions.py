@@ -26,7 +26,7 @@ class _Bins(NamedTuple):
 
     start: Value
     width: Value
-    count: int
+    parts: int
     size: Dim
 
     def covers(self, b: Builder, at: Value) -> Value:
@@ -36,7 +36,7 @@ class _Bins(NamedTuple):
         return b.minimum(b.maximum(at, 0), self.size - 1)
 
     def taps(self, b: Builder, ratio: int) -> Taps:
-        steps = b.div(b.add(b.iota(self.count * ratio, self.start.dtype), 0.5), ratio)
+        steps = b.div(b.add(b.iota(self.parts * ratio, self.start.dtype), 0.5), ratio)
         at = b.add(self.start, b.mul(steps, self.width))
         places, weights = clamped(b, taps_around(b, self.nearest_inside(b, at), "linear"), self.size)
         return Taps(places, b.select(b.unsqueeze(self.covers(b, at), 2), weights, 0))
@@ -44,7 +44,7 @@ class _Bins(NamedTuple):
     def adaptive_weights(self, b: Builder) -> Value:
         """[boxes, bins, pixels], for ceil(width) samples in each bin. Each pixel looks at the few that can reach it."""
         start, width = (b.unsqueeze(x, 2, 3) for x in (self.start, self.width))
-        counts = ((self.count, 1), (self.size, 2), (_SAMPLES_NEAR_A_PIXEL, 3))
+        counts = ((self.parts, 1), (self.size, 2), (_SAMPLES_NEAR_A_PIXEL, 3))
         bins, pixels, ahead = (b.cast(b.iota(count, axis=axis, rank=4), start.dtype) for count, axis in counts)
         samples, start = b.maximum(b.ceil(width), 1), b.add(start, b.mul(bins, width))
         spacing = b.div(width, samples)
@@ -59,21 +59,20 @@ class _Bins(NamedTuple):
 def _aligned_by_taps(b: Builder, x: Value, images: Value, rows: _Bins, columns: _Bins, ratio: int, mode: str) -> Value:
     """As in ONNX Runtime, the maximum is that of the weighted corners, and not of the interpolated samples."""
     boxes, (batch, channels, height, width) = images.shape[0], x.shape
-    down, across = rows.taps(b, ratio), columns.taps(b, ratio)
-    down = down._replace(places=b.add(down.places, b.reshape(b.mul(images, height), (boxes, 1, 1))))
-    down, across = (
-        Taps(*(b.reshape(part, (boxes, bins.count, 2 * ratio)) for part in taps))
-        for taps, bins in ((down, rows), (across, columns))
-    )
-    grid, flat = (boxes, rows.count, columns.count, 2 * ratio), (1, boxes * rows.count * columns.count, 2 * ratio)
-    down, across = (
-        Taps(*(b.reshape(b.broadcast(b.unsqueeze(part, axis), grid), flat) for part in taps))
-        for taps, axis in ((down, 2), (across, 1))
-    )
+    grid = boxes, rows.parts, columns.parts
+
+    def for_each_bin(part: Value, along: tuple[int, int]) -> Value:
+        spread = b.broadcast(b.reshape(part, (boxes, *along, 2 * ratio)), (*grid, 2 * ratio))
+        return b.reshape(spread, (1, dims.product(grid), 2 * ratio))
+
+    places, weights = rows.taps(b, ratio)
+    places = b.add(places, b.reshape(b.mul(images, height), (boxes, 1, 1)))
+    down = Taps(*(for_each_bin(part, (rows.parts, 1)) for part in (places, weights)))
+    across = Taps(*(for_each_bin(part, (1, columns.parts)) for part in columns.taps(b, ratio)))
     pixels = b.reshape(as_pixel_rows(b, x), (1, batch * height * width, channels))
     terms = weighted_taps(b, pixels, joined(b, down, across, width))
     pooled = b.reduce(ops.ReduceMax, terms, [2]) if mode == "max" else b.div(b.sum(terms, [2]), ratio * ratio)
-    return b.move_axis(b.reshape(pooled, (*grid[:3], channels)), 3, 1)
+    return b.move_axis(b.reshape(pooled, (*grid, channels)), 3, 1)
 
 
 def _aligned_by_matrices(b: Builder, x: Value, images: Value, rows: _Bins, columns: _Bins) -> Value:
@@ -82,9 +81,9 @@ def _aligned_by_matrices(b: Builder, x: Value, images: Value, rows: _Bins, colum
     if batch != 1:
         down = b.select(b.equal(b.reshape(images, (boxes, 1, 1, 1)), b.iota(batch, axis=2, rank=4)), down, 0)
     lines = b.reshape(b.move_axis(b.cast(x, down.dtype), 1, 2), (batch * height, channels * width))
-    strips = b.reshape(b.matmul(b.flatten(down, 2), lines), (boxes, rows.count * channels, width))
+    strips = b.reshape(b.matmul(b.flatten(down, 2), lines), (boxes, rows.parts * channels, width))
     pooled = b.matmul(strips, b.move_axis(columns.adaptive_weights(b), 2, 1))
-    return b.move_axis(b.reshape(pooled, (boxes, rows.count, channels, columns.count)), 2, 1)
+    return b.move_axis(b.reshape(pooled, (boxes, rows.parts, channels, columns.parts)), 2, 1)
 
 
 @reads("RoiAlign", since=10)

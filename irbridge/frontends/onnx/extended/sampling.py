@@ -9,6 +9,7 @@ from typing import NamedTuple
 from irbridge import ops
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, choice, reads
+from irbridge.frontends.onnx.rules.windows import explicit_window
 from irbridge.ir import dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim, Shape
@@ -157,5 +158,5 @@ def deformable_convolution(
     patches = _interpolated(b, b.reshape(x, (images, channels, *x.shape[2:])), by_axis)
     patches = patches if mask is None else b.mul(patches, b.reshape(mask, (*patches.shape[:2], 1)))
     patches = b.reshape(b.move_axis(patches, 2, 1), (batch, x.shape[1] * places, *sizes))
-    pointwise = ops.Conv((1,) * rank, (1,) * rank, ((0, 0),) * rank, groups=group)
+    pointwise = ops.Conv(*explicit_window(rank, None, None, None), groups=group)
     return b.apply(pointwise, patches, b.reshape(weight, (outputs, -1, *[1] * rank)), *filter(None, [bias]))

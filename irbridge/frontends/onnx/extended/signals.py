@@ -107,7 +107,8 @@ def mel_weights(
     require(min(count, size, hertz) > 0 and 0 <= edges[0] <= edges[1] <= hertz, "a parameter is out of range")
     if count * size > limits.MAX_TABLE_ELEMENTS:
         raise UnsupportedError(f"a filter bank of {count} bands over {size} points is beyond the limit")
-    mels = np.linspace(*np.log10(1 + np.array(edges) / 700), int(count) + 2, endpoint=False)
+    lowest, highest = (math.log10(1 + edge / 700) for edge in edges)
+    mels = np.linspace(lowest, highest, int(count) + 2, endpoint=False)
     corners, bins = (size + 1) * 700 * (10**mels - 1) // hertz, np.arange(size // 2 + 1)[:, None]
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]
     slopes = np.where(
