@@ -36,8 +36,8 @@ def _input(declared: Declared, record: BoundaryRecord) -> DeclaredInput:
     name, shape = declared.name, declared.shape
     if declared.variable is not None:
         raise InvalidModelError(f"{quoted(name)} is both an input and a variable")
-    sizes = shape and tuple(size if size >= 0 else dims.symbol(f"{name}_{i}", 1) for i, size in enumerate(shape))
-    return DeclaredInput(name, record.input(name), declared.dtype, sizes)
+    sizes = tuple(size if size >= 0 else dims.symbol(f"{name}_{i}", 1) for i, size in enumerate(shape or ()))
+    return DeclaredInput(name, record.input(name), declared.dtype, None if shape is None else sizes)
 
 
 def _variables(program: Program) -> dict[str, Declared]:

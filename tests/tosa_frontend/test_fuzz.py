@@ -1,0 +1,52 @@
+"""Mutants of our own graphs may be read or refused, but raise nothing else.
+
+For a long run: `python -m tests.tosa_frontend.test_fuzz json|binary SECONDS [SEED]`.
+"""
+
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from irbridge.frontends import tosa
+from irbridge.frontends.source import Source
+from irbridge.ir.validator import validate
+from irbridge.options import ReadOptions
+from tests.support.mutation import fuzz
+from tests.tosa_frontend import samples
+from tests.tosa_frontend.graphs import compiled, graph, write
+
+
+def seeds(encoding, folder):
+    graphs = [(graph(*sample()), None) for sample in samples.RELEASED]
+    graphs.append((graph(*samples.dynamic_shapes(), version=(1, 1, 0, True)), None))
+    graphs += [(samples.network_in(version)[0], schema) for version, (schema, _) in samples.VERSIONS.items()]
+    if encoding == "binary":
+        return [compiled(write(folder, content), schema).read_bytes() for content, schema in graphs]
+    strict = [json.dumps(content) for content, _ in graphs]
+    relaxed = [re.sub(r'"(\w+)":', r"\1:", text).replace("}]", "}, /* end */ ] // list\n") for text in strict]
+    return [text.encode() for text in strict + relaxed]
+
+
+def read(encoding, data):
+    content = {"content": data} if encoding == "binary" else {"text": data.decode(errors="replace")}
+    validate(tosa.read(Source("tosa", "mutant", **content), ReadOptions()).graph)
+
+
+def findings(encoding, folder, **options):
+    return fuzz(lambda data: read(encoding, data), seeds(encoding, folder), text=encoding == "json", **options)
+
+
+@pytest.mark.parametrize("encoding", ["json", "binary"])
+def test_mutants_are_read_or_refused(encoding, tmp_path):
+    assert findings(encoding, tmp_path, count=400)[1] == {}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        seconds, seed = map(int, [*sys.argv[2:], 1][:2])
+        tried, found = findings(sys.argv[1], Path(scratch), seconds=seconds, seed=seed)
+    print(f"{tried} inputs, {len(found)} findings", *(trace for _, trace in found.values()), sep="\n")
