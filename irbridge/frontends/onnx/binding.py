@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
@@ -58,7 +59,7 @@ def bind_attributes(reader: GraphReader, node: SourceNode, signature: Signature)
     if signature.required and (missing := signature.required - bound.keys()):
         raise InvalidModelError(f"the attribute {quoted(min(missing))} is missing")
     if signature.wants_facts:
-        bound["node"] = NodeFacts(node.origin.operator, opset, tuple(node.outputs))
+        bound["node"] = NodeFacts(node.origin.operator, opset, tuple(node.outputs), partial(reader.declared_size, node))
     return bound
 
 

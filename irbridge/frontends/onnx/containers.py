@@ -16,6 +16,26 @@ class TensorList(Value):
         self.items, self.element = tuple(items), element
 
 
+class StackedList(Value):
+    """A sequence of tensors of one shape, whose length only the run knows: the rows of `stack`."""
+
+    __slots__ = ("stack",)
+
+    def __init__(self, stack: Value) -> None:
+        super().__init__(UNKNOWN_TYPE)
+        self.stack = stack
+
+
+class OpenList(Value):
+    """A sequence that a loop carries, as one turn sees it: what the earlier turns left in `slot`, and `appended`."""
+
+    __slots__ = ("appended", "slot")
+
+    def __init__(self, slot: int, appended: Iterable[Value] = ()) -> None:
+        super().__init__(UNKNOWN_TYPE)
+        self.slot, self.appended = slot, tuple(appended)
+
+
 class Present(Value):
     """An optional that holds a value."""
 
@@ -36,4 +56,4 @@ class Absent(Value):
         self.declared = declared
 
 
-CONTAINERS = (TensorList, Present, Absent)
+CONTAINERS = (TensorList, StackedList, OpenList, Present, Absent)

@@ -21,8 +21,9 @@ def opsets_of(proto: Message) -> dict[str, int]:
 
 
 class ModelContext:
-    def __init__(self, proto: Message, tensors: TensorStore, node_count: int) -> None:
-        self.tensors = tensors
+    def __init__(self, proto: Message, tensors: TensorStore, node_count: int, has_pins: bool) -> None:
+        self.tensors: TensorStore = tensors
+        self.has_pins = has_pins
         self.opsets = opsets_of(proto)
         self.functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self.sizes: dict[str, Dim] = {}

@@ -11,15 +11,16 @@ from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
 from irbridge.frontends.onnx.binding import bind_attributes, bind_operands
 from irbridge.frontends.onnx.context import ModelContext, opsets_of
-from irbridge.frontends.onnx.declarations import checked_text
+from irbridge.frontends.onnx.declarations import checked_text, declared_shape
 from irbridge.frontends.onnx.functions import schema_function, specialised_body
 from irbridge.frontends.onnx.nodes import SourceNode, decode_node, in_running_order
 from irbridge.frontends.onnx.opaque import emit_opaque
 from irbridge.frontends.onnx.registry import Rule
 from irbridge.frontends.scope import Scope
-from irbridge.ir import Origin, Value
+from irbridge.ir import Dim, Origin, Value
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.types import TypeRuleError
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -48,16 +49,23 @@ class GraphReader:
     ) -> None:
         if depth > limits.MAX_NESTING:
             raise InvalidModelError(f"graphs and function calls are nested beyond the limit of {limits.MAX_NESTING}")
-        self.model, self.proto, self.scope = model, proto, scope
+        self.model: ModelContext = model
+        self.scope: Scope = scope
+        self.proto = proto
         self.opsets, self.depth, self.caller = opsets, depth, caller
 
     @cached_property
     def _declared_types(self) -> dict[str, Message]:
-        outputs = () if self.caller and not hasattr(self.proto, "initializer") else self.proto.output
+        outputs = self.proto.output if self.proto.DESCRIPTOR.name == "GraphProto" else ()
         return {info.name: info.type for info in (*self.proto.value_info, *outputs) if info.type.WhichOneof("value")}
 
     def declared_type(self, name: str) -> Message | None:
         return self._declared_types.get(name)
+
+    def declared_size(self, node: SourceNode, output: int, axis: int) -> Dim | None:
+        declared = self.declared_type(node.outputs[output]) if output < len(node.outputs) else None
+        shape = declared and declared_shape(declared, lambda _, name: self.model.sizes.get(name or "", -1))
+        return shape[axis] if shape and axis < len(shape) and shape[axis] != -1 else None
 
     def subgraph(self, graph: Message) -> Subgraph:
         return Subgraph(self, graph)
@@ -195,6 +203,21 @@ class Subgraph:
         reader.read_nodes(graph.node)
         b.origin = origin
         return [scope[output.name] for output in graph.output]
+
+    def build_branch(self, b: Builder) -> Sequence[Value]:
+        """Pinned shapes may suit only the branch that the user means to take, and the model is valid all the same."""
+        try:
+            return self.require_tensors(b, self.build(b))
+        except TypeRuleError as error:
+            if self._outer.model.has_pins:
+                raise UnsupportedError(
+                    f"the data picks the branch, and one cannot run with these shapes: {error}"
+                ) from None
+            raise
+
+    def input_rank(self, index: int) -> int:
+        """As declared, or 0."""
+        return len(self._graph.input[index].type.tensor_type.shape.dim) if index < self.input_count else 0
 
     @staticmethod
     def require_tensors(b: Builder, values: Sequence[Value]) -> Sequence[Value]:

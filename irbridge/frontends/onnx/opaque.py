@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from irbridge import ops
+from irbridge.errors import UnsupportedError
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.passthrough import ForeignNode, subgraphs
 from irbridge.formats.onnx.protos import AttributeProto, FunctionProto, Message, NodeProto, TypeProto
-from irbridge.frontends.onnx.containers import Absent, Present, TensorList
+from irbridge.frontends.onnx.containers import Absent, OpenList, Present, StackedList, TensorList
 from irbridge.frontends.onnx.declarations import declared_dtype, declared_shape
 from irbridge.frontends.onnx.nodes import SourceNode
 from irbridge.frontends.onnx.tensors import TensorStore
@@ -51,7 +52,9 @@ def copied(kind: type, message: Message) -> Message:
 def _result_type(b: Builder, declared: Message | None, sizes: Mapping[str, Dim]) -> TensorType:
     if declared is None or (dtype := declared_dtype(declared)) is dtypes.UNKNOWN:
         return UNKNOWN_TYPE
-    shape = declared_shape(declared, lambda _, name: sizes[name] if name in sizes else b.new_symbol(name or "size"))
+    shape = declared_shape(
+        declared, lambda _, name: sizes[name] if name and name in sizes else b.new_symbol(name or "size")
+    )
     return UNKNOWN_TYPE if shape is None else TensorType(dtype, shape)
 
 
@@ -65,7 +68,7 @@ def _embed_tensors(node: Message, store: TensorStore) -> None:
         sparse += graph.sparse_initializer
         for inner in graph.node:
             _embed_tensors(inner, store)
-    for tensor in dense + [part for tensor in sparse for part in (tensor.values, tensor.indices)]:
+    for tensor in dense + [part for whole in sparse for part in (whole.values, whole.indices)]:
         store.embed(tensor)
 
 
@@ -76,6 +79,11 @@ def at_run_time(b: Builder, value: Value, opsets: Mapping[str, int]) -> Value:
         node, parts = NodeProto(op_type="SequenceConstruct" if value.items else "SequenceEmpty"), value.items
         if not parts:
             node.attribute.add(name="dtype", type=AttributeProto.INT, i=CODES[value.element])
+    elif isinstance(value, StackedList):
+        node, parts = NodeProto(op_type="SplitToSequence"), [value.stack]
+        node.attribute.add(name="keepdims", type=AttributeProto.INT, i=0)
+    elif isinstance(value, OpenList):
+        raise UnsupportedError("a turn of the loop reads the sequence that the loop builds")
     elif isinstance(value, Present):
         node, parts = NodeProto(op_type="Optional"), [at_run_time(b, value.item, opsets)]
     elif isinstance(value, Absent):

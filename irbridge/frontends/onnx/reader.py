@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.boundary_record import BoundaryRecord
+from irbridge.formats.onnx.flexibility import decode_flexibility
 from irbridge.formats.onnx.passthrough import SourceFacts
 from irbridge.formats.onnx.protos import Message, ModelProto, TypeProto
 from irbridge.formats.onnx.states import StatePair, decode_states
@@ -19,7 +20,7 @@ from irbridge.frontends.onnx.nodes import count_operators
 from irbridge.frontends.onnx.opaque import at_run_time, copied
 from irbridge.frontends.onnx.registry import NEWEST_OPSET
 from irbridge.frontends.onnx.tensors import TensorStore
-from irbridge.frontends.scope import DeclaredInput, ModelScope
+from irbridge.frontends.scope import DeclaredInput, ModelScope, adopt_flexibility
 from irbridge.frontends.source import Folder, Source
 from irbridge.ir import Dim, Model, Note, Origin, State, TensorType, Value, dims
 from irbridge.ir.dtypes import UNKNOWN
@@ -76,7 +77,7 @@ class _ModelReader:
         self.operators: Counter[str] = Counter()
         for body in (proto.graph, *proto.functions):
             count_operators(body.node, self.operators)
-        self.context = ModelContext(proto, tensors, self.operators.total())
+        self.context = ModelContext(proto, tensors, self.operators.total(), bool(options.shapes or options.dims))
         self.scope = ModelScope(options)
         self.metadata = {checked_text(entry.key): checked_text(entry.value) for entry in proto.metadata_props}
         self.record: BoundaryRecord = boundary_record.decode(self.metadata.pop(boundary_record.KEY, None))
@@ -96,6 +97,7 @@ class _ModelReader:
             model.note("warning", model.version, f"its operators are read as opset {NEWEST_OPSET} defines them")
         if self.proto.training_info:
             model.note("dropped", "training_info", "only the graph for inference is read")
+        adopt_flexibility(model, self.scope.sizes, *decode_flexibility(self.record))
         model.native["onnx"] = self._facts(model)
         return model
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.element_types import DTYPES, FOREIGN_NAMES
-from irbridge.ir import DType
+from irbridge.ir import Dim, DType
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -42,6 +42,8 @@ class NodeFacts(NamedTuple):
     """The version of the operator's own domain."""
     outputs: tuple[str, ...]
     """Their names. An output that is skipped has the name ""."""
+    declared_size: Callable[[int, int], Dim | None] = lambda output, axis: None
+    """The size that the model declares for an axis of an output, if that is fixed or is a dimension of an input."""
 
     def wants(self, index: int) -> bool:
         return index < len(self.outputs) and bool(self.outputs[index])

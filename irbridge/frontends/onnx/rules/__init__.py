@@ -8,6 +8,7 @@ from irbridge.frontends.onnx.rules import (
     control_flow,
     convolution,
     indexing,
+    legacy,
     linear_algebra,
     movement,
     normalization,
@@ -21,7 +22,7 @@ from irbridge.frontends.onnx.rules import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "casts", "constants", "control_flow", "convolution", "indexing", "linear_algebra",
-    "movement", "normalization", "packed_weights", "pooling", "quantization", "quantized_operators", "reductions",
-    "resize", "sequences",
+    "activations", "arithmetic", "casts", "constants", "control_flow", "convolution", "indexing", "legacy",
+    "linear_algebra", "movement", "normalization", "packed_weights", "pooling", "quantization", "quantized_operators",
+    "reductions", "resize", "sequences",
 ]  # fmt: skip

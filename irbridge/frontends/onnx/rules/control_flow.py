@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.containers import OpenList, StackedList, TensorList
 from irbridge.frontends.onnx.registry import Ints, reads
-from irbridge.frontends.onnx.rules.loops import Turn, run_loop, unroll_loop
+from irbridge.frontends.onnx.rules.loops import CountedLoop, Turn, run_loop, unroll_loop
 from irbridge.frontends.onnx.rules.operands import as_scalar
 from irbridge.ir import Value, dims
 from irbridge.ir.builder import Builder
@@ -30,34 +31,61 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
     condition = _condition(b, condition)
     if (decided := condition.scalar()) is not None:
         return (then_branch if decided else else_branch).build(b)
-    return b.branch(
-        condition,
-        lambda inner: then_branch.require_tensors(inner, then_branch.build(inner)),
-        lambda inner: else_branch.require_tensors(inner, else_branch.build(inner)),
-    )
+    return b.branch(condition, then_branch.build_branch, else_branch.build_branch)
 
 
 @reads("Loop", takes_containers=True)
 def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Value, body: Subgraph) -> Sequence[Value]:
     """The body's condition counts even where the node has none, as in ONNX Runtime and ONNX's reference."""
-    require(body.output_count > len(initial), "its body needs a condition and each carried value as outputs")
-    start = _condition(b, condition) if condition else b.scalar(True, BOOL)
-    if limit and limit.dtype is UNKNOWN:
-        raise UnsupportedError()
-    require(limit is None or limit.dtype is INT64, "the trip count must be int64")
-    limit = limit and as_scalar(b, limit, "the trip count")
-    if limit and (limit.scalar() or 0) >= dims.LARGEST_SIZE:  # Exporters write a while loop with the largest count.
-        limit = None
-    unrolls = any(value.dtype is UNKNOWN for value in initial)
+    count, has_containers = len(initial), any(value.dtype is UNKNOWN for value in initial)
+    require(body.output_count > count, "its body needs a condition and each carried value as outputs")
 
     def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
-        results = body.build(inner, index, inner.scalar(True, BOOL), *carried)
-        body.require_tensors(inner, [results[0], *results[1 + len(initial) * unrolls :]])
-        return Turn(_condition(inner, results[0]), results[1 : 1 + len(initial)], results[1 + len(initial) :])
+        counters = enumerate((index, inner.scalar(True, BOOL)))
+        results = body.build(inner, *(inner.with_rank(x, body.input_rank(place)) for place, x in counters), *carried)
+        kept = [new for old, new in zip(carried, results[1:]) if old.dtype is not UNKNOWN]
+        body.require_tensors(inner, [results[0], *kept, *results[1 + count :]])
+        return Turn(_condition(inner, results[0]), results[1 : 1 + count], results[1 + count :])
 
-    if unrolls:
-        return unroll_loop(b, limit, start, initial, turn)
-    return run_loop(b, limit, start, initial, turn, collects=body.output_count > 1 + len(initial))
+    start = _condition(b, condition) if condition else b.scalar(True, BOOL)
+    counted = CountedLoop(limit and _turn_limit(b, limit), start, initial, turn)
+    if not has_containers:
+        return run_loop(b, counted, collects=body.output_count > 1 + count)
+    try:
+        return _collecting_into_lists(b, counted)
+    except UnsupportedError:
+        return unroll_loop(b, counted)
+
+
+def _turn_limit(b: Builder, limit: Value) -> Value | None:
+    """Exporters write a while loop with the largest count."""
+    if limit.dtype is UNKNOWN:
+        raise UnsupportedError()
+    require(limit.dtype is INT64, "the trip count must be int64")
+    return None if (limit.scalar() or 0) >= dims.LARGEST_SIZE else as_scalar(b, limit, "the trip count")
+
+
+def _collecting_into_lists(b: Builder, loop: CountedLoop) -> list[Value]:
+    """A sequence that starts empty, and to which each turn appends one tensor, is just another collected output."""
+    slots = [slot for slot, value in enumerate(loop.initial) if value.dtype is UNKNOWN]
+    if not all(isinstance(value := loop.initial[slot], TensorList) and not value.items for slot in slots):
+        raise UnsupportedError()
+
+    def merged(tensors: Iterable[Value], lists: Iterable[Value]) -> list[Value]:
+        sources = iter(tensors), iter(lists)
+        return [next(sources[slot in slots]) for slot in range(len(loop.initial))]
+
+    def turn(inner: Builder, index: Value, tensors: Sequence[Value]) -> Turn:
+        goes_on, carried, collected = loop.turn(inner, index, merged(tensors, map(OpenList, slots)))
+        grown = [x.appended for slot in slots if isinstance(x := carried[slot], OpenList) and x.slot == slot]
+        if [len(appended) for appended in grown] != [1] * len(slots):
+            raise UnsupportedError()
+        return Turn(goes_on, [x for x in carried if x.dtype is not UNKNOWN], [*(row for (row,) in grown), *collected])
+
+    tensors = [value for value in loop.initial if value.dtype is not UNKNOWN]
+    results = run_loop(b, loop._replace(initial=tensors, turn=turn), collects=True, may_differ=True)
+    stacks = results[len(tensors) :]
+    return merged(results, map(StackedList, stacks)) + stacks[len(slots) :]
 
 
 @reads("Scan", since=9)
@@ -86,7 +114,7 @@ def scan(
         return Turn(inner.scalar(True, BOOL), results[:count], results[count:])
 
     limit, always = b.dims([length], INT64, ()), b.scalar(True, BOOL)
-    results = list(run_loop(b, limit, always, operands[:count], turn, collects=body.output_count > count))
+    results = list(run_loop(b, CountedLoop(limit, always, operands[:count], turn), collects=body.output_count > count))
     stacks = _with_settings(results[count:], scan_output_axes, scan_output_directions)
     return results[:count] + [
         b.move_axis(b.reverse(y, 0) if backwards else y, 0, axis) for y, axis, backwards in stacks
@@ -113,4 +141,5 @@ def scan_batches(
         results = scan(inner, *row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
         return Turn(inner.scalar(True, BOOL), (), results)
 
-    return run_loop(b, b.dims(operands[0].shape[:1], INT64, ()), b.scalar(True, BOOL), (), turn, collects=True)
+    batch = b.dims(operands[0].shape[:1], INT64, ())
+    return run_loop(b, CountedLoop(batch, b.scalar(True, BOOL), (), turn), collects=True)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.errors import UnsupportedError
-from irbridge.ir import Dim, TensorType, Value, dims
+from irbridge.ir import Dim, Node, TensorType, Value, dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.liveness import symbols_of
 
 _MOST_UNROLLED_TURNS = 4096
+_MOST_UNROLLED_NODES = 10_000
 
 
 class Turn(NamedTuple):
@@ -21,102 +22,153 @@ class Turn(NamedTuple):
     collected: Sequence[Value]
 
 
-TurnBuilder = Callable[[Builder, Value, Sequence[Value]], Turn]
-"""From the turn's number and the carried values."""
+class CountedLoop(NamedTuple):
+    """It runs while the last turn (at first, `start`) says to go on, but at most `limit` times."""
+
+    limit: Value | None
+    start: Value
+    initial: Sequence[Value]
+    turn: Callable[[Builder, Value, Sequence[Value]], Turn]
+    """From the turn's number and the carried values."""
 
 
-class _Plan(NamedTuple):
+class _Trial(NamedTuple):
+    """What building the loop on the side has shown."""
+
     carried: Sequence[TensorType]
-    rows: Sequence[TensorType]
-    """The type of each collected value."""
+    last: Turn
+    inner_symbols: set[str]
+    """The sizes that change from turn to turn, or that only a turn knows."""
+    node_count: int
+
+
+class _Stack(NamedTuple):
+    """How the values that the turns collect are kept.
+
+    With a known `length`, they fill a tensor of fixed shape. Otherwise it grows from a spare first row, since some
+    formats have no empty tensors. A `loose` row has sizes that only a turn knows, so it is appended flat, and its
+    sizes are carried beside it.
+    """
+
+    row: TensorType
     length: Dim | None
-    """The number of turns, if it is known before the first."""
+    loose: bool
+
+    def initial(self, b: Builder) -> list[Value]:
+        if self.loose:
+            return [b.full([1], 0, self.row.dtype), b.dims([0] * self.row.rank)]
+        return [b.full((1 if self.length is None else self.length, *self.row.shape), 0, self.row.dtype)]
+
+    def types(self, b: Builder, initial: Sequence[Value]) -> list[TensorType]:
+        first, *rest = (value.type for value in initial)
+        grows = self.loose or self.length is None
+        return [first.with_shape((b.new_symbol("rows", 1), *first.shape[1:])) if grows else first, *rest]
+
+    def appended(self, b: Builder, stack: Value, row: Value, index: Value) -> list[Value]:
+        if self.loose:
+            return [b.concat([stack, b.reshape(row, [row.size])], 0), b.dims(row.shape)]
+        if self.length is None:
+            return [b.concat([stack, b.unsqueeze(row, 0)], 0)]
+        return [b.apply(ops.ScatterND(), stack, b.reshape(index, (1, 1)), b.unsqueeze(row, 0))]
+
+    def result(self, b: Builder, turns: Value, stack: Value, sizes: Value | None = None) -> Value:
+        if self.length is not None and sizes is None:
+            return stack
+        rows = b.slice(stack, 0, 1, stack.shape[0] - 1)
+        return b.reshape(rows, (*b.dims_of(turns, 0), *b.dims_of(sizes, 0))) if sizes else rows
 
 
-def run_loop(
-    b: Builder, limit: Value | None, start: Value, initial: Sequence[Value], turn: TurnBuilder, *, collects: bool
-) -> list[Value]:
+def run_loop(b: Builder, loop: CountedLoop, *, collects: bool, may_differ: bool = False) -> list[Value]:
     """The last carried values, and then the stack of each collected one.
 
-    A stack of known length is filled in place, so its shape is fixed. Any other grows from a spare first row,
-    since some formats have no empty tensors.
+    With `may_differ`, nothing promises that the turns collect tensors of one shape, so that has to be certain.
     """
-    plan = _plan(b, limit, start, initial, turn) if collects else _Plan([x.type for x in initial], (), None)
-    stacks = [b.full((1 if plan.length is None else plan.length, *row.shape), 0, row.dtype) for row in plan.rows]
-    stack_types = [x.type if plan.length is not None else _growing(b, x.type) for x in stacks]
-    count = len(initial)
-
-    def condition(inner: Builder, index: Value, goes_on: Value, *_: Value) -> Value:
-        if plan.length is not None:
-            return inner.less(index, plan.length)
-        return inner.logical_and(inner.less(index, limit), goes_on) if limit else goes_on
-
-    def body(inner: Builder, index: Value, _: Value, *values: Value) -> list[Value]:
-        result = turn(inner, index, values[:count])
-        stacked = (_stacked(inner, *pair, index, plan.length) for pair in zip(values[count:], result.collected))
-        return [inner.add(index, 1), result.goes_on, *result.carried, *stacked]
-
-    if plan.length == 0:
-        return [*initial, *stacks]
-    first = b.scalar(0, INT64)
-    types = [first.type, start.type, *plan.carried, *stack_types]
-    results = b.loop([first, start, *initial, *stacks], condition, body, types)[2:]
-    stacks = [x if plan.length is not None else b.slice(x, 0, 1, x.shape[0] - 1) for x in results[count:]]
-    return [*results[:count], *stacks]
+    if not collects and (loop.limit is None or loop.limit.const is None):
+        return _as_while(b, loop, [value.type for value in loop.initial], [], None)
+    trial = _try_out(b, loop)
+    length = _turn_count(b, loop, trial)
+    is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_NODES // max(trial.node_count, 5)
+    rows = trial.last.collected
+    stacks = [_Stack(row.type, length, not trial.inner_symbols.isdisjoint(symbols_of([row]))) for row in rows]
+    if may_differ and any(stack.loose for stack in stacks):
+        raise UnsupportedError("the loop builds a sequence of tensors whose sizes are only known inside it")
+    if trial.inner_symbols and is_short:  # Turn by turn, sizes that follow from the turn's number are fixed.
+        return unroll_loop(b, loop)
+    if length == 0:
+        shapes = ([0, *(0 if stack.loose else size for size in stack.row.shape)] for stack in stacks)
+        return [*loop.initial, *(b.full(shape, 0, row.dtype) for shape, row in zip(shapes, rows))]
+    return _as_while(b, loop, trial.carried, stacks, length)
 
 
-def _growing(b: Builder, type: TensorType) -> TensorType:
-    return type.with_shape((b.new_symbol("turns", 1), *type.shape[1:]))
-
-
-def _stacked(b: Builder, stack: Value, row: Value, index: Value, length: Dim | None) -> Value:
-    rows = b.unsqueeze(row, 0)
-    if length is None:
-        return b.concat([stack, rows], 0)
-    return b.apply(ops.ScatterND(), stack, b.reshape(index, (1, 1)), rows)
-
-
-def _plan(b: Builder, limit: Value | None, start: Value, initial: Sequence[Value], turn: TurnBuilder) -> _Plan:
-    """Build the loop once on the side, to learn the types that its turns settle on."""
-    turns: list[tuple[Builder, Turn]] = []
+def _try_out(b: Builder, loop: CountedLoop) -> _Trial:
+    builds: list[tuple[Builder, Turn]] = []
 
     def body(inner: Builder, index: Value, *carried: Value) -> list[Value]:
-        turns.append((inner, result := turn(inner, index, carried)))
+        builds.append((inner, result := loop.turn(inner, index, carried)))
         return [index, *result.carried]
 
-    carried = [x.type for x in b.nested().loop([b.scalar(0, INT64), *initial], lambda *_: start, body)[1:]]
-    inner, last = turns[-1]
-    varying = {
-        name
-        for x, type in zip(initial, carried)
-        for a, c in zip(x.shape, type.shape)
-        if a != c
-        for name in dims.symbols_in([c])
-    }
-    varying |= {name for node in inner.nodes if isinstance(node.op, ops.DataDependent) for name in node.op.defines}
-    if not varying.isdisjoint(symbols_of(last.collected)):
-        raise UnsupportedError("the loop collects tensors whose size is only known inside it")
-    length = None
-    if start.scalar() == 0:
-        length = 0
-    elif limit and start.scalar() and last.goes_on.scalar():
-        length = b.dims_of(b.maximum(limit, 0), 0)[0]
-    return _Plan(carried, [x.type for x in last.collected], length)
+    results = b.nested().loop([b.scalar(0, INT64), *loop.initial], lambda *_: loop.start, body)[1:]
+    inner, last = builds[-1]
+    pairs = (pair for old, new in zip(loop.initial, results) for pair in zip(old.shape, new.shape))
+    changing = dims.symbols_in(new for old, new in pairs if old != new)
+    defined = {name for node in inner.nodes if node.op.defines for name in _own_symbols(node)}
+    return _Trial([value.type for value in results], last, {*changing, *defined}, len(inner.nodes))
 
 
-def unroll_loop(
-    b: Builder, limit: Value | None, start: Value, initial: Sequence[Value], turn: TurnBuilder
+def _own_symbols(node: Node) -> set[str]:
+    """An If or a While also lists the sizes that it is given among those that it defines."""
+    given = () if isinstance(node.op, ops.DataDependent) else symbols_of(node.inputs)
+    return set(node.op.defines).difference(given)
+
+
+def _turn_count(b: Builder, loop: CountedLoop, trial: _Trial) -> Dim | None:
+    """The number of turns, if it is known before the first."""
+    if loop.start.scalar() == 0:
+        return 0
+    if loop.limit and loop.start.scalar() and trial.last.goes_on.scalar():
+        return b.dims_of(b.maximum(loop.limit, 0), 0)[0]
+    return None
+
+
+def _as_while(
+    b: Builder, loop: CountedLoop, carried: Sequence[TensorType], stacks: Sequence[_Stack], length: Dim | None
 ) -> list[Value]:
-    """For a loop that carries sequences, which exist only while reading."""
-    known = b.known_dims(limit) if limit else (dims.LARGEST_SIZE,)
-    result, rows = Turn(start, initial, ()), []
+    count, empties = len(carried), [stack.initial(b) for stack in stacks]
+
+    def by_stack(values: Sequence[Value]) -> list[list[Value]]:
+        rest = iter(values)
+        return [[next(rest) for _ in empty] for empty in empties]
+
+    def condition(inner: Builder, index: Value, goes_on: Value, *_: Value) -> Value:
+        if length is not None:
+            return inner.less(index, length)
+        return inner.logical_and(inner.less(index, loop.limit), goes_on) if loop.limit else goes_on
+
+    def body(inner: Builder, index: Value, _: Value, *values: Value) -> list[Value]:
+        turn = loop.turn(inner, index, values[:count])
+        steps = zip(stacks, by_stack(values[count:]), turn.collected)
+        stacked = [value for stack, old, row in steps for value in stack.appended(inner, old[0], row, index)]
+        return [inner.add(index, 1), turn.goes_on, *turn.carried, *stacked]
+
+    initial = [b.scalar(0, INT64), loop.start, *loop.initial, *(value for empty in empties for value in empty)]
+    types = [initial[0].type, initial[1].type, *carried]
+    types += [type for stack, empty in zip(stacks, empties) for type in stack.types(b, empty)]
+    turns, _, *results = b.loop(initial, condition, body, types)
+    return results[:count] + [stack.result(b, turns, *last) for stack, last in zip(stacks, by_stack(results[count:]))]
+
+
+def unroll_loop(b: Builder, loop: CountedLoop) -> list[Value]:
+    """Raises UnsupportedError unless constants decide each turn."""
+    known = b.known_dims(loop.limit) if loop.limit else (dims.LARGEST_SIZE,)
+    turn, rows = Turn(loop.start, loop.initial, ()), list[Sequence[Value]]()
     for index in range(_MOST_UNROLLED_TURNS + 1):
-        if known is None or (goes_on := result.goes_on.scalar()) is None:
+        if known is None or (goes_on := turn.goes_on.scalar()) is None:
             break
         if index >= dims.fixed(known[0]) or not goes_on:
-            return [*result.carried, *(b.stack(column, 0) for column in zip(*rows))]
-        result = turn(b, b.scalar(index, INT64), result.carried)
-        rows.append(result.collected)
+            return [*turn.carried, *(b.stack(column, 0) for column in zip(*rows))]
+        turn = loop.turn(b, b.scalar(index, INT64), turn.carried)
+        rows.append(turn.collected)
     raise UnsupportedError(
-        f"a loop that carries a sequence needs a fixed number of turns, of at most {_MOST_UNROLLED_TURNS}"
+        "a loop that does more with a sequence than append to it needs a fixed number of turns, "
+        f"of at most {_MOST_UNROLLED_TURNS}"
     )

@@ -157,8 +157,8 @@ def _python_bounds(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim | No
 
     Backwards, a start before the first element is clamped to that element, where Python would give nothing.
     """
-    if step < 0 and dims.is_less(start + size, 0):
-        start = 0
+    if step < 0 and start != -1 and (is_negative := dims.is_less(start, 0)) is not False:
+        start = dims.maximum(start + size, 0) if is_negative else dims.maximum(start, -size)
     to_the_end = end in (LARGEST_SIZE, 2**63 - 1) or (
         isinstance(end, int) and end * (1 if step > 0 else -1) >= LARGEST_SIZE
     )

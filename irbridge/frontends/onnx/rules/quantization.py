@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.frontends.onnx.registry import MICROSOFT, element_type, reads
 from irbridge.frontends.onnx.rules.operands import as_scalar, widened
-from irbridge.ir import DType, Value, dims, dtypes
+from irbridge.ir import DType, Shape, Value, dims, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.types import replaced, require, wrap_axis
 
@@ -14,6 +14,7 @@ def _blocked(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int = 0
 ) -> tuple[tuple[int, ...], list[Value]]:
     """The IR's blocks, and the parameters at the data's rank."""
+    shape: Shape
     blocks: tuple[int, ...]
     if scale.size == 1 and (scale.rank <= 1 or not block_size):
         shape, blocks = (1,) * x.rank, (0,) * x.rank
@@ -69,13 +70,7 @@ def dequantize_linear(
     require(not zero_point or zero_point.dtype is x.dtype, "the zero point must have the data's type")
     result = element_type(output_dtype) if output_dtype else scale.dtype
     require(result.is_float and result.bits >= 16, "the result must be a float of 16 bits or more")
-    scale = (
-        b.cast(scale, result)
-        if dtypes.holds(result, scale.dtype)
-        else widened(b, scale)
-        if scale.dtype is not result
-        else scale
-    )
+    scale = b.cast(scale, result) if dtypes.holds(result, scale.dtype) else widened(b, scale)
     blocks, parameters = _blocked(b, x, scale, zero_point, axis, block_size)
     return b.cast(b.apply(ops.Dequantize(blocks), x, *parameters), result)
 
@@ -104,7 +99,7 @@ def quantize_linear(
     if saturate or to.bits != 8 or not to.is_float:
         return b.apply(ops.Quantize(blocks, to), x, *parameters)
     scale, *offset = (_spread(b, b.cast(parameter, real), blocks, x) for parameter in parameters)
-    return b.cast(b.add(b.div(x, scale), *offset or [0]), to)
+    return b.cast(b.add(b.div(x, scale), offset[0] if offset else 0), to)
 
 
 def _spread(b: Builder, parameter: Value, blocks: tuple[int, ...], x: Value) -> Value:

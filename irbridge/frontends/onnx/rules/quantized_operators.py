@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from irbridge.errors import InvalidModelError
-
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, NodeFacts, reads
 from irbridge.frontends.onnx.rules import activations, linear_algebra, pooling
 from irbridge.frontends.onnx.rules.quantization import dequantize_bias, dequantized, quantized

@@ -6,23 +6,26 @@ from typing import TYPE_CHECKING
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError
-from irbridge.frontends.onnx.containers import Absent, Present, TensorList
+from irbridge.frontends.onnx.containers import Absent, OpenList, Present, StackedList, TensorList
 from irbridge.frontends.onnx.registry import DeclaredType, element_type, reads
+from irbridge.frontends.onnx.rules.indexing import gather
 from irbridge.frontends.onnx.rules.movement import split_into
 from irbridge.frontends.onnx.rules.operands import as_scalar, fixed_integers
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.builder import Builder
-from irbridge.ir.types import require, wrap_axis
+from irbridge.ir.types import replaced, require, wrap_axis
 
 if TYPE_CHECKING:
     from irbridge.frontends.onnx.graphs import Subgraph
 
-LONGEST_SEQUENCE = limits.MAX_EXPANDED_NODES // 100
+_LONGEST_SEQUENCE = limits.MAX_EXPANDED_NODES // 100
 
 
-def _known(sequence: Value) -> TensorList:
+def _known(b: Builder, sequence: Value) -> TensorList:
     if isinstance(sequence, TensorList):
         return sequence
+    if isinstance(sequence, StackedList):
+        return _split(b, sequence.stack, 0, 1, drops_axis=True)
     require(sequence.dtype is dtypes.UNKNOWN, "it takes a sequence, not a tensor")
     raise UnsupportedError()
 
@@ -52,31 +55,38 @@ def sequence_construct(b: Builder, first: Value, *rest: Value) -> Value:
 
 @reads("SequenceInsert", takes_containers=True)
 def sequence_insert(b: Builder, sequence: Value, tensor: Value, position: Value | None = None) -> Value:
-    items = _known(sequence).items
     _typed(tensor)
+    if isinstance(sequence, OpenList) and position is None:
+        return OpenList(sequence.slot, (*sequence.appended, tensor))
+    if isinstance(sequence, StackedList) and position is None and tensor.shape == sequence.stack.shape[1:]:
+        return StackedList(b.concat([sequence.stack, b.unsqueeze(tensor, 0)], 0))
+    items = _known(b, sequence).items
     index = _place(b, position, len(items), len(items)) if position else len(items)
     return TensorList((*items[:index], tensor, *items[index:]), tensor.dtype)
 
 
 @reads("SequenceErase", takes_containers=True)
 def sequence_erase(b: Builder, sequence: Value, position: Value | None = None) -> Value:
-    known = _known(sequence)
+    known = _known(b, sequence)
     index = _place(b, position or b.scalar(-1, dtypes.INT64), len(known.items), len(known.items) - 1)
     return TensorList(known.items[:index] + known.items[index + 1 :], known.element)
 
 
 @reads("SequenceAt", takes_containers=True)
 def sequence_at(b: Builder, sequence: Value, position: Value) -> Value:
-    items = _known(sequence).items
     _typed(position)
+    if isinstance(sequence, StackedList):
+        return gather(b, sequence.stack, as_scalar(b, position, "the position"))
+    items = _known(b, sequence).items
     if position.const is None and len({item.type for item in items}) == 1:
-        return b.gather(b.stack(items, 0), as_scalar(b, position, "the position"), 0, wraps=True)
+        return sequence_at(b, StackedList(b.stack(items, 0)), position)
     return items[_place(b, position, len(items), len(items) - 1)]
 
 
 @reads("SequenceLength", takes_containers=True)
 def sequence_length(b: Builder, sequence: Value) -> Value:
-    return b.dims([len(_known(sequence).items)], dtypes.INT64, ())
+    length = sequence.stack.shape[0] if isinstance(sequence, StackedList) else len(_known(b, sequence).items)
+    return b.dims([length], dtypes.INT64, ())
 
 
 @reads("SplitToSequence")
@@ -84,27 +94,39 @@ def split_to_sequence(b: Builder, x: Value, split: Value | None = None, *, axis:
     """A scalar `split` is the size of each part but the last. `keepdims` only applies without `split`."""
     axis = wrap_axis(axis, x.rank)
     if split and split.rank:
-        require(not dims.is_less(LONGEST_SEQUENCE, split.size), "the sequence is longer than the limit")
+        require(not dims.is_less(_LONGEST_SEQUENCE, split.size), "the sequence is longer than the limit")
         return TensorList(split_into(b, x, axis, b.dims_of(split, 0)), x.dtype)
-    (part,), whole = fixed_integers(b, split, "'split'") or (1,), dims.fixed(x.shape[axis])
+    (part,), drops_axis = fixed_integers(b, split, "'split'") or (1,), not (split or keepdims)
     require(part > 0, "the parts must have a positive size")
-    if whole // part > LONGEST_SEQUENCE:
-        raise UnsupportedError(f"a sequence of more than {LONGEST_SEQUENCE} tensors is not supported")
+    if part == 1 and not isinstance(x.shape[axis], int):
+        rows = b.move_axis(x, axis, 0)
+        return StackedList(rows if drops_axis else b.unsqueeze(rows, axis + 1))
+    return _split(b, x, axis, part, drops_axis)
+
+
+def _split(b: Builder, x: Value, axis: int, part: int, drops_axis: bool) -> TensorList:
+    whole = dims.fixed(x.shape[axis])
+    if whole // part > _LONGEST_SEQUENCE:
+        raise UnsupportedError(f"a sequence of more than {_LONGEST_SEQUENCE} tensors is not supported")
     parts = split_into(b, x, axis, [min(part, whole - start) for start in range(0, whole, part)])
-    return TensorList(parts if split or keepdims else [b.squeeze(item, axis) for item in parts], x.dtype)
+    return TensorList([b.squeeze(item, axis) for item in parts] if drops_axis else parts, x.dtype)
 
 
 @reads("ConcatFromSequence", takes_containers=True)
 def concat_from_sequence(b: Builder, sequence: Value, *, axis: int, new_axis: int = 0) -> Value:
-    return (b.stack if new_axis else b.concat)(_known(sequence).items, axis)
+    if not isinstance(sequence, StackedList):
+        return (b.stack if new_axis else b.concat)(_known(b, sequence).items, axis)
+    (length, *shape), axis = sequence.stack.shape, wrap_axis(axis, sequence.stack.rank - (not new_axis))
+    stacked = b.move_axis(sequence.stack, 0, axis)
+    return stacked if new_axis else b.reshape(stacked, replaced(shape, axis, length * shape[axis]))
 
 
 @reads("SequenceMap", takes_containers=True)
 def sequence_map(b: Builder, sequence: Value, *others: Value, body: Subgraph) -> list[Value]:
-    items = _known(sequence).items
+    items = _known(b, sequence).items
     if not items:
         raise UnsupportedError("mapping an empty sequence is not supported")
-    columns = [_known(x).items if x.dtype is dtypes.UNKNOWN else (x,) * len(items) for x in others]
+    columns = [_known(b, x).items if x.dtype is dtypes.UNKNOWN else (x,) * len(items) for x in others]
     require(all(len(column) == len(items) for column in columns), "the sequences differ in length")
     rows = [body.require_tensors(b, body.build(b, *arguments)) for arguments in zip(items, *columns)]
     return [TensorList(results, results[0].dtype) for results in zip(*rows)]
@@ -122,7 +144,7 @@ def _content(x: Value | None) -> Value | None:
         return x.item
     if x is None or isinstance(x, Absent):
         return None
-    if not isinstance(x, TensorList):
+    if not isinstance(x, TensorList | StackedList):
         _typed(x)
     return x
 
