@@ -14,7 +14,7 @@ END = ""
 _TOKEN = r"""
     tensor<\w++,\ ?\[[0-9?,\ ]*+\]>                     # The usual spelling of a tensor type is one token, for speed.
   | [A-Za-z_][\w@]*+
-  | "(?:[^"\\\n]++|\\.)*+"?
+  | "(?:[^"\\\n]++|\\.?)*+"?
   | ->
   | [-+]?[\w.](?:[\w.]++|(?<=[eEpP])[-+])*+
   | \S

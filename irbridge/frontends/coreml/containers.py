@@ -37,7 +37,7 @@ def open_container(source: Source) -> Container:
     if source.native is not None:
         return _from_object(source.native)
     if source.text is not None:
-        return _from_text(source.text, path and Folder(path.parent, path))
+        return _from_text(source.text, Folder(path.parent, path) if path else None)
     if source.content is not None:
         return _from_protobuf(source.content)
     if path is None or not path.is_dir():

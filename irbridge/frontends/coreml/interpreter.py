@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from irbridge import ops
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import types, values
@@ -21,10 +19,6 @@ from irbridge.ir.types import UNKNOWN_TYPE
 
 _VISITS_PER_OPERATION = 32
 """A loop's body is read again when it changes a size, which nested loops would multiply without end."""
-
-
-class _PlacedError(InvalidModelError):
-    """Its message names the node already."""
 
 
 class Interpreter:
@@ -47,10 +41,10 @@ class Interpreter:
         for operation in block.operations:
             try:
                 self._read(operation, environment)
-            except _PlacedError:
-                raise
             except InvalidModelError as error:
-                raise _PlacedError(f"{_origin(operation)} ({quoted(operation.type)[1:-1]}): {error}") from None
+                if str(error).startswith("node '"):  # From a nested block.
+                    raise
+                raise InvalidModelError(f"{_origin(operation)} ({quoted(operation.type)[1:-1]}): {error}") from None
         b.origin = outer
         return [environment[name] for name in block.outputs]
 
@@ -97,6 +91,8 @@ class Interpreter:
         results = results if isinstance(results, list | tuple) else [results]
         if len(results) != len(operation.outputs):
             raise InvalidModelError(f"it gives {len(results)} results, but declares {len(operation.outputs)}")
+        if not rule.keeps_types:
+            return results
         return [self._conformed(environment.b, x, declared) for x, declared in zip(results, operation.outputs)]
 
     def declared_type(self, named_type: Message) -> tuple[types.ElementType, types.Sizes | None] | None:
@@ -124,7 +120,7 @@ class Interpreter:
             )
         return b.reshape(item, wanted.shape)
 
-    def _opaque(self, operation: Message, environment: Environment, cause: str) -> Sequence[Value]:
+    def _opaque(self, operation: Message, environment: Environment, cause: str) -> Items:
         b, copy, operands = environment.b, mil.Operation(), []
         copy.CopyFrom(operation)
         for binding in named_bindings(copy):
@@ -138,7 +134,12 @@ class Interpreter:
         travels = len(tensors) == len(operands) and not copy.blocks and UNKNOWN_TYPE not in results
         travels = travels and not any(value.HasField("blobFileValue") for value in inline)
         payload = ops.Payload(ForeignOperation(copy, self._opset)) if travels else None
-        return b.append(ops.Opaque(NATIVE_KEY, operation.type, cause, results, payload), tensors, results)
+        states = environment.states_changed_by([operation])
+        results += tuple(state.value.type for state in states)
+        made = b.append(ops.Opaque(NATIVE_KEY, operation.type, cause, results, payload), tensors, results)
+        for state, value in zip(states, made[len(operation.outputs) :]):
+            state.value = value
+        return made
 
     def _opaque_type(self, b: Builder, named_type: Message) -> TensorType:
         element, sizes = self.declared_type(named_type) or (types.STRING, None)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from irbridge import limits
 from irbridge.errors import InvalidModelError, quoted
+from irbridge.formats.coreml.passthrough import named_bindings
+from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Value
 from irbridge.ir.builder import Builder
@@ -28,7 +32,7 @@ class TensorList:
     """False until the first write, if the list's declaration leaves the elements' sizes open."""
 
 
-@dataclass
+@dataclass(eq=False)
 class StateCell:
     """A state, with its value at this point of the function."""
 
@@ -60,10 +64,26 @@ class Environment:
     def replace(self, name: str, value: Value) -> None:
         self._scope.values[name] = value
 
-    def __getitem__(self, name: str) -> Item:
+    def find(self, name: str) -> Item | None:
         item = self._scope.values.get(name) or self._others.get(name)
-        if item is not None:
-            return item
-        if self.parent is None:
+        return self.parent.find(name) if item is None and self.parent else item
+
+    def __getitem__(self, name: str) -> Item:
+        if (item := self.find(name)) is None:
             raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
-        return self.parent[name]
+        return item
+
+    def states_changed_by(self, operations: Iterable[Message]) -> list[StateCell]:
+        """Those that any operation but `read_state` is given."""
+        names = (x.name for op in walk(operations) if op.type != "read_state" for x in named_bindings(op))
+        return list({item: None for item in map(self.find, names) if isinstance(item, StateCell)})
+
+
+def walk(operations: Iterable[Message], depth: int = 0) -> Iterator[Message]:
+    """These operations, and those in their blocks."""
+    if depth > limits.MAX_NESTING:
+        raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
+    for operation in operations:
+        yield operation
+        for nested in operation.blocks:
+            yield from walk(nested.operations, depth + 1)

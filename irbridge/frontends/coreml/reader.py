@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 
-from irbridge import limits, ops
+from irbridge import ops
 from irbridge.errors import InvalidModelError, UnsupportedError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.coreml import description
@@ -15,7 +14,7 @@ from irbridge.formats.coreml.schema import OPSET_BY_NAME, Message
 from irbridge.frontends.coreml.constants import Constants
 from irbridge.frontends.coreml.containers import Container, open_container
 from irbridge.frontends.coreml.interpreter import Interpreter, opset_named
-from irbridge.frontends.coreml.items import Environment, Item
+from irbridge.frontends.coreml.items import Environment, Item, walk
 from irbridge.frontends.coreml.ports import Ports
 from irbridge.frontends.scope import ModelScope, adopt_flexibility
 from irbridge.frontends.source import Source
@@ -58,7 +57,7 @@ def _function_name(container: Container, wanted: str | None) -> tuple[str, list[
 
 def _read_function(container: Container, function: Message, ports: Ports, options: ReadOptions) -> Model:
     block, constants = function.block_specializations[function.opset], Constants(container)
-    counts = Counter(operation.type for operation in _operations(block))
+    counts = Counter(operation.type for operation in walk(block.operations))
     scope = ModelScope(options._replace(inputs=None, outputs=None) if container.defects else options)
     environment, interpreter = Environment(scope), None
     ports.declare(scope, environment)
@@ -80,18 +79,9 @@ def _read_function(container: Container, function: Message, ports: Ports, option
     return model
 
 
-def _operations(block: Message, depth: int = 0) -> Iterator[Message]:
-    if depth > limits.MAX_NESTING:
-        raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
-    for operation in block.operations:
-        yield operation
-        for nested in operation.blocks:
-            yield from _operations(nested, depth + 1)
-
-
 def _skim(block: Message, environment: Environment, constants: Constants) -> list[Item]:
     """Without types nothing can be computed, but the weight files can be looked for."""
-    for operation in _operations(block):
+    for operation in walk(block.operations):
         inline = (binding.value for argument in operation.inputs.values() for binding in argument.arguments)
         for value in (*operation.attributes.values(), *inline):
             if value.HasField("blobFileValue"):

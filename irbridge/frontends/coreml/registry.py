@@ -94,8 +94,8 @@ _CONVERTERS: dict[str, Callable[[str, Items], Any]] = {
 
 
 class Rule:
-    def __init__(self, function: Callable[..., Any], since: int, blocks: int) -> None:
-        self.since, self._function, self._blocks = since, function, blocks
+    def __init__(self, function: Callable[..., Any], since: int, blocks: int, keeps_types: bool) -> None:
+        self.since, self.keeps_types, self._function, self._blocks = since, keeps_types, function, blocks
         code = function.__code__
         names = code.co_varnames[1 : code.co_argcount]
         self._wants_site = "site" in names
@@ -125,12 +125,17 @@ RULES: dict[str, list[Rule]] = {}
 """By operation, the newest first."""
 
 
-def reads(*operations: str, since: int = 15, blocks: int = 0) -> Callable[[Function], Function]:
-    """Register a rule for the opsets from iOS `since` on. It returns an item, or a sequence of items."""
+def reads(
+    *operations: str, since: int = 15, blocks: int = 0, keeps_types: bool = True
+) -> Callable[[Function], Function]:
+    """Register a rule for the opsets from iOS `since` on. It returns an item, or a sequence of items.
+
+    Tensors that it returns are checked against their declared types, unless `keeps_types` is false.
+    """
 
     def register(function: Function) -> Function:
         for operation in operations:
-            RULES.setdefault(operation, []).append(Rule(function, since, blocks))
+            RULES.setdefault(operation, []).append(Rule(function, since, blocks, keeps_types))
             RULES[operation].sort(key=lambda rule: -rule.since)
         return function
 

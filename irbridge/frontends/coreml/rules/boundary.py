@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.errors import UnsupportedError
+from irbridge.errors import quoted
 from irbridge.formats.coreml.description import Classifier
 from irbridge.frontends.coreml.items import Labels, StateCell
 from irbridge.frontends.coreml.registry import Site, Values, reads
@@ -19,8 +19,6 @@ def read_state(b: Builder, input: StateCell) -> Value:
 
 @reads("write_state", since=18)
 def write_state(b: Builder, input: StateCell, data: Value) -> Values:
-    if b.depth:
-        raise UnsupportedError("writing a state inside control flow is not supported")
     require(data.type.fits(input.value.type), f"the state is {input.value.type}, but the data is {data.type}")
     input.value = b.reshape(data, input.value.shape)
     return []
@@ -32,7 +30,7 @@ def buffer(b: Builder, input: Value) -> Value:
     return input
 
 
-@reads("classify")
+@reads("classify", keeps_types=False)
 def classify(b: Builder, site: Site, probabilities: Value, classes: Labels) -> Values:
     """The best class and the dictionary of probabilities both become tensors, since the IR has no strings."""
     labels, names = classes.items, [output.name for output in site.operation.outputs]
@@ -41,6 +39,6 @@ def classify(b: Builder, site: Site, probabilities: Value, classes: Labels) -> V
     site.interpreter.classifier = Classifier(labels, *names)
     if isinstance(labels[0], str):
         detail = "the label is the best class's position in the metadata entry 'class_labels'"
-        site.interpreter.notes.append(Note("retyped", f"output '{names[0]}'", detail))
+        site.interpreter.notes.append(Note("retyped", f"output {quoted(names[0])}", detail))
         return [best, probabilities]
     return [b.gather(b.constant(labels, dtypes.INT64), best, 0), probabilities]
