@@ -16,16 +16,16 @@ from irbridge.ir.tensors import FileTensor
 from tests.onnx_frontend.cases import FLOAT, assert_like_onnx_runtime, body, floats, i64, node, one_node
 from tests.support.onnx_runtime import make_model, run_onnx
 
-X, WEIGHT = floats(2, 40), floats(40, 40)
+X, WEIGHT = floats(2, 80), floats(80, 80)
 
 
 def weights_everywhere():
     def constant(name, seed):
-        return node("Constant", [], [name], value=numpy_helper.from_array(floats(40, 40, seed=seed)))
+        return node("Constant", [], [name], value=numpy_helper.from_array(floats(80, 80, seed=seed)))
 
     then = body([constant("t", 1)], {}, {"t": FLOAT})
     otherwise = body([node("Neg", ["own"], ["e"])], {}, {"e": FLOAT})
-    otherwise.initializer.append(numpy_helper.from_array(floats(40, 40, seed=2), "own"))
+    otherwise.initializer.append(numpy_helper.from_array(floats(80, 80, seed=2), "own"))
     nodes = [
         constant("k", 3),
         node("If", ["c"], ["picked"], then_branch=then, else_branch=otherwise),
@@ -33,7 +33,7 @@ def weights_everywhere():
         node("MatMul", ["p", "k"], ["q"]),
         node("MatMul", ["q", "picked"], ["y"]),
     ]
-    feeds = {"x": X / 40, "c": np.array(True)}
+    feeds = {"x": X / 400, "c": np.array(True)}
     return make_model(nodes, feeds, ["y"], {"w": WEIGHT}), feeds
 
 
@@ -44,7 +44,7 @@ def test_weights_stay_on_disk(tmp_path, external):
     loaded = assert_like_onnx_runtime(path, feeds)
     assert len(loaded.files) == 1 + external
     assert [type(value.const) for value in loaded.graph.constants()].count(FileTensor) == 3
-    assert sum(value.const.size == 1600 for value in loaded.graph.constants()) == 4
+    assert sum(value.const.size == 6400 for value in loaded.graph.constants()) == 4
 
 
 @pytest.mark.parametrize("count", [5, 9001])

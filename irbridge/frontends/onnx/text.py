@@ -15,6 +15,7 @@ _MOST_TITLE_LINES = 10
 _LONGEST_CAUSE = 160
 _NUMBER_BEFORE_LINE = re.compile(r"\s*(\d{1,9})(?:[ \t:|]|$)")
 _STRING_COMMENT_OR_BRACKET = re.compile(r"""("(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|#.*)|[{<}>]""")
+_KNOWN_ESCAPES = re.compile(r"""(?:[^\\]++|\\(?![4-7][0-7]{2})[0-7xuUabfnrtv\\'"])*+""")
 
 
 class ParsedText(NamedTuple):
@@ -25,7 +26,7 @@ class ParsedText(NamedTuple):
 def parse_text(text: str) -> ParsedText:
     lines = _without_line_numbers(text.split("\n"))
     text = text if lines is None else "\n".join(lines)
-    _check_nesting(text)
+    _check_tokens(text)
     try:
         return ParsedText(text_format.Parse(text, ModelProto()), lines is not None)
     except text_format.ParseError as error:
@@ -57,8 +58,8 @@ def _without_line_numbers(lines: list[str]) -> list[str] | None:
     return kept
 
 
-def _check_nesting(text: str) -> None:
-    """The library's parser recurses, and names no place when the text breaks off."""
+def _check_tokens(text: str) -> None:
+    """The library's parser recurses, names no place when the text breaks off, and keeps escapes it does not know."""
     opened: list[int] = []
     for found in _STRING_COMMENT_OR_BRACKET.finditer(text):
         if found[1] is None and found[0] in "{<":
@@ -67,6 +68,8 @@ def _check_nesting(text: str) -> None:
                 raise InvalidModelError(f"line {_line_at(text, opened[-1])}: messages are nested beyond the limit")
         elif found[1] is None:
             del opened[-1:]
+        elif found[1][0] != "#" and not _KNOWN_ESCAPES.fullmatch(found[1]):
+            raise InvalidModelError(f"line {_line_at(text, found.start())}: a string has an unknown escape")
     if opened:
         raise InvalidModelError(f"line {_line_at(text, opened[-1])}: the text breaks off before this message is closed")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -30,8 +30,9 @@ _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _LONGEST_VARINT = 10
-_COPIED_WHOLE = 2048
-"""A message of at most this many bytes is not looked into."""
+_SMALL_DATA = 2048
+_COPIED_WHOLE = {"tensor": _SMALL_DATA, "sparse tensor": _SMALL_DATA, "node": 8 * _SMALL_DATA}
+"""A message of at most this many bytes is not looked into. Exporters attach long stack traces to nodes."""
 _WINDOW = 1 << 14
 _DEEPEST = 3 * limits.MAX_NESTING + 6
 
@@ -71,12 +72,12 @@ def parse_model(read: Callable[[int, int], bytes], size: int) -> Message:
     try:
         return ModelProto.FromString(skeleton)
     except (DecodeError, UnicodeDecodeError):
-        _Walker(read, size, 0).skeleton("model", 0, size)  # A walk into every message can often name the place.
+        _Walker(read, size, {}).skeleton("model", 0, size)  # A walk into every message can often name the place.
         raise InvalidModelError("a message in the protobuf data is damaged, or is nested too deeply") from None
 
 
 class _Walker:
-    def __init__(self, read: Callable[[int, int], bytes], size: int, copied_whole: int) -> None:
+    def __init__(self, read: Callable[[int, int], bytes], size: int, copied_whole: Mapping[str, int]) -> None:
         self._read, self._size, self._copied_whole = read, size, copied_whole
         self._window, self._base = b"", 0
 
@@ -89,7 +90,7 @@ class _Walker:
         copied = position = start
         while position < end:
             number, content, after = self._field(kind, position, end)
-            if after - content > self._copied_whole and number in children:
+            if number in children and after - content > self._copied_whole.get(children[number], 0):
                 inner = self.skeleton(children[number], content, after, depth + 1)
                 pieces += [self._bytes(copied, position), length_delimited(number, inner)]
                 copied = after
@@ -101,7 +102,7 @@ class _Walker:
         while position < end:
             number, content, after = self._field("tensor", position, end)
             if number in _DATA_FIELDS:
-                if found or after - content <= _COPIED_WHOLE:  # Data in several parts is left to protobuf to join.
+                if found or after - content <= _SMALL_DATA:  # Data in several parts is left to protobuf to join.
                     return self._bytes(start, end)
                 found = self._bytes(start, position), _MARKER.pack(_TOKEN, number, content, after - content), after
             position = after
@@ -132,6 +133,8 @@ class _Walker:
     def _varint(self, at: int) -> tuple[int, int]:
         window, value = self._window, 0
         try:
+            if (byte := window[at]) < 128:
+                return byte, at + 1
             for shift in range(0, 7 * _LONGEST_VARINT, 7):
                 byte = window[at]
                 at += 1
