@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py build/demo
@@ -13,6 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	{ sed '/^## /,$$d' docs/operators.md && $(BIN)/irbridge ops; } > docs/operators.new
+	mv docs/operators.new docs/operators.md
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.errors import Problem
-from irbridge.ir import Model
+from irbridge.ir import Graph, Model
 from irbridge.options import WriteOptions
 from irbridge.passes import obstacles
 from irbridge.passes.boundary import adapt_boundary
@@ -31,19 +31,22 @@ def lower(model: Model, target: Target, options: WriteOptions, *, same_format: b
         return problems + obstacles.opaque_nodes(model.graph)
     adapt_boundary(model, target, source_dtypes)
     target.prepare(model)
+    problems = _legalize(model.graph, target, verbatim)
+    return target.boundary_problems(model) + problems
+
+
+def _legalize(graph: Graph, target: Target, verbatim: bool) -> list[Problem]:
     legalizer = Legalizer(target)
-    if verbatim:
-        if not legalizer.problems(model.graph):
-            return []
-    else:
-        legalizer.run(model.graph, spare_weights=True)
-        assign_layouts(model.graph, target)
-        tidy(model.graph)
-    if legalizer.problems(model.graph):
-        legalizer.run(model.graph, literal=verbatim)
-        if problems := legalizer.problems(model.graph):
+    if not verbatim:
+        legalizer.run(graph, spare_weights=True)
+        assign_layouts(graph, target)
+        tidy(graph)
+    if legalizer.problems(graph):
+        legalizer.run(graph, literal=verbatim)
+        if problems := legalizer.problems(graph):
             return problems
-    share_constants(model.graph, target)
+    if not verbatim:
+        share_constants(graph, target)
     return []
 
 

@@ -25,7 +25,7 @@ def read_arrays(data: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, A
     if isinstance(data, Mapping):
         return dict(data)
     try:
-        with open(data, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with np.lib.npyio.NpzFile(os.fspath(data)) as archive:  # type: ignore[arg-type]
             prefixed = [key for key in archive if key.startswith("in/")]
             return {key.removeprefix("in/"): archive[key] for key in prefixed or archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:

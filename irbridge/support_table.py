@@ -22,7 +22,8 @@ def ops_written(format: str) -> dict[str, str]:
     """For each IR op: the format's operator, LOWERED if it becomes other ops, or ABSENT."""
     own = import_module(f"irbridge.backends.{format}").op_support()
     classes = [kind for kind in map(ops.__dict__.get, ops.__all__) if isinstance(kind, type) and issubclass(kind, Op)]
-    concrete = [kind for kind in classes if not kind.__subclasses__() and kind is not ops.Opaque]
+    bases = {base for kind in classes for base in kind.__mro__[1:]}
+    concrete = [kind for kind in classes if kind not in bases and kind is not ops.Opaque]
     return {
         kind.__name__: own.get(kind) or (LOWERED if kind in own or kind in DECOMPOSITIONS else ABSENT)
         for kind in concrete

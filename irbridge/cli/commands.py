@@ -96,7 +96,7 @@ def run(source: str, destination: str, data: str | None, seed: int, **options: A
     from irbridge.verify.samples import seeded_data
 
     model, path = api.load(source, **options), Path(destination)
-    if any(path.resolve().is_relative_to(Path(file).resolve()) for file in (*model.files, *filter(None, [data]))):
+    if any(path.resolve().is_relative_to(file.resolve()) for file in model.files + ([Path(data)] if data else [])):
         raise UsageError(f"{quoted(destination)} is needed for this run, so irbridge will not replace it")
     check_runnable(model)
     results = api.run(model, seeded_data(model, seed) if data is None else data)

@@ -91,6 +91,15 @@ class Model:
     def output_values(self) -> list[Value]:
         return self.graph.outputs[: len(self.outputs)]
 
+    @property
+    def input_names(self) -> list[str]:
+        """Of the graph's inputs: the ports, then the states."""
+        return [port.name for port in self.inputs] + [state.name for state in self.states]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name for port in self.outputs] + [state.name for state in self.states]
+
     def note(self, kind: str, subject: str, detail: str) -> None:
         self.notes.append(Note(kind, subject, detail))
 

@@ -71,7 +71,7 @@ class SourceFile:
         """A range of the file as a uint8 array."""
         self.check_range(offset, length)
         data = np.empty(length, np.uint8)
-        view, done = memoryview(data), 0
+        view, done = data.data, 0
         with self.opened() as file:
             file.seek(offset)
             while done < length:

@@ -27,7 +27,7 @@ class Elementwise(Op):
     gives_bool: ClassVar[bool] = False
     function: ClassVar[Callable[..., Any]]
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self, *operands: Any, **_: Any) -> TensorType:
         if len(operands) != self.arity:
             raise TypeRuleError(f"{self.name} takes {self.arity} operands, not {len(operands)}")
         result = operands[0]
@@ -40,7 +40,7 @@ class Elementwise(Op):
                 result = result.with_shape(broadcast_shapes(result.shape, other.shape))
         return result.with_dtype(BOOL) if self.gives_bool else result
 
-    def evaluate(self, *operands: Array) -> Array:
+    def evaluate(self, *operands: Any, **_: Any) -> Array:
         return type(self).function(*operands)
 
     def permuted(self, perm: tuple[int, ...]) -> Op | None:

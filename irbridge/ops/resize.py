@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +25,7 @@ def apply_taps(x: Array, axis: int, indices: Array, weights: Array) -> Array:
         return x.take(indices[:, 0], axis)
     shape = (-1, *[1] * (x.ndim - axis - 1))
     weights = weights.astype(x.dtype)
-    return sum(x.take(places, axis) * share.reshape(shape) for places, share in zip(indices.T, weights.T))
+    return reduce(np.add, (x.take(at, axis) * share.reshape(shape) for at, share in zip(indices.T, weights.T)))
 
 
 class Resize(Op):
@@ -74,7 +75,7 @@ class Resize(Op):
             return i / scale if scale else i * n / m
         if self.coordinates == "half_pixel_or_origin" and m == 1:
             return i
-        centre = n / 2 * (1 - m / (scale * n)) if scale and self.coordinates == "half_pixel_symmetric" else 0
+        centre = (n - m / scale) / 2 if scale and self.coordinates == "half_pixel_symmetric" else 0
         return ((i + 0.5) / scale if scale else (i + 0.5) * n / m) - 0.5 + centre
 
     def taps(self, axis: int, n: int, positions: Array | None = None) -> tuple[Array, Array]:

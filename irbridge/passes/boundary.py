@@ -83,7 +83,7 @@ def adapt_boundary(model: Model, target: Target, source_dtypes: Sequence[Sequenc
             if state.initial is not None:
                 b = Builder()
                 initial = b.dense(converting_to(new)(b, b.constant(state.initial)))
-                model.states[index] = state._replace(initial=initial and initial.const)
+                model.states[index] = state._replace(initial=initial.const if initial else None)
     set_boundary_types(graph, inputs, outputs)
 
 

@@ -23,7 +23,7 @@ def opaque_nodes(graph: Graph) -> list[Problem]:
 
 def unfixed_sizes(model: Model) -> list[Problem]:
     graph, problems = model.graph, []
-    for name, value in zip([port.name for port in (*model.inputs, *model.states)], graph.inputs):
+    for name, value in zip(model.input_names, graph.inputs):
         for symbol in dims.symbols_in(value.shape):
             example = model.dim_defaults.get(symbol, 1)
             cause = f"dimension {quoted(symbol)} has no fixed size; pass --dim {symbol}={example}, or --shape"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from irbridge.errors import Problem
 from irbridge.ir import DType, Model, Node, Op
 from irbridge.ir.builder import Builder
 from irbridge.ir.rewrite import Replacement
@@ -14,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class Target:
     title: str
-    """For messages, such as "TOSA 1.0"."""
+    """What messages call the target."""
     static_shapes = False
     """Every size must be fixed."""
     scalar_ports = True
@@ -39,6 +40,10 @@ class Target:
 
     def prepare(self, model: Model) -> None:
         """A last change to the whole model, once its boundary is adapted and before it is legalised."""
+
+    def boundary_problems(self, model: Model) -> list[Problem]:
+        """The inputs, outputs and states that the target cannot hold, even once they are adapted."""
+        return []
 
     def objection(self, node: Node) -> str | None:
         """None if the target can write the node as it is. Else why not, in words for the user, with any way out."""

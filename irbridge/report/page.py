@@ -93,4 +93,5 @@ def _verification(checked: Verification) -> Iterator[Markup]:
     yield tag("ul", *(tag("li", line) for line in (*divergence_lines(checked.first_divergence), *checked.warnings)))
     if checked.layers:
         yield tag("h3", "Relative error by layer")
+        yield tag("p", "Both models on irbridge's evaluator. Equal results are drawn at the bottom.")
         yield error_plot(checked.layers, _culprit(checked))

@@ -49,8 +49,8 @@ class _Row(NamedTuple):
 
 
 def _rows(model: Model) -> list[_Row]:
-    graph, names = model.graph, [port.name for port in (*model.inputs, *model.states)]
-    rows = [_Row(name, "input", str(value.type), []) for name, value in zip(names, graph.inputs)]
+    graph = model.graph
+    rows = [_Row(name, "input", str(value.type), []) for name, value in zip(model.input_names, graph.inputs)]
     place: dict[Value, int] = {value: index for index, value in enumerate(graph.inputs)}
     previous: Origin | None = None
     for node in graph.nodes:
@@ -60,8 +60,8 @@ def _rows(model: Model) -> list[_Row]:
         rows[index].sources.extend(place[x] for x in node.inputs if x in place and place[x] != index)
         rows[index] = rows[index]._replace(type=str(node.output.type) if node.outputs else "")
         place.update(dict.fromkeys(node.outputs, index))
-    for port, value in zip((*model.outputs, *model.states), graph.outputs):
-        rows.append(_Row(port.name, "output", str(value.type), [place[value]] if value in place else []))
+    for name, value in zip(model.output_names, graph.outputs):
+        rows.append(_Row(name, "output", str(value.type), [place[value]] if value in place else []))
     return rows
 
 

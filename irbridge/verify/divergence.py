@@ -58,6 +58,11 @@ def first_divergence(nodes: list[Node], errors: Errors, other: Model, tolerance:
     computing = [node for node in nodes if not node.op.moves_data and not isinstance(node.op, ops.Dequantize)]
     unfused = [node for node in candidates if node in computing or errors[node.output] != float("inf")]
     node = (unfused or computing or nodes)[0]
+    # A fused op may bear the name of its last result, but starts earlier.
+    while earlier := [x.producer for x in node.inputs if x.producer in computing and x.producer not in candidates]:
+        if _plain(node.origin.name) in names and node.origin.name != node.output.name:
+            break
+        node = earlier[0]
     position, among = nodes.index(node), set(nodes)
     error = min(errors[value] for later in _fused_with(node, nodes[position:]) for value in later.outputs)
     matched = [

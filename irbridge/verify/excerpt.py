@@ -47,7 +47,9 @@ def save_excerpt(model: Model, inputs: Sequence[Array], origin: Origin, folder: 
     evaluate_model(model, inputs, observe)
     names = UniqueNames()
     ports = [[Port(names.claim(x.name or "value")) for x in side] for side in (graph.inputs, graph.outputs)]
-    small = Model(Replay().rebuild(graph, [x.type.with_shape(arrays[x].shape) for x in graph.inputs]), *ports)
+    small = Model(
+        Replay().rebuild(graph, [x.type.with_shape(arrays[x].shape) for x in graph.inputs]), ports[0], ports[1]
+    )
     small.label, small.files = model.label, model.files
     write_model(small, Output.chosen(folder / f"node{_SUFFIXES.get(model.format, '.onnx')}", None), WriteOptions())
     sides = ("in", ports[0], graph.inputs), ("out", ports[1], graph.outputs)

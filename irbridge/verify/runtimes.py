@@ -66,7 +66,7 @@ def _reference_model(source: Path, model: Model, inputs: list[Array]) -> list[Ar
         Path(scratch, "test.json").write_text(json.dumps(test | {"ifm_file": names[0], "ofm_file": names[1]}))
         tool = Path(serializer.__file__).parents[1] / "bin" / "tosa_reference_model"
         # With an empty PATH it cannot start a debugger when it fails.
-        command = [tool, "--test_desc", os.path.join(scratch, "test.json"), "--tosa_level", "NONE"]
+        command = [str(tool), "--test_desc", os.path.join(scratch, "test.json"), "--tosa_level", "NONE"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=os.environ | {"PATH": ""})
         if done.returncode:
             reason = re.search(r".*(error|fail|unpredictable).*", done.stderr + done.stdout, re.IGNORECASE)

@@ -50,8 +50,8 @@ def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
     tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
     outputs = _compare_outputs(a.model, b.model, outcomes[0].results, outcomes[1].results, tolerance)
     warnings = [outcome.warning for outcome in outcomes if outcome.warning]
-    for output, result in zip(outputs, outcomes[0].results):
-        if result.size and not np.isfinite(result.astype(np.float64)).any():
+    for output, array in zip(outputs, outcomes[0].results):
+        if array.size and not np.isfinite(array.astype(np.float64)).any():
             warnings.append(f"output {quoted(output.name)} has no finite value on this data; pass your own with --data")
     labels, runtimes = (a.model.label, b.model.label), (outcomes[0].runtime, outcomes[1].runtime)
     result = Verification(labels, runtimes, tuple(outputs), None, tuple(warnings))

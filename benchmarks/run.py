@@ -1,0 +1,112 @@
+"""Time whole conversions beside a plain ONNX copy and the peers that are installed. Prints Markdown.
+
+python benchmarks/run.py FOLDER [--repeat 3] [--only peers,directions,growth,start]
+
+FOLDER holds ONNX models, at any depth. Open input shapes are taken from a case.npz beside the model (arrays in/NAME),
+or else from --dim. Peers are looked for on PATH.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from synthetic import write_chain
+from timing import Cost, measure, table
+
+IRBRIDGE = [sys.executable, "-m", "irbridge"]
+COPY = [sys.executable, "-c", "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"]
+SUFFIXES = {"ONNX": ".onnx", "TOSA": ".tosa", "Core ML": ".mlpackage"}
+TORCH_MLIR_PASSES = ["--torch-onnx-to-torch-backend-pipeline", "--torch-backend-to-tosa-backend-pipeline"]
+
+
+def models(options: argparse.Namespace) -> Iterator[tuple[str, Path, list[str]]]:
+    for path in sorted(options.folder.rglob("*.onnx")):
+        flags = [f"--dim={dim}" for dim in options.dim]
+        if path.with_name("case.npz").exists():
+            with np.load(path.with_name("case.npz")) as case:
+                flags = [f"--shape={k[3:]}={','.join(map(str, case[k].shape))}" for k in case if k.startswith("in/")]
+        yield path.parent.name if path.stem == "model" else path.stem, path, flags
+
+
+def convert(source: Path, destination: Path, *flags: str) -> list[list]:
+    return [[*IRBRIDGE, "convert", source, "-o", destination, *flags]]
+
+
+def peer_chains(source: Path, work: Path) -> dict[str, list[list]]:
+    chains = {
+        "torch-mlir to TOSA": [
+            ["torch-mlir-import-onnx", source, "-o", work / "a.mlir", "--temp-dir", work],
+            ["torch-mlir-opt", work / "a.mlir", *TORCH_MLIR_PASSES, "--emit-bytecode", "-o", work / "b.mlirbc"],
+            ["tosa-translate", "--serialize", work / "b.mlirbc", "-o", work / "peer.tosa"],
+        ],
+        "onnx2coreml": [["onnx2coreml", "convert", source, "-o", work / "peer.mlpackage"]],
+    }
+    return {name: chain for name, chain in chains.items() if all(shutil.which(step[0]) for step in chain)}
+
+
+def peers(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    rows, ratios = [], {name: [] for name in ("TOSA", "Core ML")}
+    for name, source, flags in models(options):
+        copy = measure([[*COPY, source, work / "copy.onnx"]], options.repeat)
+        ours = {to: measure(convert(source, work / f"m{SUFFIXES[to]}", *flags), options.repeat) for to in ratios}
+        theirs = [measure(chain, 1) for chain in peer_chains(source, work).values()]
+        size = sum(file.stat().st_size for file in source.parent.glob(f"{source.name}*"))
+        rows.append([name, round(size / 1e6), copy, *ours.values(), *theirs])
+        for to, cost in ours.items():
+            ratios[to] += [cost.cpu / copy.cpu] if cost.ok and copy.ok else []
+    yield from table(["Model", "MB", "`onnx.load` + `save`", "to TOSA", "to Core ML", *peer_chains(work, work)], rows)
+    for to, each in ratios.items():
+        if each:
+            yield f"- To {to}: {statistics.geometric_mean(each):.2f} times the copy in CPU, at most {max(each):.2f}."
+
+
+def directions(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    pairs = [(a, b) for a in SUFFIXES for b in SUFFIXES if a != "ONNX" or b == "ONNX"]
+    rows = []
+    for name, source, flags in models(options):
+        files = {"ONNX": source} | {to: work / f"from{SUFFIXES[to]}" for to in ("TOSA", "Core ML")}
+        if all(measure(convert(source, files[to], *flags), 1).ok for to in ("TOSA", "Core ML")):
+            commands = (convert(files[a], work / f"m{SUFFIXES[b]}", *flags * (a == "ONNX")) for a, b in pairs)
+            rows.append([name, *(measure(command, options.repeat) for command in commands)])
+    yield from table(["Model", *(f"{a} to {b}" for a, b in pairs)], rows)
+
+
+def growth(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    rows = []
+    for layers, width in [(250, 8), (2_500, 8), (25_000, 8), (3, 4096), (12, 4096), (48, 4096)]:
+        source = write_chain(work / "chain.onnx", layers, width)
+        costs: list[Cost] = []
+        for suffix in SUFFIXES.values():
+            with tempfile.TemporaryDirectory(dir=work) as folder:
+                costs.append(measure(convert(source, Path(folder, f"m{suffix}")), options.repeat))
+        rows.append([f"{2 * layers:,}", f"{4 * layers * width * width / 2**20:,.0f}", *costs])
+    yield from table(["Nodes", "MiB", *(f"to {name}" for name in SUFFIXES)], rows)
+
+
+def start(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    commands = {f"`import {name}`": [sys.executable, "-c", f"import {name}"] for name in ("numpy", "irbridge")}
+    commands["`irbridge --help`"] = [*IRBRIDGE, "--help"]
+    yield from table(commands, [[measure([command], 3 * options.repeat) for command in commands.values()]])
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (peers, directions, growth, start)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--repeat", type=int, default=3, help="runs of which the median is shown")
+    parser.add_argument("--dim", action="append", default=[], metavar="NAME=N")
+    parser.add_argument("--only", type=lambda text: text.split(","), default=list(sections))
+    options = parser.parse_args()
+    print("Each cell: CPU seconds / wall seconds / peak MiB.")
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as work:
+            print(f"\n## {name}\n", *sections[name](options, Path(work)), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

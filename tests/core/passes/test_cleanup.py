@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import irbridge
+from irbridge import ops
+from irbridge.ir.evaluator import evaluate
+from irbridge.passes.cleanup import clean_up
+from irbridge.passes.composites import recover_composites
+from tests.support import tosa_reference
+from tests.support.graphs import build, op_counts
+from tests.support.networks import attention_network, normal
+from tests.support.onnx_runtime import make_model, run_onnx
+
+NORM = {name: np.abs(normal(6, seed=seed)) + 0.5 for seed, name in enumerate(["scale", "bias", "mean", "variance"])}
+COMPOSITES = {ops.LayerNorm, ops.RmsNorm, ops.Gelu, ops.Silu, ops.Attention}
+
+
+def converted_operators(tmp_path, model, feeds):
+    irbridge.convert(model, tmp_path / "m.onnx")
+    for got, want in zip(*(run_onnx(each, feeds).values() for each in (tmp_path / "m.onnx", model))):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+    return [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node]
+
+
+@pytest.mark.parametrize(("op", "weight"), [("Conv", (6, 2, 3, 2)), ("ConvTranspose", (4, 3, 3, 2))])
+def test_norm_factor_and_offset_fold_into_a_grouped_convolution(tmp_path, op, weight):
+    nodes = [
+        make_node(op, ["x", "w", "b"], ["c"], group=2),
+        make_node("BatchNormalization", ["c", *NORM], ["n"]),
+        make_node("Mul", ["k", "n"], ["m"]),
+        make_node("Add", ["m", "k"], ["y"]),
+    ]
+    feeds, constants = {"x": normal(2, 4, 5, 7)}, NORM | {"w": normal(*weight), "b": normal(6), "k": normal(6, 1, 1)}
+    assert converted_operators(tmp_path, make_model(nodes, feeds, ["y"], constants), feeds) == [op]
+
+
+def test_a_result_with_another_user_is_not_folded_into(tmp_path):
+    nodes = [make_node("Conv", ["x", "w"], ["c"]), make_node("BatchNormalization", ["c", *NORM], ["y"])]
+    feeds = {"x": normal(1, 2, 4, 4)}
+    model = make_model(nodes, feeds, ["y", "c"], NORM | {"w": normal(6, 2, 1, 1)})
+    assert converted_operators(tmp_path, model, feeds) == ["Conv", "BatchNormalization"]
+
+
+@pytest.mark.parametrize(("fill", "left"), [(0, ["Conv"]), (1, ["Pad", "Conv"])])
+def test_only_zero_padding_folds_into_a_convolution(tmp_path, fill, left):
+    nodes = [make_node("Pad", ["x", "pads", "fill"], ["p"]), make_node("Conv", ["p", "w"], ["y"], pads=[1, 0, 0, 1])]
+    constants = {"pads": [0, 0, 1, 2, 0, 0, 0, 1], "fill": np.float32(fill), "w": normal(3, 2, 3, 3)}
+    feeds = {"x": normal(1, 2, 4, 5)}
+    assert converted_operators(tmp_path, make_model(nodes, feeds, ["y"], constants), feeds) == left
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.tosa", "m.mlpackage"])
+def test_a_tied_weight_is_stored_once(tmp_path, name):
+    model, feeds = attention_network(vocabulary=4000)
+    report = irbridge.convert(model, tmp_path / name)
+    assert 4000 * 16 * 4 < report.result.size < 1.2 * 4000 * 16 * 4
+    run = {"m.onnx": run_onnx, "m.tosa": tosa_reference.run}.get(name, irbridge.run)
+    narrow = feeds if name == "m.onnx" else {key: array.astype(np.int32) for key, array in feeds.items()}
+    np.testing.assert_allclose(run(tmp_path / name, narrow)["logits"], run_onnx(model, feeds)["logits"], atol=1e-3)
+
+
+def layer_norm(b, x):
+    centred = b.sub(x, b.mean(x, [-1]))
+    unit = b.div(centred, b.sqrt(b.add(b.mean(b.pow(centred, 2), [-1]), 1e-5)))
+    return b.add(b.mul(unit, b.constant(normal(4))), b.constant(normal(4, seed=1)))
+
+
+def tanh_gelu(b, x, cubic=0.044715):
+    inner = b.mul(b.add(x, b.mul(b.pow(x, 3), cubic)), math.sqrt(2 / math.pi))
+    return b.mul(b.mul(x, 0.5), b.add(b.tanh(inner), 1))
+
+
+def attention(b, x):
+    scores = b.matmul(b.mul(x, 0.5), b.mul(b.transpose(b.exp(x), (0, 2, 1)), 0.3))
+    return b.matmul(b.softmax(b.add(scores, b.constant(normal(3, 3))), -1), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (layer_norm, {"LayerNorm": 1}),
+        (lambda b, x: b.mul(x, b.reciprocal(b.sqrt(b.add(b.mean(b.mul(x, x), [1, 2]), 1e-6)))), {"RmsNorm": 1}),
+        (lambda b, x: b.mul(b.mul(x, b.add(b.erf(b.div(x, math.sqrt(2))), 1)), 0.5), {"Gelu": 1}),
+        (tanh_gelu, {"Gelu": 1}),
+        (lambda b, x: b.mul(b.sigmoid(x), x), {"Silu": 1}),
+        (attention, {"Attention": 1, "Exp": 1}),
+        (lambda b, x: tanh_gelu(b, x, cubic=0.05), None),
+        (lambda b, x: b.div(x, b.sqrt(b.add(b.mean(b.mul(x, x), [1]), 1e-6))), None),
+    ],
+)
+def test_composites_are_recovered_but_not_their_lookalikes(function, expected):
+    x = normal(2, 3, 4)
+    graph = build(function, x)
+    before, (want,) = op_counts(graph), evaluate(graph, [x])
+    clean_up(graph)
+    recover_composites(graph, COMPOSITES)
+    assert op_counts(graph) == (expected or before)
+    np.testing.assert_allclose(evaluate(graph, [x])[0], want, rtol=1e-5, atol=1e-6)
