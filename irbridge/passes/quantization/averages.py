@@ -20,10 +20,27 @@ from irbridge.passes.quantization.scaled import Scaled, compact, varying_axes
 
 _MOST_NUMERATOR = 2048
 _MOST_RATIO = 16
+_LARGEST_KERNEL = 64
+_LAYOUT_OF_PLANE: dict[tuple[int, ...], ops.Layout] = {
+    (2, 3): ops.Layout.CHANNELS_FIRST,
+    (1, 2): ops.Layout.CHANNELS_LAST,
+}
 
 
 def _sum(b: Builder, x: Scaled, axes: tuple[int, ...]) -> Scaled:
+    """An NPU sums an image's plane in one pass as a convolution, but transposes it for each reduction."""
+    sizes, layout = tuple(dims.fixed(x.data.shape[axis]) for axis in axes), _LAYOUT_OF_PLANE.get(axes)
+    if layout and x.grid and not x.error.any() and x.data.rank == 4 and max(sizes) <= _LARGEST_KERNEL:
+        return _window_sums(b, x, ops.AvgPool((1, 1), (1, 1), ((0, 0), (0, 0)), layout, sizes))
     return reduce(lambda partial, axis: arithmetic.total(b, partial, axis), axes, x)
+
+
+def _window_sums(b: Builder, x: Scaled, pool: ops.AvgPool) -> Scaled:
+    """As a depthwise convolution with weights of 1."""
+    channels = dims.fixed(x.data.shape[pool.channel_axis])
+    conv = ops.Conv(pool.strides, pool.dilations, pool.pads, pool.layout, groups=channels)
+    ones = np.broadcast_to(np.int8(1), dims.fixed_shape(pool.join_shape(channels, 1, pool.kernel)))
+    return convolve(b, conv, x, Weight(b.constant(ones, INT8), np.ones(1), np.zeros(1)))
 
 
 def _mean(b: Builder, x: Scaled, axes: tuple[int, ...]) -> Scaled:
@@ -56,15 +73,12 @@ def _pool_on_one_grid(r: Region, node: Node, grid: Grid) -> Value | None:
 
 @scales(ops.AvgPool)
 def _pool(r: Region, node: Node) -> Scaled:
-    """A depthwise convolution with weights of 1 gives each window's sum."""
     pool, (source,) = node.op, node.inputs
     assert isinstance(pool, ops.AvgPool)
-    _, channels, spatial = pool.split_shape(source.shape)
+    spatial = pool.split_shape(source.shape)[2]
     if spatial == pool.kernel and not any(map(any, pool.pads)):
         return _mean(r.b, r.scaled(source), tuple(a for a in range(1, source.rank) if a != pool.channel_axis))
-    conv = ops.Conv(pool.strides, pool.dilations, pool.pads, pool.layout, groups=dims.fixed(channels))
-    ones = r.b.constant(np.ones(dims.fixed_shape(pool.join_shape(channels, 1, pool.kernel))), INT8)
-    sums = convolve(r.b, conv, r.quantized(source, "its input"), Weight(ones, np.ones(1), np.zeros(1)))
+    sums = _window_sums(r.b, r.quantized(source, "its input"), pool)
     return sums.times(compact(1 / np.maximum(pool.from_last(pool.counts(dims.fixed_shape(spatial))), 1)))
 
 
