@@ -10,6 +10,7 @@ from irbridge.backends.onnx.registry import OBJECTIONS, writes
 from irbridge.ir import Dim, Expr, Shape, Value, dims
 
 _END = 2**63 - 1
+_LARGE, _MOST_TRIES = 1 << 20, 16
 
 
 @writes(ops.Identity, "Identity", typed_by=None)
@@ -58,18 +59,29 @@ def transpose(w: GraphWriter, op: ops.Transpose, x: Value) -> Wire:
     return w.node("Transpose", x, perm=op.perm or None)
 
 
+def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int] | None:
+    """Bounds that give this slice at every size, since ONNX clamps them and counts negative ones from the end.
+
+    One large size suggests them, and the symbolic arithmetic confirms them.
+    """
+    large = {name: _LARGE + index for index, name in enumerate(dims.symbols_in([whole, start, size]))}
+    length, first, count = dims.fixed_shape(dims.substitute(dim, large) for dim in (whole, start, size))
+    last = first + (count - 1) * step
+    begin = first - length if first > length // 2 else first
+    for stop in range(last + 1, last + 1 + min(step, _MOST_TRIES)):
+        end = _END if stop >= length else stop - length if stop > length // 2 else stop
+        if dims.slice_bounds(whole, begin, None if end == _END else end, step) == (start, size):
+            return begin, end
+    return None
+
+
 def _slice_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:
-    end = start + size * step if isinstance(size, Expr) or size == 0 else start + (size - 1) * step + 1
-    if isinstance(whole, Expr) and size == dims.maximum(dims.ceildiv(whole - start, step), 0):
-        end = whole
-
-    def from_the_end(bound: Dim) -> Dim:
-        distance = bound - whole
-        if isinstance(bound, Expr) and isinstance(distance, int):
-            return distance if distance < 0 else _END
-        return bound
-
-    return from_the_end(start), from_the_end(end)
+    if isinstance(start, int) and isinstance(size, int):
+        return start, start + max((size - 1) * step + 1, 0)
+    if isinstance(whole, Expr) and (constants := _constant_bounds(whole, start, size, step)):
+        return constants
+    end = start + size * step
+    return start, _END if end == whole else end
 
 
 @writes(ops.Slice, "Slice")
