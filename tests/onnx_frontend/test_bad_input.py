@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 import irbridge
 from irbridge import InvalidModelError, UnsupportedError
-from tests.onnx_frontend.cases import FLOAT, assert_like_onnx_runtime, body, floats, i64, node, one_node
+from tests.onnx_frontend.cases import FLOAT, body, floats, i64, node, one_node
 from tests.support.onnx_runtime import make_model, run_onnx
 
 X, WEIGHT = floats(2, 30), floats(30, 30)
@@ -138,11 +138,8 @@ def test_what_the_ir_cannot_hold_passes_through_to_onnx(tmp_path):
     np.testing.assert_equal(run_onnx(tmp_path / "b.onnx", feeds), run_onnx(model, feeds))
 
 
-def test_a_newer_opset_is_read_with_a_warning():
+def test_an_opset_that_nothing_here_knows_is_refused():
     model = one_node("Relu", X)
-    assert_like_onnx_runtime(model, {"x": X})
     model.opset_import[0].version = 99
-    assert [note.kind for note in irbridge.load(model).notes] == ["warning"]
-    model.graph.node[0].attribute.append(helper.make_attribute("novel", 1))
-    with pytest.raises(UnsupportedError, match="'novel' is not supported"):
+    with pytest.raises(UnsupportedError, match="opset 99 is newer than irbridge"):
         irbridge.run(model, {"x": X})

@@ -155,3 +155,27 @@ def test_squeezing_all_unit_axes_needs_fixed_sizes(tmp_path):
     model = one_node("Squeeze", X, declared={"x": (np.float32, ["n", 4, 5])})
     with pytest.raises(irbridge.UnsupportedError, match="--dim n=N"):
         irbridge.run(model, {"x": X})
+
+
+TINY = f32(0, 1e-8, -1e-8, 0.5, -1, 30, np.inf)
+PLACES = i64(0, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("operator", "operands", "settings", "expected"),
+    [
+        ("Log1p", [TINY], {}, np.log1p(TINY, where=TINY > -1, out=np.full_like(TINY, -np.inf))),
+        ("Expm1", [TINY], {}, np.expm1(TINY)),
+        ("BitShift", [np.int8([-8, -8, 8, 8]), np.int8([1, 9, -1, 2])], {"direction": "RIGHT"}, [-4, -1, 0, 2]),
+        ("BitShift", [np.int8([3, 3]), np.int8([6, 8])], {"direction": "LEFT"}, [-64, 0]),
+        ("ScatterElements", [i64(1, 5, -4), PLACES, i64(2, 7, 1)], {"reduction": "mean"}, [3, 5, -2]),
+        ("ScatterND", [f32(1, 5, -4), PLACES[:, None], f32(2, 9, 1)], {"reduction": "mean"}, [4, 5, -1.5]),
+        ("Gemm", [X, floats(4, 2), floats(2)], {"transA": 1}, X.swapaxes(1, 2) @ floats(4, 2) + floats(2)),
+        ("MeanVarianceNormalization", [X], {"axes": [0, 1, 2], "epsilon": 1.0}, (X - X.mean()) / (X.std() + 1)),
+        ("SpaceToDepth", [f32(*range(8)).reshape(1, 2, 2, 2)], {"blocksize": 2, "mode": "CRD"}, range(8)),
+    ],
+)
+def test_opset_29_by_its_specification(operator, operands, settings, expected):
+    """The ONNX Runtime that the tests can rely on predates this opset."""
+    (got,) = irbridge.run(one_node(operator, *operands, opset=29, **settings), {"x": operands[0]}).values()
+    np.testing.assert_allclose(got.ravel(), np.ravel(expected), rtol=1e-4)

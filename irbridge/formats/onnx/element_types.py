@@ -31,5 +31,5 @@ DTYPES: dict[int, DType] = {
 }
 CODES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}
 
-FOREIGN_NAMES = {8: "string", 14: "complex64", 15: "complex128"}
+FOREIGN_NAMES = {8: "string", 14: "complex64", 15: "complex128", 27: "float6e2m3", 28: "float6e3m2"}
 """The types that ONNX has and the IR lacks."""

@@ -7,7 +7,8 @@ from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.formats.onnx.protos import Message
 from irbridge.frontends.onnx.containers import CONTAINERS
 from irbridge.frontends.onnx.nodes import SourceNode, plain_domain
-from irbridge.frontends.onnx.registry import Rule, find_rule, load_extended_rules
+from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule, find_rule, load_extended_rules
+from irbridge.frontends.onnx.schemas import is_unchanged
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, Value
 
@@ -49,7 +50,8 @@ class ModelContext:
         if key not in self._rules:
             if find_rule(*key) is None:
                 load_extended_rules()
-            self._rules[key] = find_rule(*key)
+            may_have_changed = not domain and opset > NEWEST_OPSET and not is_unchanged(operator, opset)
+            self._rules[key] = None if may_have_changed else find_rule(*key)
         return self._rules[key]
 
     def refusal_of(self, operand: Value) -> UnsupportedError:

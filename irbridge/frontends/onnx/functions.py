@@ -1,16 +1,14 @@
-"""Function bodies, the model's own and those in ONNX's schemas, made ready to be read in place of a call."""
+"""A function's body, made ready to be read in place of a call."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from irbridge.errors import InvalidModelError, UnsupportedError
-from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.passthrough import subgraphs
-from irbridge.formats.onnx.protos import FunctionProto, Message, NodeProto, TypeProto
+from irbridge.formats.onnx.protos import Message, NodeProto
 from irbridge.frontends.onnx.nodes import SourceNode
 from irbridge.frontends.onnx.opaque import copied
-from irbridge.ir import Value
 
 
 def specialised_body(function: Message, call: SourceNode) -> list[Message]:
@@ -41,38 +39,3 @@ def _specialise(node: Message, attributes: Mapping[str, Message], absent: set[st
             attribute.name = name
         elif reference:
             del node.attribute[index]
-
-
-def schema_function(call: SourceNode, opset: int, operands: Sequence[Value | None]) -> Message | None:
-    """The body by which the installed onnx package defines an operator, if it has one."""
-    from onnx import defs
-
-    try:
-        schema = defs.get_schema(call.origin.operator, opset, call.domain)
-    except (defs.SchemaError, TypeError):
-        return None
-    if schema.has_context_dependent_function:
-        types = [_type_proto(operand).SerializeToString() for operand in operands]
-        version = _closest(schema.context_dependent_function_opset_versions, opset)
-        body = schema.get_context_dependent_function_with_opset_version(version, call.proto.SerializeToString(), types)
-    elif schema.has_function:
-        body = schema.get_function_with_opset_version(_closest(schema.function_opset_versions, opset))
-    else:
-        return None
-    function = FunctionProto.FromString(body)
-    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
-    return function if function.node else None
-
-
-def _closest(versions: Sequence[int], opset: int) -> int:
-    return max((version for version in versions if version <= opset), default=min(versions))
-
-
-def _type_proto(value: Value | None) -> Message:
-    type = TypeProto()
-    if value is not None:
-        type.tensor_type.elem_type = CODES[value.dtype]
-        type.tensor_type.shape.SetInParent()
-        for size in value.shape:
-            type.tensor_type.shape.dim.add(dim_value=size if isinstance(size, int) else None)
-    return type

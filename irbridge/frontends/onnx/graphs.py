@@ -12,10 +12,11 @@ from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
 from irbridge.frontends.onnx.binding import bind_attributes, bind_operands
 from irbridge.frontends.onnx.context import ModelContext, opsets_of
 from irbridge.frontends.onnx.declarations import checked_text, declared_shape
-from irbridge.frontends.onnx.functions import schema_function, specialised_body
+from irbridge.frontends.onnx.functions import specialised_body
 from irbridge.frontends.onnx.nodes import SourceNode, decode_node, in_running_order
 from irbridge.frontends.onnx.opaque import emit_opaque
-from irbridge.frontends.onnx.registry import Rule
+from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule
+from irbridge.frontends.onnx.schemas import schema_function
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Dim, Origin, Value
 from irbridge.ir.builder import Builder
@@ -151,6 +152,8 @@ class GraphReader:
             function = schema_function(node, opset, operands)
         if function:
             return self._inline(function, node, operands)
+        if not node.domain and opset > NEWEST_OPSET:
+            raise UnsupportedError(f"opset {opset} is newer than irbridge; upgrade irbridge and onnx, or export again")
         name = quoted(f"{node.domain}.{operator}" if node.domain else operator)
         raise UnsupportedError(f"the operator {name} (opset {opset}) is not supported; cut before it with --outputs")
 

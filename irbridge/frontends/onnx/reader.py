@@ -18,7 +18,6 @@ from irbridge.frontends.onnx.declarations import checked_text, declared_dtype, d
 from irbridge.frontends.onnx.graphs import GraphReader
 from irbridge.frontends.onnx.nodes import count_operators
 from irbridge.frontends.onnx.opaque import at_run_time, copied
-from irbridge.frontends.onnx.registry import NEWEST_OPSET
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.frontends.scope import DeclaredInput, ModelScope, adopt_flexibility
 from irbridge.frontends.source import Folder, Source
@@ -93,8 +92,6 @@ class _ModelReader:
         model.format, model.operators, model.metadata = "onnx", self.operators, self.metadata
         opset = self.context.opsets.get("")
         model.version = f"opset {opset}" if opset else "no standard opset"
-        if opset and opset > NEWEST_OPSET:
-            model.note("warning", model.version, f"its operators are read as opset {NEWEST_OPSET} defines them")
         if self.proto.training_info:
             model.note("dropped", "training_info", "only the graph for inference is read")
         adopt_flexibility(model, self.scope.sizes, *decode_flexibility(self.record))

@@ -31,7 +31,7 @@ DeclaredType: TypeAlias = Any
 RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"
-NEWEST_OPSET = 26
+NEWEST_OPSET = 29
 """The newest version of the standard domain that the rules were checked against."""
 _VARIADIC_FLAG = 4
 

@@ -71,6 +71,24 @@ def erf(b: Builder, x: Value) -> Value:
     return b.erf(x) if x.dtype.is_float else b.cast(b.erf(as_float(b, x)), x.dtype)
 
 
+@reads("Log1p")
+def log1p(b: Builder, x: Value) -> Value:
+    """The quotient undoes the rounding of 1 + x."""
+    wide = widened(b, x)
+    total = b.add(wide, 1)
+    corrected = b.mul(b.log(total), b.div(wide, b.sub(total, 1)))
+    return b.cast(b.select(b.logical_or(b.equal(total, 1), b.equal(total, math.inf)), wide, corrected), x.dtype)
+
+
+@reads("Expm1")
+def expm1(b: Builder, x: Value) -> Value:
+    """Near 0, where exp(x) - 1 loses its digits, it is 2t / (1 - t) for t = tanh(x / 2)."""
+    wide = widened(b, x)
+    t = b.tanh(b.mul(wide, 0.5))
+    near_zero = b.div(b.mul(t, 2), b.sub(1, t))
+    return b.cast(b.select(b.less(b.abs(wide), 1), near_zero, b.sub(b.exp(wide), 1)), x.dtype)
+
+
 @reads("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def bitwise(b: Builder, x: Value, y: Value, *, node: NodeFacts) -> Value:
     kind = {"BitwiseAnd": ops.BitAnd, "BitwiseOr": ops.BitOr, "BitwiseXor": ops.BitXor}[node.operator]
@@ -80,6 +98,15 @@ def bitwise(b: Builder, x: Value, y: Value, *, node: NodeFacts) -> Value:
 @reads("BitShift")
 def bit_shift(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
     return b.apply(choice("direction", direction, {"LEFT": ops.ShiftLeft(), "RIGHT": ops.ShiftRight()}), x, y)
+
+
+@reads("BitShift", since=28)
+def bit_shift_by_any_amount(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
+    """An amount that is negative, or the type's width or more, shifts every bit out."""
+    last = x.dtype.bits - 1
+    limited = b.clamp(y, 0, last)
+    emptied = b.apply(ops.ShiftRight(), x, last) if direction == "RIGHT" and x.dtype.kind == "i" else 0
+    return b.select(b.equal(limited, y), bit_shift(b, x, limited, direction=direction), emptied)
 
 
 @reads("Mod")

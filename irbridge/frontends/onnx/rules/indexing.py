@@ -7,13 +7,13 @@ import numpy as np
 from irbridge import ops
 from irbridge.errors import InvalidModelError
 from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
-from irbridge.frontends.onnx.rules.operands import as_scalar
-from irbridge.ir import Dim, Value, dims, dtypes
+from irbridge.frontends.onnx.rules.operands import as_scalar, widened
+from irbridge.ir import Dim, Op, Value, dims, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.types import replaced, require, wrap_axis
 
-_COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
 _MOST_CHECKED_INDICES = 1 << 20
 
 
@@ -55,13 +55,24 @@ def scatter_elements(
     b: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     axis = wrap_axis(axis, x.rank)
-    op = ops.ScatterElements(axis, choice("reduction", reduction, _COMBINATIONS), wraps=True)
-    return b.apply(op, x, _from_the_start(b, indices, x.shape[axis]), updates)
+    indices = _from_the_start(b, indices, x.shape[axis])
+    return _scatter(b, ops.ScatterElements(axis, wraps=True), reduction, x, indices, updates)
 
 
 @reads("ScatterND")
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return b.apply(ops.ScatterND(choice("reduction", reduction, _COMBINATIONS), wraps=True), x, indices, updates)
+    return _scatter(b, ops.ScatterND(wraps=True), reduction, x, indices, updates)
+
+
+def _scatter(b: Builder, op: Op, reduction: str, x: Value, indices: Value, updates: Value) -> Value:
+    """A mean counts the element that was there, and for integers rounds down."""
+    op = op.replace(combine=choice("reduction", reduction, _COMBINATIONS))
+    if reduction != "mean":
+        return b.apply(op, x, indices, updates)
+    wide = [widened(b, part) if x.dtype.is_float else b.cast(part, INT64) for part in (x, updates)]
+    ones = [b.full(part.shape, 1, part.dtype) for part in wide]
+    total, count = (b.apply(op, data, indices, new) for data, new in (wide, ones))
+    return b.cast((b.div if x.dtype.is_float else b.floordiv)(total, count), x.dtype)
 
 
 @reads("OneHot")

@@ -29,11 +29,11 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Value:
-    """`broadcast` had to be set, before opset 7, for an addend smaller than the result."""
-    require(x.rank == y.rank == 2, "it takes matrices")
+    """`broadcast` had to be set, before opset 7, for an addend smaller than the result. Opset 29 frees x's rank."""
+    require(x.rank and y.rank == 2, "it takes matrices")
     if not (x.dtype.is_float or (alpha.is_integer() and beta.is_integer())):
         raise UnsupportedError("fractional factors on integer matrices are not supported")
-    x = b.transpose(x, (1, 0)) if transA else x
+    x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
     addend = b.mul(addend, beta) if addend and beta else None
     if x.dtype.is_float and (transB or y.const is not None or is_compressed_constant(y)):
         weight = y if transB else b.transpose(y, (1, 0))

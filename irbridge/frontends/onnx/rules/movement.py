@@ -14,6 +14,7 @@ from irbridge.ir.builder import Builder
 from irbridge.ir.dims import LARGEST_SIZE
 from irbridge.ir.types import broadcast_shapes, dims_fit, require, wrap_axis
 
+_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
 
 
@@ -216,12 +217,16 @@ def expand(b: Builder, x: Value, shape: Value) -> Value:
 
 @reads("DepthToSpace")
 def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    return b.apply(ops.DepthToSpace(blocksize, choice("mode", mode, {"DCR": False, "CRD": True})), x)
+    return b.apply(ops.DepthToSpace(blocksize, choice("mode", mode, _CHANNEL_MAJOR)), x)
 
 
 @reads("SpaceToDepth")
-def space_to_depth(b: Builder, x: Value, *, blocksize: int) -> Value:
-    return b.apply(ops.SpaceToDepth(blocksize), x)
+def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    op = ops.SpaceToDepth(blocksize)
+    if not choice("mode", mode, _CHANNEL_MAJOR):
+        return b.apply(op, x)
+    shape, (split, _, _) = op.infer(x.type).shape, op.steps(x.shape)
+    return b.reshape(b.transpose(b.reshape(x, split), (0, 1, 3, 5, 2, 4)), shape)
 
 
 @reads("Trilu")

@@ -163,10 +163,10 @@ def group_norm(
 
 
 @reads("MeanVarianceNormalization", since=9)
-def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
+def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     wide = widened(b, x)
-    mean, variance = _moments(b, wide, axes)
-    return b.cast(b.div(b.sub(wide, mean), b.add(b.sqrt(variance), 1e-9)), x.dtype)
+    mean, variance = _moments(b, wide, axes or range(x.rank))
+    return b.cast(b.div(b.sub(wide, mean), b.add(b.sqrt(variance), epsilon)), x.dtype)
 
 
 @reads("LpNormalization")

@@ -1,0 +1,65 @@
+"""What the installed onnx package knows of operators without a rule. Only these functions import it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from irbridge.errors import InvalidModelError, printable
+from irbridge.formats.onnx.element_types import CODES
+from irbridge.formats.onnx.protos import FunctionProto, Message, TypeProto
+from irbridge.frontends.onnx.nodes import SourceNode
+from irbridge.frontends.onnx.registry import NEWEST_OPSET
+from irbridge.ir import Value
+
+
+def _schema(domain: str, operator: str, opset: int) -> Any:
+    """None also for an opset that is newer than the package, since that may have changed the operator."""
+    from onnx import defs
+
+    if not 0 < opset <= (defs.onnx_ml_opset_version() if domain else defs.onnx_opset_version()):
+        return None
+    return defs.get_schema(operator, opset, domain) if defs.has(operator, opset, domain) else None
+
+
+def is_unchanged(operator: str, opset: int) -> bool:
+    """Whether a standard operator certainly means in this opset what it means in the newest that the rules know."""
+    schema = _schema("", operator, opset)
+    return schema is not None and schema.since_version <= NEWEST_OPSET
+
+
+def schema_function(call: SourceNode, opset: int, operands: Sequence[Value | None]) -> Message | None:
+    """The body by which the schema defines an operator, if it has one."""
+    schema = _schema(call.domain, call.origin.operator, opset)
+    if schema is None or not (schema.has_function or schema.has_context_dependent_function):
+        return None
+    if not schema.min_input <= len(operands) <= schema.max_input:
+        raise InvalidModelError(f"the operator does not take {len(operands)} inputs")
+    try:
+        function = FunctionProto.FromString(_serialised_body(schema, call.proto, opset, operands))
+    except Exception as error:  # The exceptions of onnx's C++ code share no base class.
+        raise InvalidModelError(f"it does not suit the operator's schema: {printable(str(error))}") from None
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return function if function.node else None
+
+
+def _serialised_body(schema: Any, node: Message, opset: int, operands: Sequence[Value | None]) -> bytes:
+    if not schema.has_context_dependent_function:
+        return schema.get_function_with_opset_version(_closest(schema.function_opset_versions, opset))
+    version = _closest(schema.context_dependent_function_opset_versions, opset)
+    types = [_type_proto(operand).SerializeToString() for operand in operands]
+    return schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+
+
+def _closest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _type_proto(value: Value | None) -> Message:
+    type = TypeProto()
+    if value is not None:
+        type.tensor_type.elem_type = CODES[value.dtype]
+        type.tensor_type.shape.SetInParent()
+        for size in value.shape:
+            type.tensor_type.shape.dim.add(dim_value=size if isinstance(size, int) else None)
+    return type
