@@ -7,6 +7,7 @@ import json
 import re
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,28 @@ from tests.tosa_frontend import samples
 from tests.tosa_frontend.graphs import compiled, graph, write
 
 
+def parts(content):
+    """For each kind of operator that makes an output, the graph cut down to that output. Small seeds mutate deeper."""
+    region, *others = content["regions"]
+    (block,) = region["blocks"]
+    for output in {
+        op["op"]: name for op in block["operators"] for name in op["outputs"] if name in block["outputs"]
+    }.values():
+        names, operators = {output}, []
+        for operator in reversed(block["operators"]):
+            if others or not names.isdisjoint(operator["outputs"]):
+                names.update(operator["inputs"], operator["outputs"])
+                operators.insert(0, operator)
+        kept = {key: [item for item in block.get(key, ()) if item["name"] in names] for key in ("tensors", "shapes")}
+        kept |= {"operators": operators, "inputs": [name for name in block["inputs"] if name in names]}
+        yield content | {"regions": [region | {"blocks": [block | kept | {"outputs": [output]}]}, *others]}
+
+
 def seeds(encoding, folder):
-    graphs = [(graph(*sample()), None) for sample in samples.RELEASED]
+    graphs = [(part, None) for sample in samples.RELEASED for part in parts(graph(*sample()))]
     graphs.append((graph(*samples.dynamic_shapes(), version=(1, 1, 0, True)), None))
-    graphs += [(samples.network_in(version)[0], schema) for version, (schema, _) in samples.VERSIONS.items()]
+    graphs += [(graph(*blocks), None) for blocks in (samples.accumulator(), samples.control_flow())]
+    graphs += [(samples.network_in(version)[0], schema) for version, (schema, _) in samples.VERSIONS.items()] * 2
     if encoding == "binary":
         return [compiled(write(folder, content), schema).read_bytes() for content, schema in graphs]
     strict = [json.dumps(content) for content, _ in graphs]
@@ -42,11 +61,12 @@ def findings(encoding, folder, **options):
 
 @pytest.mark.parametrize("encoding", ["json", "binary"])
 def test_mutants_are_read_or_refused(encoding, tmp_path):
-    assert findings(encoding, tmp_path, count=400)[1] == {}
+    assert findings(encoding, tmp_path, count=1000)[1] == {}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         seconds, seed = map(int, [*sys.argv[2:], 1][:2])
         tried, found = findings(sys.argv[1], Path(scratch), seconds=seconds, seed=seed)
-    print(f"{tried} inputs, {len(found)} findings", *(trace for _, trace in found.values()), sep="\n")
+    print(f"{tried} inputs, {time.process_time():.0f} s of CPU, {len(found)} findings")
+    print(*(trace for _, trace in found.values()), sep="\n")

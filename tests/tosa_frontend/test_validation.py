@@ -75,7 +75,7 @@ def chain():
         ("operators", 1, {"inputs": ["main1", "ghost"]}, "'ghost' is used"),
         ("operators", 2, {"outputs": ["ghost"]}, "does not declare 'ghost'"),
         ("operators", 2, {"inputs": ["main1"], "outputs": ["main3"]}, "'main3' is defined twice"),
-        ("operators", 2, {"attribute_type": "AddAttribute"}, "its attributes are a AddAttribute"),
+        ("operators", 2, {"attribute_type": "AddAttribute"}, "must be AbsAttribute, not AddAttribute"),
         ("tensors", 3, {"name": "main3"}, "declares 'main3' twice"),
         ("tensors", 1, {"data": [0] * 7}, "of 8 bytes, but has 7"),
         ("tensors", 1, {"data": [0] * 64}, "of 8 bytes, but has 64"),

@@ -99,6 +99,13 @@ def test_unsigned_tensors_stay_unsigned(tmp_path):
     assert [y.tolist() for y in run_old(tmp_path, m)] == [[-128, 2, 127], [72, 202, 255]]
 
 
+def test_an_unsigned_zero_point_of_a_signed_tensor(tmp_path):
+    m = old_block()
+    flags = {"multiplier": [1 << 30], "shift": [30], "scale32": True, "input_unsigned": True}
+    m.returning(m.op("RESCALE", [m.input("INT8", (2,), [-1, 100])], "INT8", (2,), input_zp=200, **flags))
+    assert run_old(tmp_path, m)[0].tolist() == [55, -100]
+
+
 def test_bfloat16_of_four_bytes(tmp_path):
     m = old_block()
     constant = m.emit("CONST", [], [m.tensor("BF16", (2,), data=raw([1.5, -3], "FP32"))])

@@ -56,7 +56,7 @@ class Program:
         op, tag = operator["op"], operator["attribute_type"]
         expected = self.generation.schema.attribute_table.get(op, tag)
         if tag not in (expected, "NONE") and not (op == "IDENTITY" and tag in _VARIABLE_TAGS):
-            raise SchemaMismatchError(f"{describe(operator)}: its attributes are a {tag}")
+            raise SchemaMismatchError(f"{describe(operator)}: its attribute table must be {expected}, not {tag}")
 
     def declared_types(self) -> list[str]:
         return [tensor["type"] for block in self.blocks for tensor in block["tensors"]]

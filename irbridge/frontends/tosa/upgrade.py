@@ -94,13 +94,24 @@ def _implied_attributes(call: Call) -> dict[str, Any]:
     if op == "MUL":
         return {"shift": given.get("shift", 0)}
     if op == "RESCALE" and "double_round" in given:
-        return {"rounding_mode": "DOUBLE_ROUND" if given["double_round"] else "SINGLE_ROUND"}
+        rounding = "DOUBLE_ROUND" if given["double_round"] else "SINGLE_ROUND"
+        return {"rounding_mode": rounding, **_signed_zero_points(call)}
     if op == "TABLE" and "blocks" in call.generation.schema.tables["Graph"]:
         _refuse_wide_table(np.array(given["table"], np.int16))
     if _BECAME_OPERANDS.get(op) is _WEIGHTED or op == "AVG_POOL2D":
         is_given = given.get("acc_type", "UNKNOWN") != "UNKNOWN" and dtype is FLOAT16
         return {} if is_given else {"acc_type": TYPE_NAMES.get(_accumulator(call), "UNKNOWN")}
     return {}
+
+
+def _signed_zero_points(call: Call) -> dict[str, int]:
+    """Where a flag says that a signed tensor holds unsigned bits, 1.0 stores its zero point in the same way."""
+    given, types = call.attributes, {"input": call.operands[0].dtype, "output": call.result_dtype}
+    return {
+        f"{side}_zp": given[f"{side}_zp"] - (1 << dtype.bits)
+        for side, dtype in types.items()
+        if given[f"{side}_unsigned"] and dtype.kind == "i" and given[f"{side}_zp"] > dtype.range[1]
+    }
 
 
 def _accumulator(call: Call) -> DType:
