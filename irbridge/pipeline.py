@@ -5,6 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.errors import Problem
 from irbridge.ir import Graph, Model
+from irbridge.ir.dtypes import UNKNOWN
 from irbridge.options import WriteOptions
 from irbridge.passes import obstacles
 from irbridge.passes.boundary import adapt_boundary
@@ -32,6 +33,8 @@ def lower(model: Model, target: Target, options: WriteOptions, *, same_format: b
     adapt_boundary(model, target, source_dtypes)
     target.prepare(model)
     problems = _legalize(model.graph, target, verbatim)
+    if problems and any(value.dtype is UNKNOWN for value in model.graph.outputs):
+        return problems  # The unknown type is only a consequence of these.
     return target.boundary_problems(model) + problems
 
 

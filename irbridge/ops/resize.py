@@ -68,7 +68,8 @@ class Resize(Op):
         m, scale = dims.fixed(self.shape[axis]), self.given_scale(axis)
         if m > limits.MAX_TABLE_ELEMENTS:
             raise UnsupportedError(f"resizing an axis to {m} elements is beyond the limit")
-        i = np.arange(m, dtype=np.float64)
+        # A given scale is a rounded float32, so only float32 arithmetic finds the ties that it was meant to have.
+        i = np.arange(m, dtype=np.float32 if scale and self.mode == "nearest" else np.float64)
         if self.coordinates == "align_corners":
             return i * (n - 1) / max(m - 1, 1)
         if self.coordinates == "asymmetric":
@@ -82,6 +83,7 @@ class Resize(Op):
         """(indices, weights), each [m, taps], for an input of n elements along this axis."""
         at = (self.positions(axis, n) if positions is None else positions)[:, None]
         if self.mode == "nearest":
+            at = np.round(at.astype(np.float64), 9)
             rounded = {"floor": np.floor(at), "ceil": np.ceil(at), "half_down": np.ceil(at - 0.5)}
             places = rounded.get(self.rounding, np.floor(at + 0.5))
             return np.clip(places, 0, n - 1).astype(np.int32), np.ones(at.shape)

@@ -6,7 +6,6 @@ from irbridge import ops
 from irbridge.errors import Problem, UnsupportedError
 from irbridge.ir import Graph, Node
 from irbridge.ir.compressed import is_compressed_constant
-from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 from irbridge.passes.target import Target
 
@@ -58,8 +57,8 @@ class Legalizer:
                 continue
             if isinstance(node.op, ops.Opaque):
                 cause = node.op.cause
-                if not cause or (node.op.payload and any(x.dtype is UNKNOWN and x.producer for x in node.inputs)):
-                    consequences.append(Problem(str(node.origin), cause or "an operand's type is not known"))
+                if not cause:
+                    consequences.append(Problem(str(node.origin), "an operand's type is not known"))
                     continue
             else:
                 cause = self._refusals.get(node, objection)
