@@ -6,6 +6,7 @@ import pytest
 from irbridge import ops
 from irbridge.ir import dtypes
 from irbridge.ir.evaluator import evaluate
+from irbridge.ops.decompositions.arithmetic import correctly_rounded
 from irbridge.ops.decompositions.powers import power_of_positive_base
 from tests.decompositions.bare_target import check, whole
 
@@ -84,6 +85,15 @@ def test_float_remainders_are_exact(op):
     check(op, x.astype(np.float32), y.astype(np.float32), rtol=0, atol=0)
 
 
+def test_correctly_rounded_quotients_and_roots():
+    x, y = np.meshgrid(
+        np.append(np.arange(2000, dtype=np.float32), np.float32("inf")), np.arange(200, dtype=np.float32)
+    )
+    graph = check(lambda b, x, y: [correctly_rounded(b, ops.Div(), x, y), correctly_rounded(b, ops.Sqrt(), x)], x, y)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(evaluate(graph, [x, y]), [x / y, np.sqrt(x)])
+
+
 def test_floored_quotients_of_whole_floats():
     x, y = np.meshgrid(np.arange(-300, 300, dtype=np.float32), np.arange(1, 100, dtype=np.float32))
     check(ops.FloorDiv(), x, y, rtol=0, atol=0)
@@ -128,6 +138,6 @@ def test_passing_through_a_missing_float_type(name, saturate):
     dtype = dtypes.named(name)
     with np.errstate(over="ignore"):
         grid = (np.arange(-512, 513) * 2.0 ** np.arange(-26, 125, 3)[:, None]).astype(np.float32).reshape(-1)
-    x = np.concatenate([grid, np.nextafter(grid, np.float32(0)), EDGES[:-1], EDGES[-1:][: dtype.bits > 4]])
+    x = np.concatenate([grid, np.nextafter(grid, np.float32(0)), EDGES])
     x = x[~(abs(x) < 1e-30)]
     check(lambda b, x: b.cast(b.cast(x, dtype, saturate=saturate), dtypes.FLOAT32), x, rtol=0, atol=0)

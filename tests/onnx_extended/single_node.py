@@ -41,5 +41,10 @@ def check(operator, operands, outputs=1, *, named=None, atol=2e-5, reference=run
         assert_same(irbridge.run(irbridge.load(model), feeds), reference(model, feeds), atol)
 
 
+def narrowed(arrays):
+    """For the formats that have no int64."""
+    return {name: x.astype(np.int32) if x.dtype == np.int64 else x for name, x in arrays.items()}
+
+
 def normal(rng, *shape):
     return rng.standard_normal(shape).astype(np.float32)

@@ -5,8 +5,8 @@ import pytest
 from onnx import helper
 
 import irbridge
-from tests.onnx_extended.single_node import MICROSOFT, assert_same, normal
-from tests.support import tosa_reference
+from tests.onnx_extended.single_node import MICROSOFT, assert_same, narrowed, normal
+from tests.support import coreml_runtime, tosa_reference
 from tests.support.onnx_runtime import make_model, run_onnx
 
 WIDTH, HEAD, WORDS, LAYERS = 32, 16, 11, 2
@@ -73,13 +73,11 @@ def test_onnx_keeps_every_size_open(decoder, tmp_path):
 
 def test_core_ml_keeps_every_size_open(decoder, tmp_path):
     irbridge.convert(decoder, tmp_path / "model.mlpackage", dims={"batch": 1, "past": (1, 31), "all": (1, 32)})
-    irbridge.convert(tmp_path / "model.mlpackage", tmp_path / "back.onnx")
     for feeds, expected in list(steps(decoder))[1:]:
-        assert_same(run_onnx(tmp_path / "back.onnx", feeds), expected, 1e-4)
+        assert_same(coreml_runtime.run(tmp_path / "model.mlpackage", narrowed(feeds)), expected, 1e-4)
 
 
 def test_tosa_takes_pinned_sizes(decoder, tmp_path):
     for feeds, expected in list(steps(decoder))[1:]:
         irbridge.convert(decoder, tmp_path / "model.tosa", shapes={name: x.shape for name, x in feeds.items()})
-        narrow = {name: x.astype(np.int32) if x.dtype == np.int64 else x for name, x in feeds.items()}
-        assert_same(tosa_reference.run(tmp_path / "model.tosa", narrow), expected, 1e-4)
+        assert_same(tosa_reference.run(tmp_path / "model.tosa", narrowed(feeds)), expected, 1e-4)

@@ -45,7 +45,7 @@ def test_embedding_norm(rng):
         check("EmbedLayerNormalization", [*operands, *extra], 3, **CONTRIB)
 
 
-@pytest.mark.parametrize("flags", np.ndindex(2, 2, 2, 2))
+@pytest.mark.parametrize("flags", list(np.ndindex(2, 2, 2, 2)))
 def test_fused_products(rng, flags):
     options = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags))
     check("FusedMatMul", list(normal(rng, 2, 3, 3, 3, 3)), alpha=0.5, **options, **CONTRIB)

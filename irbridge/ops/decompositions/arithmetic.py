@@ -128,6 +128,21 @@ def exact_residual(b: Builder, x: Value, quotient: Value, y: Value) -> Value:
     return b.sub(b.sub(x, product), error)
 
 
+@in_float32
+def correctly_rounded(b: Builder, op: ops.Div | ops.Sqrt, x: Value, *divisor: Value) -> Value:
+    """A float quotient or root for a result that is then made whole, where a last wrong digit would change it.
+
+    Their plain decompositions round twice, so that 41 / 41 is just under 1. A Newton step mends that.
+    """
+    if divisor:
+        slope = b.reciprocal(divisor[0])
+        rough = b.mul(x, slope)
+    else:
+        rough, slope = b.reciprocal(inverse := b.rsqrt(x)), b.mul(inverse, 0.5)
+    mended = b.add(rough, b.mul(exact_residual(b, x, rough, divisor[0] if divisor else rough), slope))
+    return b.select(is_nan(b, mended), rough, mended)
+
+
 @decomposes(ops.Remainder)
 @in_float32
 def truncated_remainder(b: Builder, op: ops.Remainder, x: Value, y: Value) -> Value:

@@ -40,9 +40,10 @@ def rounded_to_format(b: Builder, x: Value, dtype: DType, *, saturate: bool = Fa
     spacings = b.constant(2.0 ** (np.arange(first, last + 1) - int(info.nmant)), FLOAT32)
     spacing = b.gather(spacings, b.cast(b.sub(exponent, first), INT32), 0)
     y = b.mul(b.round(b.div(x, spacing)), spacing)
+    above, below, for_nan = map(float, _as_stored([math.inf, -math.inf, math.nan], dtype))
+    y = y if math.isnan(for_nan) else b.select(is_nan(b, x), for_nan, y)
     if saturate:
         return y
-    above, below = map(float, _as_stored([math.inf, -math.inf], dtype))
     return b.select(b.greater(y, largest), above, b.select(b.less(y, -largest), below, y))
 
 

@@ -17,7 +17,7 @@ _LARGEST_MATRIX = 256
 
 
 def _eliminated(b: Builder, rows: Value) -> tuple[Value, Value]:
-    """From [N, n, n] to the signed pivot [N, 1, 1] and the rest [N, n-1, n-1]. The first row takes the pivot's place."""
+    """From [N, n, n] to the signed pivot [N, 1, 1] and the rest [N, n-1, n-1], after a swap with the first row."""
     size = rows.shape[1]
     best = b.apply(ops.ArgMax(1), b.abs(b.slice(rows, 2, 0, 1)))
     others = b.add(b.iota(size - 1), 1)
