@@ -44,6 +44,26 @@ def test_casts_among_floats_and_bool(bench):
     bench.check(0)
 
 
+def test_float4_has_no_nan(bench):
+    bench.expect(bench.b.cast(bench.feed([np.nan, np.inf], FLOAT32), dtypes.FLOAT4E2M1), [0, 6])
+    bench.check(0)
+
+
+def test_powers_of_two_arrive_as_they_are(bench):
+    bench.expect(bench.b.cast(bench.feed([0.25, 2.0**100], dtypes.FLOAT8E8M0), FLOAT32), [0.25, 2.0**100])
+    assert bench.check(0).result.operators == {"IDENTITY": 1}
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(INT8, -3), (UINT8, 131)])
+def test_quantizing_rounds_before_it_adds_the_zero_point(bench, dtype, zero_point):
+    b, numbers = bench.b, np.array([-1e9, -300, -0.75, -0.25, 0.25, 0.75, 1.3, 1e9], np.float32)
+    y = b.apply(
+        ops.Quantize((0,), dtype), bench.feed(numbers), b.constant([0.5], FLOAT32), b.constant([zero_point], dtype)
+    )
+    bench.expect(y, np.clip(np.rint(numbers * 2) + zero_point, *dtype.range))
+    assert bench.check().result.operators == {"MUL": 1, "CAST": 1, "RESCALE": 1}
+
+
 def test_saturating_casts_stay_finite(bench):
     x = bench.feed([-np.inf, -1e6, 1, 1e6], FLOAT32)
     for dtype in [dtypes.FLOAT16, dtypes.FLOAT8E4M3, dtypes.FLOAT8E5M2, *MISSING_FLOATS]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
+from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, Held, stored
 from irbridge.backends.tosa.lowering import LOWERINGS
 from irbridge.backends.tosa.objections import CAUTIONS, DATA_DEPENDENT_SIZE, RULES, tensor_objection, type_objection
 from irbridge.backends.tosa.writer import write_model
 from irbridge.destination import Destination
 from irbridge.errors import Problem, UnsupportedError, quoted
 from irbridge.formats.tosa.signatures import is_legal
-from irbridge.ir import DType, Model, Node, TensorType
+from irbridge.ir import DType, Model, Node, TensorType, Value
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT4, INT8, UNKNOWN
 from irbridge.ir.rewrite import Replacement
@@ -30,6 +30,7 @@ class TosaBackend(Backend):
         self._from_tosa = model.format == "tosa"
         self._rules = (RULES,) if self._from_tosa and options.precision == "keep" else (RULES, CAUTIONS)
         self._tensor_objections: dict[TensorType, str | None] = {}
+        self._accepted: dict[Node, tuple[Value, ...]] = {}
 
     def stand_in(self, dtype: DType) -> DType:
         return STAND_INS.get(dtype, dtype)
@@ -47,7 +48,23 @@ class TosaBackend(Backend):
             return dtype
         return INT8 if dtype in (BOOL, INT4) else FLOAT32
 
+    def prepare(self, model: Model) -> None:
+        """An input that stands for a type which TOSA lacks holds only values of that type, so it needs no rounding."""
+        originals = {x: port.original_dtype for port, x in zip(model.inputs, model.graph.inputs)}
+        for node in model.graph.nodes if not HOLDERS.keys().isdisjoint(originals.values()) else ():
+            op, x = node.op, next(iter(node.inputs), None)
+            if isinstance(op, ops.Cast) and x and originals.get(x) is op.to and HOLDERS.get(op.to) is x.dtype:
+                node.op = Held(op.to)
+
     def objection(self, node: Node) -> str | None:
+        # Several passes ask about each node. A rewrite that changes its operands gives it a new tuple of them.
+        if self._accepted.get(node) is node.inputs:
+            return None
+        if (reason := self._first_objection(node)) is None and not node.op.graphs:
+            self._accepted[node] = node.inputs
+        return reason
+
+    def _first_objection(self, node: Node) -> str | None:
         op, known = node.op, self._tensor_objections
         if isinstance(op, ops.Opaque) and (reason := RULES.of(ops.Opaque)[0](op, node)):
             return reason
@@ -80,12 +97,9 @@ class TosaBackend(Backend):
         return None
 
     def write(self, model: Model, destination: Destination) -> Written:
-        if problems := self.boundary_problems(model):
-            raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
         return write_model(model, destination, self._as_text)
 
     def boundary_problems(self, model: Model) -> list[Problem]:
-        """With the ports and states, which no node need touch."""
         graph, problems = model.graph, []
         for side, ports, values in (("input", model.inputs, graph.inputs), ("output", model.outputs, graph.outputs)):
             for port, value in zip(ports, values):

@@ -35,7 +35,7 @@ def tensor_objection(type: TensorType) -> str | None:
     if type.rank > level.MAX_RANK:
         return f"a tensor has rank {type.rank}, and TOSA allows {level.MAX_RANK}"
     if 0 in type.shape:
-        return "a tensor is empty, and TOSA has no empty tensors"
+        return "a tensor is empty, and TOSA has no empty tensors; pin sizes of at least 1"
     if dims.fixed(type.size) * max(type.dtype.bits // 8, 1) > level.MAX_TENSOR_BYTES:
         return f"the tensor {type} takes 2 GiB or more, which TOSA does not allow; pin smaller sizes"
     return None if stored(type.dtype) in TYPE_NAMES else f"TOSA has no type {type.dtype}"

@@ -11,7 +11,7 @@ from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16, FLOAT32
 from irbridge.passes.lowering.retype import compute_in
 
-_SPATIAL_AXES = {(2, 3): ops.Layout.CHANNELS_FIRST, (1, 2): ops.Layout.CHANNELS_LAST}
+_SPATIAL_AXES: dict[tuple[int, ...], ops.Layout] = {(2, 3): ops.Layout.CHANNELS_FIRST, (1, 2): ops.Layout.CHANNELS_LAST}
 
 
 @LOWERINGS(ops.Pow)

@@ -36,6 +36,8 @@ def _to_missing_type(b: Builder, op: ops.Cast, node: Node) -> Value | None:
         from irbridge.ops.decompositions.casts import rounded_to_format
 
         x = rounded_to_format(b, b.cast(x, FLOAT32), op.to, saturate=op.saturate)
+        if op.to is dtypes.FLOAT4E2M1:  # It has no NaN.
+            x = b.select(b.equal(x, x), x, -0.0)
     elif x.dtype.is_float:
         x = b.clamp(b.apply(op.replace(to=INT8), x), *op.to.range)
     elif not dtypes.holds(op.to, x.dtype):

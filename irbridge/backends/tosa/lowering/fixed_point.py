@@ -6,11 +6,11 @@ from irbridge import ops
 from irbridge.backends.tosa.accumulators import channel_before, is_moved_accumulator
 from irbridge.backends.tosa.element_types import HOLDERS, SIGNED
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.backends.tosa.lowering.unsigned import middle, recentred
+from irbridge.backends.tosa.lowering.unsigned import middle, recentred, with_zero_points
 from irbridge.backends.tosa.objections import takes_zero_point
 from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import INT32
+from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 
 
 @LOWERINGS(ops.Rescale)
@@ -51,3 +51,12 @@ def _plainer_types(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
     if op.to in SIGNED and op.to.bits < 32:
         return recentred(b, b.apply(op.replace(to=SIGNED[op.to], output_zp=op.output_zp - middle(op.to)), x, *factors))
     return None
+
+
+@LOWERINGS(ops.Quantize)
+def _quantize(b: Builder, op: ops.Quantize, node: Node) -> Value | None:
+    """CAST rounds and RESCALE adds the zero point, which spares the many operators of rounding a float."""
+    x, scale, *zero_point = node.inputs
+    if op.to not in (INT8, UINT8) or not zero_point or not (offset := zero_point[0].scalar()):
+        return None
+    return with_zero_points(b, b.apply(op.replace(to=INT16), x, scale), op.to, 0, int(offset))

@@ -23,8 +23,12 @@ def recentred(b: Builder, x: Value) -> Value:
     if x.const is not None or x.dtype.bits > 16:
         return b.bitcast(b.apply(ops.BitXor(), b.bitcast(x, signed), -middle(signed)), to)
     # Every NPU has RESCALE, and not all have bitwise operators.
-    offsets = (middle(to), 0) if to is signed else (0, middle(to))
-    return b.apply(ops.Rescale(to, *offsets), x, b.constant([1 << 30], INT32), b.constant([30], INT8))
+    return with_zero_points(b, x, to, *((middle(to), 0) if to is signed else (0, middle(to))))
+
+
+def with_zero_points(b: Builder, x: Value, to: DType, old: int, new: int) -> Value:
+    """x - old + new, saturating: a Rescale by one."""
+    return b.apply(ops.Rescale(to, old, new), x, b.constant([1 << 30], INT32), b.constant([30], INT8))
 
 
 def _in_signed_order(b: Builder, op: Op, node: Node) -> Value:

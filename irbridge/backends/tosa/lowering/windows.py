@@ -13,6 +13,7 @@ from irbridge.backends.tosa.objections import fixed_pads, leftovers, type_object
 from irbridge.backends.tosa.selection import convolution_of
 from irbridge.ir import Node, Op, Value, dims
 from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import INT32
 from irbridge.ops import Layout
 from irbridge.passes.lowering.relayout import relayout
 
@@ -41,6 +42,8 @@ def lower_convolution(b: Builder, op: ops.Convolution | ops.IntegerConv, node: N
         return _over_two_axes(b, conv, node)
     if transposed:
         return _cropped_afterwards(b, conv, node, dims.fixed_shape(kernel))
+    if isinstance(op, ops.IntegerConv) and op.result is INT32 and (y := _with_spare_windows(b, op, node)):
+        return y
     fill = node.inputs[2].scalar() if isinstance(op, ops.IntegerConv) else 0
     return _fitted(b, conv, node, dims.fixed_shape(kernel), fill, [level.MAX_KERNEL] * len(kernel))
 
@@ -70,6 +73,20 @@ def _cropped_afterwards(b: Builder, conv: ops.Windowed, node: Node, kernel: Sequ
     y = b.apply(_with_window(node.op, conv.replace(pads=tuple(pads))), *node.inputs)
     starts = (0, *(asked[0] - done[0] for asked, done in zip(wanted, pads)), 0)
     return b.apply(ops.Slice(starts, node.output.shape, (1,) * y.rank), y)
+
+
+def _with_spare_windows(b: Builder, op: ops.IntegerConv, node: Node) -> Value | None:
+    """Where the input would have to be cropped, pad it to one more window and crop the result instead.
+
+    Vela keeps a sliced tensor in a plain layout, which slows every other user of that tensor.
+    """
+    conv, (x, weight), pads = op.conv, node.inputs[:2], fixed_pads(op.conv)
+    spare = leftovers(conv, x.shape[1:-1], dims.fixed_shape(conv.split_weight(weight.shape)[2]))
+    grown = tuple((before, after + -extra % step) for (before, after), extra, step in zip(pads, spare, conv.strides))
+    if all(extra <= after for extra, (_, after) in zip(spare, pads)) or max(map(max, grown)) > level.MAX_KERNEL:
+        return None
+    y = b.apply(op.replace(conv=conv.replace(pads=grown)), *node.inputs)
+    return b.apply(ops.Slice((0,) * y.rank, node.output.shape, (1,) * y.rank), y)
 
 
 def _fitted(
