@@ -134,6 +134,20 @@ def softmaxes(n):
     yield n.softmax(n.add(n.codes(2, 6, 6), mask), 2)
 
 
+def norms(n):
+    x = n.codes(5, 6, 48)
+    rows = n.feeds["x0"]
+    rows[1] = rows[2] = n.dtype.range[1] - 1  # Rows with no spread, and with the least there can be.
+    rows[2, :, 7] += 1
+    if n.dtype.bits == 16:  # In float32, the reference itself is too coarse for those.
+        rows[1:3] = rows[3:5]
+    yield n.apply(ops.LayerNorm(2, 1e-5), x, n.floats(48), n.floats(48))
+    yield n.apply(ops.LayerNorm(1, 3.0), x, n.weight(6, 48, axis=None))
+    yield n.apply(ops.LayerNorm(1, 1e-12), n.codes(3, 4000))
+    yield n.apply(ops.RmsNorm(2, 1e-6), x, n.floats(48))
+    yield n.apply(ops.InstanceNorm(1e-5), n.codes(2, 3, 5, 7), n.floats(3), n.floats(3))
+
+
 def scales_for_each_channel(n):
     low, high = n.dtype.range
     scale, zero_point = np.array([[0.1], [0.02], [0.5]]) * 255 / (high - low), np.array([[3], [40], [0]])
@@ -143,7 +157,7 @@ def scales_for_each_channel(n):
 
 FAMILIES = [
     convolutions, weight_types, transposed_convolutions, matrix_products, after_accumulators, arithmetic, pools,
-    resizing, movement, functions, softmaxes, scales_for_each_channel,
+    resizing, movement, functions, softmaxes, norms, scales_for_each_channel,
 ]  # fmt: skip
 
 

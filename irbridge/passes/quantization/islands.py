@@ -16,9 +16,7 @@ def has_quantized_activations(graph: Graph) -> bool:
         for node in nested.nodes:
             if isinstance(node.op, ops.Movement) and node.inputs[0] in given:
                 given.update(node.outputs)
-            elif isinstance(node.op, ops.Dequantize) and node.inputs[0] in given:
-                return True
-            elif isinstance(node.op, ops.Quantize) and _is_static(node.inputs[0], node.inputs[1], given):
+            elif (isinstance(node.op, ops.Dequantize) and node.inputs[0] in given) or (isinstance(node.op, ops.Quantize) and _is_static(node.inputs[0], node.inputs[1], given)):
                 return True
     return False
 

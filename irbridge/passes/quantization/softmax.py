@@ -12,9 +12,10 @@ from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT16, INT32
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.region import Region, scales
-from irbridge.passes.quantization.scaled import Scaled, StaysFloat
+from irbridge.passes.quantization.scaled import Scaled
+from irbridge.passes.quantization.wide_range import headroom_for, reciprocal, shifted_sum
 
-_MOST_BITS_OF_LENGTH = 18
+_MOST_HEADROOM = {8: 18, 16: 13}
 _LONGEST_FOR_TABLE = 1024
 _NEGLIGIBLE = 30
 """2**-30 is the least power that Q30 holds."""
@@ -26,18 +27,16 @@ def _softmax(r: Region, node: Node) -> Scaled:
     assert isinstance(node.op, ops.Softmax)
     b, axis, x = r.b, node.op.axis, r.scaled(node.inputs[0])
     length = dims.fixed(x.data.shape[axis])
-    headroom = (length - 1).bit_length()
-    if headroom > _MOST_BITS_OF_LENGTH:
-        raise StaysFloat(f"a softmax over more than {1 << _MOST_BITS_OF_LENGTH} elements has no integer form")
+    headroom = headroom_for(length, _MOST_HEADROOM[r.bits])
     if x.grid and x.data.dtype is INT8 and r.bits == 8 and length <= _LONGEST_FOR_TABLE:
         powers = _powers_by_table(b, x, axis)
     else:
         (x,) = arithmetic.aligned(b, [_with_relative_offset(x, axis)])
         powers = _powers_by_polynomial(b, x, axis)
-    total = _shifted_sum(b, powers, axis, headroom, exactly=2 * headroom + r.bits > 27)
+    total = shifted_sum(b, powers, axis, headroom, exactly=2 * headroom + r.bits > 27)
     zeros = b.apply(ops.CountLeadingZeros(), total)
-    reciprocal = _reciprocal(b, b.apply(ops.ShiftLeft(), total, b.sub(zeros, 1)))
-    share = b.apply(ops.ShiftRight(round=True), reciprocal, b.sub(headroom + 2, zeros))
+    inverse = reciprocal(b, b.apply(ops.ShiftLeft(), total, b.sub(zeros, 1)))
+    share = b.apply(ops.ShiftRight(round=True), inverse, b.sub(headroom + 2, zeros))
     # The errors above are relative, and far below a step of any grid that holds the result.
     return Scaled.of(b.apply(ops.FixedMul(31), powers, share), 2.0**-28, 1.01 * 2**28).with_error(x.error.max() / 2)
 
@@ -73,21 +72,3 @@ def _powers_by_polynomial(b: Builder, x: Scaled, axis: int) -> Value:
     for coefficient in others:
         power = b.add(b.apply(ops.FixedMul(_EXPONENT_BITS), fraction, power), coefficient)
     return b.apply(ops.ShiftRight(), power, b.minimum(whole, 31))
-
-
-def _shifted_sum(b: Builder, powers: Value, axis: int, shift: int, *, exactly: bool) -> Value:
-    """sum / 2**shift, which fits 31 bits. With `exactly`, the bits that each term loses are summed too."""
-    high = b.apply(ops.ShiftRight(round=not exactly), powers, shift)
-    if not exactly:
-        return b.sum(high, [axis])
-    dropped = max(2 * shift - 30, 0)
-    low = b.apply(ops.ShiftRight(round=True), b.sub(powers, b.apply(ops.ShiftLeft(), high, shift)), dropped)
-    return b.add(b.sum(high, [axis]), b.apply(ops.ShiftRight(round=True), b.sum(low, [axis]), shift - dropped))
-
-
-def _reciprocal(b: Builder, divisor: Value) -> Value:
-    """From Q31 in [0.5, 1) to Q29. The first guess is within 1/17, and each of Newton's steps squares that."""
-    guess = b.sub(round(48 / 17 * 2**29), b.apply(ops.FixedMul(31), divisor, round(32 / 17 * 2**29)))
-    for _ in range(3):
-        guess = b.apply(ops.FixedMul(29), guess, b.sub(1 << 30, b.apply(ops.FixedMul(31), divisor, guess)))
-    return guess

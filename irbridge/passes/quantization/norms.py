@@ -1,0 +1,59 @@
+"""Layer, RMS and instance norms. Each row is first shifted to fill 30 bits, so one of small spread loses nothing."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Node, Value, dims
+from irbridge.ir.builder import Builder
+from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization.constants import real_values
+from irbridge.passes.quantization.region import Region, scales
+from irbridge.passes.quantization.scaled import Scaled, StaysFloat
+from irbridge.passes.quantization.wide_range import headroom_for, reciprocal_root, shifted_sum
+
+_MOST_HEADROOM = {8: 18, 16: 12}
+
+
+@scales(ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm)
+def _norm(r: Region, node: Node) -> Scaled:
+    op, b, x = node.op, r.b, r.quantized(node.inputs[0], "its input")
+    assert isinstance(op, ops.LayerNorm | ops.RmsNorm | ops.InstanceNorm)
+    if x.grid is None:
+        raise StaysFloat("its input has more than one scale")
+    axis, rank = 2 if isinstance(op, ops.InstanceNorm) else op.axis, x.data.rank
+    length = dims.fixed(dims.product(x.data.shape[axis:]))
+    headroom = headroom_for(length, _MOST_HEADROOM[max(r.bits, x.data.dtype.bits)])
+    rows, unit = b.flatten(arithmetic.as_int32(b, x).data, axis), x.grid.scale
+    if not isinstance(op, ops.RmsNorm):  # Times the length, the mean is a whole number.
+        rows, unit = b.sub(b.apply(ops.FixedMul(), rows, length), b.sum(rows, [1])), unit / length
+    if not 0 <= op.epsilon < (2**29 * unit) ** 2:
+        raise StaysFloat("its epsilon is out of proportion to its input's scale")
+    data, scale = _over_root_mean_square(b, rows, math.sqrt(op.epsilon) / unit, headroom, r.bits)
+    normal = Scaled.of(b.reshape(data, x.data.shape), scale, 1.01 * math.sqrt(length) / scale).with_error(2 * scale)
+    shape = (1, -1, *[1] * (rank - 2)) if isinstance(op, ops.InstanceNorm) else (*[1] * axis, *x.data.shape[axis:])
+    parameters = [real_values(b, part, "a parameter").reshape(dims.fixed_shape(shape)) for part in node.inputs[1:]]
+    gain, bias = (*parameters, *(np.ones(1), np.zeros(1))[len(parameters) :])
+    return normal.times(gain).plus(bias)
+
+
+def _over_root_mean_square(b: Builder, rows: Value, floor: float, headroom: int, bits: int) -> tuple[Value, float]:
+    """rows / sqrt(mean(rows**2) + floor**2), as integers and their scale."""
+    length, least = dims.fixed(rows.shape[1]), max(math.ceil(floor), 1)
+    largest = b.maximum(b.reduce(ops.ReduceMax, b.abs(rows), [1]), least)
+    spare, most_spare = b.sub(b.apply(ops.CountLeadingZeros(), largest), 2), 30 - least.bit_length()
+    rows = b.apply(ops.ShiftLeft(), rows, spare)
+    squares = shifted_sum(b, b.apply(ops.FixedMul(30), rows, rows), 1, headroom, exactly=2 * headroom + bits > 24)
+    floor_squared = round((floor * 2**most_spare) ** 2 * length / 2 ** (headroom + 30))
+    twice_unused = b.minimum(b.apply(ops.ShiftLeft(), b.sub(most_spare, spare), 1), 31)
+    total = b.maximum(b.add(squares, b.apply(ops.ShiftRight(), floor_squared, twice_unused)), 1 << 25 - headroom)
+    half, most_half = (
+        b.apply(ops.ShiftRight(), b.sub(b.apply(ops.CountLeadingZeros(), total), 1), 1),
+        (headroom + 5) // 2,
+    )
+    root = reciprocal_root(b, b.apply(ops.ShiftLeft(), total, b.add(half, half)))
+    data = b.apply(ops.FixedMul(30), rows, b.apply(ops.ShiftRight(round=True), root, b.sub(most_half, half)))
+    return data, math.sqrt(length) * 2 ** (1 + most_half - (headroom + 61) / 2)
