@@ -239,3 +239,20 @@ def test_linear_is_gemm_for_a_matrix_and_else_matmul(written, sample):
     batched = written(linear, sample("float32", 2, 3, 4))
     assert batched.operators == ["MatMul", "Add"]
     assert [list(tensor.dims) for tensor in batched.proto.graph.initializer] == [[4, 5], [5]]
+
+
+@pytest.mark.parametrize("mask_shape", [(1, 1, 3, 5), (2, 1, 1, 5), (1, 4, 3, 1)])
+def test_attention_is_native_from_opset_23(written, sample, mask_shape):
+    arrays = [sample("float32", *shape) for shape in ((2, 4, 3, 6), (2, 4, 5, 6), (2, 4, 5, 7), mask_shape)]
+    for opset in (None, 23, NEWEST):
+        operators = written(lambda b, *operands: b.apply(ops.Attention(0.3), *operands), *arrays, opset=opset).operators
+        assert ("Attention" in operators) == (opset is not None)
+
+
+@pytest.mark.parametrize("bilinear", [False, True])
+@pytest.mark.parametrize(("offset", "border", "is_native"), [(-1, 1, True), (0, 2, True), (3, 5, False)])
+def test_a_rational_resize_is_native_where_it_samples_the_same_places(
+    written, sample, bilinear, offset, border, is_native
+):
+    op = ops.RationalResize((4, 4), (2, 2), (offset, offset), (border, border), bilinear)
+    assert ("Resize" in written(lambda b, x: b.apply(op, x), sample("float32", 1, 3, 5, 2)).operators) == is_native

@@ -32,6 +32,7 @@ _TABLE: dict[str, dict[int, str]] = {
     "HardSwish": {14: _FLOAT},
     "LayerNormalization": {17: _FLOATS},
     "Gelu": {20: _FLOAT},
+    "Attention": {23: _FLOAT},
     "RMSNormalization": {23: _FLOATS},
     "Abs Sign Mod": {11: f"{_FLOATS} {_INTEGERS}"},
     "Greater GreaterOrEqual": {11: f"{_FLOATS} {_INTEGERS}"},

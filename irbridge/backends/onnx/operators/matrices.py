@@ -64,3 +64,15 @@ def linear(w: GraphWriter, op: ops.Linear, x: Value, weight: Value, bias: Value 
             return w.node("Gemm", x, _transposed(w, weight), bias)
     product = w.node("MatMul", x, _transposed(w, weight))
     return product if bias is None else w.node("Add", product, bias)
+
+
+@writes(ops.Attention, "Attention")
+def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value: Value, *mask: Value) -> Wire:
+    scores = (query.shape[2], key.shape[2])  # A mask that is short along these axes is padded, not broadcast.
+    masks = [x if x.shape[2:] == scores else w.node("Expand", x, w.sizes.vector(scores)) for x in mask]
+    return w.node("Attention", query, key, value, *masks, scale=float(op.scale))
+
+
+@OBJECTIONS(ops.Attention)
+def unusual_attention(dialect: Dialect, op: ops.Attention, query: Value, *others: Value) -> str | None:
+    return None if query.rank == 4 and op.scale > 0 else "Attention needs one axis of heads, and a positive scale"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 import numpy as np
 
 from irbridge import ops
 from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import OBJECTIONS, OPSETS, writes
-from irbridge.ir import Dim, Shape, Value, dims
+from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.ir import Dim, Node, Shape, Value, dims
+from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT32
 
 _COORDINATES = {"half_pixel_or_origin": "pytorch_half_pixel"}
@@ -101,4 +104,23 @@ def unusual_resize(dialect: Dialect, op: ops.Resize, x: Value) -> str | None:
         return None if _interpolates(op, x) else f"ONNX Runtime has no {op.mode} Resize over these axes"
     if not dialect.from_onnx and _may_pick_another_neighbour(op, x):
         return "ONNX Runtime rounds these positions differently"
+    return None
+
+
+def _same_sampling(op: ops.RationalResize, other: ops.Resize, axis: int, size: int) -> bool:
+    """Whether each result element lies at the same place, once that is clamped to the input."""
+    (mine, shares), (theirs, weights) = op.taps(axis, size), other.taps(axis + 1, size)
+    return bool(np.allclose((mine * shares).sum(1) / shares.sum(1), (theirs * weights).sum(1), rtol=0, atol=1e-9))
+
+
+@LOWERINGS(ops.RationalResize)
+def as_resize(b: Builder, dialect: Dialect, node: Node) -> Value | None:
+    op, (x,), (batch, height, width, channels) = node.op, node.inputs, node.output.shape
+    if not (isinstance(op, ops.RationalResize) and x.type.is_static and (x.dtype.is_float or not op.bilinear)):
+        return None
+    plain = ops.Resize((batch, channels, height, width), "linear" if op.bilinear else "nearest")
+    for coordinates, rounding in product(("asymmetric", "half_pixel", "align_corners"), ("floor", "half_up")):
+        other = plain.replace(coordinates=coordinates, rounding=rounding)
+        if all(_same_sampling(op, other, axis, dims.fixed(x.shape[axis])) for axis in (1, 2)):
+            return b.move_axis(b.apply(other, b.move_axis(x, -1, 1)), 1, -1)
     return None
