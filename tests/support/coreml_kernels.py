@@ -55,12 +55,11 @@ def _bilinear(shape, x, sampling_mode=None, align_corners=None, **_):
 def _recurrent(operator, order, activations):
     """`order` has, for each of ONNX's gates, its place among MIL's."""
 
-    def kernel(shape, x, weight_ih, weight_hh, bias, direction, output_sequence, reset_after=False, **rest):
-        assert direction == "forward" and output_sequence and not reset_after
+    def kernel(shape, x, weight_ih, weight_hh, bias, direction, output_sequence, **rest):
+        assert direction == "forward" and output_sequence
         w, r, b = (np.concatenate([np.split(y, len(order))[i] for i in order]) for y in (weight_ih, weight_hh, bias))
         states = [rest[key][None] for key in ("initial_h", "initial_c") if key in rest]
         attributes = {"hidden_size": r.shape[1], "activations": [rest[key].title() for key in activations]}
-        attributes |= {"linear_before_reset": 1} if operator == "GRU" else {}
         operands = x, w[None], r[None], np.concatenate([b, 0 * b])[None], None, *states
         sequence, *last = _onnx(operator, *operands, outputs=1 + len(states), **attributes)
         return sequence[:, 0], *(state[0] for state in last)
@@ -97,7 +96,6 @@ KERNELS = {
         x.repeat(scale_factor_height, -2).repeat(scale_factor_width, -1)
     ),
     "lstm": _recurrent("LSTM", (0, 2, 1, 3), ("recurrent_activation", "cell_activation", "activation")),
-    "gru": _recurrent("GRU", (2, 0, 1), ("recurrent_activation", "activation")),
     "rnn": _recurrent("RNN", (0,), ("activation",)),
     "scatter_nd": _scatter("ScatterND"),
     "scatter_along_axis": _scatter("ScatterElements"),

@@ -15,12 +15,15 @@ from irbridge.formats.coreml import blobs, package
 from irbridge.formats.coreml.schema import OPSETS
 from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.builder import Builder
+from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT32, UINT64
 from irbridge.ir.rewrite import Replacement
 from irbridge.options import WriteOptions
 
 _STAND_INS = {INT64: INT32, UINT64: INT32, UINT32: INT32, FLOAT64: FLOAT32}
-_NEWER_IN_IOS_18 = (ops.Attention, ops.Dequantize, ops.Palette, ops.Densify)
+_DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
+_NEWER_IN_IOS_18 = (ops.Attention, ops.Opaque, *_DECOMPRESSIONS)
+_NOTABLE_GROWTH = 1.05
 
 
 class CoreMLBackend(Backend):
@@ -34,6 +37,8 @@ class CoreMLBackend(Backend):
         self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
         self._ios = self._given or _version_of_foreign_nodes(model) or versions.NEWEST_NEEDED
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
+        self._compressed_bytes: int | None = None
+        """The size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
         self._state_records: dict[str, dict[str, Any]] = {
             state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16
@@ -55,6 +60,9 @@ class CoreMLBackend(Backend):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
         boundary.trust_widened_inputs(model)
         boundary.start_states_at_zero(model)
+        unpacking = (node for node in model.graph.walk() if isinstance(node.op, _DECOMPRESSIONS))
+        if any(is_compressed_constant(node.output) and self.objection(node) for node in unpacking):
+            self._compressed_bytes = sum(x.const.nbytes for x in model.graph.constants() if x.const is not None)
 
     def objection(self, node: Node) -> str | None:
         return legality.objection(node, self._ios)
@@ -68,6 +76,9 @@ class CoreMLBackend(Backend):
         builder = ModelBuilder(model, ios, self._as_text, self._state_records)
         builder.build()
         message, weights = builder.message, builder.encoder.blobs
+        if self._compressed_bytes and weights.total_bytes > _NOTABLE_GROWTH * self._compressed_bytes:
+            sizes = f"from {self._compressed_bytes / 1e6:.3g} to {weights.total_bytes / 1e6:.3g} MB"
+            model.note("dequantized", "weights", f"iOS {ios} lacks some of their compression, so they grow {sizes}")
         progress.begin("Writing", weights.total_bytes)
         if self._as_text:
             from irbridge.formats.coreml.printer import write_text
@@ -83,7 +94,7 @@ class CoreMLBackend(Backend):
     def _oldest_version(self, model: Model) -> int:
         if self._ios <= versions.DEFAULT or model.states or not model.inputs or enumerates_several_inputs(model):
             return self._ios
-        doubtful = (node for node in model.graph.walk() if isinstance(node.op, (*_NEWER_IN_IOS_18, ops.Opaque)))
+        doubtful = (node for node in model.graph.walk() if isinstance(node.op, _NEWER_IN_IOS_18))
         return self._ios if any(legality.objection(node, versions.DEFAULT) for node in doubtful) else versions.DEFAULT
 
 

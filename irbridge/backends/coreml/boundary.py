@@ -9,7 +9,7 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK, Retag
 from irbridge.errors import Problem, UnsupportedError, quoted
 from irbridge.formats.coreml.types import ARRAY_CODES
-from irbridge.ir import Model, State, TensorType, Value, dims, dtypes
+from irbridge.ir import Model, Port, State, TensorType, Value, dims, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
@@ -56,6 +56,12 @@ def warn_of_empty_ports(model: Model) -> None:
     for subject, value in _subjects(model):
         if 0 in value.shape:
             model.note("warning", subject, "has no elements; MIL allows that, but Core ML may refuse to load it")
+
+
+def keep_port_type(model: Model, port: Port) -> None:
+    """For an input that is written with its original type after all."""
+    model.inputs[model.inputs.index(port)] = port._replace(original_dtype=None)
+    model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
 
 
 def trust_widened_inputs(model: Model) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from irbridge.formats.coreml import types
 from irbridge.formats.coreml.description import COLOR_SPACES, Flexibility, image_channels
 from irbridge.formats.coreml.schema import Message
 from irbridge.ir import DType, Port, Shape, Value
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, UINT8
 
-PIXEL_BUFFER_PREFIX = "FMT_"
+_PIXEL_FORMAT = re.compile(r"FMT_\w+", re.ASCII)
 
 
 def color_space(port: Port, value: Value) -> int | None:
@@ -20,7 +22,7 @@ def color_space(port: Port, value: Value) -> int | None:
 
 
 def is_pixel_buffer(port: Port, value: Value) -> bool:
-    is_marked = (port.image or "").startswith(PIXEL_BUFFER_PREFIX)
+    is_marked = _PIXEL_FORMAT.fullmatch(port.image or "") is not None and not port.perm
     return is_marked and UINT8 in (value.dtype, port.original_dtype) and value.rank == 3
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from irbridge.backends.coreml import features
+from irbridge.backends.coreml import boundary, features
 from irbridge.backends.coreml.encoder import Encoder
 from irbridge.backends.coreml.flexibility import input_flexibility
 from irbridge.backends.coreml.graph_writer import GraphWriter
@@ -16,8 +16,8 @@ from irbridge.formats.coreml import description, types, values
 from irbridge.formats.coreml.description import COLOR_SPACES, Classifier, Flexibility
 from irbridge.formats.coreml.identifiers import sanitized
 from irbridge.formats.coreml.schema import OPSETS, Message, spec
-from irbridge.ir import Model, Port, Value, dims
-from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT64, UNKNOWN
+from irbridge.ir import Model, Port, Shape, Value, dims
+from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT8, UNKNOWN
 from irbridge.ir.names import UniqueNames
 
 
@@ -30,7 +30,8 @@ class ModelBuilder:
         self._function = self.message.mlProgram.functions["main"]
         self._function.opset = OPSETS[ios].name
         self._main = self._function.block_specializations[self._function.opset]
-        self._model, self._as_text, self._state_records = model, as_text, state_records
+        self._model, self._state_records = model, state_records
+        self._has_pixel_buffers = as_text and ios >= 17
         self._facts: description.NativeFacts | None = model.native.get(description.NATIVE_KEY)
         self._writer, names = GraphWriter(ios), UniqueNames()
         sides = [[port.name for port in side] for side in (model.inputs, model.outputs, model.states)]
@@ -70,8 +71,8 @@ class ModelBuilder:
         feature = self._feature(self.message.description.input, name, port.name)
         if not value.type.is_static:
             self._extra[description.SYMBOLS_KEY][name] = list(map(dims.symbol_name, value.shape))
-        if features.is_pixel_buffer(port, value) and (pixels := self._pixel_buffer(name, port, value, shapes, feature)):
-            return pixels
+        if features.is_pixel_buffer(port, value) and (self._has_pixel_buffers or value.shape[0] == 1):
+            return self._pixel_buffer(name, port, value.shape, shapes, feature)
         if space := features.color_space(port, value):
             features.describe_image(feature.imageType, space, shapes)
         else:
@@ -79,17 +80,20 @@ class ModelBuilder:
         self._declared(variable := Variable(value.dtype, value.shape), name)
         return variable
 
-    def _pixel_buffer(
-        self, name: str, port: Port, value: Value, shapes: Flexibility, feature: Message
-    ) -> Variable | None:
-        """Only text has the type. In a package, one channel is a greyscale image, and more are a plain array."""
-        w = self._writer
-        if value.shape[0] != 1:
-            return None
-        features.describe_image(feature.imageType, COLOR_SPACES["GRAYSCALE"], shapes)
-        self._extra["buffers"].append(name)
-        self._declared(image := Variable(FLOAT32, (1, *value.shape)), name)
-        return w.reshape(image, value.shape)
+    def _pixel_buffer(self, name: str, port: Port, shape: Shape, shapes: Flexibility, feature: Message) -> Variable:
+        """Only text has the type. A package takes one channel as a greyscale image."""
+        w, space = self._writer, COLOR_SPACES["GRAYSCALE" if shape[0] == 1 else "BGR"]
+        features.describe_image(feature.imageType, space, shapes)
+        boundary.keep_port_type(self._model, port)
+        if not self._has_pixel_buffers:
+            self._extra["buffers"].append(name)
+            self._declared(image := Variable(FLOAT32, (1, *shape)), name)
+            return w.reshape(image, shape)
+        if name in (symbols := self._extra[description.SYMBOLS_KEY]):
+            symbols[name] = symbols[name][1:]
+        declared = self._declared(buffer := Variable(UINT8, shape[1:]), name)
+        values.set_string(declared.tensorType.attributes[types.PIXEL_FORMAT], port.image or "")
+        return w.op("pixel_buffer_to_tensor", UINT8, shape, input=buffer)
 
     def _state(self, name: str, value: Value) -> Variable:
         feature = self._feature(self.message.description.state, name, name)

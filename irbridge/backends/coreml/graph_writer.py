@@ -89,7 +89,7 @@ class GraphWriter:
         return Block(list(inputs), self.operations, distinct)
 
     def stored(self, value: Value) -> Variable:
-        """The value in its carrier, or in an 8-bit type where it has that already."""
+        """The value in its carrier, or in another type that holds it, where it has that already."""
         if (tensor := value.const) is None:
             return self._variables[value]
         if value.dtype.is_integer and value.dtype.bits <= 8 and self.ios >= 17 and tensor.size >= _SMALLEST_KEPT_NARROW:

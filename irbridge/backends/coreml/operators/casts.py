@@ -39,12 +39,14 @@ def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Variable:
         operand = w.get(x)
         return operand if x.dtype is BOOL else w.result("not_equal", x=operand, y=w.literal(0, operand.dtype))
     operand, carrier = w.stored(x), CARRIERS[op.to]
+    if CARRIERS[x.dtype] is carrier:
+        return operand
     return w.constant(x, carrier) if operand.tensor and operand.dtype in COMPUTED else w.cast(operand, carrier)
 
 
 @writes({Retag: ""})
 def retag(w: GraphWriter, op: Retag, x: Value) -> Variable:
-    return w.cast(w.stored(x), CARRIERS[op.to])
+    return w.stored(x) if CARRIERS[x.dtype] is CARRIERS[op.to] else w.cast(w.stored(x), CARRIERS[op.to])
 
 
 @lowers(ops.Cast)

@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
-from irbridge.backends.coreml.program import Variable
+from irbridge.backends.coreml.program import Operation, Variable
 from irbridge.backends.coreml.registry import lowers, objects, writes
 from irbridge.ir import DType, Node, Op, Value, dims, dtypes
 from irbridge.ir.builder import Builder
@@ -125,6 +125,15 @@ def dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, scale: Value, *zero
 
 
 def _blockwise(w: GraphWriter, x: Value, scale: Value, *zero_point: Value) -> Variable:
+    if x.made_by(ops.Densify) and scale.const and not zero_point and x.operands[1].const:
+        return _from_sparse(
+            w,
+            "constexpr_sparse_blockwise_shift_scale",
+            x.operands[0],
+            scale.dtype,
+            nonzero_data=_packed(w, x.operands[1]),
+            scale=_packed(w, scale),
+        )
     parameters = dict(zip(("scale", "offset"), (_packed(w, part) for part in (scale, *zero_point))))
     return w.result("constexpr_blockwise_shift_scale", data=_packed(w, x), **parameters)
 
@@ -170,8 +179,37 @@ def sparse_form(ios: int, op: Op, mask: Value, values: Value) -> str | None:
 
 @writes({ops.Densify: "constexpr_sparse_to_dense"})
 def densify(w: GraphWriter, op: Op, mask: Value, values: Value) -> Variable:
+    if values.const is None and (joint := _jointly_compressed(w, mask, values)):
+        return joint
     if w.ios >= 18:
         arguments: dict[str, Any] = {"mask": _packed(w, mask)}
     else:
         arguments = {"mask": _bit_stream(mask, mask.dtype), "shape": np.array(mask.shape, np.uint32)}
     return w.op("constexpr_sparse_to_dense", values.dtype, mask.shape, nonzero_data=_packed(w, values), **arguments)
+
+
+def _jointly_compressed(w: GraphWriter, mask: Value, values: Value) -> Variable | None:
+    """Non-zero values that share one table or one scale have operators of their own."""
+    data, *parameters = values.operands
+    ones = (1,) * mask.rank
+    if any(part.const is None for part in values.operands) or parameters[0].shape[0] != 1:
+        return None
+    if values.made_by(ops.Dequantize):
+        scales = dict(zip(("scale", "offset"), (w.constant(part, part.dtype, ones) for part in parameters)))
+        operator = "constexpr_sparse_blockwise_shift_scale"
+        return _from_sparse(w, operator, mask, values.dtype, nonzero_data=_packed(w, data), **scales)
+    if not values.made_by(ops.Palette) or parameters[0].shape[-1] != 1:
+        return None
+    entries = dims.fixed(parameters[0].size)
+    indices, lut = w.constant(data, _INDEX_TYPES[entries]), w.constant(parameters[0], values.dtype, (*ones, entries, 1))
+    return _from_sparse(w, "constexpr_lut_to_sparse", mask, values.dtype, indices_nonzero_data=indices, lut=lut)
+
+
+def _from_sparse(w: GraphWriter, operator: str, mask: Value, dtype: DType, **arguments: Variable) -> Variable:
+    """The operator decodes the non-zero values, and passes the mask on."""
+    has_table = "lut" in arguments
+    count = arguments["indices_nonzero_data" if has_table else "nonzero_data"].shape
+    passed_mask, values = Variable(mask.dtype, mask.shape), Variable(dtype, count)
+    arguments["indices_mask" if has_table else "data_mask"] = _packed(w, mask)
+    w.operations.append(Operation(operator, arguments, (passed_mask, values)))
+    return w.op("constexpr_sparse_to_dense", dtype, mask.shape, nonzero_data=values, mask=passed_mask)

@@ -31,14 +31,14 @@ def branch(w: GraphWriter, op: ops.If, condition: Value, *operands: Value) -> li
 
 
 def _loosened(w: GraphWriter, x: Variable, shape: Shape, flag: Variable) -> Variable:
-    """Both branches must give one type. So a fixed size that the other lacks is hidden behind a run-time zero."""
+    """Both branches must give one type. So a fixed size that the other lacks is hidden by a slice from a run-time 0."""
     hidden = [isinstance(have, int) and have != want for have, want in zip(x.shape, shape)]
     if not any(hidden):
         return x
-    zero = w.like("mul", w.cast(w.reshape(flag, (1,)), INT32), y=0)
-    sizes = [w.like("add", zero, y=size) if hides else w.sizes.emit(size) for size, hides in zip(x.shape, hidden)]
-    vector = w.op("concat", INT32, (len(sizes),), values=sizes, axis=0, interleave=False)
-    return w.op("reshape", x.dtype, shape, x=x, shape=vector)
+    rank = len(shape)
+    begin = w.op("mul", INT32, (rank,), x=w.cast(w.reshape(flag, (1,)), INT32), y=(0,) * rank)
+    masks = {"begin_mask": tuple(not h for h in hidden), "end_mask": (True,) * rank, "squeeze_mask": (False,) * rank}
+    return w.op("slice_by_index", x.dtype, shape, x=x, begin=begin, end=(0,) * rank, stride=(1,) * rank, **masks)
 
 
 @objects(ops.While)

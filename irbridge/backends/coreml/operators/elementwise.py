@@ -81,6 +81,16 @@ def floats_only(ios: int, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.is_float else f"Core ML has {op.name} for floats only"
 
 
+@objects(ops.FloorDiv)
+def integers_only(ios: int, op: Op, x: Value, y: Value) -> str | None:
+    return None if x.dtype.is_integer else "Core ML does not say whether it rounds a quotient before its floor"
+
+
+@lowers(ops.FloorDiv)
+def floor_of_quotient(b: Builder, node: Node, ios: int) -> Value:
+    return b.floor(b.div(*node.inputs))
+
+
 @writes({ops.Remainder: "mod"})
 def remainder(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     magnitude = w.result("mod", x=w.like("abs", w.get(x)), y=w.like("abs", w.get(y)))
@@ -175,3 +185,13 @@ def prelu_with_one_slope(b: Builder, node: Node, ios: int) -> Value | None:
 def prelu(w: GraphWriter, op: Op, x: Value, slope: Value) -> Variable:
     operand = w.get(x)
     return w.like("prelu", operand, alpha=w.constant(slope, operand.dtype, x.shape[1:2]))
+
+
+@lowers(ops.Rescale, ops.FixedMul)
+def fixed_point_in_32_bits(b: Builder, node: Node, ios: int) -> Value | None:
+    from irbridge.ops.decompositions.fixed_point_narrow import fixed_product_in_32_bits, rescale_in_32_bits
+
+    if isinstance(node.op, ops.FixedMul):
+        return fixed_product_in_32_bits(b, node.op, *node.inputs)
+    assert isinstance(node.op, ops.Rescale)
+    return rescale_in_32_bits(b, node.op, *node.inputs)

@@ -14,6 +14,7 @@ from irbridge.ir import Dim, Expr, Op, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import moves_only_unit_axes
 
+_PROBE = 1 << 20
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 
 Bounds: TypeAlias = "Mapping[int, tuple[Dim, Dim | None, int, Dim]]"
@@ -76,18 +77,24 @@ def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
 
 
 def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int | None] | None:
-    """A negative bound counts from the end."""
+    """Bounds that are right at every size, given that MIL treats them as Python does."""
     end = start + (size - 1) * step + 1
     if isinstance(size, int):
         if isinstance(start, int) and isinstance(end, int) and (isinstance(whole, int) or size == 1):
-            return start, start + 1 if size == 1 else end
+            return start, end
         return (-1, None) if size == 1 and start == whole - 1 else None
-    begin, rest = start if isinstance(start, int) else start - whole, whole - end
-    if not isinstance(begin, int) or (begin >= 0) != isinstance(start, int):
-        return None
-    if size == dims.ceildiv(whole - start, step) or size == dims.maximum(dims.ceildiv(whole - start, step), 0):
-        return begin, None
-    return (begin, -rest) if isinstance(rest, int) and rest > 0 else None
+    # The bounds are guessed at one large size, and then proved for all.
+    probes = dict.fromkeys(dims.symbols_in([whole, start, size]), _PROBE)
+    length, first, last = (dims.fixed(dims.substitute(dim, probes)) for dim in (whole, start, end))
+    begin = first if 2 * first < length else first - length
+    stops = (stop if 2 * stop < length else stop - length for stop in range(last, min(last + min(step, 16), length)))
+    for stop in (None, *stops):
+        plain_begin = begin if begin >= 0 else whole + begin
+        plain_stop = whole if stop is None else stop if stop >= 0 else whole + stop
+        unclamped = plain_begin, dims.ceildiv(plain_stop - plain_begin, step)
+        if (start, size) in (unclamped, dims.slice_bounds(whole, begin, stop, step)):
+            return begin, stop
+    return None
 
 
 def _slice_by_size(w: GraphWriter, x: Variable, parts: Mapping[int, tuple[Dim, Dim]]) -> Variable:
