@@ -118,3 +118,16 @@ def test_a_scale_gives_the_size_that_float32_gives():
 
 def test_linear_resize_of_integers():
     check_node("Resize", integers(np.uint8, 1, 2, 4, 5), None, f32(1, 1, 2, 2), mode="linear")
+
+
+@pytest.mark.parametrize(
+    ("size", "coordinates", "rounding"), [(56, "asymmetric", "floor"), (53, "half_pixel", "round_prefer_floor")]
+)
+def test_nearest_decides_ties_in_float32(size, coordinates, rounding):
+    settings = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    check_node("Resize", floats(1, 26), None, None, i64(1, size), **settings)
+    check_node("Resize", floats(1, 26), None, f32(1, size / 26), **settings)
+
+
+def test_a_resize_to_the_same_shape_is_a_copy():
+    check_node("Resize", floats(1, 1, 4, 4), None, f32(1, 1, 1.2, 1.2), mode="linear")

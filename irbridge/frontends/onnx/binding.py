@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message
 from irbridge.frontends.onnx.nodes import SourceNode
-from irbridge.frontends.onnx.registry import NEWEST_OPSET, NodeFacts, Signature
+from irbridge.frontends.onnx.registry import NodeFacts, Signature
+from irbridge.frontends.onnx.schemas import rules_out_attribute
 from irbridge.ir import Value
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def bind_attributes(reader: GraphReader, node: SourceNode, signature: Signature)
     for attribute in node.proto.attribute:
         name = attribute.name
         if name not in signature.attributes:
-            _check_unknown(name, node.domain, opset)
+            _check_unknown(name, node, opset)
         elif name in bound:
             raise InvalidModelError(f"the attribute {quoted(name)} is given twice")
         else:
@@ -72,9 +73,9 @@ def _decode(reader: GraphReader, attribute: Message, decoders: dict[int, _Decode
     return decode(reader, attribute)
 
 
-def _check_unknown(name: str, domain: str, opset: int) -> None:
-    if not domain and opset < 6 and name == "consumed_inputs":  # A hint about memory, which most operators once had.
+def _check_unknown(name: str, node: SourceNode, opset: int) -> None:
+    if not node.domain and opset < 6 and name == "consumed_inputs":  # A hint about memory, and no more.
         return
-    if not domain and opset <= NEWEST_OPSET:
+    if not node.domain and rules_out_attribute(node.origin.operator, opset, name):
         raise InvalidModelError(f"the operator has no attribute {quoted(name)} in opset {opset}")
     raise UnsupportedError(f"the attribute {quoted(name)} is not supported")

@@ -27,13 +27,13 @@ class StackedList(Value):
 
 
 class OpenList(Value):
-    """A sequence that a loop carries, as one turn sees it: what the earlier turns left in `slot`, and `appended`."""
+    """A sequence that a loop carries, as one turn sees it: a token for the `earlier` items, and those `appended`."""
 
-    __slots__ = ("appended", "slot")
+    __slots__ = ("appended", "earlier")
 
-    def __init__(self, slot: int, appended: Iterable[Value] = ()) -> None:
+    def __init__(self, earlier: object, appended: Iterable[Value] = ()) -> None:
         super().__init__(UNKNOWN_TYPE)
-        self.slot, self.appended = slot, tuple(appended)
+        self.earlier, self.appended = earlier, tuple(appended)
 
 
 class Present(Value):

@@ -8,6 +8,7 @@ from irbridge.formats.onnx.protos import Message
 from irbridge.frontends.onnx.containers import CONTAINERS
 from irbridge.frontends.onnx.nodes import SourceNode, plain_domain
 from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule, find_rule, load_extended_rules
+from irbridge.frontends.onnx.rules import CORE_OPERATORS
 from irbridge.frontends.onnx.schemas import is_unchanged
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, Value
@@ -48,7 +49,7 @@ class ModelContext:
     def rule(self, domain: str, operator: str, opset: int) -> Rule | None:
         key = domain, operator, opset
         if key not in self._rules:
-            if find_rule(*key) is None:
+            if (domain, operator) not in CORE_OPERATORS:
                 load_extended_rules()
             may_have_changed = not domain and opset > NEWEST_OPSET and not is_unchanged(operator, opset)
             self._rules[key] = None if may_have_changed else find_rule(*key)

@@ -20,6 +20,13 @@ def checked_text(text: str | bytes) -> str:
     return text
 
 
+def checked_name(name: str | bytes) -> str:
+    """Of a value. The empty name is reserved for operands that are left out."""
+    if not name:
+        raise InvalidModelError("an input or an initializer has no name")
+    return checked_text(name)
+
+
 def declared_dtype(type: Message) -> DType:
     return DTYPES.get(type.tensor_type.elem_type, dtypes.UNKNOWN)
 

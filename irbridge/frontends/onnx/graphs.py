@@ -11,7 +11,7 @@ from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
 from irbridge.frontends.onnx.binding import bind_attributes, bind_operands
 from irbridge.frontends.onnx.context import ModelContext, opsets_of
-from irbridge.frontends.onnx.declarations import checked_text, declared_shape
+from irbridge.frontends.onnx.declarations import checked_name, declared_shape
 from irbridge.frontends.onnx.functions import specialised_body
 from irbridge.frontends.onnx.nodes import SourceNode, decode_node, in_running_order
 from irbridge.frontends.onnx.opaque import emit_opaque
@@ -75,7 +75,7 @@ class GraphReader:
         left_out, store = set(skipped), self.model.tensors
         self.model.spend(len(self.proto.initializer))
         for tensor in self.proto.initializer:
-            if (name := checked_text(tensor.name)) in left_out:
+            if (name := checked_name(tensor.name)) in left_out:
                 continue
             try:
                 self.scope.define(name, Value.of(store.tensor(tensor)))
@@ -84,7 +84,7 @@ class GraphReader:
             except InvalidModelError as error:
                 raise InvalidModelError(f"initializer {quoted(name)}: {error}") from None
         for sparse in self.proto.sparse_initializer:
-            name = checked_text(sparse.values.name)
+            name = checked_name(sparse.values.name)
             self._read_as_constant_node(
                 name, name="sparse_value", type=AttributeProto.SPARSE_TENSOR, sparse_tensor=sparse
             )
@@ -179,7 +179,7 @@ class GraphReader:
         body, scope = specialised_body(function, call), _InlinedScope(self.scope.b)
         for name, operand in zip(function.input, operands):
             if operand is not None:
-                scope.define(name, operand)
+                scope.define(checked_name(name), operand)
         opsets = {**self.opsets, **opsets_of(function)}
         GraphReader(self.model, function, scope, opsets, self.depth + 1, self.scope.b.origin).read_nodes(body)
         return [scope[formal] if actual else None for formal, actual in zip(function.output, call.outputs)]
@@ -199,7 +199,7 @@ class Subgraph:
             raise InvalidModelError(f"its graph has {self.input_count} inputs, and not {len(arguments)}")
         scope = (_InlinedScope if b is outer.scope.b or outer.caller else Scope)(b, outer.scope)
         for declared, argument in zip(graph.input, arguments):
-            scope.define(checked_text(declared.name), argument)
+            scope.define(checked_name(declared.name), argument)
         reader = GraphReader(outer.model, graph, scope, outer.opsets, outer.depth + 1, outer.caller)
         outer.model.spend(1)
         reader.read_initializers(skipped=scope.values)

@@ -12,9 +12,16 @@ from irbridge.formats.onnx.flexibility import decode_flexibility
 from irbridge.formats.onnx.passthrough import SourceFacts
 from irbridge.formats.onnx.protos import Message, ModelProto, TypeProto
 from irbridge.formats.onnx.states import StatePair, decode_states
-from irbridge.frontends.onnx import rules, wire  # noqa: F401 - importing the rules registers them
+from irbridge.frontends.onnx import wire
 from irbridge.frontends.onnx.context import ModelContext
-from irbridge.frontends.onnx.declarations import checked_text, declared_dtype, declared_shape, size_name, why_unknown
+from irbridge.frontends.onnx.declarations import (
+    checked_name,
+    checked_text,
+    declared_dtype,
+    declared_shape,
+    size_name,
+    why_unknown,
+)
 from irbridge.frontends.onnx.graphs import GraphReader
 from irbridge.frontends.onnx.nodes import count_operators
 from irbridge.frontends.onnx.opaque import at_run_time, copied
@@ -122,8 +129,7 @@ class _ModelReader:
         return dims.symbol(name, *self.options.ranges.get(name, ()))
 
     def _declared_input(self, info: Message, names: UniqueNames) -> DeclaredInput:
-        name = checked_text(info.name)
-        require(name, "an input has no name")
+        name = checked_name(info.name)
         shape = declared_shape(info.type, lambda axis, given: self._symbol(given or names.claim(f"{name}_{axis}")))
         return DeclaredInput(name, self.record.input(name), declared_dtype(info.type), shape)
 

@@ -28,6 +28,12 @@ def is_unchanged(operator: str, opset: int) -> bool:
     return schema is not None and schema.since_version <= NEWEST_OPSET
 
 
+def rules_out_attribute(operator: str, opset: int, attribute: str) -> bool:
+    """Whether a standard operator is known to lack an attribute. A release of ONNX can add one to an old opset."""
+    schema = _schema("", operator, opset)
+    return schema is not None and attribute not in schema.attributes
+
+
 def schema_function(call: SourceNode, opset: int, operands: Sequence[Value | None]) -> Message | None:
     """The body by which the schema defines an operator, if it has one."""
     schema = _schema(call.domain, call.origin.operator, opset)

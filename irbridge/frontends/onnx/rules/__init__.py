@@ -1,6 +1,7 @@
 """The rules for the operators that most models use, by family. Importing a family registers it."""
 
-from irbridge.frontends.onnx.rules import (
+from irbridge.frontends.onnx.registry import RULES
+from irbridge.frontends.onnx.rules import (  # noqa: F401
     activations,
     arithmetic,
     casts,
@@ -21,8 +22,5 @@ from irbridge.frontends.onnx.rules import (
     sequences,
 )
 
-__all__ = [
-    "activations", "arithmetic", "casts", "constants", "control_flow", "convolution", "indexing", "legacy",
-    "linear_algebra", "movement", "normalization", "packed_weights", "pooling", "quantization", "quantized_operators",
-    "reductions", "resize", "sequences",
-]  # fmt: skip
+CORE_OPERATORS = frozenset(RULES)
+"""Any other needs the extended rules, which another thread may be half way through registering."""

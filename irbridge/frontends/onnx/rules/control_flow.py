@@ -76,8 +76,9 @@ def _collecting_into_lists(b: Builder, loop: CountedLoop) -> list[Value]:
         return [next(sources[slot in slots]) for slot in range(len(loop.initial))]
 
     def turn(inner: Builder, index: Value, tensors: Sequence[Value]) -> Turn:
-        goes_on, carried, collected = loop.turn(inner, index, merged(tensors, map(OpenList, slots)))
-        grown = [x.appended for slot in slots if isinstance(x := carried[slot], OpenList) and x.slot == slot]
+        tokens = {slot: object() for slot in slots}
+        goes_on, carried, collected = loop.turn(inner, index, merged(tensors, map(OpenList, tokens.values())))
+        grown = [x.appended for at in slots if isinstance(x := carried[at], OpenList) and x.earlier is tokens[at]]
         if [len(appended) for appended in grown] != [1] * len(slots):
             raise UnsupportedError()
         return Turn(goes_on, [x for x in carried if x.dtype is not UNKNOWN], [*(row for (row,) in grown), *collected])

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.errors import InvalidModelError
 from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
 from irbridge.frontends.onnx.rules.operands import as_scalar, widened
 from irbridge.ir import Dim, Op, Value, dims, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT64
-from irbridge.ir.types import replaced, require, wrap_axis
+from irbridge.ir.types import TypeRuleError, replaced, require, wrap_axis
 
 _COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
 _MOST_CHECKED_INDICES = 1 << 20
@@ -25,7 +24,7 @@ def _from_the_start(b: Builder, indices: Value, size: Dim) -> Value:
     array = indices.array()
     least, most = int(array.min()), int(array.max())
     if least < -size or most >= size:
-        raise InvalidModelError(f"the index {most if most >= size else least} lies outside an axis of {size}")
+        raise TypeRuleError(f"the index {most if most >= size else least} lies outside an axis of {size}")
     return indices if least >= 0 else b.constant(np.where(array < 0, array + size, array), indices.dtype)
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from irbridge import ops
-from irbridge.errors import InvalidModelError
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, choice, reads
 from irbridge.frontends.onnx.rules.constants import clamped_offset, diagonal_numbers
 from irbridge.frontends.onnx.rules.operands import as_scalar, distinct_axes, fixed_integers, is_given, sizes_of
 from irbridge.ir import Dim, Shape, Value, dims, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import LARGEST_SIZE
-from irbridge.ir.types import broadcast_shapes, dims_fit, require, wrap_axis
+from irbridge.ir.types import TypeRuleError, broadcast_shapes, dims_fit, require, wrap_axis
 
 _CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
@@ -70,7 +69,7 @@ def squeeze_by_attribute(b: Builder, x: Value, *, axes: Ints = ()) -> Value:
         a for a, size in enumerate(x.shape) if dims.is_equal(size, 1) is not False and dims.fixed(size)
     )
     if not all(dims_fit(x.shape[wrap_axis(axis, x.rank)], 1) for axis in axes):
-        raise InvalidModelError(f"the axes {list(axes)} of {x.type} do not all have size 1")
+        raise TypeRuleError(f"the axes {list(axes)} of {x.type} do not all have size 1")
     return b.squeeze(x, *axes)
 
 
@@ -129,7 +128,7 @@ def _equal_parts(x: Value, axis: int, count: int) -> Shape:
 def split_into(b: Builder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
     axis = wrap_axis(axis, x.rank)
     if not dims_fit(sum(sizes), x.shape[axis]):
-        raise InvalidModelError(f"the parts have {sum(sizes)} elements in all, but the axis has {x.shape[axis]}")
+        raise TypeRuleError(f"the parts have {sum(sizes)} elements in all, but the axis has {x.shape[axis]}")
     return b.split(x, axis, sizes)
 
 

@@ -32,6 +32,7 @@ _COORDINATES = {
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 _LARGEST_DENOMINATOR = 1024
 _CHECKED_SIZES = 1 << 13
+_MOST_COMPARED_TAPS = 1 << 20
 
 _Target = tuple[Dim, float | None]
 """An axis' new size, and its scale where that is not the ratio of the sizes."""
@@ -80,7 +81,22 @@ def _targets(b: Builder, old: Sequence[Dim], scales: Value | None, sizes: Value 
 def _resize_op(x: Value, targets: dict[int, _Target], **attributes: Any) -> ops.Resize:
     shape, scales = zip(*(targets.get(axis, (size, None)) for axis, size in enumerate(x.shape)))
     require(all(old != 0 or new == 0 for old, new in zip(x.shape, shape)), "an empty axis cannot be resized")
-    return ops.Resize(shape, scales=scales if any(scales) else None, **attributes)
+    op = ops.Resize(shape, **attributes)
+    if shape == x.shape:  # ONNX Runtime then copies, whatever the scales.
+        return op
+    if op.mode == "nearest":
+        scales = tuple(scale or _rounded_ratio(op, axis, x.shape[axis]) for axis, scale in enumerate(scales))
+    return op.replace(scales=scales) if any(scales) else op
+
+
+def _rounded_ratio(op: ops.Resize, axis: int, old: Dim) -> float | None:
+    """ONNX Runtime's float32 scale, where that picks other elements than the exact ratio of the sizes does."""
+    new = op.shape[axis]
+    if not (isinstance(old, int) and isinstance(new, int) and 0 < new <= _MOST_COMPARED_TAPS) or new == old:
+        return None
+    scale = float(np.float32(new) / np.float32(old))
+    rounded = op.replace(scales=(scale,) * len(op.shape))
+    return None if np.array_equal(op.taps(axis, old)[0], rounded.taps(axis, old)[0]) else scale
 
 
 @reads("Resize", since=11)

@@ -57,7 +57,7 @@ def sequence_construct(b: Builder, first: Value, *rest: Value) -> Value:
 def sequence_insert(b: Builder, sequence: Value, tensor: Value, position: Value | None = None) -> Value:
     _typed(tensor)
     if isinstance(sequence, OpenList) and position is None:
-        return OpenList(sequence.slot, (*sequence.appended, tensor))
+        return OpenList(sequence.earlier, (*sequence.appended, tensor))
     if isinstance(sequence, StackedList) and position is None and tensor.shape == sequence.stack.shape[1:]:
         return StackedList(b.concat([sequence.stack, b.unsqueeze(tensor, 0)], 0))
     items = _known(b, sequence).items
