@@ -102,6 +102,9 @@ class Log(Elementwise):
 class Reciprocal(Elementwise):
     function = np.reciprocal
 
+    def simplify(self, b: Builder, x: Value) -> Value | None:
+        return x.operands[0] if x.made_by(Reciprocal) else None
+
 
 class Sqrt(Elementwise):
     function = np.sqrt

@@ -17,6 +17,8 @@ from irbridge.ir.types import TensorType, require
 
 Coordinates = Literal["half_pixel", "half_pixel_or_origin", "half_pixel_symmetric", "align_corners", "asymmetric"]
 Rounding = Literal["floor", "ceil", "half_down", "half_up"]
+_TIE = 1e-6
+"""A position this near the middle between two elements is a tie, as in ONNX Runtime."""
 
 
 def apply_taps(x: Array, axis: int, indices: Array, weights: Array) -> Array:
@@ -84,8 +86,8 @@ class Resize(Op):
         at = (self.positions(axis, n) if positions is None else positions)[:, None]
         if self.mode == "nearest":
             at = np.round(at.astype(np.float64), 9)
-            rounded = {"floor": np.floor(at), "ceil": np.ceil(at), "half_down": np.ceil(at - 0.5)}
-            places = rounded.get(self.rounding, np.floor(at + 0.5))
+            rounded = {"floor": np.floor(at), "ceil": np.ceil(at), "half_down": np.ceil(at - 0.5 - _TIE)}
+            places = rounded.get(self.rounding, np.floor(at + 0.5 + _TIE))
             return np.clip(places, 0, n - 1).astype(np.int32), np.ones(at.shape)
         scale = min(self.given_scale(axis) or len(at) / n, 1) if self.antialias else 1
         reach = int(np.ceil((1 if self.mode == "linear" else 2) / scale))
