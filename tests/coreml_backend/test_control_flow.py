@@ -29,7 +29,8 @@ def test_branches(then, otherwise, tmp_path):
     assert coreml_runtime.operator_counts(convert_and_compare(model, tmp_path, *BOTH_WAYS))["cond"] == 1
 
 
-LOOP = """y0, y1 = Loop(n, , x) <body = b (int64 i, bool go, float[2,4] v) => (bool again, float[2,4] next, float[2,4] out) {
+LOOP = """y0, y1 = Loop(n, , x) <body =
+  b (int64 i, bool go, float[2,4] v) => (bool again, float[2,4] next, float[2,4] out) {
     again = Identity(go) p = MatMul(v, w) next = Tanh(p) out = Neg(next) }>"""
 
 

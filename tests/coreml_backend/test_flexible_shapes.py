@@ -21,11 +21,13 @@ CASES = {
     ),
     "an element of a flexible axis": ("y0 = Gather<axis=2>(x, i) y1 = Gather<axis=3>(x, j)", {"i": -1, "j": 2}),
     "a table cut to size": (SIZES + "y = Slice(t, zero, h, zero)", {"t": noise(20, 3)}),
-    "sizes as data": (SIZES + "p = Mul(h, w) y0 = Div(p, three) y1 = ConstantOfShape(s) y2 = Expand(k, s)", {"k": noise(2, 1, 1)}),
+    "sizes as data": (SIZES + "p = Mul(h, w) y0 = Div(p, three) y1 = ConstantOfShape(s)", {}),
+    "expand": (SIZES + "y = Expand(k, s)", {"k": noise(2, 1, 1)}),
     "range": (SIZES + "n = Squeeze(h) y = Range(i, n, j)", {"i": 1, "j": 2}),
-    "tile and pad": (SIZES + "r = Concat<axis=0>(one, h, one, two) y0 = Tile(x, r) p = Concat<axis=0>(r, r) y1 = Pad(x, p)", {}),
+    "tile": (SIZES + "r = Concat<axis=0>(one, h, one, two) y = Tile(x, r)", {}),
+    "pad": (SIZES + "p = Concat<axis=0>(zero, one, h, w, s) y = Pad(x, p)", {}),
     "same padding": ('y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, k)', {"k": noise(3, 2, 3, 3)}),
-    "transposed convolution": ("y = ConvTranspose<strides=[2,2], output_padding=[1,1]>(x, k)", {"k": noise(2, 3, 3, 3)}),
+    "transposed window": ("y = ConvTranspose<strides=[2,2], output_padding=[1,1]>(x, k)", {"k": noise(2, 3, 3, 3)}),
     "pools": (
         "y0 = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(x) y1 = GlobalAveragePool(x) "
         'y2 = AveragePool<kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_LOWER">(x)',

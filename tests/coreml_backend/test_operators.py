@@ -42,7 +42,8 @@ CASES = {
     ),
     "layer_norm mul": ("float[3,4] x, float[4] s", "y = LayerNormalization(x, s)", {}),
     "batch_norm instance_norm local_response_norm": (
-        IMAGE, "y0 = BatchNormalization(x, s, b, m, v) y1 = InstanceNormalization(x, s, b) y2 = LRN<size=3>(x)", CHANNELS
+        IMAGE, "y0 = BatchNormalization(x, s, b, m, v) y1 = InstanceNormalization(x, s, b) y2 = LRN<size=3>(x)",
+        CHANNELS,
     ),
     "conv": (
         IMAGE, "y = Conv<group=2, pads=[0,1,2,0], strides=[1,2], dilations=[2,1]>(x, w, b)",
@@ -81,13 +82,15 @@ CASES = {
     "scatter_nd": ("float[3,4] x, int64[2,5] i, float[2,5] u",
                    'y = ScatterElements<axis=1, reduction="max">(x, i, u)', {}),
     "reduce_argmax topk cumsum": (
-        "float[3,7] x, float[5] v", "y0 = ArgMax<axis=1>(x) y1, y2 = TopK(x, k) y3 = CumSum(x, a) y4 = ArgMax<keepdims=0>(v)",
+        "float[3,7] x, float[5] v",
+        "y0 = ArgMax<axis=1>(x) y1, y2 = TopK(x, k) y3 = CumSum(x, a) y4 = ArgMax<keepdims=0>(v)",
         {"k": [3], "a": 1},
     ),
     "non_zero": ("bool[3,4] x", "y = NonZero(x)", {}),
     "lstm": ("float[5,2,4] x", 'y0, y1, y2 = LSTM<hidden_size=3, direction="bidirectional">(x, w, r, b)',
              recurrent_weights(4, 2)),
-    "sigmoid tanh": ("float[5,2,4] x", "y0, y1 = GRU<hidden_size=3, linear_before_reset=1>(x, w, r, b)", recurrent_weights(3)),
+    "sigmoid tanh": ("float[5,2,4] x", "y0, y1 = GRU<hidden_size=3, linear_before_reset=1>(x, w, r, b)",
+                     recurrent_weights(3)),
     "rnn": ("float[5,2,4] x", "y0, y1 = RNN<hidden_size=3>(x, w, r, b)", recurrent_weights(1)),
     "transpose": ("float[12,20] x", "a = Reshape(x, s) t = Transpose<perm=[5,3,1,0,2,4]>(a) y = Flatten(t)",
                   {"s": [2, 3, 2, 2, 5, 2]}),

@@ -10,8 +10,9 @@ from irbridge.backends.coreml import boundary, legality, versions
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs
 from irbridge.backends.coreml.function import ModelBuilder
 from irbridge.destination import Destination
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Problem, UnsupportedError
 from irbridge.formats.coreml import blobs, package
+from irbridge.formats.coreml.description import NATIVE_KEY
 from irbridge.formats.coreml.schema import OPSETS
 from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.builder import Builder
@@ -22,7 +23,7 @@ from irbridge.options import WriteOptions
 
 _STAND_INS = {INT64: INT32, UINT64: INT32, UINT32: INT32, FLOAT64: FLOAT32}
 _DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
-_NEWER_IN_IOS_18 = (ops.Attention, ops.Opaque, *_DECOMPRESSIONS)
+_NEWER_IN_IOS_18 = (ops.Attention, *_DECOMPRESSIONS)
 _NOTABLE_GROWTH = 1.05
 
 
@@ -35,8 +36,9 @@ class CoreMLBackend(Backend):
     def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
         self._as_text, self._rounds_states = as_text, options.precision == "fp16"
         self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
-        self._ios = self._given or _version_of_foreign_nodes(model) or versions.NEWEST_NEEDED
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
+        self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
+        self._ios = self._given or versions.NEWEST_NEEDED
         self._compressed_bytes: int | None = None
         """The size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
@@ -56,7 +58,12 @@ class CoreMLBackend(Backend):
         return FLOAT16 if dtypes.holds(FLOAT16, dtype) or (dtype.is_float and self._rounds_states) else dtype
 
     def prepare(self, model: Model) -> None:
-        if problems := list(boundary.problems(model, self._ios)):
+        problems = [
+            Problem(str(node.origin), f"is copied as it is, so its opset must stay; pass --deployment-target ios{ios}")
+            for node, ios in _copied_nodes(model)
+            if min(ios, versions.NEWEST_NEEDED) != min(self._ios, versions.NEWEST_NEEDED)
+        ]
+        if problems := problems + list(boundary.problems(model, self._ios)):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
         boundary.trust_widened_inputs(model)
         boundary.start_states_at_zero(model)
@@ -92,15 +99,16 @@ class CoreMLBackend(Backend):
         return Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
 
     def _oldest_version(self, model: Model) -> int:
-        if self._ios <= versions.DEFAULT or model.states or not model.inputs or enumerates_several_inputs(model):
+        if model.states or not model.inputs or enumerates_several_inputs(model):
             return self._ios
         doubtful = (node for node in model.graph.walk() if isinstance(node.op, _NEWER_IN_IOS_18))
         return self._ios if any(legality.objection(node, versions.DEFAULT) for node in doubtful) else versions.DEFAULT
 
 
-def _version_of_foreign_nodes(model: Model) -> int | None:
-    """An operation that is copied from a Core ML source has the parameters of that source's opset."""
-    for node in model.graph.walk() if model.format == "coreml" else ():
-        if isinstance(node.op, ops.Opaque) and node.op.payload:
-            return int(node.op.payload.content.opset.ios)
-    return None
+def _copied_nodes(model: Model) -> list[tuple[Node, int]]:
+    """An operation that is copied from a Core ML source has the parameters of that source's version."""
+    return [
+        (node, node.op.payload.content.opset.ios)
+        for node in (model.graph.walk() if model.format == NATIVE_KEY else ())
+        if isinstance(node.op, ops.Opaque) and node.op.payload
+    ]

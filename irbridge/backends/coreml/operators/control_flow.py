@@ -68,9 +68,6 @@ def loop(w: GraphWriter, op: ops.While, *operands: Value) -> list[Variable]:
 def foreign_form(ios: int, op: ops.Opaque, *operands: Value) -> str | None:
     if op.format != NATIVE_KEY or op.payload is None:
         return op.cause or "an operand's type is not known"
-    own = op.payload.content.opset.ios
-    if min(ios, 18) != min(own, 18):
-        return f"{op.operator} can only be copied, for the version that it has; pass --deployment-target ios{own}"
     return None
 
 
