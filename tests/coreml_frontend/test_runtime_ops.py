@@ -219,6 +219,46 @@ def test_scatters(mode, function):
     assert_close(irbridge.run(make_model(build, [data, places]), feeds_of([data, places])), expected)
 
 
+@pytest.mark.parametrize(
+    ("sampling", "padding", "theirs", "aligned"),
+    [
+        ("bilinear", "constant", "zeros", False),
+        ("nearest", "border", "border", True),
+        ("bilinear", "reflection", "reflection", True),
+        ("bilinear", "symmetric", "reflection", False),
+    ],
+)
+def test_resample(sampling, padding, theirs, aligned):
+    grid = floats(2, 3, 5, 2)
+    given = {"sampling_mode": sampling, "padding_mode": padding, "align_corners": aligned, "padding_value": 1.0}
+    given["coordinates_mode"] = "normalized_minus_one_to_one"
+    model = make_model(lambda x, at: mb.resample(x=x, coordinates=at, **given), [X, grid])
+    options = {"mode": sampling.removeprefix("bi"), "padding_mode": theirs, "align_corners": int(aligned)}
+    assert_close(irbridge.run(model, feeds_of([X, grid])), [onnx_op("GridSample", X - 1, grid, **options) + 1])
+
+
+@pytest.mark.parametrize(
+    ("ios", "options", "kept"),
+    [
+        (16, {"score_threshold": 0.3}, [1, -1, -1, -1]),
+        (16, {"score_threshold": 0.95}, [1, -1, -1, -1]),
+        (16, {"score_threshold": 0.0, "per_class_suppression": True}, [1, 0, 2, -1]),
+        (17, {}, [1, 2, -1, -1]),
+    ],
+)
+def test_non_maximum_suppression(ios, options, kept):
+    boxes = np.float32([[[0, 0, 2, 2], [0.1, 0, 2, 2], [5, 5, 1, 1]]])
+    scores = np.float32([[[0.8, 0.1], [0.2, 0.9], [0.25, 0.2]]])
+    expected = [np.concatenate([x, 0 * x], 1)[:, kept] for x in (boxes, scores)]
+    arrays = [x.swapaxes(1, 2) if ios > 16 else x for x in (boxes, scores, *expected)]
+
+    def build(boxes, scores):
+        return mb.non_maximum_suppression(boxes=boxes, scores=scores, iou_threshold=0.5, max_boxes=4, **options)
+
+    counts = [[4 - kept.count(-1)]] * (ios < 17)
+    assert_close(irbridge.run(make_model(build, arrays[:2], ios), feeds_of(arrays[:2])), [*arrays[2:], [kept], *counts])
+
+
 SEQUENCE, HIDDEN = floats(5, 2, 3), 4
 
 

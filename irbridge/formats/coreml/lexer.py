@@ -112,7 +112,7 @@ class Tokens:
     def error(self, cause: str, at: int | None = None) -> InvalidModelError:
         at = self.at if at is None else at
         # A cut may leave the last token incomplete, but a whole program ends in a brace.
-        broken = at >= self._count or (at == self._count - 1 and self.items[at] != "}" and self.items[at - 1] != "}")
+        broken = at >= self._count or (at == self._count - 1 and self.items[at] != "}")
         return (BrokenOffError if broken else InvalidModelError)(f"{self.place(at)}: {cause}")
 
     def place(self, at: int) -> str:

@@ -15,6 +15,8 @@ from irbridge.frontends.coreml.rules import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     shapes,
     slicing,
+    suppression,
 )
