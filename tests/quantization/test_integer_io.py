@@ -41,6 +41,7 @@ def test_the_reported_parameters_give_the_float_results(dtype, name, tmp_path):
 def test_the_file_remembers_the_parameters(dtype, name, tmp_path):
     n, model = network(dtype)
     report = irbridge.save(model, tmp_path / name, integer_io=True)
+    assert irbridge.verify(model, tmp_path / name, data={"x0": n.feeds["x0"] * 1.2}).ok
     again = irbridge.load(tmp_path / name)
     scale, zero_point = again.inputs[0].quantization
     assert (scale, zero_point) == (report.result.inputs[0].scale, report.result.inputs[0].zero_point)

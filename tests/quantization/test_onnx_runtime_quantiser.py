@@ -27,10 +27,13 @@ cnn (float[1,3,16,16] x) => (float[1,10] y) {
     f = Flatten (o)
     z = Gemm <transB = 1> (f, w4, b4)
     y = Softmax (z)
-}""", {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 1, 3, 3), "b2": (8,), "w3": (12, 16, 1, 1), "w4": (10, 12), "b4": (10,)}  # fmt: skip
+}""", {
+    "w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 1, 3, 3), "b2": (8,), "w3": (12, 16, 1, 1), "w4": (10, 12), "b4": (10,),
+}  # fmt: skip
 
 TRANSFORMER = """
-block (float[1,6,16] x) => (float[1,6,16] y) <int64[4] split = {1,6,2,8}, int64[3] join = {1,6,16}, float rate = {0.35}> {
+block (float[1,6,16] x) => (float[1,6,16] y)
+<int64[4] split = {1,6,2,8}, int64[3] join = {1,6,16}, float rate = {0.35}> {
     n = LayerNormalization (x, gain, bias)
     q = MatMul (n, wq)
     k = MatMul (n, wk)
@@ -53,7 +56,10 @@ block (float[1,6,16] x) => (float[1,6,16] y) <int64[4] split = {1,6,2,8}, int64[
     g = Gelu (e)
     o = MatMul (g, w2)
     y = Add (o, r)
-}""", {"gain": (16,), "bias": (16,), "wq": (16, 16), "wk": (16, 16), "wv": (16, 16), "w1": (16, 32), "b1": (32,), "w2": (32, 16)}  # fmt: skip
+}""", {
+    "gain": (16,), "bias": (16,), "wq": (16, 16), "wk": (16, 16), "wv": (16, 16),
+    "w1": (16, 32), "b1": (32,), "w2": (32, 16),
+}  # fmt: skip
 
 
 class Samples(quantization.CalibrationDataReader):

@@ -40,6 +40,12 @@ def test_unsigned_codes_remain_only_at_the_ends():
     assert fused(model) == ["Rescale", "IntegerConv", "Rescale", "MaxPool", "IntegerConv", "Rescale", "Rescale"]
 
 
+def test_a_convolution_that_is_quantised_twice_is_computed_once():
+    n = Net()
+    y = n.conv(n.codes(1, 3, 5, 5), n.weight(100, 3, 3, 3, dtype=UINT8), n.floats(100))
+    assert sorted(fused(n.model(n.quantize(y, 0.1), n.quantize(y, 0.3)))) == ["IntegerConv", "Rescale", "Rescale"]
+
+
 def test_the_class_with_the_highest_score_is_found_among_codes():
     n = Net()
     assert fused(n.model(n.apply(ops.ArgMax(1), n.codes(2, 10)))) == ["ArgMax"]

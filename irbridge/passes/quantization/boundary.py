@@ -10,10 +10,10 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.errors import UsageError, quoted
-from irbridge.ir import Model, Node, Port, Value
+from irbridge.ir import Model, Node, Port, TensorType, Value
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.ir.rewrite import Rewriter, rewrite
-from irbridge.passes.boundary import adapt_inputs
+from irbridge.passes.boundary import Adapter, adapt_inputs
 from irbridge.passes.quantization.grid import Grid, dequantized_from, grid_of
 from irbridge.passes.quantization.selection import candidates, choose, keeps_to
 
@@ -38,7 +38,7 @@ def drop_boundary_quantization(model: Model) -> None:
         )
     _record(model, "input", model.inputs, graph.inputs, inputs)
     _record(model, "output", model.outputs, graph.outputs, outputs)
-    changes = {}
+    changes: dict[int, tuple[TensorType, Adapter]] = {}
     for index, (grid, _) in inputs.items():
         old = graph.inputs[index]
         changes[index] = old.type.with_dtype(grid.dtype), partial(grid.dequantize, dtype=old.dtype)
@@ -96,8 +96,8 @@ def _record(model: Model, side: str, ports: list[Port], values: list[Value], fou
         subject = f"{side} {quoted(port.name)}"
         if index in found:
             dtype, scale, zero_point = found[index].grid
-            original = port.original_dtype or value.dtype
-            ports[index] = port._replace(original_dtype=original, quantization=(scale, zero_point))
+            # `original_dtype` is left for the type of the codes, in case the target has to widen or reinterpret them.
+            ports[index] = port._replace(original_dtype=None, quantization=(scale, zero_point))
             detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
             model.note("retyped", subject, detail)
         elif value.dtype.is_float:

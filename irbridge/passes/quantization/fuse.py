@@ -25,8 +25,11 @@ def fuse_quantization(model: Model) -> None:
         return
     regions: dict[Rewriter, Region] = {}
     reasons: dict[Node, str] = {}
+    biases: dict[tuple[Value, bytes], Value] = {}
 
     def fuse(b: Rewriter, node: Node) -> Value | None:
+        if isinstance(node.op, ops.IntegerConv):
+            return _with_known_bias(b, node, biases)
         if not isinstance(node.op, ops.Quantize):
             return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
         if b not in regions:
@@ -39,6 +42,14 @@ def fuse_quantization(model: Model) -> None:
 
     rewrite(model.graph, fuse, again=True, share=True)
     note_islands(model, reasons)
+
+
+def _with_known_bias(b: Rewriter, node: Node, biases: dict[tuple[Value, bytes], Value]) -> Value | None:
+    """Each Quantize of one convolution works out the bias anew. With one constant for all, the copies are merged."""
+    if len(node.inputs) < 5 or (bias := node.inputs[4]).const is None:
+        return None
+    known = biases.setdefault((node.inputs[1], bias.const.tobytes()), bias)
+    return None if known is bias else b.apply(node.op, *node.inputs[:4], known)
 
 
 def _integer_form(r: Region, node: Node) -> Value:

@@ -30,6 +30,7 @@ class Grid(NamedTuple):
         return Grid(dtype, self.scale, self.zero_point - unsigned_excess(self.dtype))
 
     def codes(self, real: Array) -> Array:
+        real = real.astype(np.float32) if real.itemsize < 4 else real
         return saturate_to(np.rint(real / self.scale) + self.zero_point, self.dtype)
 
     def code(self, real: float) -> int:

@@ -16,12 +16,18 @@ def has_quantized_activations(graph: Graph) -> bool:
         for node in nested.nodes:
             if isinstance(node.op, ops.Movement) and node.inputs[0] in given:
                 given.update(node.outputs)
-            elif (isinstance(node.op, ops.Dequantize) and node.inputs[0] in given) or (isinstance(node.op, ops.Quantize) and _is_static(node.inputs[0], node.inputs[1], given)):
+            elif _is_static_quantization(node, given):
                 return True
     return False
 
 
-def _is_static(x: Value, scale: Value, given: set[Value]) -> bool:
+def _is_static_quantization(node: Node, given: set[Value]) -> bool:
+    """`given` has the graph's inputs, as they are or rearranged."""
+    if not isinstance(node.op, ops.BlockScaled):
+        return False
+    x, scale = node.inputs[:2]
+    if isinstance(node.op, ops.Dequantize):
+        return x in given
     return not is_constant(x) and (scale in given or is_constant(scale))
 
 

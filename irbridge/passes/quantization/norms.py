@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from irbridge import ops
 from irbridge.ir import Node, Value, dims
 from irbridge.ir.builder import Builder
@@ -36,8 +34,8 @@ def _norm(r: Region, node: Node) -> Scaled:
     normal = Scaled.of(b.reshape(data, x.data.shape), scale, 1.01 * math.sqrt(length) / scale).with_error(2 * scale)
     shape = (1, -1, *[1] * (rank - 2)) if isinstance(op, ops.InstanceNorm) else (*[1] * axis, *x.data.shape[axis:])
     parameters = [real_values(b, part, "a parameter").reshape(dims.fixed_shape(shape)) for part in node.inputs[1:]]
-    gain, bias = (*parameters, *(np.ones(1), np.zeros(1))[len(parameters) :])
-    return normal.times(gain).plus(bias)
+    normal = normal.times(parameters[0]) if parameters else normal
+    return normal.plus(parameters[1]) if len(parameters) > 1 else normal
 
 
 def _over_root_mean_square(b: Builder, rows: Value, floor: float, headroom: int, bits: int) -> tuple[Value, float]:

@@ -16,7 +16,7 @@ from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.passes.quantization.constants import folded, is_constant, parameters, real_values
-from irbridge.passes.quantization.grid import CODE_TYPES, Grid, to_signed, unsigned_excess
+from irbridge.passes.quantization.grid import CODE_TYPES, Grid, dequantized_from, to_signed, unsigned_excess
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, compact
 from irbridge.passes.target import ByOp
@@ -118,8 +118,10 @@ class Region:
         return Scaled.of(data, scale).plus(compact(-zero_points * scale))
 
     def _codes(self, x: Value, grid: Grid) -> Value:
-        if is_constant(x) and not x.made_by(ops.Dequantize):
-            return self.b.constant(grid.codes(real_values(self.b, x, "a constant")), grid.dtype)
+        if (source := dequantized_from(x)) and source.signed == grid:
+            return to_signed(self.b, x.operands[0])
+        if (numbers := folded(self.b, x).const) is not None:
+            return self.b.constant(numbers.map(grid.dtype, grid.codes), name=x.name)
         for rule in rounds.of(type(x.producer.op)) if x.producer else ():
             if (codes := rule(self, x.producer, grid)) is not None:
                 return codes  # type: ignore[no-any-return]

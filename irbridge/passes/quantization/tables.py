@@ -37,8 +37,7 @@ class Curve(NamedTuple):
         for node in self.nodes:
             operands = [arrays[x] if x in arrays else _number(b, node, x) for x in node.inputs]
             (arrays[node.output],) = evaluate_node(node, operands, {})
-        result = arrays[self.nodes[-1].output].reshape(-1)
-        return result.astype(np.float32) if result.itemsize < 4 else result
+        return arrays[self.nodes[-1].output].reshape(-1)
 
     def uses_only(self, kinds: tuple[type, ...]) -> bool:
         return all(isinstance(node.op, kinds) for node in self.nodes if node.output.dtype.is_float)
