@@ -116,6 +116,15 @@ def test_powers_of_any_base(bench):
     bench.check()
 
 
+def test_quotients_and_roots_are_exact_where_a_floor_follows(bench):
+    b, counts = bench.b, np.arange(1, 300, dtype=np.float32)
+    x, squares = bench.feed(counts), bench.feed(counts**2)
+    bench.expect(b.floor(b.div(squares, x)), counts)
+    bench.expect(b.cast(b.reverse(b.div(b.mul(x, 41), 41), 0), INT32), counts[::-1])
+    bench.expect(b.ceil(b.sqrt(squares)), counts)
+    bench.check(0)
+
+
 def test_half_sums_accumulate_in_float32(bench):
     x = bench.feed(np.ones((1, 1, 4096), np.float16))
     bench.expect(bench.b.sum(x, [2]), [[[4096]]])

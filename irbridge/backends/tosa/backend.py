@@ -5,8 +5,10 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, Held, stored
+from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
 from irbridge.backends.tosa.lowering import LOWERINGS
+from irbridge.backends.tosa.lowering.holding import trust_held_inputs
+from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors
 from irbridge.backends.tosa.objections import CAUTIONS, DATA_DEPENDENT_SIZE, RULES, tensor_objection, type_objection
 from irbridge.backends.tosa.writer import write_model
 from irbridge.destination import Destination
@@ -49,12 +51,8 @@ class TosaBackend(Backend):
         return INT8 if dtype in (BOOL, INT4) else FLOAT32
 
     def prepare(self, model: Model) -> None:
-        """An input that stands for a type which TOSA lacks holds only values of that type, so it needs no rounding."""
-        originals = {x: port.original_dtype for port, x in zip(model.inputs, model.graph.inputs)}
-        for node in model.graph.nodes if not HOLDERS.keys().isdisjoint(originals.values()) else ():
-            op, x = node.op, next(iter(node.inputs), None)
-            if isinstance(op, ops.Cast) and x and originals.get(x) is op.to and HOLDERS.get(op.to) is x.dtype:
-                node.op = Held(op.to)
+        trust_held_inputs(model)
+        round_correctly_before_floors(model.graph)
 
     def objection(self, node: Node) -> str | None:
         # Several passes ask about each node. A rewrite that changes its operands gives it a new tuple of them.

@@ -72,8 +72,12 @@ class BlockWriter:
     def write_outputs(self, values: Sequence[Value]) -> None:
         """An output that is an input, or another output under another name is copied."""
         for name, value in dict(zip(self.block.outputs, values)).items():
-            if (source := self.name_of(value)) != name:
-                self.block.operators.append(Operator("IDENTITY", [source], [self._declare(name, value.type)]))
+            if name not in (self._written.get(value), self._reserved.get(value)):
+                self.block.operators.append(
+                    Operator("IDENTITY", [self.name_of(value)], [self._declare(name, value.type)])
+                )
+        for value in values:  # Constants that no operator uses are declared only now.
+            self.name_of(value)
 
     def read_variable(self, state: State, value: Value) -> str:
         shape: Any = value.shape
@@ -85,12 +89,13 @@ class BlockWriter:
     def write_variable(self, name: str, value: Value) -> None:
         self.block.operators.append(Operator("VARIABLE_WRITE", [self.name_of(value)], [name]))
 
-    def region(self, hint: str, graph: Graph) -> str:
-        """Write a nested graph, and give the name of its region."""
+    def region(self, hint: str, graph: Graph, arguments: Sequence[Value] = ()) -> str:
+        """Write a nested graph, and give the name of its region. Its inputs are named after any `arguments`."""
         writer = BlockWriter(self._contents, hint)
         # A result that only passes an input on needs a name of its own.
         outputs = [(value.name if _is_computed(value) else "", value) for value in graph.outputs]
-        writer.write_ports([(value.name, value) for value in graph.inputs], outputs)
+        names = [self.name_of(value) for value in arguments] or [value.name for value in graph.inputs]
+        writer.write_ports(list(zip(names, graph.inputs)), outputs)
         writer.write_nodes(graph.nodes)
         writer.write_outputs(graph.outputs)
         return writer.block.name
@@ -122,15 +127,15 @@ class BlockWriter:
 
     def _merged_constant(self, hint: str, tensor: Tensor) -> str:
         if tensor.size > _LARGEST_MERGED:
-            return self._constant(self._claim(hint, "const"), self._contents.data.canonical(tensor), tensor)
+            return self._constant(self._claim(hint, "const"), tensor)
         tensor = ArrayTensor(tensor.array(), tensor.dtype)
         if (key := (stored(tensor.dtype), tensor.shape, tensor.values.tobytes())) not in self._known:
             self._known[key] = self._constant(self._claim(hint, "const"), tensor)
         return self._known[key]
 
-    def _constant(self, name: str, data: Tensor, seen_as: Tensor | None = None) -> str:
-        seen_as = seen_as or data
-        self.block.tensors[name] = TensorRecord(name, seen_as.shape, stored(seen_as.dtype), data)
+    def _constant(self, name: str, tensor: Tensor) -> str:
+        data = self._contents.data.canonical(tensor)
+        self.block.tensors[name] = TensorRecord(name, tensor.shape, stored(tensor.dtype), data)
         self.block.operators.append(Operator("CONST", [], [name]))
         return name
 

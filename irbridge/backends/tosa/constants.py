@@ -11,6 +11,9 @@ from irbridge.ir import Array, ArrayTensor, DType, Tensor
 from irbridge.ir.dtypes import INT8
 from irbridge.ir.tensors import FileTensor, ViewTensor
 
+_LONGEST_COMPARED = 256
+"""A reader copies data this short out of its file, so only the bytes tell that it was shared."""
+
 
 class SharedData:
     """The binary encoder stores one Tensor object once, so tensors with the same bytes must be the same object."""
@@ -19,7 +22,8 @@ class SharedData:
         self._first: dict[Hashable, Tensor] = {}
 
     def canonical(self, tensor: Tensor) -> Tensor:
-        return self._first.setdefault(_identity(tensor), tensor)
+        key = tensor.tobytes() if tensor.nbytes <= _LONGEST_COMPARED else _identity(tensor)
+        return self._first.setdefault(key, tensor)
 
 
 def _identity(tensor: Tensor) -> Hashable:

@@ -168,7 +168,8 @@ def _fourier(w: BlockWriter, op: ops.Fft2d | ops.Rfft2d, node: Node) -> Spelled:
 
 @_SPELLINGS(ops.If)
 def _branch(w: BlockWriter, op: ops.If, node: Node) -> Spelled:
-    return [], {"then_graph": w.region("then", op.then), "else_graph": w.region("else", op.otherwise)}
+    then, otherwise = w.region("then", op.then, node.inputs[1:]), w.region("else", op.otherwise, node.inputs[1:])
+    return [], {"then_graph": then, "else_graph": otherwise}
 
 
 @_SPELLINGS(ops.While)

@@ -1,0 +1,50 @@
+"""Quotients and roots that are made whole afterwards.
+
+TOSA has neither, and a product with a reciprocal rounds twice. That is harmless unless a floor magnifies it: exporters
+write `//` on indices as a float division, and 41 * (1 / 41) is just under 1.
+"""
+
+from __future__ import annotations
+
+import math
+
+from irbridge import ops
+from irbridge.ir import Graph, Node, Op, Value
+from irbridge.ir.rewrite import Rewriter, rewrite
+
+_ROUNDINGS = frozenset((ops.Floor, ops.Ceil, ops.Round, ops.Trunc))
+
+
+def round_correctly_before_floors(graph: Graph) -> None:
+    if not (marked := {node for nested in graph.graphs() for node in _made_whole(nested)}):
+        return
+    from irbridge.ops.decompositions.arithmetic import correctly_rounded
+    from irbridge.ops.decompositions.precision import in_float32
+
+    def rule(b: Rewriter, node: Node) -> Value | None:
+        return in_float32(correctly_rounded)(b, node.op, *node.inputs) if node in marked else None
+
+    rewrite(graph, rule)
+
+
+def _made_whole(graph: Graph) -> list[Node]:
+    watched: set[Value] = set()
+    found = []
+    for node in reversed(graph.nodes):
+        op = node.op
+        if type(op) in _ROUNDINGS or (type(op) is ops.Cast and op.to.is_integer):
+            watched.update(x for x in node.inputs if x.dtype.is_float)
+        elif watched and not watched.isdisjoint(node.outputs):
+            if _keeps_last_digit(op):
+                watched.update(x for x in node.inputs if x.dtype.is_float)
+            elif isinstance(op, ops.Sqrt) or (isinstance(op, ops.Div) and not _is_power_of_two(node.inputs[1])):
+                found.append(node)
+    return found
+
+
+def _keeps_last_digit(op: Op) -> bool:
+    return op.moves_data or isinstance(op, ops.Cast | ops.Clamp | ops.Maximum | ops.Minimum | ops.Abs | ops.Neg)
+
+
+def _is_power_of_two(x: Value) -> bool:
+    return abs(math.frexp(x.scalar() or 0)[0]) == 0.5
