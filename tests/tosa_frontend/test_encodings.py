@@ -127,7 +127,8 @@ def test_data_is_stored_once_aligned_and_read_lazily(options, tmp_path):
     assert content.count(WEIGHT.tobytes()) == 1
     assert content.index(WEIGHT.tobytes()) % 8 == 0
     (tmp_path / "a.tosa").write_bytes(content)
-    assert {type(x.const) for x in irbridge.load(tmp_path / "a.tosa").graph.constants()} == {FileTensor}
+    (tensor,) = {x.const for x in irbridge.load(tmp_path / "a.tosa").graph.constants()}
+    assert isinstance(tensor, FileTensor)
 
 
 def test_data_beyond_4_gib(tmp_path):

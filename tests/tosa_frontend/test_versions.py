@@ -106,6 +106,27 @@ def test_an_unsigned_zero_point_of_a_signed_tensor(tmp_path):
     assert run_old(tmp_path, m)[0].tolist() == [55, -100]
 
 
+@pytest.mark.parametrize("stored", ["FP16", "FP32"])
+def test_bounds_of_a_narrow_float_in_either_width(stored, tmp_path):
+    m, bounds = old_block(), {"min_val": raw(-1.5, stored), "max_val": raw(2, stored)}
+    m.returning(m.op("CLAMP", [m.input("FP16", (3,), [-4, 1, 4])], "FP16", (3,), **bounds))
+    path = compiled(write(tmp_path, graph(m, version=(0, 100, 0, True))), history.MARCH_2024)
+    assert evaluate(path, m.feeds)[0].tolist() == [-1.5, 1, 2]
+
+
+@pytest.mark.parametrize("entry_type", ["int16", "int"])
+def test_a_table_from_before_0_30_is_not_misread(entry_type, tmp_path):
+    m = old_block()
+    m.returning(m.op("TABLE", [m.input("INT8", (2,), [-128, 5])], "INT8", (2,), table=list(range(127, -129, -1))))
+    schema = history.V0_50.revised({}, {"TableAttribute": f"table:[{entry_type}]"})
+    path = compiled(write(tmp_path, {"version": {}, "blocks": [m.fields]}), schema)
+    if entry_type == "int16":
+        assert evaluate(path, m.feeds)[0].tolist() == [127, -6]
+    else:
+        with pytest.raises(irbridge.UnsupportedError, match=r"before TOSA 0\.30"):
+            evaluate(path, m.feeds)
+
+
 def test_bfloat16_of_four_bytes(tmp_path):
     m = old_block()
     constant = m.emit("CONST", [], [m.tensor("BF16", (2,), data=raw([1.5, -3], "FP32"))])

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from irbridge import limits
 from irbridge.errors import InvalidModelError
 from irbridge.formats.tosa.schema import SCALAR_CODES, UNION, UNION_TAG, Field, Schema, SchemaMismatchError, Table
 from irbridge.formats.tosa.schema_v1 import IDENTIFIER, V1
@@ -33,6 +34,7 @@ class BinaryDocument:
         if buffer[4:8] != IDENTIFIER:
             raise InvalidModelError("bytes 4 to 7 are not 'TOSA'; this is no TOSA FlatBuffer, or one from before 2022")
         self.buffer, self._file = buffer, file
+        self._ranges: dict[tuple[int, int], bytes | memoryview | FileRange] = {}
 
     def version(self) -> Table | None:
         return _Decoder(self, V1).root(only="version")["version"]
@@ -41,6 +43,12 @@ class BinaryDocument:
         return _Decoder(self, schema).root()
 
     def range(self, offset: int, length: int) -> bytes | memoryview | FileRange:
+        """The same range is always the same object."""
+        if (offset, length) not in self._ranges:
+            self._ranges[offset, length] = self._new_range(offset, length)
+        return self._ranges[offset, length]
+
+    def _new_range(self, offset: int, length: int) -> bytes | memoryview | FileRange:
         if offset + length > len(self.buffer):
             raise _outside(f"data of {length} bytes", offset, len(self.buffer))
         if length <= _LONGEST_COPIED:
@@ -68,7 +76,7 @@ def _outside(what: str, position: int, size: int) -> SchemaMismatchError:
 
 
 class _Decoder:
-    """Strings, number vectors and attributes may be shared, and are decoded once.
+    """Strings, byte vectors and short number vectors may be shared, and are decoded once.
 
     All else is charged to a budget in proportion to the file's size, so that shared offsets cannot multiply the work.
     """
@@ -78,7 +86,7 @@ class _Decoder:
         self._size = len(document.buffer)
         self._budget = min(self._size, 1 << 31) // 2 + 1024
         self._strings: dict[int, str] = {}
-        self._shared: dict[tuple[str, int], Any] = {}
+        self._shared: dict[tuple[str, int], tuple[int, ...]] = {}
         self._plans: dict[tuple[str, int], list[tuple[str, int, _FieldReader]]] = {}
 
     def root(self, only: str | None = None) -> Table:
@@ -137,14 +145,8 @@ class _Decoder:
         for key, offset, read in plan:
             table[key] = read(position + offset)
         if name == "Operator" and table["attribute"] is not None:
-            table["attribute"] = self._attribute(table["attribute_type"], table["attribute"])
-        return table
-
-    def _attribute(self, name: str, position: int) -> Table | None:
-        if name == "NONE":
-            return None
-        if (table := self._shared.get((name, position))) is None:
-            table = self._shared[name, position] = self._table(name, position)
+            tag = table["attribute_type"]
+            table["attribute"] = None if tag == "NONE" else self._table(tag, table["attribute"])
         return table
 
     def _reader(self, field: Field) -> _FieldReader:
@@ -214,7 +216,9 @@ class _Decoder:
         start, count = self._vector(position, struct.calcsize(code))
         if (numbers := self._shared.get((code, start))) is None:
             self._charge(count)
-            numbers = self._shared[code, start] = struct.unpack_from(f"<{count}{code}", self._buffer, start)
+            numbers = struct.unpack_from(f"<{count}{code}", self._buffer, start)
+            if count <= limits.MAX_RANK:
+                self._shared[code, start] = numbers
         return numbers
 
     def _items(self, read: _FieldReader, position: int) -> list[Any]:

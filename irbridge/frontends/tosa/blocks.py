@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from irbridge import ops
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
-from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.scope import Scope
 from irbridge.frontends.tosa import control_flow, registry
@@ -81,7 +80,7 @@ class BlockReader:
     def _read(self, operator: Table) -> None:
         op, location = operator["op"], operator.get("location")
         results = [self.declared(name) for name in operator["outputs"]]
-        name = locations.decode(location["text"])[0] if location else ""
+        name = self.program.node_name(location["text"]) if location else ""
         self.b.origin = Origin(name or (results[0].name if results else op), op)
         operands = [self._value(name) for name in operator["inputs"]]
         call = Call(op, operands, self._attributes(operator), results, self.program.generation)
@@ -119,7 +118,10 @@ class BlockReader:
         if op in control_flow.READERS:
             return control_flow.READERS[op](self, call)
         if op == "CUSTOM":
-            fields = call.attributes | {"implementation_attrs": as_bytes(call.attributes["implementation_attrs"])}
+            data = call.attributes["implementation_attrs"]
+            if id(data) not in self.program.payloads:
+                self.program.payloads[id(data)] = as_bytes(data)
+            fields = call.attributes | {"implementation_attrs": self.program.payloads[id(data)]}
             cause = f"the CUSTOM operator {quoted(fields['operator_name'])} has a meaning only in TOSA"
             return self._opaque(call, f"{cause}; cut before it with --outputs", ops.Payload(fields))
         try:

@@ -82,11 +82,16 @@ def constant_data(declared: Declared, program: Program) -> Tensor:
     needed, length = stored.byte_count(count), _length(data)
     if not needed <= length <= (needed + 8) & ~7:  # Writers fill data up to a multiple of 8 bytes.
         raise InvalidModelError(f"the constant {quoted(name)} is {declared} of {needed} bytes, but has {length}")
+    if (key := (id(data), dtype, shape)) not in program.constants:
+        tensor = _tensor(data, stored, shape)
+        program.constants[key] = tensor if stored is dtype else tensor.map(dtype, np.asarray)
+    return program.constants[key]
+
+
+def _tensor(data: Any, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     if isinstance(data, FileRange):
-        tensor: Tensor = FileTensor(data.file, data.offset, stored, shape)
-    else:
-        tensor = tensor_from_bytes(data, stored, shape)
-    return tensor if stored is dtype else tensor.map(dtype, np.asarray)
+        return FileTensor(data.file, data.offset, dtype, shape)
+    return tensor_from_bytes(data, dtype, shape)
 
 
 def _stored_type(table: Table, dtype: DType, count: int, data: Any, program: Program) -> DType:
@@ -104,5 +109,14 @@ def _length(data: Any) -> int:
     return data.length if isinstance(data, FileRange) else len(data)
 
 
-def as_bytes(data: Any) -> bytes:
-    return data.file.read(data.offset, data.length).tobytes() if isinstance(data, FileRange) else bytes(data)
+def as_bytes(data: Any, most: int | None = None) -> bytes:
+    """The start of a decoded byte vector, or all of it."""
+    length = _length(data) if most is None else min(_length(data), most)
+    return data.file.read(data.offset, length).tobytes() if isinstance(data, FileRange) else bytes(data[:length])
+
+
+def first_element(data: Any, dtype: DType, name: str) -> float:
+    if _length(data) < dtype.byte_count(1):
+        raise InvalidModelError(f"{name} is shorter than one {dtype}")
+    (value,) = _tensor(data, dtype, (1,)).array()
+    return float(value) if dtype.is_float else int(value)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Protocol
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.records import ENTRY
 from irbridge.formats.tosa.schema import Schema, SchemaMismatchError, Table
 from irbridge.frontends.tosa.generations import Generation
+from irbridge.ir.dtypes import DType
+from irbridge.ir.tensors import Tensor
 
 GRAPH_FIELDS = {"COND_IF": ("then_graph", "else_graph"), "WHILE_LOOP": ("cond_graph", "body_graph")}
 _VARIABLE_TAGS = ("VariableReadAttribute", "VariableWriteAttribute")
@@ -51,6 +55,11 @@ class Program:
         """Whether it uses fields that came after the last change to the numbering."""
         self._work_left = sum(map(_work, self.blocks)) + limits.MAX_EXPANDED_NODES // 20
         self._variables: dict[int, list[str]] = {}
+        self.constants: dict[tuple[int, DType, tuple[int, ...]], Tensor] = {}
+        """By the identity of their data, so that what the file stores once is one tensor."""
+        self.payloads: dict[int, bytes] = {}
+        """Likewise the data of CUSTOM operators."""
+        self.node_name = cache(lambda location: locations.decode(location)[0])
 
     def _check_tag(self, operator: Table) -> None:
         op, tag = operator["op"], operator["attribute_type"]

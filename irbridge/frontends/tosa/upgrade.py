@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from irbridge.errors import UnsupportedError
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.frontends.tosa.call import Call
-from irbridge.frontends.tosa.declarations import SHAPE, as_bytes
+from irbridge.frontends.tosa.declarations import SHAPE, as_bytes, first_element
 from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32
@@ -134,13 +133,9 @@ def _number(call: Call, key: str, stem: str) -> float:
     given, dtype = call.attributes, call.operands[0].dtype
     if key not in given:
         return given[f"{stem}_fp" if dtype.is_float else f"{stem}_int"]
-    data = as_bytes(given[key])
-    require(len(data) >= dtype.byte_count(1), f"{key} is shorter than one {dtype}")
     # For some weeks the bytes of a narrow float were still those of a float32.
-    if dtype.is_float and len(data) >= 4 and any(data[dtype.byte_count(1) : 4]):
-        return struct.unpack_from("<f", data)[0]
-    (value,) = dtypes.unpack(np.frombuffer(data, np.uint8), dtype, 1)
-    return float(value) if dtype.is_float else int(value)
+    is_wide = dtype.is_float and any(as_bytes(given[key], 4)[dtype.byte_count(1) :])
+    return first_element(given[key], FLOAT32 if is_wide else dtype, key)
 
 
 def _bytes_of(bound: float, dtype: DType) -> bytes:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from irbridge import ops
 from irbridge.frontends.tosa.call import Call
-from irbridge.frontends.tosa.declarations import as_bytes
+from irbridge.frontends.tosa.declarations import first_element
 from irbridge.frontends.tosa.registry import reads
 from irbridge.ir import Value, dtypes
 from irbridge.ir.builder import Builder
@@ -81,18 +79,11 @@ def arithmetic_right_shift(b: Builder, call: Call, x: Value, y: Value) -> Value:
 
 @reads("CLAMP")
 def clamp(b: Builder, call: Call, x: Value) -> Value:
-    low, high = (_bound(call, key, x) for key in ("min_val", "max_val"))
+    low, high = (first_element(call.attributes[key], x.dtype, key) for key in ("min_val", "max_val"))
     require(not math.isnan(low) and not math.isnan(high), "min_val and max_val must not be NaN")
     require(low <= high, f"max_val must not be below min_val, but they are {high} and {low}")
     bounds = None if low == -math.inf else low, None if high == math.inf else high
     return b.apply(ops.Clamp(*bounds, call.ignores_nan(x)), x)
-
-
-def _bound(call: Call, key: str, x: Value) -> float:
-    data = as_bytes(call.attributes[key])
-    require(len(data) >= x.dtype.byte_count(1), f"{key} is shorter than one {x.dtype}")
-    (value,) = dtypes.unpack(np.frombuffer(data, np.uint8), x.dtype, 1)
-    return float(value) if x.dtype.is_float else int(value)
 
 
 @reads("CAST")
