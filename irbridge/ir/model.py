@@ -21,7 +21,7 @@ class Port(NamedTuple):
 
     name: str
     original_dtype: DType | None = None
-    """The element type, where that was narrowed, widened, or reinterpreted as signed."""
+    """The element type, where that was narrowed, widened, or reinterpreted. With `quantization`, of the codes."""
     was_scalar: bool = False
     """A scalar became shape [1]."""
     perm: tuple[int, ...] | None = None

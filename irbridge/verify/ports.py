@@ -42,7 +42,8 @@ class TypedPort(NamedTuple):
             array = array.transpose(port.perm)
         if port.quantization:
             scale, zero_point = port.quantization
-            array = saturate_to(np.rint(array.astype(np.float32) / np.float32(scale)) + zero_point, dtype)
+            steps = np.rint(array.astype(np.float32) / np.float32(scale))
+            array = saturate_to(steps + zero_point, port.original_dtype or dtype)
         if port.original_dtype and self._holds_other_bits():
             array = array.astype(port.original_dtype.numpy).view(dtype.numpy)
         return with_unit_axes(array, self.type.rank)
