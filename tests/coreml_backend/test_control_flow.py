@@ -68,3 +68,9 @@ def test_state_is_not_rounded_unasked(tmp_path):
 def test_state_needs_ios_18(tmp_path):
     with pytest.raises(irbridge.UnsupportedError, match="--deployment-target ios18"):
         irbridge.save(accumulator(dtypes.FLOAT16), tmp_path / "m.mlpackage", deployment_target="ios17")
+
+
+def test_values_of_rank_6_cross_into_blocks(tmp_path):
+    then, otherwise = "a = Transpose<perm=[5,1,2,3,4,0]>(h)", "b = Neg(h)"
+    body = "h = Reshape(x, s) " + branches(then, otherwise).replace("y =", "r =") + " y = Flatten(r)"
+    convert_and_compare(onnx_model("bool c, float[12] x", body, s=[2, 1, 3, 1, 1, 2]), tmp_path, *BOTH_WAYS)

@@ -70,3 +70,8 @@ def test_a_result_of_48_bits_is_refused(tmp_path):
     x, zero = b.input(TensorType(dtypes.INT16, (1, 4, 4)), "x"), b.constant([0], dtypes.INT16)
     with pytest.raises(irbridge.UnsupportedError, match="int48"):
         save_graph(b, [b.apply(ops.IntegerMatMul(dtypes.INT48), x, x, zero, zero)], tmp_path / "m.mlpackage")
+
+
+def test_integer_matrices_avoid_the_operator_that_does_not_load(tmp_path):
+    model = onnx_model("int32[2,3] x", "y = MatMul(x, w)", w=noise(3, 4, dtype="int32", low=-(2**27), high=2**27))
+    assert "matmul" not in coreml_runtime.operator_counts(convert_and_compare(model, tmp_path))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Block, Variable
-from irbridge.backends.coreml.registry import objects, writes
-from irbridge.backends.coreml.storage import stored_shape
+from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
 from irbridge.formats.coreml.description import NATIVE_KEY
-from irbridge.ir import Graph, Shape, Value
+from irbridge.ir import Graph, Node, Shape, Value
+from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
+from irbridge.ir.replay import Replay
 
 
 @writes({ops.If: "cond"})
@@ -62,6 +65,31 @@ def loop(w: GraphWriter, op: ops.While, *operands: Value) -> list[Variable]:
     for index, variable in zip(changing, final):
         results[index] = variable
     return results
+
+
+@lowers(ops.If, ops.While)
+def over_flat_values(b: Builder, node: Node, ios: int) -> list[Value] | None:
+    """What has too high a rank enters and leaves the blocks as a vector, unless its shape changes there."""
+    op, operands = node.op, node.inputs
+    high = [value for value in (*operands, *node.outputs) if value.rank > MAX_RANK]
+    if not high or not all(value.type.is_static for value in high):
+        return None
+
+    def flat(b: Builder, values: Sequence[Value]) -> list[Value]:
+        return [b.reshape(x, (x.size,)) if x.rank > MAX_RANK else x for x in values]
+
+    def shaped(b: Builder, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
+        return [b.reshape(x, old.shape) if old.rank > MAX_RANK else x for x, old in zip(values, like)]
+
+    def flattened(graph: Graph) -> Graph:
+        inner = b.nested()
+        arguments = [inner.input(x.type.with_shape([x.size]) if x.rank > MAX_RANK else x.type) for x in graph.inputs]
+        return inner.finish(flat(inner, Replay().run(inner, graph, shaped(inner, arguments, graph.inputs))))
+
+    op = op.map_graphs(flattened)
+    if isinstance(op, ops.If):
+        op = op.replace(results=tuple(y.with_shape([y.size]) if y.rank > MAX_RANK else y for y in op.results))
+    return shaped(b, b.emit(op, *flat(b, operands)), node.outputs)
 
 
 @objects(ops.Opaque)

@@ -31,6 +31,12 @@ def wider_result(ios: int, op: ops.MatMul, x: Value, *_: Value) -> str | None:
     return f"Core ML's products of {x.dtype} are {x.dtype}" if op.result not in (None, x.dtype) else None
 
 
+@objects(ops.MatMul)
+def integer_product(ios: int, op: Op, x: Value, y: Value) -> str | None:
+    """MIL's type rule allows int32, but such a model does not load (apple/coremltools, report 2575)."""
+    return None if x.dtype.is_float else "Core ML multiplies matrices of floats only"
+
+
 @lowers(ops.MatMul, ops.Conv, ops.ConvTranspose)
 def in_result_type(b: Builder, node: Node, ios: int) -> Value | None:
     dtype = node.output.dtype
