@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
-from tests.onnx_extended.single_node import MICROSOFT, Fixed, check, normal
+import irbridge
+from tests.onnx_extended.single_node import MICROSOFT, Fixed, assert_same, check, node_model, normal
+from tests.support import tosa_reference
+from tests.support.onnx_runtime import run_onnx
 
 BATCH, LENGTH, PAST = 3, 5, 7
 NAMED = {BATCH: "batch", LENGTH: "length", PAST: "past"}
@@ -29,6 +33,14 @@ def test_standard_attention_with_hidden_keys(rng, is_causal):
     check("Attention", [*heads, None, None, None, np.int64([7, 6, 2])], named=NAMED, is_causal=is_causal, opset=24)
 
 
+@pytest.mark.parametrize(("left", "right"), [(0, 0), (2, 1), (-1, 1), (1, -1)])
+def test_a_sliding_window_is_a_banded_mask(rng, left, right):
+    heads, ahead = list(normal(rng, 3, BATCH, 2, LENGTH, 4)), np.arange(LENGTH) - np.arange(LENGTH)[:, None]
+    band = ((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right))
+    expected, window = run_onnx(*node_model("Attention", [*heads, band])), {"left_window_size": left}
+    check("Attention", heads, opset=25, named=NAMED, reference=lambda *_: expected, right_window_size=right, **window)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("turned", [4, 8])
 def test_rotary_embeddings(rng, turned, interleaved):
@@ -39,6 +51,14 @@ def test_rotary_embeddings(rng, turned, interleaved):
         check("RotaryEmbedding", [x, *tables[:, positions]], **options)
         for given in (positions, np.int64([4])):
             check("RotaryEmbedding", [x, given, *tables], domain=MICROSOFT, **options)
+
+
+def test_a_cache_length_that_is_data_is_taken_from_the_declared_result(rng, tmp_path):
+    operands = [normal(rng, 1, 1, 64), None, None, *normal(rng, 2, 1, 1, PAST, 16), np.int32([PAST]), np.int32([8])]
+    model, feeds = node_model("GroupQueryAttention", operands, 3, domain=MICROSOFT, num_heads=2, kv_num_heads=1)
+    model.graph.output[1].CopyFrom(helper.make_tensor_value_info("out1", TensorProto.FLOAT, [1, 1, 8, 16]))
+    irbridge.convert(model, tmp_path / "model.tosa")
+    assert_same(tosa_reference.run(tmp_path / "model.tosa", feeds), run_onnx(model, feeds))
 
 
 def test_rotary_embedding_finds_the_heads_from_its_tables(rng):

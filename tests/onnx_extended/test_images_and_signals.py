@@ -86,6 +86,10 @@ def test_windows(operator, periodic):
         check(operator, [size], periodic=periodic)
 
 
+def test_hamming_window_has_its_textbook_weights_from_opset_29():
+    check("HammingWindow", [Fixed(9)], periodic=0, opset=29, reference=lambda *_: {"out0": np.float32(np.hamming(9))})
+
+
 @pytest.mark.parametrize("sizes", [(8, 16, 8192), (80, 400, 16000), (40, 512, 22050)])
 def test_mel_filters(sizes):
     check("MelWeightMatrix", [*map(Fixed, sizes), Fixed(20, np.float32), Fixed(4000, np.float32)])

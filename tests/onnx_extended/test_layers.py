@@ -145,3 +145,19 @@ def test_a_bad_equation_is_invalid(rng, equation):
     model.graph.node[0].attribute[0].s = equation.encode()
     with pytest.raises(irbridge.InvalidModelError):
         irbridge.load(model)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+@pytest.mark.parametrize(("shortest", "longest", "skips"), [(1, 1, 2), (1, 3, 0), (2, 3, 4)])
+def test_ngram_counts(rng, mode, shortest, longest, skips):
+    pool = {"pool_int64s": [0, 2, 0, 1, 1, 1, 2, 0, 1], "ngram_counts": [0, 2, 6], "ngram_indexes": [3, 0, 4, 1, 2]}
+    options = {"min_gram_length": shortest, "max_gram_length": longest, "max_skip_count": skips, "mode": mode}
+    for shape in ((3, 9), (5,)):
+        check(
+            "TfIdfVectorizer",
+            [rng.integers(0, 3, shape)],
+            weights=[0.5, 2.0, 3.0, 4.0, 5.0],
+            named=NAMED,
+            **pool,
+            **options,
+        )

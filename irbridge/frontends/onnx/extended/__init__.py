@@ -8,6 +8,7 @@ from irbridge.frontends.onnx.extended import (  # noqa: F401
     einsum,
     group_query_attention,
     losses,
+    ngrams,
     placement,
     recurrent,
     regions,

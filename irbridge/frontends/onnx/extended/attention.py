@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from irbridge import ops
 from irbridge.frontends.onnx.extended.heads import (
@@ -19,20 +19,33 @@ from irbridge.frontends.onnx.extended.heads import (
     split_heads,
     total_bias,
 )
-from irbridge.frontends.onnx.registry import choice, reads
+from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
+from irbridge.ir import dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import BOOL, DType
-from irbridge.ir.emitter import Operand
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require
 
 
-def _mask_bias(b: Builder, mask: Value, dtype: DType, length: Dim) -> Value:
-    """Keys beyond the end of a short mask are hidden."""
+def _mask_bias(b: Builder, mask: Value, dtype: DType, length: Dim, opset: int) -> Value:
+    """From opset 24, keys beyond the end of a short mask are hidden."""
     require(0 < mask.rank <= 4, "the mask must have rank 1 to 4")
     bias = as_bias(b, mask, dtype) if mask.dtype is BOOL else b.cast(mask, dtype)
-    return b.pad(bias, {-1: (0, length - mask.shape[-1])}, value=-math.inf)
+    return bias if opset < 24 else b.pad(bias, {-1: (0, length - mask.shape[-1])}, value=-math.inf)
+
+
+def _visible(
+    b: Builder, queries: Dim, keys: Dim, past: Dim, counts: Value | None, reach: tuple[int, int]
+) -> Value | None:
+    """`reach` is how far each query sees to its left and its right, or -1. The queries end where the `counts` do."""
+    places, ends = key_positions(b, keys), counts and per_batch(b, counts)
+    ahead = b.sub(places, query_positions(b, queries, b.sub(ends, queries) if ends else past))
+    left, right = (min(distance, dims.LARGEST_SIZE) for distance in reach)
+    tests = [b.less(places, ends)] if ends else []
+    tests += [b.greater_equal(ahead, -left)] if left >= 0 else []
+    tests += [b.less_equal(ahead, right)] if right >= 0 else []
+    return reduce(b.logical_and, tests) if tests else None
 
 
 def _sees_nothing(b: Builder, bias: Value) -> Value | None:
@@ -53,11 +66,14 @@ def attention(
     *,
     is_causal: int = 0,
     kv_num_heads: int = 0,
+    left_window_size: int = -1,
     q_num_heads: int = 0,
     qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 1,
+    node: NodeFacts,
 ) -> Sequence[Value]:
     """As in ONNX Runtime, the cap comes before the mask, and a query that may see no key gives zeros."""
     is_flat = query.rank == 3
@@ -65,17 +81,12 @@ def attention(
         query, key, value = map(partial(split_heads, b), (query, key, value), (q_num_heads, kv_num_heads, kv_num_heads))
     require(query.rank == key.rank == 4, "query, key and value must have rank 3 or 4")
     all_keys, all_values = after_past(b, past_key, key), after_past(b, past_value, value)
-    length, places = all_keys.shape[2], key_positions(b, all_keys.shape[2])
-    biases = [mask and _mask_bias(b, mask, query.dtype, length)]
-    first: Operand = length - key.shape[2]
-    if key_counts is not None:
-        biases.append(as_bias(b, b.less(places, per_batch(b, key_counts)), query.dtype))
-        first = b.sub(per_batch(b, key_counts), query.shape[2])
-    if is_causal:
-        biases.append(as_bias(b, b.less_equal(places, query_positions(b, query.shape[2], first)), query.dtype))
-    bias = total_bias(b, biases)
+    length, reach = all_keys.shape[2], (left_window_size, 0 if is_causal else right_window_size)
+    visible = _visible(b, query.shape[2], length, length - key.shape[2], key_counts, reach)
+    given = mask and _mask_bias(b, mask, query.dtype, length, node.opset)
+    bias = total_bias(b, [given, visible and as_bias(b, visible, query.dtype)])
     stages = attend(b, (query, all_keys, all_values), bias, scale, softcap)
-    if bias and (mask or key_counts) and (blind := _sees_nothing(b, bias)):
+    if bias and (mask or key_counts or left_window_size >= 0) and (blind := _sees_nothing(b, bias)):
         stages = stages._replace(weights=b.select(blind, 0, stages.weights), result=b.select(blind, 0, stages.result))
     scores = choice("qk_matmul_output_mode", qk_matmul_output_mode, dict(enumerate(stages[:4])))
     return merge_heads(b, stages.result) if is_flat else stages.result, all_keys, all_values, scores

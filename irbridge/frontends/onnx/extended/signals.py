@@ -14,7 +14,7 @@ from irbridge.frontends.onnx.registry import NodeFacts, element_type, reads
 from irbridge.ir import dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
-from irbridge.ir.dtypes import FLOAT32, FLOAT64
+from irbridge.ir.dtypes import FLOAT32, FLOAT64, DType
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require, wrap_axis
 from irbridge.ops.decompositions.linear_algebra import fourier, fourier_basis
@@ -86,14 +86,24 @@ def short_time_transform(
     return b.cast(b.reshape(b.move_axis(y, 1, 2), (x.shape[0], y.shape[2], bins, 2)), x.dtype)
 
 
-@reads(*_COSINE_SUMS, since=17)
-def cosine_window(b: Builder, size: Value, *, output_datatype: int = 1, periodic: int = 1, node: NodeFacts) -> Value:
-    count, dtype = _one_size(b, size, "the size"), element_type(output_datatype)
+def _cosine_sum(b: Builder, size: Value, dtype: DType, periodic: int, constant: float, *weights: float) -> Value:
+    count = _one_size(b, size, "the size")
     places = b.cast(b.iota(count), FLOAT64 if dtype is FLOAT64 else FLOAT32)
     angles = b.mul(b.div(places, count if periodic else count - 1), 2 * math.pi)
-    constant, *weights = _COSINE_SUMS[node.operator]
     terms = (b.mul(b.cos(b.mul(angles, multiple)), weight) for multiple, weight in enumerate(weights, 1))
     return b.cast(b.add(reduce(b.add, terms), constant), dtype)
+
+
+@reads(*_COSINE_SUMS, since=17)
+def cosine_window(b: Builder, size: Value, *, output_datatype: int = 1, periodic: int = 1, node: NodeFacts) -> Value:
+    return _cosine_sum(b, size, element_type(output_datatype), periodic, *_COSINE_SUMS[node.operator])
+
+
+@reads("HammingWindow", since=29)
+def hamming_window(
+    b: Builder, size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+) -> Value:
+    return _cosine_sum(b, size, element_type(output_datatype), periodic, alpha, -beta)
 
 
 @reads("MelWeightMatrix", since=17)
