@@ -2,12 +2,16 @@
 
 import io
 import os
+import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import irbridge
+from irbridge.formats.coreml import values
 from irbridge.formats.coreml.printer import write_text
+from irbridge.frontends.coreml.items import walk
 from tests.coreml_frontend import test_compression, test_control_flow, test_inferred_ops, test_runtime_ops, test_text
 from tests.coreml_frontend.programs import floats, make_model, mb, text_program
 from tests.support.mutation import fuzz
@@ -25,6 +29,13 @@ def recurrent(x):
     return [*mb.lstm(x=x, **given), mb.lstm(x=x, clip=1.0, peephole=floats(12), **given)[0], *gru]
 
 
+def detector(x):
+    modes = {"sampling_mode": "bilinear", "padding_mode": "constant", "coordinates_mode": "normalized_zero_to_one"}
+    boxes = mb.reshape(x=x, shape=[1, 4, -1])
+    kept = mb.non_maximum_suppression(boxes=boxes, scores=boxes, iou_threshold=0.5, max_boxes=2)
+    return [mb.resample(x=x, coordinates=x, padding_value=0.0, align_corners=False, **modes), *kept]
+
+
 @pytest.fixture(scope="module")
 def models():
     """A long run starts from every program of the other tests, and a quick one from some."""
@@ -34,8 +45,10 @@ def models():
     recipes += [(build, [x], 18, ()) for build, _ in test_runtime_ops.FIXED.values()]
     for ios, weight, _ in test_compression.CASES.values():
         recipes.append((lambda x, weight=weight: mb.add(x=x, y=weight()), [floats(1, 1)], ios, ()))
-    loop = (lambda x: test_control_flow.running_sums(x, elem_shape=("open", 3)), [test_control_flow.X], 18, ())
-    return [make_model(*recipe) for recipe in (*recipes[::step], loop, (recurrent, [floats(5, 2, 3)], 18, ()))]
+    recipes = recipes[::step]
+    recipes.append((lambda x: test_control_flow.running_sums(x, elem_shape=("open", 3)), [test_control_flow.X]))
+    recipes += [(recurrent, [floats(5, 2, 3)]), (detector, [floats(1, 2, 2, 2)])]
+    return [make_model(*recipe) for recipe in recipes]
 
 
 def weights_of(model):
@@ -88,3 +101,43 @@ def test_packages(models, tmp_path):
             file.write_bytes(contents[index])
 
     assert_no_findings(read, [bytes([index]) + content for index, content in enumerate(contents)])
+
+
+ODD_VALUES = [
+    *(np.array(n, np.int32) for n in (0, -1, 1, 2, -9, 2**31 - 1, [], [0], [0, 0], [-1, 7], [2**30] * 3, [[1, 2]] * 2)),
+    *(np.array(x, np.float32) for x in (0, -1, np.nan, np.inf, 1e30, [], [0.5, 2])),
+    *(np.array(x) for x in (True, False, [True, False, True], np.float16(1), np.uint8([1]))),
+]
+
+
+def rewire(model, rng):
+    """Change what one operation is or takes, and leave its results' sizes open, so that its rule is reached."""
+    function = model.mlProgram.functions["main"]
+    operations = list(walk(function.block_specializations[function.opset].operations))
+    place = rng.choice([index for index, operation in enumerate(operations) if operation.inputs] or [0])
+    operation, earlier = operations[place], [*function.inputs, *(x for op in operations[:place] for x in op.outputs)]
+    argument = operation.inputs[rng.choice(sorted(operation.inputs) or ["x"])].arguments
+    del argument[: rng.choice([1, 1, 9])]
+    if (kind := rng.randrange(8)) < 4:
+        values.set_array(argument.add().value, rng.choice(ODD_VALUES))
+    elif kind < 7:
+        argument.add().name = rng.choice(earlier).name
+    for later in operations[place:]:
+        for output in later.outputs if later.type != "const" else ():
+            if output.type.HasField("tensorType"):
+                output.type.tensorType.rank = -1
+
+
+def test_operations_with_odd_operands(models, tmp_path):
+    def read(data):
+        rng = random.Random(data)
+        source = rng.choice(models)
+        model = source.get_spec()
+        for _ in range(rng.choice([1, 1, 2])):
+            rewire(model, rng)
+        (tmp_path / "m.mlmodel").write_bytes(model.SerializeToString())
+        (tmp_path / "weights").mkdir(exist_ok=True)
+        (tmp_path / "weights/weight.bin").write_bytes(weights_of(source))
+        read_all(tmp_path / "m.mlmodel")
+
+    assert_no_findings(read, [index.to_bytes(8) for index in range(0, 1 << 62, 1 << 50)])

@@ -112,6 +112,12 @@ def test_what_is_not_read_is_named_together_and_can_be_cut_off(tmp_path):
     assert irbridge.run(source, {"x": np.float32([-1, 2])}, outputs=["r"])["r"].tolist() == [0, 2]
 
 
+def test_a_tile_by_zero_is_refused_and_not_made_empty():
+    body = "tensor<fp32, [?]> y = tile(x = x, reps = tensor<int32, [1]>([0]));"
+    with pytest.raises(irbridge.UnsupportedError, match="count is below 1"):
+        irbridge.run(text_program("tensor<fp32, [2]> x", body), {"x": floats(2)})
+
+
 def test_nearest_neighbours_at_an_undocumented_ratio_are_refused():
     x = floats(1, 2, 2)
     model = make_model(lambda x: mb.resize_nearest_neighbor(x=x, target_size_height=3, target_size_width=2), [x])

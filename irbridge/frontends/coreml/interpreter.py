@@ -62,10 +62,10 @@ class Interpreter:
                 results = self._apply(operation, environment, arguments)
             except UnsupportedError as error:
                 results = self._opaque(operation, environment, f"{quoted(operation.type)[1:-1]}: {error}")
-            except InvalidModelError:
+            except InvalidModelError as error:
                 if not self._constants.missing_files:
                     raise
-                results = self._opaque(operation, environment, "it depends on the values of missing weights")
+                results = self._opaque(operation, environment, f"without the weights, {error}")
         for declared, item in zip(operation.outputs, results):
             environment.define(declared.name, item)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, choice, reads
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.builder import Builder
@@ -59,7 +60,7 @@ def squeeze(b: Builder, site: Site, x: Value, axes: Ints | None = None) -> Value
     certain = [axis for axis in listed if x.shape[axis] == 1]
     possible = [axis for axis in listed if dims.is_equal(x.shape[axis], 1) is not False]
     rank = site.operation.outputs[0].type.tensorType.rank if site.operation.outputs else x.rank
-    if rank == x.rank or (not certain and rank < 0):
+    if rank == x.rank or (rank < 0 and not certain):
         return x
     return b.squeeze(x, *(certain if rank == x.rank - len(certain) else possible))
 
@@ -93,6 +94,8 @@ def stack(b: Builder, values: Values, axis: int) -> Value:
 def tile(b: Builder, x: Value, reps: Value) -> Value:
     counts = b.dims_of(reps, 0)
     require(len(counts) == x.rank, "'reps' needs a count for each axis")
+    if any(dims.is_less(count, 1) for count in counts):  # Older coremltools made such counts of PyTorch's `expand`.
+        raise UnsupportedError("a count is below 1, which has no meaning in Core ML; export the model again")
     if all(size == 1 or count == 1 for size, count in zip(x.shape, counts)):
         return b.broadcast(x, [size * count for size, count in zip(x.shape, counts)])
     return b.apply(ops.Tile(counts), x)
