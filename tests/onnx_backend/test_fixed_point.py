@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import irbridge
 from irbridge import ops
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48, UINT8
@@ -144,3 +145,13 @@ def test_signed_products_are_written_unsigned_so_that_no_processor_saturates_the
     (product,) = (node for node in graph.node if node.op_type == "MatMulInteger")
     types = {tensor.name: tensor.data_type for tensor in graph.initializer}
     assert [types[name] for name in product.input[1:]] == [CODES[UINT8]] * 3
+
+
+@pytest.mark.parametrize("suffix", [".tosa", ".mlpackage"])
+def test_a_written_rescale_is_refused_rather_than_narrowed_later(written, sample, suffix):
+    def rescaled(b, x):
+        return b.apply(ops.Rescale(INT16), x, b.constant([1 << 30], INT32), b.constant([25], INT8))
+
+    path = written(rescaled, sample("int8", 9)).path
+    with pytest.raises(irbridge.UnsupportedError, match="does not fit"):
+        irbridge.convert(path, path.with_suffix(suffix))

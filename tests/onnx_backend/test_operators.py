@@ -62,7 +62,7 @@ def moves(b, x):
     ]
 
 
-@pytest.mark.parametrize("opset", [12, None, NEWEST])
+@pytest.mark.parametrize("opset", [OLDEST, None, NEWEST])
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])
 def test_movement(written, sample, dtype, opset):
     written(moves, sample(dtype, 2, 3, 4), opset=opset)

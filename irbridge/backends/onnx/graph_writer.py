@@ -83,10 +83,10 @@ class GraphWriter:
 
     def cast(self, x: Value | Wire, to: DType, current: DType | None = None) -> Wire:
         """`current` is the type of a wire, if it may be `to` already."""
-        if isinstance(x, Value):
-            x, current = self.wire(x), x.dtype
-        to, current = (dtypes.INT64 if dtype is dtypes.INT48 else dtype for dtype in (to, current))  # type: ignore[assignment]
-        return x if to is current else self.node("Cast", x, to=CODES[to])
+        wire, current = (self.wire(x), x.dtype) if isinstance(x, Value) else (x, current)
+        code = CODES[dtypes.INT64 if to is dtypes.INT48 else to]
+        is_same = current is to or {current, to} == {dtypes.INT48, dtypes.INT64}
+        return wire if is_same else self.node("Cast", wire, to=code)
 
     def reshaped(self, x: Value, shape: Shape) -> Wire:
         """With no node, where x is a constant or was reshaped from this shape."""

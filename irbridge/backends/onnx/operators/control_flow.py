@@ -8,9 +8,9 @@ from irbridge import ops
 from irbridge.backends.onnx.dialect import Dialect, foreign_node
 from irbridge.backends.onnx.draft import DraftGraph, Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import OBJECTIONS, writes
-from irbridge.ir import Graph, TensorType, Value
-from irbridge.ir.dtypes import BOOL, INT64
+from irbridge.backends.onnx.registry import OBJECTIONS, OPSETS, writes
+from irbridge.ir import Graph, Op, TensorType, Value
+from irbridge.ir.dtypes import BFLOAT16, BOOL, INT64
 
 _TEST = TensorType(BOOL, ())
 
@@ -52,6 +52,11 @@ def loop(w: GraphWriter, op: ops.While, *initial: Value) -> list[Wire]:
     for index, wire in zip(changing, node.outputs):
         results[index] = wire
     return results
+
+
+@OPSETS(ops.If, ops.While)
+def nesting_opset(dialect: Dialect, op: Op, *operands: Value) -> int | None:
+    return 16 if any(value.dtype is BFLOAT16 for graph in op.graphs for value in graph.outputs) else None
 
 
 @writes(ops.Opaque, "", typed_by=None)

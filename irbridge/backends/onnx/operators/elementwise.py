@@ -146,6 +146,12 @@ def shift_keeping_sign(b: Builder, dialect: Dialect, node: Node) -> Value | None
     x, y = node.inputs
     if node.op != ops.ShiftRight():
         return None
+    if x.dtype.bits > 32:
+        # Adding 2**63 maps int64 onto uint64 in order. That constant also makes any later tool that would narrow
+        # the file to 32 bits refuse it, where a wide fixed-point product would else overflow unseen.
+        amount, middle = b.cast(y, dtypes.UINT64), b.scalar(1 << 63, dtypes.UINT64, x.rank)
+        shifted = b.apply(node.op, b.add(b.cast(x, dtypes.UINT64), middle), amount)
+        return b.cast(b.sub(shifted, b.apply(node.op, middle, amount)), x.dtype)
     if y.const is not None and y.array().max(initial=0) < x.dtype.bits - 1:
         divisor = b.apply(ops.ShiftLeft(), 1, y)  # Mod takes the divisor's sign, so the division is exact.
         return b.div(b.sub(x, b.mod(x, divisor)), divisor)

@@ -38,6 +38,8 @@ def gather_by_coordinates(b: Builder, dialect: Dialect, node: Node) -> Value | N
         return None
     if all(size == 1 for size in data.shape[:shared]):
         return b.apply(op.replace(batch_dims=0), data, b.reshape(indices, indices.shape[shared:]))
+    if dialect.ceiling < 12:
+        return None
     picked = b.apply(ops.GatherND(shared, op.wraps), b.move_axis(data, op.axis, shared), b.unsqueeze(indices, -1))
     skipped = range(indices.rank, indices.rank + op.axis - shared)
     return b.transpose(

@@ -17,7 +17,7 @@ from irbridge import ops
 from irbridge.backends.onnx.constants import identity_of
 from irbridge.backends.onnx.dialect import RUNTIME_DOMAIN, Dialect
 from irbridge.backends.onnx.draft import Wire
-from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.graph_writer import GraphWriter, Input
 from irbridge.backends.onnx.registry import writes
 from irbridge.ir import Array, Model, Node, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT32, INT64, UINT4, UINT8
@@ -56,7 +56,7 @@ def packed_linear(w: GraphWriter, op: PackedLinear, *operands: Value) -> Wire:
 
 @writes(PackedGather, "GatherBlockQuantized", typed_by=None)
 def packed_gather(w: GraphWriter, op: PackedGather, indices: Value, data: Value, *parameters: Value) -> Wire:
-    inputs = [data, w.cast(indices, INT32 if indices.dtype is INT32 else INT64), *parameters]
+    inputs: list[Input] = [data, w.cast(indices, INT32 if indices.dtype is INT32 else INT64), *parameters]
     node = w.add("GatherBlockQuantized", inputs, 1, gather_axis=0, quantize_axis=1, bits=op.bits, block_size=op.block)
     node.domain = RUNTIME_DOMAIN
     return node.outputs[0]

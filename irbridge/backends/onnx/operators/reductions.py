@@ -23,7 +23,7 @@ def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Wire:
 
 @writes(ops.ReduceSum, "ReduceSum")
 def total(w: GraphWriter, op: ops.ReduceSum, x: Value) -> Wire:
-    """ONNX Runtime's ReduceSum adds int64 in float64, but its CumSum is exact. The source's own sums stay as they are."""
+    """ONNX Runtime's ReduceSum adds int64 in float64, but its CumSum is exact. The source's own sums are kept."""
     original = x.operands[0].dtype if x.made_by(ops.Cast) else x.dtype
     is_own = w.origin.operator == "ReduceSum" and original is not UINT64
     if x.dtype is not INT64 or is_own or original.bits <= 32:
