@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import coremltools as ct
 import numpy as np
@@ -14,6 +15,7 @@ from coremltools import libmilstoragepython as apple
 import irbridge
 from irbridge.formats.coreml.blobs import BlobReader, BlobWriter
 from irbridge.formats.coreml.package import write_package
+from irbridge.formats.coreml.printer import write_text
 from irbridge.ir import ArrayTensor, dtypes
 from irbridge.ir.source_file import SourceFile
 from tests.coreml_frontend.programs import floats, make_model, mb
@@ -69,6 +71,19 @@ def test_the_manifest_is_followed(package):
     manifest.write_text(manifest.read_text().replace("com.apple.CoreML/", "other/").replace("CoreML\\/", "\\/"))
     assert_computes(package)
     assert_computes(package / "Data/other/model.mlmodel")
+
+
+def test_a_stage_of_a_compiled_pipeline_reaches_the_weights_around_it(source, tmp_path):
+    (stage := tmp_path / "model0").mkdir()
+    shutil.copy(Path(source.weights_dir, "weight.bin"), tmp_path)
+    with open(stage / "model.mil", "wb") as file:
+        write_text(file, source.get_spec(), "../weight.bin")
+    with pytest.raises(irbridge.InvalidModelError, match="inside the model's folder"):
+        irbridge.load(stage)
+    (tmp_path / "coremldata.bin").touch()
+    assert_computes(stage)
+    with pytest.raises(irbridge.UnsupportedError, match="pipeline"):
+        irbridge.load(tmp_path)
 
 
 def test_a_download_cache_of_links(package, tmp_path):

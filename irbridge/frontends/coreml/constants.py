@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import posixpath
+
 import numpy as np
 
 from irbridge.errors import InvalidModelError, quoted
@@ -61,8 +63,7 @@ class Constants:
     def _open(self, relative: str) -> blobs.BlobReader | None:
         try:
             if self._folder:
-                self._folder.locate(relative)
-                relative = str(self._model_path / relative)
+                relative = posixpath.normpath(self._model_path / relative)
                 return blobs.BlobReader(self._folder.open(relative))
         except FileNotFoundError:
             pass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -118,11 +120,24 @@ def _from_compiled(path: Path) -> Container:
     content = _content(folder, _TEXT_NAME)
     try:
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return _from_text(text.replace("\r\n", "\n").replace("\r", "\n"), folder)
+        container = _from_text(text.replace("\r\n", "\n").replace("\r", "\n"), folder)
     except UnicodeDecodeError as error:
         raise InvalidModelError(f"{_TEXT_NAME}: byte {error.start} is no text") from None
     except InvalidModelError as error:
         raise InvalidModelError(f"{_TEXT_NAME}: {error}") from None
+    return _within_pipeline(container, folder)
+
+
+def _within_pipeline(container: Container, folder: Folder) -> Container:
+    """The stages of a compiled pipeline may share weight files, which lie in the bundle around them."""
+    bundle = stage = Path(os.path.abspath(folder.root))
+    while re.fullmatch(r"model\d+", bundle.name) and (bundle.parent / "coremldata.bin").is_file():
+        bundle = bundle.parent
+    if bundle == stage:
+        return container
+    outer = Folder(bundle, stage / _TEXT_NAME)
+    outer.opened.update(folder.opened)
+    return container._replace(folder=outer, model_path=PurePosixPath(*stage.relative_to(bundle).parts))
 
 
 def _content(folder: Folder, relative: str) -> bytes:

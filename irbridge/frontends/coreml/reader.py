@@ -36,8 +36,7 @@ def read(source: Source, options: ReadOptions) -> Model:
     model.format, model.metadata = NATIVE_KEY, metadata | model.metadata
     model.version = OPSET_BY_NAME[function.opset].tag if function.opset in OPSET_BY_NAME else "unknown"
     model.notes += notes
-    model.files = [*([source.path] if source.path and source.path.is_file() else ())]
-    model.files += [path for path in (container.folder.opened if container.folder else ()) if path != source.path]
+    model.files = list(container.folder.opened) if container.folder else []
     return model
 
 
