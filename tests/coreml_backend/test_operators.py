@@ -126,8 +126,8 @@ def test_halves_round_to_even_without_the_operator_that_devices_disagree_on(tmp_
 
 
 def test_the_first_of_equal_integers_is_found_without_relying_on_the_device(tmp_path):
-    model = onnx_model("int32[4,9] x", "y0 = ArgMax<axis=1>(x) y1 = ArgMin<axis=1>(x)")
-    assert not {"reduce_argmax", "reduce_argmin"} & set(operator_counts(convert_and_compare(model, tmp_path)))
+    model = onnx_model("int32[4,9] x", "y0 = ArgMax<axis=1>(x) y1 = ArgMin<axis=1>(x) y2, y3 = TopK(x, k)", k=[5])
+    assert not {"reduce_argmax", "reduce_argmin", "topk"} & set(operator_counts(convert_and_compare(model, tmp_path)))
 
 
 def test_softplus_of_a_large_float16_is_finite(tmp_path):

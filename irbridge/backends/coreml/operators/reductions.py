@@ -32,8 +32,8 @@ def cumsum(w: GraphWriter, op: ops.CumSum, x: Value) -> Variable:
     return w.result("cumsum", x=w.get(x), axis=op.axis, exclusive=False, reverse=False)
 
 
-@objects(ops.ArgExtreme)
-def ties_among_integers(ios: int, op: Op, x: Value) -> str | None:
+@objects(ops.ArgExtreme, ops.TopK)
+def ties_among_integers(ios: int, op: ops.ArgExtreme | ops.TopK, x: Value) -> str | None:
     """Among floats a tie is a matter of rounding. Among integers, such as a mask, models rely on the first."""
     return "Core ML does not say which of equal elements it picks" if x.dtype.is_integer else None
 
