@@ -48,6 +48,8 @@ def test_a_branch_that_pinned_shapes_rule_out_is_not_read():
     ]
     model = make_model(nodes, OPEN, ["y"], {"three": np.int64(3), "row": i64(3)})
     assert op_names(assert_like_onnx_runtime(model, {"x": X}, dims={"n": 4})) == ["Neg"]
+    with pytest.raises(irbridge.UnsupportedError, match="sizes pick the branch, so pin them"):
+        irbridge.run(model, {"x": X})
 
 
 def test_a_branch_on_data_that_pinned_shapes_break_is_refused_but_valid():
@@ -57,8 +59,9 @@ def test_a_branch_on_data_that_pinned_shapes_break_is_refused_but_valid():
         irbridge.run(model, {"x": X, "c": np.array(False)}, dims={"n": 4})
 
 
-def test_a_counted_loop_has_fixed_shapes():
-    nodes = [loop([ALWAYS, DOUBLE, node("Tanh", ["b"], ["row"])], ["three", "yes", "x"], ["y", "rows"], ["row"])]
+@pytest.mark.parametrize(("limit", "test"), [("three", ALWAYS), ("", node("Less", ["i", "three"], ["more"]))])
+def test_a_counted_loop_has_fixed_shapes(limit, test):
+    nodes = [loop([test, DOUBLE, node("Tanh", ["b"], ["row"])], [limit, "yes", "x"], ["y", "rows"], ["row"])]
     loaded = assert_like_onnx_runtime(make_model(nodes, {"x": X}, ["y", "rows"], NUMBERS), {"x": X})
     assert "While" in op_names(loaded)
     assert all(value.type.is_static for inner in loaded.graph.walk() for value in inner.outputs)
@@ -92,6 +95,15 @@ def test_sizes_that_follow_from_the_turn(is_fixed):
     nodes = [loop(steps, ["three" if is_fixed else "count", "yes", "x"], ["y", "rows"], ["row"])]
     loaded = assert_like_onnx_runtime(make_model(nodes, feeds, ["y", "rows"], NUMBERS), feeds)
     assert [value.type.is_static for value in loaded.graph.outputs] == [is_fixed] * 2
+
+
+def test_nested_loops_use_values_from_further_out():
+    inner = loop([ALWAYS, DOUBLE, node("Neg", ["b"], ["row"])], ["turn", "yes", "outer"], ["next", "rows"], ["row"])
+    steps = [inner, node("ReduceSum", ["rows"], ["total"], keepdims=0), node("Identity", ["again"], ["still"])]
+    outer = body(steps, {"turn": INDEX, "again": FLAG, "outer": FLOAT}, {"still": FLAG, "next": FLOAT, "total": FLOAT})
+    nodes = [node("Loop", ["count", "yes", "x"], ["y", "totals"], body=outer)]
+    feeds = {"x": X, "count": np.array(4)}
+    assert_like_onnx_runtime(make_model(nodes, feeds, ["y", "totals"], NUMBERS), feeds)
 
 
 def scan_body():

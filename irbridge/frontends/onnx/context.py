@@ -14,7 +14,7 @@ from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, Value
 
 _READS_OF_ANY_MODEL = 100_000
-_READS_FOR_EACH_NODE = 200
+_READS_FOR_EACH_NODE = 1200
 
 
 def opsets_of(proto: Message) -> dict[str, int]:

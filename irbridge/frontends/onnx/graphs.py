@@ -144,11 +144,8 @@ class GraphReader:
             return self._apply(rule, node, operands)
         if not node.domain and operator.startswith(_RANDOM):
             raise UnsupportedError(f"{operator} draws random numbers, which no other runtime would repeat")
-        if (
-            function is None
-            and node.domain in _STANDARD_DOMAINS
-            and not any(x and x.dtype is UNKNOWN for x in operands)
-        ):
+        is_typed = not any(operand and operand.dtype is UNKNOWN for operand in operands)
+        if function is None and is_typed and node.domain in _STANDARD_DOMAINS:
             function = schema_function(node, opset, operands)
         if function:
             return self._inline(function, node, operands)

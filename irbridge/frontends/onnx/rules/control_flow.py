@@ -31,7 +31,18 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
     condition = _condition(b, condition)
     if (decided := condition.scalar()) is not None:
         return (then_branch if decided else else_branch).build(b)
-    return b.branch(condition, then_branch.build_branch, else_branch.build_branch)
+    try:
+        return b.branch(condition, then_branch.build_branch, else_branch.build_branch)
+    except UnsupportedError as error:
+        if str(error) and _follows_from_sizes(condition):
+            raise UnsupportedError(f"{error}; sizes pick the branch, so pin them with --shape or --dim") from None
+        raise
+
+
+def _follows_from_sizes(value: Value, steps: int = 6) -> bool:
+    if value.producer is None:
+        return value.const is not None
+    return steps > 0 and all(_follows_from_sizes(operand, steps - 1) for operand in value.operands[:3])
 
 
 @reads("Loop", takes_containers=True)
@@ -54,7 +65,10 @@ def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Val
     try:
         return _collecting_into_lists(b, counted)
     except UnsupportedError:
-        return unroll_loop(b, counted)
+        results = unroll_loop(b, counted)
+    if len(results) < body.output_count - 1:
+        raise UnsupportedError("a loop over a sequence makes no turn, so the shapes of what it collects are not known")
+    return results
 
 
 def _turn_limit(b: Builder, limit: Value) -> Value | None:

@@ -12,7 +12,7 @@ from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.liveness import symbols_of
 
-_MOST_UNROLLED_TURNS = 4096
+_MOST_UNROLLED_TURNS = 1000
 _MOST_UNROLLED_NODES = 10_000
 
 
@@ -39,7 +39,7 @@ class _Trial(NamedTuple):
     last: Turn
     inner_symbols: set[str]
     """The sizes that change from turn to turn, or that only a turn knows."""
-    node_count: int
+    most_unrolled_turns: int
 
 
 class _Stack(NamedTuple):
@@ -87,7 +87,7 @@ def run_loop(b: Builder, loop: CountedLoop, *, collects: bool, may_differ: bool 
         return _as_while(b, loop, [value.type for value in loop.initial], [], None)
     trial = _try_out(b, loop)
     length = _turn_count(b, loop, trial)
-    is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_NODES // max(trial.node_count, 5)
+    is_short = isinstance(length, int) and 0 < length <= trial.most_unrolled_turns
     rows = trial.last.collected
     stacks = [_Stack(row.type, length, not trial.inner_symbols.isdisjoint(symbols_of([row]))) for row in rows]
     if may_differ and any(stack.loose for stack in stacks):
@@ -112,7 +112,8 @@ def _try_out(b: Builder, loop: CountedLoop) -> _Trial:
     pairs = (pair for old, new in zip(loop.initial, results) for pair in zip(old.shape, new.shape))
     changing = dims.symbols_in(new for old, new in pairs if old != new)
     defined = {name for node in inner.nodes if node.op.defines for name in _own_symbols(node)}
-    return _Trial([value.type for value in results], last, {*changing, *defined}, len(inner.nodes))
+    most_turns = _MOST_UNROLLED_NODES // max(len(inner.nodes), 10)
+    return _Trial([value.type for value in results], last, {*changing, *defined}, most_turns)
 
 
 def _own_symbols(node: Node) -> set[str]:
@@ -127,6 +128,9 @@ def _turn_count(b: Builder, loop: CountedLoop, trial: _Trial) -> Dim | None:
         return 0
     if loop.limit and loop.start.scalar() and trial.last.goes_on.scalar():
         return b.dims_of(b.maximum(loop.limit, 0), 0)[0]
+    if trial.last.collected and not b.depth:  # As in TensorFlow's loops, a counter may decide the condition.
+        turns = _decided_turns(b.nested(), loop, trial.most_unrolled_turns)
+        return None if turns is None else len(turns)
     return None
 
 
@@ -157,18 +161,24 @@ def _as_while(
     return results[:count] + [stack.result(b, turns, *last) for stack, last in zip(stacks, by_stack(results[count:]))]
 
 
-def unroll_loop(b: Builder, loop: CountedLoop) -> list[Value]:
-    """Raises UnsupportedError unless constants decide each turn."""
-    known = b.known_dims(loop.limit) if loop.limit else (dims.LARGEST_SIZE,)
-    turn, rows = Turn(loop.start, loop.initial, ()), list[Sequence[Value]]()
-    for index in range(_MOST_UNROLLED_TURNS + 1):
-        if known is None or (goes_on := turn.goes_on.scalar()) is None:
+def _decided_turns(b: Builder, loop: CountedLoop, most: int) -> list[Turn] | None:
+    """Build one turn after the other, as long as constants say whether there is another."""
+    (limit,) = (b.known_dims(loop.limit) or [None]) if loop.limit else [dims.LARGEST_SIZE]
+    turns = [Turn(loop.start, loop.initial, ())]
+    while isinstance(limit, int) and (goes_on := turns[-1].goes_on.scalar()) is not None:
+        if len(turns) > limit or not goes_on:
+            return turns[1:]
+        if len(turns) > most:
             break
-        if index >= dims.fixed(known[0]) or not goes_on:
-            return [*turn.carried, *(b.stack(column, 0) for column in zip(*rows))]
-        turn = loop.turn(b, b.scalar(index, INT64), turn.carried)
-        rows.append(turn.collected)
-    raise UnsupportedError(
-        "a loop that does more with a sequence than append to it needs a fixed number of turns, "
-        f"of at most {_MOST_UNROLLED_TURNS}"
-    )
+        turns.append(loop.turn(b, b.scalar(len(turns) - 1, INT64), turns[-1].carried))
+    return None
+
+
+def unroll_loop(b: Builder, loop: CountedLoop) -> list[Value]:
+    if (turns := _decided_turns(b, loop, _MOST_UNROLLED_TURNS)) is None:
+        raise UnsupportedError(
+            "a loop that does more with a sequence than append to it needs a fixed number of turns, "
+            f"of at most {_MOST_UNROLLED_TURNS}"
+        )
+    columns = zip(*(turn.collected for turn in turns))
+    return [*(turns[-1].carried if turns else loop.initial), *(b.stack(column, 0) for column in columns)]

@@ -148,8 +148,8 @@ def strided_slice(
 def _slice(b: Builder, x: Value, starts: Shape, ends: Shape, axes: Sequence[int], steps: Sequence[int]) -> Value:
     axes, steps = distinct_axes(axes or range(len(starts)), x.rank), steps or (1,) * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its starts, ends, axes and steps differ in number")
-    bounds = zip(axes, starts, ends, steps)
-    return b.python_slice(x, {axis: _python_bounds(x.shape[axis], *rest) for axis, *rest in bounds})  # type: ignore[arg-type]
+    bounds = map(_python_bounds, (x.shape[axis] for axis in axes), starts, ends, steps)
+    return b.python_slice(x, dict(zip(axes, bounds)))
 
 
 def _python_bounds(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim | None, Dim | None, int]:

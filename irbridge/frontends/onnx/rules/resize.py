@@ -181,10 +181,10 @@ def _crop_and_resize(
         shares = op.positions(axis, 2) if op.shape[axis] != 1 else np.array([0.5])
         positions = ((start + shares * (end - start)) * last).astype(np.float32).astype(np.float64)
         x = _sampled(b, op, x, axis, positions)
-        outside = (positions < 0) | (positions > last)
-        masks += [outside.reshape(replaced((1,) * x.rank, axis, -1))] if outside.any() else []  # type: ignore[arg-type]
+        outside = b.constant((positions < 0) | (positions > last))
+        masks.append(b.reshape(outside, replaced((1,) * x.rank, axis, -1)))
     for mask in masks:
-        x = b.select(b.constant(mask), filler, x)
+        x = b.select(mask, filler, x)
     return x
 
 
