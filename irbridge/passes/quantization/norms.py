@@ -25,12 +25,12 @@ def _norm(r: Region, node: Node) -> Scaled:
     axis, rank = 2 if isinstance(op, ops.InstanceNorm) else op.axis, x.data.rank
     length = dims.fixed(dims.product(x.data.shape[axis:]))
     headroom = headroom_for(length, _MOST_HEADROOM[max(r.bits, x.data.dtype.bits)])
-    rows, unit = b.flatten(arithmetic.as_int32(b, x).data, axis), x.grid.scale
-    if not isinstance(op, ops.RmsNorm):  # Times the length, the mean is a whole number.
-        rows, unit = b.sub(b.apply(ops.FixedMul(), rows, length), b.sum(rows, [1])), unit / length
+    centred = not isinstance(op, ops.RmsNorm)
+    rows, largest = _deviations(b, b.flatten(x.data, axis), x.zero_point, centred=centred)
+    unit = x.grid.scale / (length if centred else 1)
     if not 0 <= op.epsilon < (2**29 * unit) ** 2:
         raise StaysFloat("its epsilon is out of proportion to its input's scale")
-    data, scale = _over_root_mean_square(b, rows, math.sqrt(op.epsilon) / unit, headroom, r.bits)
+    data, scale = _over_root_mean_square(b, rows, largest, math.sqrt(op.epsilon) / unit, headroom, r.bits)
     normal = Scaled.of(b.reshape(data, x.data.shape), scale, 1.01 * math.sqrt(length) / scale).with_error(2 * scale)
     shape = (1, -1, *[1] * (rank - 2)) if isinstance(op, ops.InstanceNorm) else (*[1] * axis, *x.data.shape[axis:])
     parameters = [real_values(b, part, "a parameter").reshape(dims.fixed_shape(shape)) for part in node.inputs[1:]]
@@ -38,10 +38,26 @@ def _norm(r: Region, node: Node) -> Scaled:
     return normal.plus(parameters[1]) if len(parameters) > 1 else normal
 
 
-def _over_root_mean_square(b: Builder, rows: Value, floor: float, headroom: int, bits: int) -> tuple[Value, float]:
+def _deviations(b: Builder, codes: Value, zero_point: int, *, centred: bool) -> tuple[Value, Value]:
+    """Each element's distance from zero, and the largest size among those of each row.
+
+    With `centred` it is from the row's mean, and times the row's length, which keeps it whole.
+    The extremes are found among the codes, since an NPU may be unable to reduce int32 to its maximum.
+    """
+    parts = codes, b.reduce(ops.ReduceMax, codes, [1]), b.reduce(ops.ReduceMin, codes, [1])
+    rows, most, least = (arithmetic.as_int32(b, Scaled.of(part, 1, zero_point=zero_point)).data for part in parts)
+    if centred:
+        total = b.sum(rows, [1])
+        rows, most, least = (b.sub(b.apply(ops.FixedMul(), x, codes.shape[1]), total) for x in (rows, most, least))
+    return rows, b.maximum(most, b.sub(0, least))
+
+
+def _over_root_mean_square(
+    b: Builder, rows: Value, largest: Value, floor: float, headroom: int, bits: int
+) -> tuple[Value, float]:
     """rows / sqrt(mean(rows**2) + floor**2), as integers and their scale."""
     length, least = dims.fixed(rows.shape[1]), max(math.ceil(floor), 1)
-    largest = b.maximum(b.reduce(ops.ReduceMax, b.abs(rows), [1]), least)
+    largest = b.maximum(largest, least)
     spare, most_spare = b.sub(b.apply(ops.CountLeadingZeros(), largest), 2), 30 - least.bit_length()
     rows = b.apply(ops.ShiftLeft(), rows, spare)
     squares = shifted_sum(b, b.apply(ops.FixedMul(30), rows, rows), 1, headroom, exactly=2 * headroom + bits > 24)

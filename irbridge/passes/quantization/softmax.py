@@ -28,11 +28,12 @@ def _softmax(r: Region, node: Node) -> Scaled:
     b, axis, x = r.b, node.op.axis, r.scaled(node.inputs[0])
     length = dims.fixed(x.data.shape[axis])
     headroom = headroom_for(length, _MOST_HEADROOM[r.bits])
-    if x.grid and x.data.dtype is INT8 and r.bits == 8 and length <= _LONGEST_FOR_TABLE:
-        powers = _powers_by_table(b, x, axis)
-    else:
+    if x.grid is None:
         (x,) = arithmetic.aligned(b, [_with_relative_offset(x, axis)])
-        powers = _powers_by_polynomial(b, x, axis)
+    greatest = x._replace(data=b.reduce(ops.ReduceMax, x.data, [axis]))
+    below = b.sub(arithmetic.as_int32(b, greatest).data, arithmetic.as_int32(b, x).data)
+    is_small = x.data.dtype is INT8 and r.bits == 8 and length <= _LONGEST_FOR_TABLE
+    powers = (_powers_by_table if is_small else _powers_by_polynomial)(b, below, x.scale.item())
     total = shifted_sum(b, powers, axis, headroom, exactly=2 * headroom + r.bits > 27)
     zeros = b.apply(ops.CountLeadingZeros(), total)
     inverse = reciprocal(b, b.apply(ops.ShiftLeft(), total, b.sub(zeros, 1)))
@@ -48,20 +49,17 @@ def _with_relative_offset(x: Scaled, axis: int) -> Scaled:
     return x._replace(offset=np.maximum(relative, -2 * x.reach.max() - _NEGLIGIBLE))
 
 
-def _powers_by_table(b: Builder, x: Scaled, axis: int) -> Value:
-    """exp(x - max) in Q30. The table holds its square root, so 16-bit entries keep small powers precise."""
-    greatest = x._replace(data=b.reduce(ops.ReduceMax, x.data, [axis]))
-    below = b.sub(arithmetic.as_int32(b, greatest).data, arithmetic.as_int32(b, x).data)
+def _powers_by_table(b: Builder, below: Value, scale: float) -> Value:
+    """exp(-scale * below) in Q30. The table holds its square root, so 16-bit entries keep small powers precise."""
     index = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, 128), INT16)
-    entries = np.rint(INT16.range[1] * np.exp(-np.arange(-256, 257).clip(0) * x.scale.item() / 2))
+    entries = np.rint(INT16.range[1] * np.exp(-np.arange(-256, 257).clip(0) * scale / 2))
     roots = b.apply(ops.Table(), index, b.constant(entries, INT16))
     return b.apply(ops.FixedMul(14), roots, roots)
 
 
-def _powers_by_polynomial(b: Builder, x: Scaled, axis: int) -> Value:
-    """exp(x - max) in Q30, as 2**-fraction shifted by the exponent's whole part."""
-    rate = min(x.scale.item() * math.log2(math.e), _NEGLIGIBLE)
-    below = b.sub(b.reduce(ops.ReduceMax, x.data, [axis]), x.data)
+def _powers_by_polynomial(b: Builder, below: Value, scale: float) -> Value:
+    """exp(-scale * below) in Q30, as 2**-fraction shifted by the exponent's whole part."""
+    rate = min(scale * math.log2(math.e), _NEGLIGIBLE)
     below = b.minimum(below, min(math.ceil(_NEGLIGIBLE / rate), INT32.range[1]))
     exponent = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, rate * 2**_EXPONENT_BITS), INT32)
     whole = b.apply(ops.ShiftRight(), exponent, _EXPONENT_BITS)
