@@ -13,3 +13,5 @@ MAX_EXPANDED_NODES = 2_000_000
 """The nodes that inlining, unrolling and lowering may make in one graph."""
 MAX_DIM_TERMS = 256
 """The terms in the expression of one symbolic dimension."""
+MAX_DIM_DEPTH = 64
+"""The nesting of quotients, minima and maxima in that expression."""

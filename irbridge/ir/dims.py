@@ -23,10 +23,12 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 class Atom:
     """A factor that arithmetic does not look into: `kind` is "symbol", "floordiv", "min" or "max"."""
 
-    __slots__ = ("high", "kind", "low", "operands", "text")
+    __slots__ = ("depth", "high", "kind", "low", "operands", "text")
 
     def __init__(self, kind: str, text: str, low: int, high: int, operands: Shape = ()) -> None:
         self.kind, self.text, self.low, self.high, self.operands = kind, text, low, high, operands
+        inner = (atom for operand in operands for monomial, _ in _terms(operand) for atom in monomial)
+        self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text and self.kind == other.kind
@@ -112,7 +114,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def _alone(atom: Atom) -> Expr:
-    if len(atom.text) > 64 * limits.MAX_DIM_TERMS:
+    if atom.depth > limits.MAX_DIM_DEPTH or len(atom.text) > 64 * limits.MAX_DIM_TERMS:
         raise UnsupportedError("the expression of a dimension is too large; pin the input shapes with --shape")
     return Expr((((atom,), 1),))
 

@@ -12,6 +12,7 @@ from irbridge.ir import Array, DType, Graph, Model, Node, Op, Tensor, Value, dty
 from irbridge.ir.builder import Builder
 from irbridge.ir.replay import Replay
 from irbridge.ir.tensors import ArrayTensor, ViewTensor
+from irbridge.passes.integer_ranges import IntegerRanges
 from irbridge.passes.target import Target
 
 _ORDERING = (ops.Minimum, ops.Maximum, ops.Greater, ops.GreaterEqual)
@@ -130,10 +131,25 @@ def narrow_types(model: Model, target: Target) -> list[Problem]:
         return []
     # A result that nothing uses may have a type that no operand has.
     retyping = Retyping({old: new for old in dtypes.BY_NAME.values() if (new := target.stand_in(old)) is not old})
+    overflows = _overflows(model, types)
     model.graph = retyping.apply(model.graph)
     retyping.initial_states(model)
     for old, new in sorted(types.items(), key=str):
         if not dtypes.holds(new, old):
             limit = "with its range" if new.is_integer else "with its precision"
             model.note("retyped", f"{old} tensors", f"computed as {new}, {limit}; {target.title} has no {old}")
-    return retyping.problems
+    return retyping.problems or overflows
+
+
+def _overflows(model: Model, types: Mapping[DType, DType]) -> list[Problem]:
+    """Arithmetic that can be seen to need the wider type is refused. What only probably does gets a warning."""
+    ranges, problems = IntegerRanges(), []
+    for node in model.graph.walk():
+        if (reach := ranges.visit(node)) and (new := types.get(node.output.dtype)):
+            if reach.high <= new.range[1] and (reach.low >= new.range[0] or new.kind == "u"):
+                continue
+            if reach.is_guess:
+                model.note("warning", str(node.origin), f"may well overflow {new}; verify it with your own data")
+            else:
+                problems.append(Problem(str(node.origin), f"its results do not fit {new}, the widest such type here"))
+    return problems

@@ -59,3 +59,10 @@ def test_products_cancel():
 def test_a_needed_size_names_its_flag():
     with pytest.raises(dims.UnsupportedError, match="--dim n=N"):
         dims.fixed(dims.symbol("n") + 1)
+
+
+def test_endless_nesting_is_refused():
+    size = dims.symbol("n")
+    with pytest.raises(dims.UnsupportedError, match="too large"):
+        for _ in range(2000):
+            size = ((size - 1) // 2 + 1) * 3

@@ -71,3 +71,14 @@ def test_full_precision_widens_everything_inside(tmp_path):
     irbridge.convert(model, tmp_path / "m.onnx", precision="fp32")
     np.testing.assert_array_equal(run_onnx(tmp_path / "m.onnx", feeds)["y"], feeds["x"] * 2, strict=True)
     assert {tensor.data_type for tensor in onnx.load(tmp_path / "m.onnx").graph.initializer} == {onnx.TensorProto.FLOAT}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_products_beyond_int32_are_refused_if_certain_and_else_warned_of(tmp_path, dtype):
+    nodes = [make_node("Cast", ["x"], ["wide"], to=7), make_node("Mul", ["wide", "k"], ["y"], "scale")]
+    model = make_model(nodes, {"x": (dtype, [3])}, ["y"], {"k": np.int64(1 << 30)})
+    if dtype is np.int8:
+        with pytest.raises(irbridge.UnsupportedError, match="'scale': its results do not fit int32"):
+            irbridge.convert(model, tmp_path / "m.tosa")
+    else:
+        assert "node 'scale': may well overflow int32" in str(irbridge.convert(model, tmp_path / "m.tosa"))
