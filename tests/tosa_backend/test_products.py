@@ -57,7 +57,7 @@ def test_a_sub_byte_table_stays_packed_and_is_stored_once(bench, dtype):
     parts = bench.constant((1024, 512), dtype), bench.constant((1024, 4)), bench.constant((1024, 4), dtype)
     table = b.apply(ops.Dequantize((1, 128)), *parts)
     bench.expect(b.apply(ops.Linear(), b.gather(table, bench.feed([[5, 1000, 0]], INT32), 0), table))
-    bench.check(1e-2)
+    assert not bench.check(1e-2).notes
     assert bench.path.stat().st_size < dtype.byte_count(size) + 40_000
 
 
@@ -73,6 +73,13 @@ def test_a_compressed_table_is_gathered_before_it_is_expanded(bench):
         tensor["shape"] for tensor in tosa_reference.main_block(bench.path)["tensors"] if tensor["type"] == "FP32"
     ]
     assert max(map(np.prod, floats)) == 3 * 256
+
+
+def test_sparse_weights_become_dense_with_a_note(bench):
+    mask = np.arange(4096).reshape(64, 64) % 8 == 0
+    weight = bench.b.apply(ops.Densify(), bench.b.constant(mask, dtypes.UINT1), bench.constant((512,)))
+    bench.expect(bench.b.apply(ops.Linear(), bench.input((2, 64)), weight))
+    assert [note.kind for note in bench.check().notes] == ["dequantized"]
 
 
 def test_a_tied_embedding_is_stored_once(bench):

@@ -5,6 +5,7 @@ import pytest
 
 from irbridge import ops
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, INT32, INT48, UINT8
+from tests.support import tosa_reference
 
 
 def random_window(rng, rank, kernel, *, dilates=True):
@@ -115,6 +116,17 @@ def test_resize_is_one_operator_in_every_rounding(bench, coordinates):
     for (mode, rounding), (before, after) in itertools.product(modes, cases):
         bench.expect(bench.b.apply(ops.Resize(after, mode, coordinates, rounding), bench.input(before)))
     assert bench.check().result.operators["RESIZE"] == len(modes) * len(cases)
+
+
+def test_doubling_is_spelled_as_vela_takes_it(bench):
+    bench.expect(
+        bench.b.apply(ops.Resize((1, 6, 8, 2), "nearest", "asymmetric", "floor"), bench.input((1, 3, 4, 2), INT8))
+    )
+    bench.check()
+    shapes = [
+        np.frombuffer(bytes(shape["data"]), "<i8").tolist() for shape in tosa_reference.main_block(bench.path)["shapes"]
+    ]
+    assert shapes == [[4, 2, 4, 2], [-1, -1], [1, 1]]
 
 
 def test_resize_beyond_the_operator(bench):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written
 from irbridge.backends.tosa import level
+from irbridge.backends.tosa.constants import stored_bytes
 from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
 from irbridge.backends.tosa.lowering import LOWERINGS
 from irbridge.backends.tosa.lowering.holding import trust_held_inputs
@@ -20,6 +21,11 @@ from irbridge.ir.dtypes import BOOL, FLOAT32, INT4, INT8, UNKNOWN
 from irbridge.ir.rewrite import Replacement
 from irbridge.options import WriteOptions
 
+_DECOMPRESSIONS = frozenset((ops.Dequantize, ops.Palette, ops.Densify))
+_NOTABLE_GROWTH = 1.25
+_SLACK = 1024
+"""Bytes for the small constants that lowering adds."""
+
 
 class TosaBackend(Backend):
     title = "TOSA 1.0"
@@ -29,6 +35,7 @@ class TosaBackend(Backend):
 
     def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
         self._as_text = as_text
+        self._compressed_bytes = 0
         self._from_tosa = model.format == "tosa"
         self._rules = (RULES,) if self._from_tosa and options.precision == "keep" else (RULES, CAUTIONS)
         self._tensor_objections: dict[TensorType, str | None] = {}
@@ -51,6 +58,8 @@ class TosaBackend(Backend):
         return INT8 if dtype in (BOOL, INT4) else FLOAT32
 
     def prepare(self, model: Model) -> None:
+        if any(type(node.op) in _DECOMPRESSIONS for node in model.graph.walk()):
+            self._compressed_bytes = stored_bytes(model.graph)
         trust_held_inputs(model)
         round_correctly_before_floors(model.graph)
 
@@ -95,6 +104,9 @@ class TosaBackend(Backend):
         return None
 
     def write(self, model: Model, destination: Destination) -> Written:
+        if (old := self._compressed_bytes) and (new := stored_bytes(model.graph)) > _NOTABLE_GROWTH * old + _SLACK:
+            sizes = f"from {old / 1e6:.3g} to {new / 1e6:.3g} MB"
+            model.note("dequantized", "weights", f"TOSA lacks some of their compression, so they grow {sizes}")
         return write_model(model, destination, self._as_text)
 
     def boundary_problems(self, model: Model) -> list[Problem]:

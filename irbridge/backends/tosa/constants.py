@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from irbridge.ir import Array, ArrayTensor, DType, Tensor
+from irbridge.ir import Array, ArrayTensor, DType, Graph, Tensor
 from irbridge.ir.dtypes import INT8
 from irbridge.ir.tensors import FileTensor, ViewTensor
 
@@ -36,6 +36,10 @@ def _identity(tensor: Tensor) -> Hashable:
     if isinstance(tensor, ArrayTensor) and tensor.values.flags.c_contiguous:
         return tensor.values.__array_interface__["data"][0], tensor.size, tensor.dtype
     return tensor
+
+
+def stored_bytes(graph: Graph) -> int:
+    return sum({_identity(x.const): x.const.nbytes for x in graph.constants() if x.const is not None}.values())
 
 
 class PackedBytes(Tensor):

@@ -51,6 +51,11 @@ def _operator(op: ops.Resize, *axes: Axis) -> ops.RationalResize:
 def _rational(op: ops.Resize, axis: int, size: int) -> Axis | None:
     if max(size, dims.fixed(op.shape[axis])) > level.MAX_RESIZE_SIDE:
         return None
+    factor, rest = divmod(dims.fixed(op.shape[axis]), size)
+    # Of the spellings of repeating each element, Vela takes only this one for an Ethos-U55.
+    repeating = 2 * factor, 2, 1 - factor, factor - 1
+    if op.mode == "nearest" and factor > 1 and not rest and _serves(op, axis, size, repeating):
+        return repeating
     places = op.positions(axis, size)
     first, step = places[0], places[1] - places[0] if len(places) > 1 else 1
     start, stride = (Fraction(float(x)).limit_denominator(level.MAX_RESIZE_NUMERATOR) for x in (first, step))
@@ -61,10 +66,12 @@ def _rational(op: ops.Resize, axis: int, size: int) -> Axis | None:
         start += {"floor": -half, "ceil": 1 - tick - half, "half_down": -tick * (1 - numerator % 2)}.get(op.rounding, 0)
     denominator, offset = int(stride * numerator), int(start * numerator)
     plan = numerator, denominator, offset, (len(places) - 1) * denominator - (size - 1) * numerator + offset
-    return plan if denominator > 0 and is_resize_axis(size, *plan) and _agrees(op, axis, size, plan) else None
+    return plan if denominator > 0 and _serves(op, axis, size, plan) else None
 
 
-def _agrees(op: ops.Resize, axis: int, size: int, plan: Axis) -> bool:
+def _serves(op: ops.Resize, axis: int, size: int, plan: Axis) -> bool:
+    if not is_resize_axis(size, *plan):
+        return False
     (indices, weights), (own_indices, own_weights) = op.taps(axis, size), _operator(op, plan, plan).taps(1, size)
     if indices.shape != own_indices.shape:
         return False
