@@ -6,6 +6,7 @@ coremltools' own value inference gives its results. `coreml_kernels` has the ope
 
 import logging
 from collections import Counter
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -139,7 +140,7 @@ def _loop(condition, body, carried, values, opset):
 
 def _evaluate(op, arguments, opset):
     with Function({}, opset_version=opset):
-        outputs = getattr(mb, op.op_type)(**arguments)
+        outputs = getattr(mb, op.op_type)(**deepcopy(arguments))  # Some type rules write into their arguments.
     outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
     if op.op_type in KERNELS:
         results = KERNELS[op.op_type](outputs[0].shape, **arguments)

@@ -99,6 +99,8 @@ class Encoder:
             return [argument.name or self._constant(parameter, argument)]
         if kind is list:
             return [item.name or self._constant(parameter, item) for item in argument]
+        if parameter in ("begin", "end") and np.min(argument) < 0:  # Never shared: coremltools resolves them in place.
+            return [self._declare_constant(parameter, argument)]
         key = parameter, kind, argument
         if (name := self._literals.get(key)) is None:
             name = self._literals[key] = self._declare_constant(parameter, argument)
