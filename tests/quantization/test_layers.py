@@ -145,6 +145,13 @@ def norms(n):
     yield n.apply(ops.LayerNorm(1, 3.0), x, n.weight(6, 48, axis=None))
     yield n.apply(ops.LayerNorm(1, 1e-12), n.codes(3, 4000))
     yield n.apply(ops.RmsNorm(2, 1e-6), x, n.floats(48))
+    if n.dtype.bits == 8:  # Spelled out, and quantised where ONNX Runtime's quantiser does it.
+        y = n.codes(40, 384)
+        n.feeds[y.operands[0].name][:20] //= 2
+        centred = n.sub(y, n.mean(y, [1]))
+        variance = n.rounded(n.mean(n.pow(centred, 2), [1]))
+        yield from (variance, n.div(centred, n.sqrt(n.rounded(n.add(variance, 1e-5)))))
+        yield n.quantize(n.div(n.codes(40, 50), n.codes(40, 1)), 0.05, 9)
     yield n.apply(ops.InstanceNorm(1e-5), n.codes(2, 3, 5, 7), n.floats(3), n.floats(3))
 
 

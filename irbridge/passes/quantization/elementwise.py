@@ -49,6 +49,13 @@ def _divide(r: Region, node: Node) -> Scaled | None:
     return _times(stretched, 1 / real_values(r.b, y, "the divisor"))
 
 
+@scales(ops.Pow)
+def _square(r: Region, node: Node) -> Scaled | None:
+    x, exponent = node.inputs
+    is_square = exponent.scalar() == 2 and x.shape == node.output.shape
+    return arithmetic.multiply(r.b, r.scaled(x), r.scaled(x)) if is_square else None
+
+
 def _times(x: Scaled, factor: Array) -> Scaled:
     if not np.isfinite(factor).all():
         raise StaysFloat("a constant factor is not finite")

@@ -7,7 +7,7 @@ from irbridge.ir import Model, Node, Value, dtypes
 from irbridge.ir.rewrite import Rewriter, rewrite
 
 # Importing these registers their rules.
-from irbridge.passes.quantization import averages, elementwise, norms, products, selection, softmax, tables  # noqa: F401
+from irbridge.passes.quantization import averages, elementwise, norms, products, quotients, selection, softmax, tables  # noqa: F401
 from irbridge.passes.quantization.constants import is_constant, parameters
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, grid_of, unsigned_excess, with_sign_of
 from irbridge.passes.quantization.islands import has_quantized_activations, note_islands

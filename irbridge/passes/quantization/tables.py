@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
-from irbridge.ir import Array, Node, Value
+from irbridge.ir import Array, DType, Node, Value
 from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32
 from irbridge.ir.evaluator import evaluate_node
@@ -129,8 +129,12 @@ def look_up(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Scaled
     if error <= tolerance and np.abs(np.diff(entries)).max() <= INT16.range[1]:
         index = codes if stride == 1 else arithmetic.rescale(b, Scaled.of(codes, 1), np.full(1, stride), INT16)
         return Scaled.of(b.apply(ops.Table(), index, b.constant(entries, INT16)), 1 / 128, 1 << 22).with_error(error)
-    index = b.sub(b.cast(codes, INT32), codes.dtype.range[0])
-    return Scaled.of(b.gather(b.constant(np.rint(wanted), INT16), index, 0), 1).with_error(0.5)
+    return Scaled.of(gathered(b, codes, wanted, INT16), 1).with_error(0.5)
+
+
+def gathered(b: Builder, codes: Value, wanted: Array, dtype: DType) -> Value:
+    """`wanted` has a number for each code, which is rounded."""
+    return b.gather(b.constant(np.rint(wanted), dtype), b.sub(b.cast(codes, INT32), codes.dtype.range[0]), 0)
 
 
 def _fitted_entries(places: Array, wanted: Array) -> Array:

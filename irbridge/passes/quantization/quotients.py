@@ -1,0 +1,38 @@
+"""Division by a function of 8-bit codes, as in a norm that is spelled out: a product with a looked-up reciprocal."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Node, Value
+from irbridge.ir.dtypes import INT32
+from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization.grid import Grid, to_signed
+from irbridge.passes.quantization.region import Region, rounds
+from irbridge.passes.quantization.requantize import requantize
+from irbridge.passes.quantization.scaled import Scaled
+from irbridge.passes.quantization.tables import find_curve, gathered
+
+
+@rounds(ops.Div)
+def _quotient(r: Region, node: Node, grid: Grid) -> Value | None:
+    b, (dividend, divisor) = r.b, node.inputs
+    curve = None if divisor.producer is None or find_curve(node) else find_curve(divisor.producer)
+    if curve is None or curve.source.dtype.bits != 8:
+        return None
+    (x,) = arithmetic.aligned(b, [r.scaled(dividend)])
+    # The divisor may be 0. Both factors are cut down to where the result saturates anyway, to leave bits for the rest.
+    most = (1 << grid.dtype.bits) * grid.scale / x.scale.item()
+    reciprocals = np.clip(np.nan_to_num(1 / curve.values(b).astype(np.float64)), -most, most)
+    codes, largest = to_signed(b, curve.source), float(np.abs(reciprocals).max()) or 1.0
+    limit = gathered(b, codes, np.ceil(np.minimum(most / np.abs(reciprocals), x.peak.max())), INT32)
+    cut = b.maximum(b.minimum(x.data, limit), b.sub(0, limit))
+    unit = largest / 2**30
+    shift = min(max(math.ceil(math.log2(2 * most / unit)) - 28, 0), 62)
+    product = b.apply(ops.FixedMul(shift), cut, gathered(b, codes, reciprocals / unit, INT32))
+    scale = x.scale.item() * unit * 2**shift
+    error = x.error.max() * largest + x.reach.max() * unit / 2 + scale / 2
+    return requantize(b, Scaled.of(product, scale, 1.01 * 2**28).with_error(error), grid)
