@@ -72,3 +72,8 @@ def test_names_of_dimensions_come_back(suffix, tmp_path):
     irbridge.convert(tmp_path / f"m.{suffix}", tmp_path / "back.onnx", dims={"batch": 5})
     feeds = feeds_for(model, {"batch": 5})
     assert_same(run_onnx(tmp_path / "back.onnx", feeds)["y"], feeds["a"] + feeds["b"])
+
+
+def test_a_size_beyond_int32_is_refused(tmp_path):
+    with pytest.raises(irbridge.UnsupportedError, match="int32"):
+        irbridge.convert(onnx_model("float[65536,65536] x", "y = Reshape(x, s)", s=[-1]), tmp_path / "m.mlpackage")

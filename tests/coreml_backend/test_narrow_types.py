@@ -10,6 +10,7 @@ from irbridge.ir import TensorType, dtypes
 from irbridge.ir.builder import Builder
 from tests.support import coreml_runtime
 from tests.support.coreml_cases import convert_and_compare, noise, onnx_model, save_graph
+from tests.support.onnx_runtime import run_onnx
 
 
 def spanning(dtype, count):
@@ -75,3 +76,16 @@ def test_a_result_of_48_bits_is_refused(tmp_path):
 def test_integer_matrices_avoid_the_operator_that_does_not_load(tmp_path):
     model = onnx_model("int32[2,3] x", "y = MatMul(x, w)", w=noise(3, 4, dtype="int32", low=-(2**27), high=2**27))
     assert "matmul" not in coreml_runtime.operator_counts(convert_and_compare(model, tmp_path))
+
+
+def test_uint32_keeps_its_upper_half(tmp_path):
+    body = """y0 = Add(a, b) y1 = Div(a, b) y2 = Mod(a, b) y3 = Greater(a, b) y4 = Max(a, c) y5 = BitwiseXor(a, b)
+        y6 = BitShift<direction="RIGHT">(a, n) y7 = Cast<to=1>(a) h = Floor(y7) g = Mul(h, f) y8 = Cast<to=12>(g)
+        y9 = Cast<to=2>(a)"""
+    constants = {"c": np.uint32(3 << 30), "n": np.arange(32, dtype="u4"), "f": np.float32(0.75)}
+    model = onnx_model("uint32[32] a, uint32[32] b", body, **constants)
+    feeds = {"a": spanning("uint32", 32), "b": (spanning("uint32", 33)[1:] >> constants["n"] % 16 * 2) | 1}
+    irbridge.convert(model, tmp_path / "m.mlpackage")
+    results = coreml_runtime.run(tmp_path / "m.mlpackage", feeds)
+    for name, want in run_onnx(model, feeds).items():
+        np.testing.assert_array_equal(results[name].astype(want.dtype), want, name)

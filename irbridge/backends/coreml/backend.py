@@ -17,11 +17,11 @@ from irbridge.formats.coreml.schema import OPSETS
 from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.builder import Builder
 from irbridge.ir.compressed import is_compressed_constant
-from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT32, UINT64
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT64
 from irbridge.ir.rewrite import Replacement
 from irbridge.options import WriteOptions
 
-_STAND_INS = {INT64: INT32, UINT64: INT32, UINT32: INT32, FLOAT64: FLOAT32}
+_STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
 _DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
 _NEWER_IN_IOS_18 = (ops.Attention, *_DECOMPRESSIONS)
 _NOTABLE_GROWTH = 1.05
@@ -52,7 +52,7 @@ class CoreMLBackend(Backend):
     def port_dtype(self, dtype: DType) -> DType:
         if (dtype is FLOAT16 and self._ios >= 16) or (dtype is INT8 and (self._given or 0) >= 26):
             return dtype
-        return FLOAT32 if dtype.is_float else INT32 if dtypes.holds(INT32, dtype) else dtype
+        return FLOAT32 if dtype.is_float else INT32 if dtype.bits <= 32 else dtype
 
     def state_dtype(self, dtype: DType) -> DType:
         return FLOAT16 if dtypes.holds(FLOAT16, dtype) or (dtype.is_float and self._rounds_states) else dtype

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from irbridge.backends.coreml.program import Block, Operation, Variable
+from irbridge.errors import UnsupportedError
 from irbridge.formats.coreml import blobs, types, values
 from irbridge.formats.coreml.identifiers import sanitized
 from irbridge.formats.coreml.schema import Message, mil
-from irbridge.ir import DType, Shape, Tensor
+from irbridge.ir import Array, DType, Shape, Tensor
 from irbridge.ir.dtypes import INT16, INT32, UINT16, UINT32
 from irbridge.ir.names import UniqueNames
 
@@ -124,8 +125,7 @@ class Encoder:
         if isinstance(data, str):
             values.set_string(value, data)
         elif not isinstance(data, Variable):
-            array = np.asarray(data)
-            values.set_array(value, array.astype(np.int32) if array.dtype == np.int64 else array)
+            values.set_array(value, _parameter(data))
         elif (tensor := data.tensor) is not None and self._is_blob(tensor):
             shape: Any = data.shape
             values.set_blob(value, tensor.dtype, shape, self.blobs.add(tensor), blobs.WEIGHTS_PATH)
@@ -136,3 +136,13 @@ class Encoder:
         if tensor.size < _SMALLEST_BLOB or types.BY_DTYPE[tensor.dtype].blob_code is None:
             return False
         return self._ios >= 18 or tensor.dtype not in _BLOBS_SINCE_IOS_18
+
+
+def _parameter(data: Any) -> Array:
+    """Python's integers are int32."""
+    array = np.asarray(data)
+    if isinstance(data, np.ndarray) or array.dtype.kind in "bf" or array.dtype == np.uint32:
+        return array
+    if array.min() < INT32.range[0] or array.max() > INT32.range[1]:
+        raise UnsupportedError(f"Core ML's sizes and steps are int32, which does not hold {data}")
+    return array.astype(np.int32)

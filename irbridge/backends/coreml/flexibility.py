@@ -36,7 +36,7 @@ def enumerates_several_inputs(model: Model) -> bool:
 
 
 def _at(shape: Shape, sizes: Mapping[str, Dim]) -> tuple[int, ...]:
-    return dims.fixed_shape(dims.substitute(size, sizes) for size in shape)
+    return tuple(min(max(dims.fixed(dims.substitute(size, sizes)), 0), dims.LARGEST_SIZE) for size in shape)
 
 
 def _bounds(model: Model, name: str) -> tuple[int, int]:

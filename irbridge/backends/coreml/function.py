@@ -48,10 +48,10 @@ class ModelBuilder:
         states = [self._state(name, value) for name, value in zip(self._state_names, held)]
         arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
         results = w.write(model.graph, arguments)
+        block = self._outputs(results[: len(model.outputs)])
         for state, old, new in zip(states, arguments[len(model.inputs) :], results[len(model.outputs) :]):
             if new is not old:
-                w.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
-        block = self._outputs(results[: len(model.outputs)])
+                block.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
         remove_unused(block, set())
         self.encoder.block(block, self._main)
         self._write_metadata()

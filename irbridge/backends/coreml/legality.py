@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.coreml import operators  # noqa: F401
+from irbridge.backends.coreml import operators, unsigned  # noqa: F401
 from irbridge.backends.coreml.registry import WRITERS, lowers, objects
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED, MAX_RANK, Retag
 from irbridge.ir import DType, Node
 from irbridge.ir.builder import Builder
 from irbridge.ir.compressed import is_compressed_constant
-from irbridge.ir.dtypes import BFLOAT16
+from irbridge.ir.dtypes import BFLOAT16, UINT32
 from irbridge.ir.rewrite import Replacement
 from irbridge.passes.lowering.rank import reduce_rank
 from irbridge.passes.lowering.retype import compute_in
@@ -26,7 +26,7 @@ def _escaping_type(node: Node) -> DType | None:
     bfloat16 is not rounded after each op: that would only make a result less exact.
     """
     op, dtype = node.op, node.outputs[0].dtype
-    if dtype in COMPUTED or dtype is BFLOAT16 or op.moves_data or isinstance(op, _STAY_IN_TYPE):
+    if dtype in COMPUTED or dtype in (BFLOAT16, UINT32) or op.moves_data or isinstance(op, _STAY_IN_TYPE):
         return None
     if isinstance(op, ops.Clamp) or getattr(op, "combine", None) in ("replace", "max", "min"):
         return None
@@ -39,6 +39,8 @@ def _common_objection(node: Node) -> str | None:
     for value in (*node.inputs, *node.outputs):
         if value.dtype not in CARRIERS:
             return f"needs {value.dtype}, and Core ML has no integers beyond int32 and no floats beyond float32"
+        if value.dtype is UINT32 and unsigned.depends_on_sign(node):
+            return f"Core ML has no {node.op.name} of uint32"
         if len(value.shape) > MAX_RANK and not (node.outputs[0].rank <= MAX_RANK and _unpacks(node)):
             return f"needs rank {value.rank}, and Core ML's limit is {MAX_RANK}"
     return None
@@ -66,7 +68,10 @@ def lowered(b: Builder, node: Node, ios: int) -> Replacement:
         return None
     if (results := reduce_rank(b, node, MAX_RANK)) is not None:
         return results
-    if type(node.op) in WRITERS and (dtype := _escaping_type(node)):
+    if any(value.dtype is UINT32 for value in (*node.inputs, *node.outputs)) and unsigned.depends_on_sign(node):
+        if (replacement := unsigned.as_signed(b, node)) is not None or isinstance(node.op, ops.Cast):
+            return replacement
+    elif type(node.op) in WRITERS and (dtype := _escaping_type(node)):
         return compute_in(b, node, {dtype: CARRIERS[dtype]})
     for rule in lowers.of(type(node.op)):
         if (replacement := rule(b, node, ios)) is not None:

@@ -2,12 +2,13 @@
 
 MIL computes in four types. Any narrower one travels in a carrier, int32 or float32, that holds its values exactly.
 So moving, comparing and widening cost nothing, and only what may leave the narrow type needs a lowering.
+Of uint32, the carrier holds the bits.
 """
 
 from __future__ import annotations
 
 from irbridge.ir import Array, DType, Shape, TensorType, dtypes
-from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32
+from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32
 from irbridge.ops.elementwise import Elementwise
 
 MAX_RANK = 5
@@ -15,7 +16,7 @@ COMPUTED = frozenset({FLOAT32, FLOAT16, INT32, BOOL})
 CARRIERS: dict[DType, DType] = {
     dtype: dtype if dtype in COMPUTED else FLOAT32 if dtype.is_float else INT32
     for dtype in dtypes.BY_NAME.values()
-    if dtype in COMPUTED or 0 < dtype.bits <= 16
+    if dtype in COMPUTED or 0 < dtype.bits <= 16 or dtype is UINT32
 }
 
 
@@ -25,7 +26,7 @@ def stored_shape(shape: Shape) -> Shape:
 
 
 class Retag(Elementwise):
-    """A cast of values that the new type holds already. It needs no wrapping and no rounding."""
+    """A cast that needs no wrapping and no rounding: the new type holds the values, or it takes the bits."""
 
     to: DType
 

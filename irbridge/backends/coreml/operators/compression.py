@@ -154,7 +154,7 @@ def palette_form(ios: int, op: Op, indices: Value, table: Value) -> str | None:
         return None
     if indices.const is None or table.const is None or table.size != entries or entries == 8:
         return versions.too_old("this palette", 18, ios) or "Core ML's palettes are constants"
-    return versions.too_old("a palette", 16, ios)
+    return versions.too_old("this palette", 16 if table.dtype.is_float else 17, ios)
 
 
 @writes({ops.Palette: "constexpr_lut_to_dense"})
@@ -173,8 +173,8 @@ def palette(w: GraphWriter, op: ops.Palette, indices: Value, table: Value) -> Va
 def sparse_form(ios: int, op: Op, mask: Value, values: Value) -> str | None:
     if mask.const is None or not _is_constexpr(ios, values) or values.dtype not in _BLOCKWISE or not mask.rank:
         return "Core ML has no such sparse data"
-    is_plain = values.const is not None and values.dtype.bits >= 8
-    return versions.too_old("this sparse weight", 16 if is_plain else 18, ios)
+    needed = 18 if values.const is None or values.dtype.bits < 8 else 16 if values.dtype.is_float else 17
+    return versions.too_old("this sparse weight", needed, ios)
 
 
 @writes({ops.Densify: "constexpr_sparse_to_dense"})

@@ -19,7 +19,8 @@ from irbridge.ir.dtypes import BOOL, FLOAT32, INT32
 def greedy_loop(b: Builder, node: Node, ios: int) -> Value:
     """Each turn takes the best remaining box of every class at once."""
     op: Any = node.op
-    boxes, scores = (b.cast(x, FLOAT32) for x in node.inputs)
+    boxes, scores, *given = (b.cast(x, FLOAT32) for x in node.inputs)
+    most_overlap = b.reshape(given[0], ()) if given else op.iou_threshold
     count = scores.shape[2]
     turns = dims.maximum(dims.minimum(count, op.max_per_class), 1)
     first, second = b.split(boxes, 2, [2, 2])
@@ -35,7 +36,7 @@ def greedy_loop(b: Builder, node: Node, ios: int) -> Value:
         is_best = b.logical_and(left, b.logical_not(b.less(candidates, b.reduce(ops.ReduceMax, candidates, [2]))))
         best = b.reduce(ops.ReduceMin, b.select(is_best, places, count), [2])
         overlap = _overlap(b, low, high, b.squeeze(b.minimum(best, count - 1), 2))
-        gone = b.logical_or(b.equal(places, best), b.greater(overlap, op.iou_threshold))
+        gone = b.logical_or(b.equal(places, best), b.greater(overlap, most_overlap))
         picks = b.select(b.equal(b.iota(turns, axis=2, rank=3), turn), best, picks)
         return [b.add(turn, 1), b.logical_and(left, b.logical_not(gone)), picks]
 
