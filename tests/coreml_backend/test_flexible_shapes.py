@@ -20,6 +20,7 @@ CASES = {
         {},
     ),
     "an element of a flexible axis": ("y0 = Gather<axis=2>(x, i) y1 = Gather<axis=3>(x, j)", {"i": -1, "j": 2}),
+    "an empty slice": ("y = Slice(x, three, three, two)", {}),
     "a table cut to size": (SIZES + "y = Slice(t, zero, h, zero)", {"t": noise(20, 3)}),
     "sizes as data": (SIZES + "p = Mul(h, w) y0 = Div(p, three) y1 = ConstantOfShape(s)", {}),
     "expand": (SIZES + "y = Expand(k, s)", {"k": noise(2, 1, 1)}),

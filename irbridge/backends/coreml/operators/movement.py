@@ -78,6 +78,8 @@ def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
 
 def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int | None] | None:
     """Bounds that are right at every size, given that MIL treats them as Python does."""
+    if size == 0:  # `slice_by_size` would take this as the rest of the axis.
+        return 0, 0
     end = start + (size - 1) * step + 1
     if isinstance(size, int):
         if isinstance(start, int) and isinstance(end, int) and (isinstance(whole, int) or size == 1):
