@@ -82,10 +82,10 @@ class NonZero(DataDependent):
 
 
 class NonMaxSuppression(DataDependent):
-    """(boxes [N, B, 4], scores [N, C, B]) to [size, 3] rows of (batch, class, box), by falling score within a class.
+    """(boxes [N, B, 4], scores [N, C, B], iou?) to [size, 3] rows of (batch, class, box), by falling score in a class.
 
     A box is two opposite corners, (y1, x1, y2, x2). It is kept if its score exceeds `score_threshold`,
-    unless it overlaps a kept box by more than `iou_threshold`.
+    unless it overlaps a kept box by more than `iou_threshold`, or than the scalar operand `iou` if there is one.
     """
 
     max_per_class: int
@@ -93,13 +93,14 @@ class NonMaxSuppression(DataDependent):
     score_threshold: float | None = None
     dtype: DType = INT32
 
-    def infer(self, boxes: TensorType, scores: TensorType) -> TensorType:
+    def infer(self, boxes: TensorType, scores: TensorType, iou: TensorType | None = None) -> TensorType:
+        require(iou in (None, (boxes.dtype, ())), "the overlap threshold must be a scalar of the boxes' type")
         require(boxes.rank == scores.rank == 3 and boxes.shape[2] == 4, "boxes are [N, B, 4] and scores [N, C, B]")
         return TensorType(self.dtype, (self.size, 3))
 
-    def evaluate(self, boxes: Array, scores: Array) -> Array:
-        pairs = np.ndindex(scores.shape[:2])
-        return np.array([(n, c, box) for n, c in pairs for box in self._keep(boxes[n], scores[n, c])]).reshape(-1, 3)
+    def evaluate(self, boxes: Array, scores: Array, iou: Array | None = None) -> Array:
+        op, pairs = self if iou is None else self.replace(iou_threshold=float(iou)), np.ndindex(scores.shape[:2])
+        return np.array([(n, c, box) for n, c in pairs for box in op._keep(boxes[n], scores[n, c])]).reshape(-1, 3)
 
     def _keep(self, boxes: Array, scores: Array) -> list[int]:
         low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])

@@ -59,6 +59,7 @@ def test_non_max_suppression(rng, centred):
     operands = [abs(normal(rng, 3, 11, 4)), normal(rng, 3, 2, 11), Fixed([4]), Fixed([0.1], np.float32)]
     for least in ([], [Fixed([0.3], np.float32)], [np.float32([0.3])]):
         check("NonMaxSuppression", [*operands, *least], center_point_box=centred, named=NAMED)
+    check("NonMaxSuppression", [*operands[:3], np.float32([0.2])], center_point_box=centred, named=NAMED)
 
 
 @pytest.mark.parametrize("length", [None, Fixed(4), Fixed(9)], ids=["same", "shorter", "longer"])

@@ -98,7 +98,8 @@ def non_zero(w: GraphWriter, op: ops.NonZero, x: Value) -> Wire:
 
 
 @writes(ops.NonMaxSuppression, "NonMaxSuppression", typed_by=None)
-def non_max_suppression(w: GraphWriter, op: ops.NonMaxSuppression, boxes: Value, scores: Value) -> Wire:
+def non_max_suppression(w: GraphWriter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, *iou: Value) -> Wire:
     limits = [w.constant([limit], FLOAT32) for limit in (op.iou_threshold, op.score_threshold) if limit is not None]
+    limits[: len(iou)] = [w.cast(threshold, FLOAT32) for threshold in iou]
     operands = w.cast(boxes, FLOAT32), w.cast(scores, FLOAT32), w.integers([op.max_per_class])
     return w.cast(w.node("NonMaxSuppression", *operands, *limits), op.dtype, INT64)

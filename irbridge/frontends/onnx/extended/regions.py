@@ -160,7 +160,8 @@ def non_max_suppression(
 ) -> Value:
     require(boxes.rank == scores.rank == 3, "boxes and scores must have rank 3")
     count = max(min(_one_number(most, "max_output_boxes_per_class") if most else 0, dims.bounds(boxes.shape[1])[1]), 0)
-    overlap = _one_number(iou_threshold, "iou_threshold") if iou_threshold else 0.0
+    at_run_time = [b.reshape(iou_threshold, ())] if iou_threshold and iou_threshold.const is None else []
+    overlap = _one_number(iou_threshold, "iou_threshold") if iou_threshold and not at_run_time else 0.0
     if choice("center_point_box", center_point_box, {0: False, 1: True}):
         centres, sizes = b.split(boxes, 2, 2)
         boxes = b.concat([b.sub(centres, b.mul(sizes, 0.5)), b.add(centres, b.mul(sizes, 0.5))], 2)
@@ -171,4 +172,4 @@ def non_max_suppression(
     elif score_threshold is not None:
         least = _one_number(score_threshold, "score_threshold")
     size = b.new_symbol("selected", 0, min(dims.bounds(dims.product(scores.shape[:2]))[1] * count, dims.LARGEST_SIZE))
-    return b.apply(ops.NonMaxSuppression(size, count, overlap, least, INT64), boxes, scores)
+    return b.apply(ops.NonMaxSuppression(size, count, overlap, least, INT64), boxes, scores, *at_run_time)
