@@ -156,3 +156,10 @@ def test_sibling_blocks_and_outer_constants(tmp_path):
     content = graph(m, version=(0, 60, 0, False))
     content["regions"][0]["blocks"] += [then.fields, otherwise.fields]
     assert evaluate(write(tmp_path, content), m.feeds)[0].tolist() == [-3]
+
+
+def test_a_rescale_without_multipliers(tmp_path):
+    m = old_block()
+    m.returning(m.op("RESCALE", [m.input("INT8", (2,))], "INT8", (2,), scale32=True))
+    with pytest.raises(irbridge.InvalidModelError, match="one length, of at least 1"):
+        run_old(tmp_path, m)

@@ -81,7 +81,7 @@ def rescale(b: Builder, call: Call, x: Value, multiplier: Value, shift: Value, *
 
 def _within_range(b: Builder, multiplier: Value, shift: Value) -> tuple[Value, Value]:
     """Some converters give a dead channel a shift above 62. By the formula its result is 0, which is put legally."""
-    require(multiplier.shape == shift.shape, "multiplier and shift must have one shape")
+    require(multiplier.shape == shift.shape != (0,), "multiplier and shift must have one length, of at least 1")
     if multiplier.const is None or shift.const is None:
         return multiplier, shift
     factors, amounts = multiplier.array(), shift.array()
