@@ -97,7 +97,7 @@ def test_the_deepest_nesting(bench):
         ((1 << 15, 1 << 14), lambda b, x: b.exp(x), "2 GiB"),
         ((0, 3), lambda b, x: b.exp(x), "empty"),
         ((3,), lambda b, x: b.apply(ops.NonZero(b.new_symbol()), x), "depends on the data"),
-        ((1,), lambda b, x: nested_branches(b, b.cast(x, BOOL), x, 7)[0], "nested"),
+        ((1,), lambda b, x: nested_branches(b, b.cast(x, BOOL), x, 6)[0], "nested"),
     ],
 )
 def test_refusals_give_the_cause(tmp_path, shape, build, cause):
@@ -106,3 +106,12 @@ def test_refusals_give_the_cause(tmp_path, shape, build, cause):
     with pytest.raises(irbridge.UnsupportedError, match=cause):
         irbridge.save(Model(b.finish([y]), [Port("x")], [Port("y")]), tmp_path / "m.tosa")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_longest_lists(bench):
+    parts = [bench.input((1,)) for _ in range(64)]
+    bench.expect(bench.b.concat(parts, 0))
+    chosen = bench.b.branch(bench.feed(True), lambda b: [b.exp(x) for x in parts], lambda b: parts)
+    carried = bench.b.loop(chosen, lambda b, x, *_: b.less(x, 5), lambda b, *values: [b.add(x, 1) for x in values])
+    bench.expect(bench.b.concat(carried, 0))
+    bench.check()

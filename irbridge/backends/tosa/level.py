@@ -6,7 +6,8 @@ MAX_KERNEL = 8192
 MAX_STRIDE = 8192
 MAX_SCALE = 256
 MAX_TENSOR_BYTES = (1 << 31) - 1
-MAX_NESTING = 6
+MAX_NESTING = 5
+"""The level says 6, and Arm's validator counts the entry block among them."""
 MAX_LIST = 64
 
 MAX_RESIZE_SIDE = 16383
