@@ -111,7 +111,9 @@ def test_refusals_give_the_cause(tmp_path, shape, build, cause):
 def test_the_longest_lists(bench):
     parts = [bench.input((1,)) for _ in range(64)]
     bench.expect(bench.b.concat(parts, 0))
-    chosen = bench.b.branch(bench.feed(True), lambda b: [b.exp(x) for x in parts], lambda b: parts)
-    carried = bench.b.loop(chosen, lambda b, x, *_: b.less(x, 5), lambda b, *values: [b.add(x, 1) for x in values])
+    chosen = bench.b.branch(bench.feed(True), lambda b: [b.exp(x) for x in parts[1:]], lambda b: parts[1:])
+    carried = bench.b.loop(
+        [parts[0], *chosen], lambda b, x, *_: b.less(x, 5), lambda b, *values: [b.add(x, 1) for x in values]
+    )
     bench.expect(bench.b.concat(carried, 0))
     bench.check()

@@ -71,7 +71,8 @@ def _control_flow(op: ops.If | ops.While, node: Node) -> str | None:
         return f"control flow is nested more than {level.MAX_NESTING} deep, which TOSA does not allow"
     ends = (value.type for graph in op.graphs for value in (*graph.inputs, *graph.outputs))
     reason = next(filter(None, map(tensor_objection, ends)), None)
-    return reason or _lists(node.inputs[isinstance(op, ops.If) :], node.outputs)
+    # The reference model counts a branch's condition among its inputs.
+    return reason or _lists(node.inputs, node.outputs)
 
 
 def _depth(graphs: Sequence[Graph]) -> int:
