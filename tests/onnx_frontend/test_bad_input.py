@@ -50,6 +50,7 @@ def test_a_cut_at_any_line_of_text_is_invalid():
         ([node("Cast", ["x"], ["y"])], "'to' is missing"),
         ([node("Gelu", ["x"], ["y"], approximate="\x1b[2J")], r"approximate is '\\x1b\[2J'"),
         ([node("Gather", ["x", "far"], ["y"])], "the index 5 lies outside an axis of 2"),
+        ([node("Trilu", ["x", "x"], ["y"])], "an integer k"),
         ([node("MatMul", ["x", "x"], ["y"])], "cannot multiply"),
         ([node("Neg", ["x"], ["y"], domain="absent")], "no opset for its domain 'absent'"),
     ],

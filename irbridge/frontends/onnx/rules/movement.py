@@ -230,7 +230,7 @@ def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 @reads("Trilu")
 def trilu(b: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    require(x.rank >= 2, "it takes matrices")
+    require(x.rank >= 2 and (k is None or k.dtype.is_integer), "it takes matrices, and an integer k")
     k = as_scalar(b, k, "k") if k else b.scalar(0, dtypes.INT64)
     numbers, fixed = diagonal_numbers(b, x), k.scalar()
     offset = k if fixed is None else b.scalar(clamped_offset(int(fixed)), numbers.dtype)
