@@ -161,3 +161,20 @@ def test_ngram_counts(rng, mode, shortest, longest, skips):
             **pool,
             **options,
         )
+
+
+@pytest.mark.parametrize("columns", [(), (16,)])
+def test_dynamically_quantised_lstm(rng, columns):
+    matrices = [Fixed(rng.integers(-60, 60, (2, rows, 16)), np.int8) for rows in (6, 4)]
+    parameters = [Fixed(rng.uniform(0.01, 0.02, (2, *columns)), np.float32), Fixed(np.zeros((2, *columns)), np.int8)]
+    operands = [normal(rng, 5, 3, 6), *matrices, Fixed(normal(rng, 2, 32)), None, *normal(rng, 2, 2, 3, 4), None]
+    check("DynamicQuantizeLSTM", operands + parameters * 2, 3, direction="bidirectional", hidden_size=4, **CONTRIB)
+
+
+@pytest.mark.parametrize(("columns", "unidirectional"), [((), 0), ((24,), 1)])
+def test_quantised_attention(rng, columns, unidirectional):
+    x, weight = rng.integers(0, 256, (3, 5, 8), np.uint8), Fixed(rng.integers(-60, 60, (8, 24)), np.int8)
+    scales = np.array(0.02, np.float32), Fixed(rng.uniform(0.005, 0.01, columns), np.float32)
+    zero_points = np.array(120, np.uint8), Fixed(np.zeros(columns), np.int8)
+    operands = [x, weight, Fixed(normal(rng, 24)), *scales, np.array([5, 3, 4], np.int32), *zero_points]
+    check("QAttention", operands, num_heads=2, unidirectional=unidirectional, **CONTRIB)

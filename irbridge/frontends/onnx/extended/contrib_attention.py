@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention, MultiHeadAttention and RotaryEmbedding."""
+"""ONNX Runtime's Attention, QAttention, MultiHeadAttention and RotaryEmbedding."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from irbridge.frontends.onnx.extended.heads import (
     total_bias,
 )
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, NodeFacts, reads
+from irbridge.frontends.onnx.rules.quantization import matmul_integer_to_float
 from irbridge.ir import dims
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
@@ -79,12 +80,48 @@ def packed_attention(
     weights = b.split(weight, 1, qkv_hidden_sizes or 3)
     parts = [b.matmul(x, part) for part in weights]
     parts = parts if bias is None else list(map(b.add, parts, b.split(bias, 0, qkv_hidden_sizes or 3)))
-    query, key, value = (split_heads(b, part, num_heads) for part in parts)
+    query, key, value = _heads_after_past(b, parts, num_heads, past)
+    hidden = _bias(b, query, key, mask, mask_filter_value, key.shape[2] - query.shape[2] if unidirectional else None)
+    result = attend(b, (query, key, value), total_bias(b, [hidden, attention_bias]), scale).result
+    return merge_heads(b, result), b.stack([key, value], 0) if node.wants(1) else None
+
+
+def _heads_after_past(b: Builder, parts: Sequence[Value], heads: int, past: Value | None) -> tuple[Value, Value, Value]:
+    query, key, value = (split_heads(b, part, heads) for part in parts)
     if past is not None:
         require(past.rank == 5 and past.shape[0] == 2, "the past must be keys and values, stacked")
         key, value = (after_past(b, b.squeeze(old, 0), new) for old, new in zip(b.split(past, 0, 2), (key, value)))
+    return query, key, value
+
+
+@reads("QAttention", domain=MICROSOFT)
+def quantized_attention(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero_point: Value | None = None,
+    weight_zero_point: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    scale: float | None = None,
+    unidirectional: int = 0,
+    node: NodeFacts,
+) -> Sequence[Value | None]:
+    """Only the projection is quantised."""
+    if do_rotary or past_present_share_buffer:
+        raise UnsupportedError("QAttention with do_rotary or past_present_share_buffer is not supported")
+    projected = matmul_integer_to_float(b, x, weight, x_scale, weight_scale, x_zero_point, weight_zero_point, bias)
+    query, key, value = _heads_after_past(b, b.split(projected, -1, 3), num_heads, past)
     hidden = _bias(b, query, key, mask, mask_filter_value, key.shape[2] - query.shape[2] if unidirectional else None)
-    result = attend(b, (query, key, value), total_bias(b, [hidden, attention_bias]), scale).result
+    result = attend(b, (query, key, value), hidden, scale).result
     return merge_heads(b, result), b.stack([key, value], 0) if node.wants(1) else None
 
 

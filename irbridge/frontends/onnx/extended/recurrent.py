@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from irbridge import ops
-from irbridge.frontends.onnx.registry import Floats, NodeFacts, Strings, choice, reads
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.registry import MICROSOFT, Floats, NodeFacts, Strings, choice, reads
+from irbridge.frontends.onnx.rules.quantization import dequantized
 from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.graph import Value
@@ -33,6 +35,7 @@ _LAYERS: dict[str, tuple[ops.Recurrent, dict[str, str]]] = {
     "GRU": (ops.Gru("zrn"), {"gate_activation": "sigmoid", "activation": "tanh"}),
     "LSTM": (ops.Lstm("iofc"), {"gate_activation": "sigmoid", "cell_activation": "tanh", "output_activation": "tanh"}),
 }
+_WAYS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 def _activations(names: Strings, alphas: Floats, betas: Floats) -> list[Op | Activation]:
@@ -53,6 +56,8 @@ class _Direction(NamedTuple):
     recurrence: Value
     biases: Value
     peepholes: Value | None
+    quantises: bool = False
+    """Whether what meets a weight is first rounded to 8 bits over its own range."""
 
     def split_biases(self, b: Builder) -> list[Value]:
         """Their sum, and for a GRU apart from it the candidate's recurrent bias."""
@@ -75,18 +80,25 @@ class _Direction(NamedTuple):
         if isinstance(self.op, ops.Rnn):
             return rnn_step(self.recurrence, functions[0])
         peepholes = dict(zip("iof", b.split(self.peepholes, 0, 3))) if self.peepholes else {}
-        return lstm_step(self.op.gates, self.recurrence, functions, peepholes, self.coupled)
+        step = lstm_step(self.op.gates, self.recurrence, functions, peepholes, self.coupled)
+        return (lambda b, sums, hidden, cell: step(b, sums, _rounded(b, hidden), cell)) if self.quantises else step
 
     def run(self, b: Builder, x: Value, states: Sequence[Value], live: Value | None) -> Sequence[Value]:
         """`live` is [time, batch, 1]: whether each sequence has an element there."""
         bias, *extra_bias = self.split_biases(b)
         operands = x, self.weight, self.recurrence, bias, *states, *extra_bias
-        is_plain = self.clip is None and not (self.coupled or self.peepholes or live)
+        is_plain = self.clip is None and not (self.coupled or self.peepholes or self.quantises or live)
         if is_plain and all(isinstance(activation, Op) for activation in self.activations.values()):
             return b.emit(self.op.replace(**self.activations), *operands)
         self.op.infer(*(operand.type for operand in operands))
+        x = _rounded(b, x) if self.quantises else x
         projected, step = b.apply(ops.Linear(), x, self.weight, bias), self.step(b, extra_bias)
         return scan(b, projected, states, step) if live is None else _ragged_scan(b, projected, states, step, live)
+
+
+def _rounded(b: Builder, x: Value) -> Value:
+    codes, scale, zero_point = b.emit(ops.DynamicQuantize(), x)
+    return dequantized(b, codes, scale, zero_point)
 
 
 def _ragged_scan(b: Builder, projected: Value, states: Sequence[Value], step: Step, live: Value) -> list[Value]:
@@ -155,7 +167,7 @@ def recurrent_layer(
 ) -> Sequence[Value]:
     op, roles = _LAYERS[node.operator]
     op = op.replace(reset_after=bool(linear_before_reset)) if isinstance(op, ops.Gru) else op
-    ways = choice("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
+    ways = choice("direction", direction, _WAYS)
     require(
         x.rank == weight.rank == recurrence.rank == 3 and weight.shape[0] == len(ways),
         "the weights do not suit the direction",
@@ -174,3 +186,46 @@ def recurrent_layer(
     initial = [state and b.move_axis(state, batch_axis, 1) for state in (hidden, cell)[: op.state_count]]
     results = _run_directions(b, b.move_axis(x, batch_axis, 1), directions, initial, lengths)
     return [b.move_axis(result, -2, 0) for result in results] if layout else results
+
+
+@reads("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantized_lstm(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    biases: Value | None,
+    lengths: Value | None,
+    hidden: Value | None,
+    cell: Value | None,
+    peepholes: Value | None,
+    weight_scale: Value,
+    weight_zero_point: Value,
+    recurrence_scale: Value,
+    recurrence_zero_point: Value,
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Strings = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> Sequence[Value]:
+    """The weights are [direction, input, gates], with parameters for each direction or each of its columns."""
+    (op, roles), ways = _LAYERS["LSTM"], choice("direction", direction, _WAYS)
+    require(x.rank == weight.rank == recurrence.rank == 3, "the input and the weights must have rank 3")
+    if _live_steps(b, lengths, x.shape[0]):
+        raise UnsupportedError("DynamicQuantizeLSTM with sequence lengths is not supported; convert the float model")
+    functions = _activations(activations or (*roles.values(),) * len(ways), activation_alpha, activation_beta)
+    require(len(functions) >= len(roles) * len(ways), "there are too few activations")
+    biases = biases or b.full((len(ways), 2 * weight.shape[2]), 0, x.dtype)
+    packed = (weight, weight_scale, weight_zero_point), (recurrence, recurrence_scale, recurrence_zero_point)
+    directions = {}
+    for index, backwards in enumerate(ways):
+        parts = ([_part(b, part, index) for part in matrix] for matrix in packed)
+        own: Any = [dequantized(b, b.transpose(codes, (1, 0)), scale, zero, 0) for codes, scale, zero in parts]
+        own += [parameter and _part(b, parameter, index) for parameter in (biases, peepholes)]
+        by_role = dict(zip(roles, functions[index * len(roles) :]))
+        directions[backwards] = _Direction(op, by_role, clip, bool(input_forget), *own)._replace(quantises=True)
+    return _run_directions(b, x, directions, (hidden, cell), None)
