@@ -120,7 +120,8 @@ def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
         begin=w.vector(begin),
         end=w.vector([0 if bound is None else bound for bound in end]),
         stride=stride,
-        begin_mask=tuple(bound == 0 for bound in begin),
+        # MIL finds a size of 0 or 1 on a flexible axis only between two explicit bounds.
+        begin_mask=tuple(a == 0 and (z is None or size not in (0, 1)) for a, z, size in zip(begin, end, shape)),
         end_mask=tuple(bound is None for bound in end),
         squeeze_mask=(False,) * len(shape),
     )
