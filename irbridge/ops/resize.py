@@ -71,7 +71,7 @@ class Resize(Op):
         if m > limits.MAX_TABLE_ELEMENTS:
             raise UnsupportedError(f"resizing an axis to {m} elements is beyond the limit")
         # A given scale is a rounded float32, so only float32 arithmetic finds the ties that it was meant to have.
-        i = np.arange(m, dtype=np.float32 if scale and self.mode == "nearest" else np.float64)
+        i: Array = np.arange(m, dtype=np.float32 if scale and self.mode == "nearest" else np.float64)
         if self.coordinates == "align_corners":
             return i * (n - 1) / max(m - 1, 1)
         if self.coordinates == "asymmetric":

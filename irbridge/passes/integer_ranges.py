@@ -16,6 +16,7 @@ _ARITHMETIC: dict[type[Op], Callable[[int, int], int]] = {
     ops.Mul: operator.mul,
     ops.ShiftLeft: lambda x, count: x << min(max(count, 0), 63),
 }
+_KEEPING_VALUES = (ops.Cast, ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 _LARGEST_READ = 1 << 16
 
 
@@ -51,7 +52,6 @@ class IntegerRanges:
                 corners = [max(-(1 << 64), min(function(x, y), 1 << 64)) for x, y in product(left[:2], right[:2])]
                 reach = Reach(min(corners), max(corners), left.is_guess or right.is_guess)
                 return self._known.setdefault(node.output, reach)
-        elif isinstance(node.op, ops.Cast | ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast):
-            if node.output.dtype.bits >= node.inputs[0].dtype.bits:
-                self._known[node.output] = self.of(node.inputs[0])
+        elif isinstance(node.op, _KEEPING_VALUES) and node.output.dtype.bits >= node.inputs[0].dtype.bits:
+            self._known[node.output] = self.of(node.inputs[0])
         return None

@@ -1,7 +1,6 @@
-"""Mutants of our own programs must load or be refused. IRBRIDGE_FUZZ_SECONDS makes each test a long run."""
+"""Mutants of our own programs must load or be refused."""
 
 import io
-import os
 import random
 from pathlib import Path
 
@@ -14,9 +13,8 @@ from irbridge.formats.coreml.printer import write_text
 from irbridge.frontends.coreml.items import walk
 from tests.coreml_frontend import test_compression, test_control_flow, test_inferred_ops, test_runtime_ops, test_text
 from tests.coreml_frontend.programs import floats, make_model, mb, text_program
-from tests.support.mutation import fuzz
+from tests.support.mutation import SECONDS, fuzz
 
-SECONDS = float(os.environ.get("IRBRIDGE_FUZZ_SECONDS", 0)) or None
 BUFFER = text_program(
     "pixel_buffer<FMT_L8, shape=[?, 2]> x", "tensor<uint8, [1, ?, 2]> y = pixel_buffer_to_tensor(input = x);"
 )
@@ -56,8 +54,7 @@ def weights_of(model):
 
 
 def assert_no_findings(read, seeds, **options):
-    tried, findings = fuzz(read, seeds, count=400, seconds=SECONDS, seed=int(SECONDS or 0), **options)
-    print(f"{tried} inputs, {len(findings)} kinds of findings")
+    _, findings = fuzz(read, seeds, count=400, **options)
     assert not findings, "\n".join(trace[-900:] for _, trace in findings.values())
 
 

@@ -1,6 +1,4 @@
-"""Mutated models load, or get an IRBridgeError. Set FUZZ_SECONDS for a long run."""
-
-import os
+"""Mutated models load, or get an IRBridgeError."""
 
 import numpy as np
 import pytest
@@ -62,6 +60,5 @@ def test_mutants(text, count):
     seeds = [text_format.MessageToBytes(model) if text else model.SerializeToString() for model in seed_models()]
     for seed in seeds:
         read(seed)
-    seconds = float(os.environ["FUZZ_SECONDS"]) if "FUZZ_SECONDS" in os.environ else None
-    _, findings = fuzz(read, seeds, count=count, seconds=seconds, text=text)
+    _, findings = fuzz(read, seeds, count=count, text=text)
     assert not findings, "\n".join(trace for _, trace in findings.values())

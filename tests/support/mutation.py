@@ -1,5 +1,9 @@
-"""A seeded mutation fuzzer. A finding is any exception other than an IRBridgeError."""
+"""A seeded mutation fuzzer. A finding is any exception other than an IRBridgeError.
 
+IRBRIDGE_FUZZ_SECONDS turns each quick run into one of that much CPU time, on other mutants.
+"""
+
+import os
 import random
 import re
 import time
@@ -7,6 +11,7 @@ import traceback
 
 from irbridge.errors import IRBridgeError
 
+SECONDS = int(os.environ.get("IRBRIDGE_FUZZ_SECONDS", 0))
 _NUMBERS = [0, 1, 2, 7, 127, 128, 255, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**64 - 1]
 _LITERALS = [b"-1", b"1e999", b"nan", b"1.5", b'""', b"[]", b"{}", b"null", b"9" * 30, *(b"%d" % n for n in _NUMBERS)]
 _TOKEN = re.compile(rb'"[^"\n]*"|[\w.+-]+|\S')
@@ -57,11 +62,11 @@ def mutate(seed, rng, text=False):
     return bytes(data)
 
 
-def fuzz(read, seeds, *, count=None, seconds=None, text=False, seed=0):
+def fuzz(read, seeds, *, count, text=False):
     """Call `read(bytes)` on mutants. Returns how many were tried, and {place of a finding: (input, traceback)}."""
-    rng, findings, tried = random.Random(seed), {}, 0
-    end = None if seconds is None else time.monotonic() + seconds
-    while tried < count if end is None else time.monotonic() < end:
+    rng, findings, tried = random.Random(SECONDS), {}, 0
+    end = time.process_time() + SECONDS
+    while time.process_time() < end if SECONDS else tried < count:
         data = mutate(rng.choice(seeds), rng, text)
         tried += 1
         try:
@@ -72,4 +77,5 @@ def fuzz(read, seeds, *, count=None, seconds=None, text=False, seed=0):
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
             findings.setdefault(place, (data, traceback.format_exc()))
+    print(f"{tried} inputs, {len(findings)} kinds of findings")
     return tried, findings

@@ -1,14 +1,7 @@
-"""Mutants of our own graphs may be read or refused, but raise nothing else.
-
-For a long run: `python -m tests.tosa_frontend.test_fuzz json|binary SECONDS [SEED]`.
-"""
+"""Mutants of our own graphs may be read or refused, but raise nothing else."""
 
 import json
 import re
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
 
@@ -62,11 +55,3 @@ def findings(encoding, folder, **options):
 @pytest.mark.parametrize("encoding", ["json", "binary"])
 def test_mutants_are_read_or_refused(encoding, tmp_path):
     assert findings(encoding, tmp_path, count=1000)[1] == {}
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        seconds, seed = map(int, [*sys.argv[2:], 1][:2])
-        tried, found = findings(sys.argv[1], Path(scratch), seconds=seconds, seed=seed)
-    print(f"{tried} inputs, {time.process_time():.0f} s of CPU, {len(found)} findings")
-    print(*(trace for _, trace in found.values()), sep="\n")
