@@ -25,12 +25,43 @@ def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
     for own, other in aligned:
         if (name := dims.symbol_name(own)) and isinstance(other, int):
             sizes.setdefault(name, other)
+    pinned, caches = set(sizes), _cache_lengths(a)
     for value in a.graph.inputs:
         for axis, size in enumerate(value.shape):
             if (name := dims.symbol_name(size)) and name not in sizes:
                 twins = [(b, other) for own, other in aligned if own == size]
-                sizes[name] = _allowed_size(2 if axis == 0 else 64 if value.rank > 3 else 16, [(a, size), *twins])
+                usual = 2 if axis == 0 else 64 if value.rank > 3 and size not in caches else 16
+                sizes[name] = _allowed_size(usual, [(a, size), *twins])
+    if len(caches) == 1 and isinstance(total := dims.substitute(next(iter(caches.values())), sizes), int):
+        sizes |= dict.fromkeys(_own_mask_lengths(a) - pinned, total)
     return sizes
+
+
+def _cache_lengths(model: Model) -> dict[Dim, Dim]:
+    """For the open lengths of inputs that are appended to, the length after that."""
+    graph, lengths = model.graph, {}
+    given = {size for value in graph.inputs for size in value.shape[1:] if dims.symbol_name(size)}
+    for node in graph.walk():
+        if isinstance(op := node.op, ops.Concat) and len(node.inputs) == 2 and node.output.rank > 2:
+            past = node.inputs[0]
+            if past.producer is None and past.shape[op.axis] in given:
+                lengths[past.shape[op.axis]] = node.output.shape[op.axis]
+    return lengths
+
+
+def _own_mask_lengths(model: Model) -> set[str]:
+    """A decoder's mask spans the cache and the new tokens, though its length has a name that no other input shares."""
+    masks, others = list[Dim](), list[Dim]()
+    for port, value in zip(model.inputs, model.graph.inputs):
+        if _is_mask(port):
+            masks += value.shape[1:][-1:]
+        else:
+            others += value.shape
+    return set(dims.symbols_in(masks)) - set(dims.symbols_in(others))
+
+
+def _is_mask(port: Port) -> bool:
+    return "mask" in port.name.lower()
 
 
 def _allowed_size(size: int, symbols: list[tuple[Model, Dim]]) -> int:
@@ -96,7 +127,7 @@ def _sample(
             return np.resize(rng.permutation(bound), shape)  # A scatter is defined only for distinct indices.
         return rng.integers(0, bound, shape)
     becomes_bool = any(isinstance(node.op, ops.Cast) and node.op.to is BOOL for node, _ in uses)
-    if "mask" in port.name.lower() or (dtype.is_integer and becomes_bool):
+    if _is_mask(port) or (dtype.is_integer and becomes_bool):
         return _mask(rng, shape)
     if dtype is BOOL:
         return rng.random(shape) < 0.5

@@ -17,7 +17,7 @@ from irbridge.running import fitted, input_arrays, read_arrays
 from irbridge.verify import divergence, ports, samples
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.results import OutputComparison, Verification
-from irbridge.verify.runtimes import run_anywhere, warmed_states
+from irbridge.verify.runtimes import Outcome, run_anywhere, warmed_states
 from irbridge.verify.tracing import nearest_errors
 
 
@@ -46,7 +46,7 @@ def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
     if not all(number is None or number >= 0 for number in (options.rtol, options.atol, options.seed)):
         raise UsageError("a tolerance or seed cannot be negative")
     inputs = _inputs(a.model, b.model, options)
-    outcomes = [run_anywhere(s.source if options.own_runtimes else None, s.model, x) for s, x in zip((a, b), inputs)]
+    outcomes = [_run(side, arrays, options) for side, arrays in zip((a, b), inputs)]
     tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
     outputs = _compare_outputs(a.model, b.model, outcomes[0].results, outcomes[1].results, tolerance)
     warnings = [outcome.warning for outcome in outcomes if outcome.warning]
@@ -61,6 +61,15 @@ def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
         return _traced(result, a.model, b.model, inputs, tolerance, options)
     except IRBridgeError as error:
         return result._replace(warnings=(*warnings, f"the layers could not be traced: {' '.join(str(error).split())}"))
+
+
+def _run(side: Side, inputs: list[Array], options: VerifyOptions) -> Outcome:
+    try:
+        return run_anywhere(side.source if options.own_runtimes else None, side.model, inputs)
+    except UsageError as error:
+        if options.data is None:
+            raise UsageError(f"{error}; the inputs were seeded, so pass your own with --data") from error
+        raise
 
 
 def _inputs(a: Model, b: Model, options: VerifyOptions) -> tuple[list[Array], list[Array]]:

@@ -130,3 +130,30 @@ def test_core_ml_runs_packages_on_macos(source, tmp_path, monkeypatch):
     result = irbridge.verify(source, tmp_path / "m.mlpackage")
     assert (result.runtimes[1], result.ok) == ("Core ML", False)
     assert result.outputs[0].max_error == pytest.approx(1)
+
+
+def test_a_seeded_mask_spans_the_cache_and_the_new_tokens(tmp_path):
+    shapes = {"past": (1, 2, "old", 1), "token": (1, 2, "new", 1), "attention_mask": (1, "total")}
+    nodes = [
+        make_node("Concat", ["past", "token"], ["present"], axis=2),
+        make_node("MatMul", ["attention_mask", "present"], ["y"]),
+    ]
+    model = make_model(nodes, {name: (np.float32, shape) for name, shape in shapes.items()}, ["y"])
+    assert run_onnx(model, seeded_data(irbridge.load(model), 0))["y"].shape == (1, 2, 1, 1)
+    assert irbridge.convert(model, tmp_path / "m.mlpackage", verify=True).verification.ok
+
+
+def test_unsuitable_seeded_inputs_point_to_data():
+    model = make_model([make_node("Reshape", ["x", "shape"], ["y"])], {"x": (np.float32, ["n"])}, ["y"], {"shape": [7]})
+    with pytest.raises(irbridge.UsageError, match="seeded, so pass your own with --data"):
+        irbridge.verify(model, model)
+
+
+def test_half_precision_may_turn_a_few_near_ties(tmp_path):
+    def labels(operator):
+        return make_model([make_node(operator, ["x"], ["y"], axis=1)], {"x": (np.float32, (1, 20, 64, 64))}, ["y"])
+
+    result = irbridge.convert(labels("ArgMax"), tmp_path / "m.mlpackage", precision="fp16", verify=True).verification
+    assert result.ok
+    assert not irbridge.verify(labels("ArgMax"), tmp_path / "m.mlpackage", atol=0)
+    assert not irbridge.verify(labels("ArgMin"), tmp_path / "m.mlpackage")
