@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from irbridge import ops
-from irbridge.errors import Problem
+from irbridge.errors import Problem, UnsupportedError
 from irbridge.ir import Dim, Graph, Model, Node, Note, Tensor, Value, dims
 from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.tensors import ViewTensor
@@ -55,11 +55,10 @@ class Inspection(NamedTuple):
 
 def inspect_model(model: Model, target: str | None, options: WriteOptions) -> Inspection:
     """The model is used up if there is a target."""
-    total = sum(map(_multiply_accumulates, model.graph.walk()), 0)
     found = Inspection(
         summarize(model),
         _weights(model.graph),
-        total if isinstance(total, int) else str(total),
+        _work(model.graph),
         _dimensions(model),
         dict(model.metadata),
         tuple(model.defects),
@@ -109,6 +108,14 @@ def _weights(graph: Graph) -> tuple[Weights, ...]:
             counts[tensor.dtype.name, kind] += 1
             sizes[tensor.dtype.name, kind] += tensor.nbytes
     return tuple(Weights(*key, counts[key], size) for key, size in sizes.most_common())
+
+
+def _work(graph: Graph) -> int | str:
+    try:
+        total = sum(map(_multiply_accumulates, graph.walk()), 0)
+    except UnsupportedError:  # The formula is too large.
+        return "size-dependent"
+    return total if isinstance(total, int) else str(total)
 
 
 def _multiply_accumulates(node: Node) -> Dim:

@@ -152,16 +152,22 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return low, high
 
 
-def _at_most(a: Dim, b: Dim) -> bool:
+def _at_most(a: Dim, b: Dim, steps: int = 8) -> bool:
     """Whether a <= b for certain."""
     gap = b - a
-    if bounds(gap)[0] >= 0:
-        return True
+    low, high = bounds(gap)
+    if low >= 0 or high < 0 or not steps:
+        return low >= 0
     # A subtracted minimum is at most either operand, and an added maximum is at least either.
     for monomial, coefficient in _terms(gap)[:4]:
         if len(monomial) == 1 and monomial[0].kind == ("min" if coefficient < 0 else "max"):
             rest = gap - coefficient * _alone(monomial[0])
-            return any(_at_most(0, rest + coefficient * operand) for operand in monomial[0].operands)
+            return any(_at_most(0, rest + coefficient * operand, steps - 1) for operand in monomial[0].operands)
+    # d * (x // d) lies between x - d + 1 and x, and a whole gap is not negative if d * gap > -d.
+    for monomial, coefficient in _terms(gap)[:4]:
+        if len(monomial) == 1 and monomial[0].kind == "floordiv" and isinstance(d := monomial[0].operands[1], int):
+            rest, x = gap - coefficient * _alone(monomial[0]), monomial[0].operands[0]
+            return _at_most(1 - d, d * rest + coefficient * (x - d + 1 if coefficient > 0 else x), steps - 1)
     return False
 
 

@@ -110,6 +110,8 @@ class Emitter:
         tensors = [x.const for x in operands if x.const is not None]
         if len(tensors) == len(operands):
             return self._fold(op, tensors, types)
+        if isinstance(op, ops.Cast) and (sizes := _sizes_from_floats(op, operands[0])) is not None:
+            return (self.dims(sizes, op.to, dims.fixed_shape(types[0].shape)),)
         for operand in operands:
             if operand.const is None and not (operand.producer and type(operand.producer.op) is ops.Dims):
                 is_weight = operand.producer and type(operand.producer.op) in (ops.Dequantize, ops.Palette)
@@ -186,6 +188,14 @@ class Emitter:
             return value
         tensor = folding.expand(value)
         return None if tensor is None else Value.of(tensor, value.name)
+
+
+def _sizes_from_floats(op: ops.Cast, x: Value) -> list[Dim] | None:
+    if not (x.dtype.is_float and op.to.kind == "i" and op.to.bits >= 32 and x.rank <= 1 and op == ops.Cast(op.to)):
+        return None
+    from irbridge.ir.float_sizes import truncated_sizes
+
+    return truncated_sizes(x)
 
 
 def check_limits(type: TensorType) -> None:

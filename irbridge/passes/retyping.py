@@ -21,7 +21,7 @@ _ORDERING = (ops.Minimum, ops.Maximum, ops.Greater, ops.GreaterEqual)
 def types_in(graph: Graph) -> set[DType]:
     found = {value.dtype for nested in graph.graphs() for value in (*nested.inputs, *nested.outputs)}
     for node in graph.walk():
-        for value in node.inputs:
+        for value in (*node.inputs, *node.outputs[1:]):  # Of several results, some may be unused.
             found.add(value.dtype)
     return found
 
@@ -94,7 +94,9 @@ class Retyping(Replay):
         changed = [value.dtype for value in (*node.inputs, *node.outputs) if value.dtype in self.types]
         if not changed:
             return b.emit(op, *operands)
-        self._check(node, op, operands, changed[0])
+        # After a node that was not read, a slice's "to the end" is no obstacle of its own.
+        if not (isinstance(op, ops.Opaque) and not op.cause and all(dtype.is_integer for dtype in changed)):
+            self._check(node, op, operands, changed[0])
         if isinstance(op, ops.Bitcast) and self.new_type(op.to).bits != operands[0].dtype.bits:
             return b.append(op, operands, [node.output.type.with_dtype(self.new_type(op.to))])
         return b.emit(op.map_dtypes(self.new_type) if op.fields else op, *operands)

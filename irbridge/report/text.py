@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FORMAT_TITLES = {"onnx": "ONNX", "tosa": "TOSA", "coreml": "Core ML", "": "IR"}
 _MOST_LINES = 12
+_LONGEST_FORMULA = 160
 
 
 def byte_size(count: float) -> str:
@@ -76,7 +77,8 @@ def inspection_text(found: Inspection) -> str:
     weights = (f"{w.dtype} {w.compression}: {byte_size(w.bytes)} in {w.tensors} tensors" for w in found.weights)
     lines += labelled("weights", weights)
     count = found.multiply_accumulates
-    lines += labelled("work", [f"{count:{',' * isinstance(count, int)}} multiply-accumulates"])
+    work = f"{count:,}" if isinstance(count, int) else count if len(count) <= _LONGEST_FORMULA else "size-dependent"
+    lines += labelled("work", [f"{work} multiply-accumulates"])
     lines += labelled("metadata", shortened([f"{key[:60]}: {text[:120]}" for key, text in found.metadata.items()], 30))
     lines += labelled("warnings", note_lines(found.notes))
     lines += labelled("damage", found.defects)

@@ -34,6 +34,8 @@ def _lowered(b: Builder, node: Node, limit: int) -> Sequence[Value] | None:
         return b.emit(op.replace(axis=1), *(_around(b, x, op.axis) for x in operands))
     if isinstance(op, ops.Gather):
         return [_gather(b, op, *operands)]
+    if isinstance(op, ops.ScatterND):
+        return [_scatter(b, op, *operands)]
     if isinstance(op, ops.Linear):
         return [b.apply(op, b.flatten(operands[0], -1), *operands[1:])]
     if isinstance(op, ops.MatMul):
@@ -103,3 +105,11 @@ def _gather(b: Builder, op: ops.Gather, data: Value, indices: Value) -> Value:
     parts = shape[: op.batch_dims], shape[op.batch_dims : op.axis], [shape[op.axis]], shape[op.axis + 1 :]
     rows = b.reshape(data, map(dims.product, parts))
     return b.apply(op.replace(axis=2, batch_dims=1), rows, b.flatten(indices, op.batch_dims))
+
+
+def _scatter(b: Builder, op: ops.ScatterND, data: Value, indices: Value, updates: Value) -> Value:
+    from irbridge.ops.decompositions.gathers import flat_indices
+
+    depth = dims.fixed(indices.shape[-1])
+    rows = b.unsqueeze(flat_indices(b, b.flatten(indices, -1), data.shape[:depth], op.wraps), 1)
+    return b.apply(op.replace(wraps=False), b.flatten(data, depth), rows, b.flatten(updates, indices.rank - 1))
