@@ -75,7 +75,7 @@ from irbridge.ops.elementwise import (
 )
 from irbridge.ops.fixed_point import FixedMul, QuantizedNegate, Rescale, Table
 from irbridge.ops.indexing import Gather, GatherElements, GatherND, Indexing, ScatterElements, ScatterND, ScatterRows
-from irbridge.ops.linear_algebra import Attention, Fft2d, IntegerMatMul, Linear, MatMul, Rfft2d
+from irbridge.ops.linear_algebra import Attention, Fft2d, IntegerMatMul, Linear, MatMul, Rfft2d, Stft
 from irbridge.ops.movement import (
     BlockShuffle,
     Broadcast,
@@ -261,6 +261,7 @@ __all__ = [
     "Softsign",
     "SpaceToDepth",
     "Sqrt",
+    "Stft",
     "Sub",
     "Table",
     "Tan",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from irbridge.ir import dims
 from irbridge.ir.dims import Shape
 from irbridge.ir.dtypes import BOOL, INT32, Array, DType
 from irbridge.ir.op import Op
@@ -120,3 +121,23 @@ class Rfft2d(Op):
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         y = np.fft.rfft2(x.astype(np.float64))
         return y.real, y.imag
+
+
+class Stft(Op):
+    """(real signal [N, T], window [W]) to the spectra of frames `step` apart, as [N, frames, W//2 + 1, 2].
+
+    It stays whole where it can: some models take the phase of bins that hold only a runtime's rounding errors.
+    """
+
+    step: int
+
+    def infer(self, x: TensorType, window: TensorType) -> TensorType:
+        require(x.rank == 2 and window.rank == 1 and x.dtype is window.dtype, "it takes [N, T] and a window alike")
+        size = window.shape[0]
+        require(self.step > 0 and not dims.is_less(x.shape[1], size), "the frames do not suit the signal")
+        return x.with_shape((x.shape[0], (x.shape[1] - size) // self.step + 1, size // 2 + 1, 2))
+
+    def evaluate(self, x: Array, window: Array) -> Array:
+        frames = np.lib.stride_tricks.sliding_window_view(x, len(window), 1)[:, :: self.step]
+        y = np.fft.rfft(frames.astype(np.float64) * window)
+        return np.stack([y.real, y.imag], -1)

@@ -23,7 +23,7 @@ _LOWEST_MASK = -_LARGEST_HALF / 2
 _NORMS = (ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.LocalResponseNorm)
 _BOUNDING = (*_NORMS, ops.Softmax, ops.Sigmoid, ops.Tanh, ops.Erf, ops.Sin, ops.Cos, ops.Sign, ops.Softsign)
 _WEIGHTED = (ops.Linear, ops.Convolution, ops.Recurrent, ops.Attention)
-_GROWING = (ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.Exp, ops.Pow, ops.Fft2d, ops.Rfft2d)
+_GROWING = (ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.Exp, ops.Pow, ops.Fft2d, ops.Rfft2d, ops.Stft)
 _STRUCTURAL = (ops.Unfoldable, ops.Bitcast, ops.Cast)
 
 _SUMS = "kept in float32, since its squares or sums may overflow float16"

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tests.onnx_extended.single_node import Fixed, check, normal
+import irbridge
+from tests.onnx_extended.single_node import Fixed, check, node_model, normal
+from tests.support.onnx_runtime import run_onnx
 
 NAMED = {3: "batch", 7: "height", 11: "boxes"}
 
@@ -114,3 +116,11 @@ def test_placements(rng):
     indices = rng.permutation(3 * 14 * 8)[: x.size].reshape(3, 1, 7, 4)
     for shape in ([], [Fixed([3, 1, 15, 9])]):
         check("MaxUnpool", [x[:, None], indices, *shape], kernel_shape=[2, 2], strides=[2, 2], named=NAMED)
+
+
+@pytest.mark.parametrize(("opset", "atol"), [(None, 0), (13, 1e-4)])
+def test_spectra_keep_the_runtimes_own_rounding_where_the_opset_allows(rng, tmp_path, opset, atol):
+    model, feeds = node_model("STFT", [normal(rng, 3, 50, 1), Fixed(5), Fixed(normal(rng, 20))], named={50: "time"})
+    irbridge.convert(model, tmp_path / "m.onnx", opset=opset)
+    got, expected = (run_onnx(each, feeds)["out0"] for each in (tmp_path / "m.onnx", model))
+    np.testing.assert_allclose(got, expected, rtol=0, atol=atol)

@@ -30,7 +30,7 @@ _TABLE: dict[str, dict[int, str]] = {
     "Ceil Floor Round Cos Sin Exp Log Reciprocal Sqrt Sigmoid Tanh IsNaN": {11: _FLOATS},
     "BatchNormalization Gemm LogSoftmax Softmax ReduceMean": {11: _FLOATS},
     "HardSwish": {14: _FLOAT},
-    "LayerNormalization": {17: _FLOATS},
+    "LayerNormalization STFT": {17: _FLOATS},
     "Gelu": {20: _FLOAT},
     "Attention": {23: _FLOAT},
     "RMSNormalization": {23: _FLOATS},

@@ -110,3 +110,18 @@ def fourier_2d(b: Builder, op: Op, real: Value, imaginary: Value | None = None) 
     across = fourier(b, widen(b, real), imaginary and widen(b, imaginary), width, bins, inverse=inverse)
     down = fourier(b, b.move_axis(across[0], 1, 2), b.move_axis(across[1], 1, 2), height, height, inverse=inverse)
     return [b.cast(b.move_axis(part, 1, 2), real.dtype) for part in down]
+
+
+def short_time_fourier(b: Builder, x: Value, window: Value, step: int, bins: int) -> Value:
+    """A convolution from the real and any imaginary part of [batch, time, parts] to those of each bin."""
+    size, signal = window.size, b.move_axis(widen(b, x), 2, 1)
+    cosines, sines = fourier_basis(b, size, bins, size, signal.dtype)
+    by_part = [b.stack([cosines, b.neg(sines)], 1), b.stack([sines, cosines], 1)][: dims.fixed(x.shape[2])]
+    weight = b.mul(b.reshape(b.stack(by_part, 2), (2 * bins, len(by_part), size)), widen(b, window))
+    y = b.apply(ops.Conv((step,), (1,), ((0, 0),)), signal, weight)
+    return b.cast(b.reshape(b.move_axis(y, 1, 2), (x.shape[0], y.shape[2], bins, 2)), x.dtype)
+
+
+@decomposes(ops.Stft)
+def short_time_spectra(b: Builder, op: ops.Stft, x: Value, window: Value) -> Value:
+    return short_time_fourier(b, b.unsqueeze(x, 2), window, op.step, dims.fixed(window.size) // 2 + 1)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from irbridge.backends.onnx.operators.compression import write_dequantize
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
 from irbridge.ir import Node, Value
 from irbridge.ir.builder import Builder
+from irbridge.ir.dtypes import INT64
 from irbridge.ir.tensors import ViewTensor
 
 
@@ -76,3 +77,8 @@ def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value
 @OBJECTIONS(ops.Attention)
 def unusual_attention(dialect: Dialect, op: ops.Attention, query: Value, *others: Value) -> str | None:
     return None if query.rank == 4 and op.scale > 0 else "Attention needs one axis of heads, and a positive scale"
+
+
+@writes(ops.Stft, "STFT")
+def short_time_spectra(w: GraphWriter, op: ops.Stft, x: Value, window: Value) -> Wire:
+    return w.node("STFT", w.over_axes("Unsqueeze", x, [2]), w.constant(op.step, INT64), window, onesided=1)

@@ -17,7 +17,7 @@ from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, DType
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require, wrap_axis
-from irbridge.ops.decompositions.linear_algebra import fourier, fourier_basis
+from irbridge.ops.decompositions.linear_algebra import fourier, short_time_fourier
 from irbridge.ops.decompositions.precision import widen
 
 _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
@@ -72,18 +72,15 @@ def transform(
 def short_time_transform(
     b: Builder, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
 ) -> Value:
-    """A convolution from the signal's real and imaginary parts to those of each bin."""
     x = b.unsqueeze(x, 2) if x.rank == 2 else x
     require(x.rank == 3 and x.shape[2] in (1, 2), "the signal must be [batch, time, 1 or 2]")
     size = dims.fixed(window.size if window else _one_size(b, length, "frame_length") if length else x.shape[1])
     require(size > 0, "the frames are empty")
-    bins, signal = size // 2 + 1 if onesided else size, b.move_axis(widen(b, x), 2, 1)
-    cosines, sines = fourier_basis(b, size, bins, size, signal.dtype)
-    by_part = [b.stack([cosines, b.neg(sines)], 1), b.stack([sines, cosines], 1)][: dims.fixed(x.shape[2])]
-    weight = b.reshape(b.stack(by_part, 2), (2 * bins, len(by_part), size))
-    weight = b.mul(weight, b.reshape(widen(b, window), (size,))) if window else weight
-    y = b.apply(ops.Conv((dims.fixed(_one_size(b, step, "frame_step")),), (1,), ((0, 0),)), signal, weight)
-    return b.cast(b.reshape(b.move_axis(y, 1, 2), (x.shape[0], y.shape[2], bins, 2)), x.dtype)
+    stride = dims.fixed(_one_size(b, step, "frame_step"))
+    window = b.reshape(window, (size,)) if window else b.full((size,), 1, x.dtype)
+    if onesided and x.shape[2] == 1:
+        return b.apply(ops.Stft(stride), b.squeeze(x, 2), window)
+    return short_time_fourier(b, x, window, stride, size // 2 + 1 if onesided else size)
 
 
 def _cosine_sum(b: Builder, size: Value, dtype: DType, periodic: int, constant: float, *weights: float) -> Value:
