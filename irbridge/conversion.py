@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,8 +27,9 @@ def run_conversion(
     checking: VerifyOptions | None,
     report_paths: Sequence[Path],
 ) -> Report:
-    _check_report_paths(report_paths, [output.path, *([Path(source)] if isinstance(source, str | os.PathLike) else [])])
+    _check_report_paths(report_paths, [output.path])
     model = read_whole_model(source, source_format, reading)
+    _check_report_paths(report_paths, model.files)
     wants_page = any(path.suffix.lower() != ".json" for path in report_paths)
     lowered = model.with_graph(model.graph.clone()) if checking or wants_page else model
     if checking is None:

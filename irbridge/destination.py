@@ -7,7 +7,7 @@ import mmap
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -20,13 +20,18 @@ _REFERRING_SUFFIXES = {".onnx", ".textproto", ".pbtxt", ".txtpb", ".prototxt", "
 
 
 class Destination:
-    """`needed` are the files of the source, which a weight file must not replace unless `path` is the source too."""
+    """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source."""
 
-    def __init__(self, path: Path, needed: Iterable[Path] = ()) -> None:
+    def __init__(self, path: Path, needed: Sequence[Path] = ()) -> None:
         self.path = path
         self.files: list[Path] = []
         """What has been written."""
         self._needed = {_identity(file) for file in needed} - {None}
+        if needed and _identity(path) not in (None, _identity(needed[0])):
+            real = Path(os.path.realpath(path))
+            others = (Path(os.path.realpath(file)) for file in needed)
+            if any(real.is_relative_to(other) or other.is_relative_to(real) for other in others):
+                raise UsageError(f"the source needs {quoted(path)} or a file in it, so irbridge will not replace it")
 
     @contextmanager
     def single(self) -> Iterator[BinaryIO]:
@@ -89,9 +94,12 @@ class Destination:
         return not any(file.suffix.lower() in _REFERRING_SUFFIXES and _mentions(file, name) for file in siblings)
 
     @contextmanager
-    def bundle(self, marker: str) -> Iterator[Path]:
-        """An empty folder that becomes the destination. It replaces only a folder that is empty or holds `marker`."""
-        if self.path.is_dir() and any(self.path.iterdir()) and not (self.path / marker).is_file():
+    def bundle(self, marker: str, keyword: str) -> Iterator[Path]:
+        """An empty folder that becomes the destination.
+
+        It replaces only a folder that is empty, or in which the file `marker` holds `keyword`.
+        """
+        if self.path.is_dir() and any(self.path.iterdir()) and not _mentions(self.path / marker, keyword):
             raise UsageError(f"{quoted(self.path)} is a folder that holds no model, so irbridge will not replace it")
         folder = _temporary_name(self.path)
         with _made_folder(self.path.parent):

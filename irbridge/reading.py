@@ -46,8 +46,8 @@ def read_model(source: Any, format: str | None, options: ReadOptions) -> Model:
                 raise UsageError("--function applies only to Core ML models")
             model = import_module(f"irbridge.frontends.{found.format}").read(found, options)
         model.label = found.label
-        if found.path is not None and found.path not in model.files:
-            model.files.insert(0, found.path)
+        if found.path is not None:
+            model.files = list(dict.fromkeys([found.path, *model.files]))
     for graph in list(model.graph.graphs())[::-1]:
         remove_dead_nodes(graph)
     return model

@@ -68,7 +68,7 @@ class Model:
         self.label = "the model"
         """What messages call it: usually the file's name."""
         self.files: list[Path] = []
-        """Every file that it was read from."""
+        """The file or bundle that it was read from, and then the other files that it needs."""
         self.metadata: dict[str, str] = {}
         self.operators: Counter[str] = Counter()
         """How often the source uses each of its own operators."""

@@ -94,7 +94,7 @@ class CoreMLBackend(Backend):
                 blobs.WEIGHTS_NAME, weights.write, lambda file, name: write_text(file, message, name)
             )
         else:
-            with destination.bundle(package.MANIFEST) as folder:
+            with destination.bundle(package.MANIFEST, "rootModelIdentifier") as folder:
                 package.write_package(folder, message, weights)
         return Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
 

@@ -175,6 +175,24 @@ def test_the_destination_may_be_the_source(tmp_path, name):
 def test_a_folder_that_is_no_model_is_not_replaced(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / name / "thesis.txt").write_text("years of work")
+    (tmp_path / name / "Manifest.json").write_text('{"name": "a web app"}')
     with pytest.raises(irbridge.UsageError, match="will not replace"):
         irbridge.convert(MODEL, tmp_path / name)
     assert (tmp_path / name / "thesis.txt").read_text() == "years of work"
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "format"),
+    [
+        ("m.onnx", "data.bin", "tosa"),
+        ("m.mlpackage", "m.mlpackage/Manifest.json", "tosa"),
+        ("m.mlpackage/m.tosa", "m.mlpackage", "coreml"),
+    ],
+)
+def test_no_part_of_the_source_is_replaced(tmp_path, source, destination, format):
+    save_with_data(tmp_path / "m.onnx")
+    irbridge.convert(MODEL, tmp_path / "m.mlpackage")
+    irbridge.convert(MODEL, tmp_path / "m.mlpackage" / "m.tosa")
+    with pytest.raises(irbridge.UsageError, match="the source needs"):
+        irbridge.convert(tmp_path / source, tmp_path / destination, target_format=format)
+    assert_is_the_network(tmp_path / source)
