@@ -175,6 +175,8 @@ class Emitter:
         count = dims.fixed(value.size)
         if count > symbolic.MOST_ELEMENTS:
             raise UnsupportedError(f"{count} sizes are computed at run time, which is beyond the limit")
+        if (constant := self.dense(value)) is not None:  # A quantiser may have reached the arithmetic on sizes.
+            return self.dims_of(constant)
         flat, sizes = self.apply(ops.Reshape((count,)), value), []
         for index in range(count):
             element = self.apply(ops.Reshape(()), self.apply(ops.Slice((index,), (1,), (1,)), flat))

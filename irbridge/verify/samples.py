@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from irbridge import ops
-from irbridge.ir import Array, Dim, Model, Node, Port, Value, dims
+from irbridge.ir import Array, Dim, Model, Node, Port, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
 from irbridge.verify.ports import inputs_of
 
@@ -15,6 +15,8 @@ Uses = list[tuple[Node, int]]
 _POSITIVE_ONLY = (ops.Log, ops.Sqrt, ops.Rsqrt, ops.Pow)
 _SMALL_OPERAND = (ops.ShiftLeft, ops.ShiftRight, ops.LogicalShiftRight, ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder)
 _PASSING = (ops.Movement, ops.Cast, ops.Bitcast, ops.Select, ops.Minimum, ops.Maximum)
+_SLIDING = (ops.Conv, ops.IntegerConv, ops.MaxPool, ops.AvgPool, ops.Stft)
+_LONGEST = 1 << 16
 
 
 def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
@@ -26,15 +28,24 @@ def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
         if (name := dims.symbol_name(own)) and isinstance(other, int):
             sizes.setdefault(name, other)
     pinned, caches = set(sizes), _cache_lengths(a)
+    windows = [node.outputs[0].shape for node in a.graph.walk() if isinstance(node.op, _SLIDING)]
     for value in a.graph.inputs:
         for axis, size in enumerate(value.shape):
             if (name := dims.symbol_name(size)) and name not in sizes:
                 twins = [(b, other) for own, other in aligned if own == size]
                 usual = 2 if axis == 0 else 64 if value.rank > 3 and size not in caches else 16
-                sizes[name] = _allowed_size(usual, [(a, size), *twins])
+                sizes[name] = _allowed_size(_filling_windows(name, usual, windows), [(a, size), *twins])
     if len(caches) == 1 and isinstance(total := dims.substitute(next(iter(caches.values())), sizes), int):
         sizes |= dict.fromkeys(_own_mask_lengths(a) - pinned, total)
     return sizes
+
+
+def _filling_windows(name: str, size: int, shapes: Sequence[Shape]) -> int:
+    """Doubled until none of these shapes is empty: a waveform is strided down by hundreds."""
+    lengths = {length for shape in shapes for length in shape if dims.symbols_in([length]) == [name]}
+    while size < _LONGEST and any(dims.is_less(dims.substitute(length, {name: size}), 1) for length in lengths):
+        size *= 2
+    return size
 
 
 def _cache_lengths(model: Model) -> dict[Dim, Dim]:
@@ -43,7 +54,7 @@ def _cache_lengths(model: Model) -> dict[Dim, Dim]:
     given = {size for value in graph.inputs for size in value.shape[1:] if dims.symbol_name(size)}
     for node in graph.walk():
         if isinstance(op := node.op, ops.Concat) and len(node.inputs) == 2 and node.output.rank > 2:
-            past = node.inputs[0]
+            past = node.inputs[0].operands[0] if node.inputs[0].made_by(ops.Cast) else node.inputs[0]
             if past.producer is None and past.shape[op.axis] in given:
                 lengths[past.shape[op.axis]] = node.output.shape[op.axis]
     return lengths

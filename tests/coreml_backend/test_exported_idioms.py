@@ -53,3 +53,10 @@ def test_only_the_unread_node_is_blamed(tmp_path):
 
 def test_the_largest_values_without_their_indices(tmp_path):
     convert_and_compare(onnx_model(IMAGE, "y, unused = TopK(x, k)", k=[2]), tmp_path, *RUNS)
+
+
+def test_sizes_that_a_quantiser_reached_are_still_fixed(tmp_path):
+    body = HEIGHT + "q = QuantizeLinear(h, step) f = DequantizeLinear(q, step)" + PADDED
+    model = onnx_model("float[1,2,4,3] x", body, none=[0] * 7, step=np.float32(0.5))
+    convert_and_compare(model, tmp_path)
+    assert irbridge.load(model).graph.outputs[0].shape == (1, 2, 4, 7)

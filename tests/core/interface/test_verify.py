@@ -157,3 +157,9 @@ def test_half_precision_may_turn_a_few_near_ties(tmp_path):
     assert result.ok
     assert not irbridge.verify(labels("ArgMax"), tmp_path / "m.mlpackage", atol=0)
     assert not irbridge.verify(labels("ArgMin"), tmp_path / "m.mlpackage")
+
+
+def test_a_seeded_waveform_fills_the_windows():
+    node = make_node("Conv", ["x", "w"], ["y"], strides=[320])
+    model = make_model([node], {"x": (np.float32, (1, 1, "time"))}, ["y"], {"w": np.ones((2, 1, 400), np.float32)})
+    assert run_onnx(model, seeded_data(irbridge.load(model), 0))["y"].shape == (1, 2, 1)
