@@ -50,3 +50,8 @@ def test_a_file_that_changes_is_noticed(stored, tmp_path):
     (tmp_path / "weights").write_bytes(b"shorter")
     with pytest.raises(InvalidModelError, match="changed after the model was loaded"):
         stored[1].array()
+
+
+def test_a_large_matrix_is_transposed_tile_by_tile(stored):
+    array, tensor = stored
+    assert tensor.reshape((630, 1100)).transpose((1, 0)).tobytes() == array.reshape(630, 1100).T.tobytes()
