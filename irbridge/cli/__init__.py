@@ -49,6 +49,7 @@ def main() -> NoReturn:
     gc.set_threshold(200_000, 20, 100)
     if sys.argv[1:2] in (["convert"], ["inspect"]) and "--verify" not in sys.argv:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and nothing here multiplies.
+        gc.disable()  # Weights are freed by their reference counts; only nodes form cycles.
     status = run_command(None)
     gc.freeze()
     sys.exit(status)
