@@ -113,6 +113,10 @@ def holds(wide: DType, narrow: DType) -> bool:
     return narrow.is_float and narrow.bits < wide.bits and narrow.range[1] <= wide.range[1]
 
 
+def are_integers_of_one_width(a: DType, b: DType) -> bool:
+    return a.is_integer and b.is_integer and a.bits == b.bits
+
+
 def wrap_to(array: Array, dtype: DType) -> Array:
     """Keep the low bits of integers, as a two's complement cast does."""
     stored = array.astype(dtype.numpy)

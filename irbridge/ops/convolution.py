@@ -10,7 +10,7 @@ from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.dtypes import INT32, Array, DType
 from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType, TypeRuleError, dims_fit, require
-from irbridge.ops.windows import Layout, Windowed, to_channels_last
+from irbridge.ops.windows import Layout, Windowed
 
 
 class Convolution(Windowed):
@@ -151,8 +151,3 @@ class IntegerConv(Op):
         grouped = grouped - (weight_zp if weight_zp.size == 1 else weight_zp.reshape(self.conv.groups, 1, -1))
         y = self.conv.convolve(self.conv.as_last(x).astype(np.float64) - x_zp, grouped).astype(np.int64)
         return self.conv.from_last(y if bias is None else y + bias)
-
-
-def weight_to_channels_last(rank: int, transposed: bool) -> tuple[int, ...]:
-    """The transpose from a channels-first weight to a channels-last one; if `transposed`, for one group only."""
-    return (1, *range(2, rank), 0) if transposed else to_channels_last(rank)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from irbridge.errors import quoted
 from irbridge.ir import DType, Graph, Model, Port, TensorType, Value
 from irbridge.ir.builder import Builder
-from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.dtypes import UNKNOWN, are_integers_of_one_width
 from irbridge.ir.graph import Origin
 from irbridge.ir.replay import builder_after
 from irbridge.passes.target import Target
@@ -41,7 +41,7 @@ def converting_to(type: TensorType) -> Adapter:
     """Between integers of one width the bits are kept, else the values."""
 
     def convert(b: Builder, x: Value) -> Value:
-        keeps_bits = x.dtype.is_integer and type.dtype.is_integer and x.dtype.bits == type.dtype.bits
+        keeps_bits = are_integers_of_one_width(x.dtype, type.dtype)
         if type.rank:
             x = b.reshape(x, type.shape)
         return b.reshape(b.bitcast(x, type.dtype) if keeps_bits else b.cast(x, type.dtype), type.shape)
@@ -90,7 +90,7 @@ def adapt_boundary(model: Model, target: Target, source_dtypes: Sequence[Sequenc
 def _recorded(model: Model, side: str, port: Port, old: TensorType, new: TensorType) -> Port:
     subject = f"{side} {quoted(port.name)}"
     if old.dtype is not new.dtype:
-        same_bits = old.dtype.is_integer and new.dtype.is_integer and old.dtype.bits == new.dtype.bits
+        same_bits = are_integers_of_one_width(old.dtype, new.dtype)
         model.note("retyped", subject, f"{old.dtype} became {new.dtype}{' with the same bits' * same_bits}")
         original = port.original_dtype or old.dtype
         port = port._replace(original_dtype=None if original is new.dtype else original)

@@ -9,6 +9,7 @@ import numpy as np
 
 from irbridge.errors import UsageError
 from irbridge.ir import Array, Model, Port, Shape, TensorType
+from irbridge.ir.dtypes import are_integers_of_one_width
 from irbridge.ir.types import inverse_permutation
 from irbridge.ops.casts import saturate_to
 
@@ -24,7 +25,7 @@ class TypedPort(NamedTuple):
 
     def _holds_other_bits(self) -> bool:
         original, own = self.port.original_dtype, self.type.dtype
-        return bool(original and original.is_integer and own.is_integer and original.bits == own.bits)
+        return original is not None and are_integers_of_one_width(original, own)
 
     def to_original(self, array: Array) -> Array:
         """The data as the port of the first source would have it."""

@@ -46,17 +46,6 @@ def set_blob(value: Message, dtype: DType, shape: Sequence[int], offset: int, pa
     value.blobFileValue.fileName, value.blobFileValue.offset = path, offset
 
 
-def set_string_dictionary(value: Message, items: dict[str, str]) -> None:
-    """As the program attribute `buildInfo` has it."""
-    kind = value.type.dictionaryType
-    kind.keyType.tensorType.dataType = kind.valueType.tensorType.dataType = types.STRING.code
-    value.immediateValue.dictionary.SetInParent()
-    for key, text in items.items():
-        pair = value.immediateValue.dictionary.values.add()
-        set_string(pair.key, key)
-        set_string(pair.value, text)
-
-
 def set_labels(value: Message, labels: Sequence[str] | Sequence[int]) -> None:
     """The list that `classify` takes as `classes`."""
     kind = value.type.listType
