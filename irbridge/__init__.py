@@ -18,9 +18,9 @@ from irbridge.errors import (  # noqa: E402
 
 if TYPE_CHECKING:
     from irbridge import testing
-    from irbridge.inspection import Inspection
     from irbridge.ir import Model
     from irbridge.report import Report
+    from irbridge.report.inspection import Inspection
     from irbridge.verify.results import Verification
 
 __all__ = [
@@ -43,7 +43,7 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {"Inspection": "inspection", "Model": "ir", "Report": "report", "Verification": "verify.results"}
+_HOMES = {"Inspection": "report.inspection", "Model": "ir", "Report": "report", "Verification": "verify.results"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from irbridge.destination import Destination
+from irbridge.formats.destination import Destination
 from irbridge.ir import Model
-from irbridge.passes.target import Target
+from irbridge.lowering.target import Target
 
 
 class Written(NamedTuple):

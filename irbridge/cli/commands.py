@@ -69,9 +69,9 @@ def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> in
 @flags.as_json
 def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options: Any) -> int:
     """Show the interface, operators, weights and metadata of SOURCE."""
+    from irbridge.driver.reading import read_model
     from irbridge.ir.printer import format_graph
     from irbridge.options import ReadOptions
-    from irbridge.reading import read_model
 
     if ir and as_json:
         raise UsageError("--ir prints text, so it cannot go with --json")
@@ -91,8 +91,8 @@ def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options:
 @flags.reading
 def run(source: str, destination: str, data: str | None, seed: int, **options: Any) -> None:
     """Evaluate SOURCE with NumPy, and save its outputs by name."""
-    from irbridge.destination import Destination
-    from irbridge.running import check_runnable, write_arrays
+    from irbridge.driver.running import check_runnable, write_arrays
+    from irbridge.formats.destination import Destination
     from irbridge.verify.samples import seeded_data
 
     model, path = api.load(source, **options), Path(destination)
@@ -111,7 +111,7 @@ def run(source: str, destination: str, data: str | None, seed: int, **options: A
 @click.option("--to", "target", type=flags.FORMAT, help="Only how this format is written.")
 def ops(source: str | None, target: str | None) -> None:
     """Print the operators that are read, and how each of irbridge's own ops is written."""
-    from irbridge.support_table import support_text
+    from irbridge.report.support_table import support_text
 
     chosen = [[format] if format else [] for format in (source, target)] if source or target else [FORMATS, FORMATS]
     click.echo(support_text(*chosen), nl=False)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from irbridge.build.builder import Builder
+from irbridge.build.replay import Replay
 from irbridge.errors import UsageError
 from irbridge.frontends.scope import DeclaredInput, ModelScope, adopt_flexibility
 from irbridge.ir import Model, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.liveness import symbols_in_graph, symbols_of
-from irbridge.ir.replay import Replay
 from irbridge.options import ReadOptions
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.ir import Dim, DType, Graph, Model, Port, Shape, State, TensorType, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.liveness import remove_dead_nodes, symbols_in_graph, symbols_of
 from irbridge.ir.types import UNKNOWN_TYPE, shapes_fit

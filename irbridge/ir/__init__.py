@@ -1,4 +1,4 @@
-"""The graph IR. `ir.builder`, `ir.rewrite` and `ir.replay` know the op set, so they are imported by their own names."""
+"""The graph IR. It knows no particular op."""
 
 from irbridge.ir import dims, dtypes
 from irbridge.ir.dims import Dim, Expr, Shape

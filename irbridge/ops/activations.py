@@ -13,7 +13,7 @@ from irbridge.ir.types import TensorType, require
 from irbridge.ops.elementwise import NUMBERS, Binary, Elementwise
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 _ERF_STEPS, _ERF_END = 2048, 6

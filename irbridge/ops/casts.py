@@ -12,7 +12,7 @@ from irbridge.ir.types import TensorType, require
 from irbridge.ops.elementwise import Elementwise
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 

@@ -12,7 +12,7 @@ from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, require
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 FLOATS, INTEGERS, NUMBERS, BOOLS, ANY = "f", "iu", "iuf", "b", "biuf"

@@ -12,7 +12,7 @@ from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType, check_axes, replaced, require, shapes_fit
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 Combine = Literal["replace", "add", "mul", "max", "min"]

@@ -14,7 +14,7 @@ from irbridge.ir.types import TensorType, TypeRuleError, check_axes, dims_fit, r
 from irbridge.ops.windows import Pads
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 

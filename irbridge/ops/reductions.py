@@ -15,7 +15,7 @@ from irbridge.ir.types import TensorType, check_axes, replaced, require
 from irbridge.ops.elementwise import BOOLS, FLOATS, NUMBERS
 
 if TYPE_CHECKING:
-    from irbridge.ir.builder import Builder
+    from irbridge.build.builder import Builder
     from irbridge.ir.graph import Value
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from irbridge.build.builder import Builder
+from irbridge.build.replay import builder_after
 from irbridge.errors import quoted
 from irbridge.ir import DType, Graph, Model, Port, TensorType, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN, are_integers_of_one_width
 from irbridge.ir.graph import Origin
-from irbridge.ir.replay import builder_after
-from irbridge.passes.target import Target
+from irbridge.lowering.target import Target
 
 Adapter = Callable[[Builder, Value], Value]
 

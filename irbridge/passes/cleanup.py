@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value, dims
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT32, FLOAT64
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir.types import broadcast_shapes, moves_only_unit_axes, replaced
-from irbridge.passes.target import ByOp
+from irbridge.lowering.target import ByOp
 
 _merges = ByOp()
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from irbridge import ops
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 
 
 def recover_composites(graph: Graph, wanted: Set[type[Op]]) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Model, Node, Tensor, Value
-from irbridge.ir.compressed import is_compressed_constant
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir.types import replaced
 
 

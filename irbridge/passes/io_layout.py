@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import quoted
 from irbridge.ir import Model, Node, Port, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.types import inverse_permutation
+from irbridge.lowering.relayout import windowed_op
 from irbridge.ops.windows import to_channels_first, to_channels_last
 from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
-from irbridge.passes.lowering.relayout import windowed_op
 
 Perm = tuple[int, ...]
 _RANK = 4

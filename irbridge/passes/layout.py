@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims
-from irbridge.ir.compressed import is_compressed_constant
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir.types import inverse_permutation, moves_only_unit_axes
+from irbridge.lowering.relayout import windowed_op
+from irbridge.lowering.target import Target
 from irbridge.ops.windows import to_channels_first, to_channels_last
-from irbridge.passes.lowering.relayout import windowed_op
-from irbridge.passes.target import Target
 
 Perm = tuple[int, ...]
 _RESHAPE_COST, _TRANSPOSE_COST = 1, 1 << 12

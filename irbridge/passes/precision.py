@@ -7,13 +7,13 @@ that counts or indexes, or squares or sums. Such a result stays wide until an op
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import Problem
 from irbridge.ir import DType, Graph, Model, Node, Op, Tensor, Value
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
+from irbridge.lowering.retype import compute_in
 from irbridge.passes.boundary import set_boundary_types
-from irbridge.passes.lowering.retype import compute_in
 from irbridge.passes.retyping import ConstantCaster, Retyping, extremes, types_in
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504.0, 2.0**-14

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.build.replay import Replay
 from irbridge.errors import Problem, quoted
 from irbridge.ir import Array, DType, Graph, Model, Node, Op, Tensor, Value, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.replay import Replay
 from irbridge.ir.tensors import ArrayTensor, ViewTensor
+from irbridge.lowering.target import Target
 from irbridge.passes.integer_ranges import IntegerRanges
-from irbridge.passes.target import Target
 
 _ORDERING = (ops.Minimum, ops.Maximum, ops.Greater, ops.GreaterEqual)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from irbridge.build.builder import Builder
 from irbridge.ir import Graph, Node, Tensor, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.tensors import FileTensor, ViewTensor
-from irbridge.passes.target import Target
+from irbridge.lowering.target import Target
 
 _LEAST_BYTES = 1 << 12
 

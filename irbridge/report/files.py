@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from irbridge.destination import Destination
+from irbridge.driver.reading import errors_about
+from irbridge.formats.destination import Destination
 from irbridge.ir import Model
-from irbridge.reading import errors_about
 from irbridge.report.page import page
 from irbridge.report.records import Report
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from importlib import resources
 
 from irbridge._version import VERSION
+from irbridge.driver.summary import ModelSummary
 from irbridge.ir import Model
 from irbridge.report.markup import Markup, joined, table, tag
 from irbridge.report.pictures import error_plot, graph_picture
-from irbridge.report.records import ModelSummary, Report
+from irbridge.report.records import Report
 from irbridge.report.text import byte_size, format_title, note_lines, port_type
 from irbridge.verify.results import Verification, divergence_lines
 

@@ -6,12 +6,13 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from irbridge.driver.summary import ModelSummary, PortSummary
 from irbridge.errors import Problem, group_by_cause, printable
 from irbridge.ir import Note
-from irbridge.report.records import ModelSummary, PortSummary, Report
+from irbridge.report.records import Report
 
 if TYPE_CHECKING:
-    from irbridge.inspection import Inspection
+    from irbridge.report.inspection import Inspection
 
 FORMAT_TITLES = {"onnx": "ONNX", "tosa": "TOSA", "coreml": "Core ML", "": "IR"}
 _MOST_LINES = 12

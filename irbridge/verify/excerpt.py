@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from irbridge.destination import Destination
+from irbridge.build.replay import Replay
+from irbridge.driver.running import evaluate_model, write_arrays
+from irbridge.driver.writing import Output, write_model
+from irbridge.formats.destination import Destination
 from irbridge.ir import Array, Graph, Model, Node, Origin, Port, Value
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.ir.names import UniqueNames
-from irbridge.ir.replay import Replay
 from irbridge.options import WriteOptions
-from irbridge.running import evaluate_model, write_arrays
-from irbridge.writing import Output, write_model
 
 _SUFFIXES = {"tosa": ".tosa", "coreml": ".mlpackage"}
 

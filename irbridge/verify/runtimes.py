@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from irbridge.driver.running import evaluate_model, state_arrays
 from irbridge.frontends.detection import is_text_file
 from irbridge.ir import Array, Model, Port
-from irbridge.running import evaluate_model, state_arrays
 
 EVALUATOR = "irbridge's evaluator"
 

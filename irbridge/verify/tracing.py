@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irbridge.driver.running import evaluate_model
 from irbridge.ir import Array, Model, Node, Value
 from irbridge.ops.windows import to_channels_first, to_channels_last
-from irbridge.running import evaluate_model
 from irbridge.verify.comparison import spread
 
 _BUCKETS, _SIGN_ROWS = 251, 4099

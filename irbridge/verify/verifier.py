@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from irbridge.driver.reading import errors_about
+from irbridge.driver.running import fitted, input_arrays, read_arrays
 from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Model
 from irbridge.passes.obstacles import unknown_inputs
-from irbridge.reading import errors_about
-from irbridge.running import fitted, input_arrays, read_arrays
 from irbridge.verify import divergence, ports, samples
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.results import OutputComparison, Verification

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from irbridge.build.builder import Builder
 from irbridge.ir import Model, Port, TensorType, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.passes.target import Target
+from irbridge.lowering.target import Target
 
 
 class Permissive(Target):

@@ -9,16 +9,16 @@ from irbridge.backends.backend import Backend, Written
 from irbridge.backends.coreml import boundary, legality, versions
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs
 from irbridge.backends.coreml.function import ModelBuilder
-from irbridge.destination import Destination
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement
 from irbridge.errors import Problem, UnsupportedError
 from irbridge.formats.coreml import blobs, package
 from irbridge.formats.coreml.description import NATIVE_KEY
 from irbridge.formats.coreml.schema import OPSETS
+from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model, Node, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT64
-from irbridge.ir.rewrite import Replacement
 from irbridge.options import WriteOptions
 
 _STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK, Retag
+from irbridge.build.builder import Builder
 from irbridge.errors import Problem, UnsupportedError, quoted
 from irbridge.formats.coreml.types import ARRAY_CODES
 from irbridge.ir import Model, Port, State, TensorType, Value, dims, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
 from irbridge.passes.boundary import Adapter, adapt_inputs

@@ -14,7 +14,7 @@ from irbridge.errors import UnsupportedError
 from irbridge.formats.coreml import types
 from irbridge.ir import ArrayTensor, Dim, DType, Expr, Graph, Node, Shape, Tensor, Value, dims, dtypes
 from irbridge.ir.dtypes import BOOL, INT32
-from irbridge.passes.lowering.sizes import Arithmetic, DimEmitter
+from irbridge.lowering.sizes import Arithmetic, DimEmitter
 
 _SMALLEST_KEPT_NARROW = 1024
 _SIZE_OPERATORS = {"add": "add", "mul": "mul", "floordiv": "floor_div", "min": "minimum", "max": "maximum"}

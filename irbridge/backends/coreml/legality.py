@@ -6,13 +6,13 @@ from irbridge import ops
 from irbridge.backends.coreml import operators, unsigned  # noqa: F401
 from irbridge.backends.coreml.registry import WRITERS, lowers, objects
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED, MAX_RANK, Retag
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Replacement
 from irbridge.ir import DType, Node
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import BFLOAT16, UINT32
-from irbridge.ir.rewrite import Replacement
-from irbridge.passes.lowering.rank import reduce_rank
-from irbridge.passes.lowering.retype import compute_in
+from irbridge.lowering.rank import reduce_rank
+from irbridge.lowering.retype import compute_in
 
 _STAY_IN_TYPE = (
     Retag, ops.Cast, ops.Quantize, ops.Maximum, ops.Minimum, ops.Sign, ops.ReduceMax, ops.ReduceMin, ops.MaxPool,

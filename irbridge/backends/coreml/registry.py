@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from irbridge.ir import Op
-from irbridge.passes.target import ByOp, Function
+from irbridge.lowering.target import ByOp, Function
 
 objects = ByOp()
 """`(ios, op, *operands)`: why the op's writer cannot take this node, or None."""

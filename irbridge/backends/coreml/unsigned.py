@@ -6,11 +6,11 @@ from functools import partial
 
 from irbridge import ops
 from irbridge.backends.coreml.storage import Retag
+from irbridge.build.builder import Builder
+from irbridge.build.rewrite import Replacement
 from irbridge.ir import DType, Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT32, INT32, UINT32
-from irbridge.ir.rewrite import Replacement
-from irbridge.passes.lowering.retype import compute_in
+from irbridge.lowering.retype import compute_in
 
 _BLIND_TO_SIGN = (Retag, ops.Equal, ops.If, ops.While, ops.NonZero, ops.BindDim, ops.Opaque)
 _SAME_BITS = (

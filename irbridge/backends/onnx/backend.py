@@ -10,13 +10,13 @@ from irbridge.backends.onnx.kernels import OPERATORS, TYPE_OPSETS
 from irbridge.backends.onnx.model_writer import write_model
 from irbridge.backends.onnx.operators.packed_weights import use_packed_operators
 from irbridge.backends.onnx.registry import FORMS, LOWERINGS, OBJECTIONS, OPSETS
-from irbridge.destination import Destination
+from irbridge.build.builder import Builder
+from irbridge.build.rewrite import Replacement
+from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model, Node, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT32, INT48, INT64, UINT8, UINT32, UINT64
-from irbridge.ir.rewrite import Replacement
+from irbridge.lowering.retype import compute_in
 from irbridge.options import WriteOptions
-from irbridge.passes.lowering.retype import compute_in
 
 _WORKING_TYPES = (UINT8, INT32, INT64, UINT32, FLOAT32, FLOAT64)
 _ALWAYS_WRITABLE = {dtype for dtype, opset in TYPE_OPSETS.items() if opset == OLDEST} | {INT48, dtypes.UNKNOWN}

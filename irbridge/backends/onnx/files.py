@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, TypeAlias
 
 from irbridge import progress
-from irbridge.destination import Destination
+from irbridge.formats.destination import Destination
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.protos import GraphProto, Message, ModelProto, TensorProto
 from irbridge.ir import Tensor

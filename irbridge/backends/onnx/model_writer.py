@@ -12,9 +12,9 @@ from irbridge.backends.onnx.draft import DraftGraph, Wire
 from irbridge.backends.onnx.files import write_files
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.messages import MessageBuilder, declare
-from irbridge.destination import Destination
 from irbridge.errors import UnsupportedError, quoted
 from irbridge.formats import boundary_record
+from irbridge.formats.destination import Destination
 from irbridge.formats.onnx.protos import Message, ModelProto
 from irbridge.formats.onnx.states import StatePair, encode_states
 from irbridge.ir import ArrayTensor, Model, State, Tensor, TensorType, dims, dtypes

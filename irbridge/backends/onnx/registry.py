@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from irbridge.ir import Op
-from irbridge.passes.target import ByOp, Function
+from irbridge.lowering.target import ByOp, Function
 
 
 class Form(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from irbridge.backends.onnx.draft import Wire
 from irbridge.ir import Dim, Expr, dims
-from irbridge.passes.lowering.sizes import Arithmetic, DimEmitter
+from irbridge.lowering.sizes import Arithmetic, DimEmitter
 
 if TYPE_CHECKING:
     from irbridge.backends.onnx.graph_writer import GraphWriter

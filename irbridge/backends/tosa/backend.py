@@ -12,13 +12,13 @@ from irbridge.backends.tosa.lowering.holding import trust_held_inputs
 from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors
 from irbridge.backends.tosa.objections import CAUTIONS, DATA_DEPENDENT_SIZE, RULES, tensor_objection, type_objection
 from irbridge.backends.tosa.writer import write_model
-from irbridge.destination import Destination
+from irbridge.build.builder import Builder
+from irbridge.build.rewrite import Replacement
 from irbridge.errors import Problem, UnsupportedError, quoted
+from irbridge.formats.destination import Destination
 from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Model, Node, TensorType, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT4, INT8, UNKNOWN
-from irbridge.ir.rewrite import Replacement
 from irbridge.options import WriteOptions
 
 _DECOMPRESSIONS = frozenset((ops.Dequantize, ops.Palette, ops.Densify))
@@ -93,7 +93,7 @@ class TosaBackend(Backend):
         if not all(value.type.is_static for value in values):
             raise UnsupportedError(DATA_DEPENDENT_SIZE)
         if any(value.rank > level.MAX_RANK for value in values):
-            from irbridge.passes.lowering.rank import reduce_rank
+            from irbridge.lowering.rank import reduce_rank
 
             if (results := reduce_rank(b, node, level.MAX_RANK)) is not None:
                 return results

@@ -17,7 +17,7 @@ from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Graph, Node, TensorType, dims
 from irbridge.ir.dtypes import BOOL, FLOAT16, INT4, INT8, INT16, INT32, UINT8, UINT16
-from irbridge.passes.target import ByOp
+from irbridge.lowering.target import ByOp
 
 RULES = ByOp()
 CAUTIONS = ByOp()

@@ -12,7 +12,7 @@ from irbridge.backends.tosa.element_types import SIGNED
 from irbridge.backends.tosa.selection import OPERATORS, accumulator, convolution_name, convolution_of
 from irbridge.ir import Dim, DType, Node, dims
 from irbridge.ir.dtypes import INT8, INT32
-from irbridge.passes.target import ByOp
+from irbridge.lowering.target import ByOp
 
 if TYPE_CHECKING:
     from irbridge.backends.tosa.blocks import BlockWriter

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from irbridge.backends.backend import Written
 from irbridge.backends.tosa.blocks import BlockWriter, FileContents
-from irbridge.destination import Destination
 from irbridge.formats import boundary_record
+from irbridge.formats.destination import Destination
 from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.records import Block, Region, blocks_in
 from irbridge.formats.tosa.signatures import PROFILES, requirements

@@ -5,9 +5,9 @@ from __future__ import annotations
 from irbridge.frontends.coreml.reader import read
 from irbridge.frontends.coreml.registry import RULES
 
-__all__ = ["operators", "read"]
+__all__ = ["operator_names", "read"]
 
 
-def operators() -> list[str]:
+def operator_names() -> list[str]:
     """The MIL operations that are read."""
     return sorted(RULES)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import types, values
 from irbridge.formats.coreml.description import NATIVE_KEY, Classifier
 from irbridge.formats.coreml.passthrough import ForeignOperation, named_bindings
 from irbridge.formats.coreml.schema import OPSET_BY_NAME, Message, Opset, mil
-from irbridge.frontends.coreml import rules  # noqa: F401  (importing registers them)
+from irbridge.frontends.coreml import operators  # noqa: F401  (importing registers them)
 from irbridge.frontends.coreml.constants import Constants
 from irbridge.frontends.coreml.items import Environment, Item
 from irbridge.frontends.coreml.registry import Items, Site, find_rule
 from irbridge.ir import Note, Origin, TensorType, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.types import UNKNOWN_TYPE
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from irbridge import limits
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.formats.coreml.passthrough import named_bindings
 from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Value
-from irbridge.ir.builder import Builder
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.formats.onnx.protos import Message
 from irbridge.frontends.onnx.containers import CONTAINERS
 from irbridge.frontends.onnx.nodes import SourceNode, plain_domain
+from irbridge.frontends.onnx.operators import CORE_OPERATORS
 from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule, find_rule, load_extended_rules
-from irbridge.frontends.onnx.rules import CORE_OPERATORS
 from irbridge.frontends.onnx.schemas import is_unchanged
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, Value

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from irbridge import limits, ops
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
 from irbridge.frontends.onnx.binding import bind_attributes, bind_operands
@@ -19,7 +20,6 @@ from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule
 from irbridge.frontends.onnx.schemas import schema_function
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Dim, Origin, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.types import TypeRuleError
 

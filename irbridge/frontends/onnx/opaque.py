@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.passthrough import ForeignNode, subgraphs
@@ -15,7 +16,6 @@ from irbridge.frontends.onnx.declarations import declared_dtype, declared_shape
 from irbridge.frontends.onnx.nodes import SourceNode
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, TensorType, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.types import UNKNOWN_TYPE
 
 if TYPE_CHECKING:

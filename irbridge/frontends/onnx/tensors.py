@@ -10,14 +10,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from irbridge import limits, ops
+from irbridge.build.builder import Builder
+from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import Message, TensorProto
 from irbridge.frontends.onnx import wire
 from irbridge.frontends.onnx.registry import element_type
 from irbridge.frontends.source import Folder
 from irbridge.ir import Array, ArrayTensor, DType, Tensor, TensorType, Value, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.emitter import check_limits
 from irbridge.ir.source_file import SourceFile
 from irbridge.ir.tensors import DeferredTensor, FileTensor
 from irbridge.ir.types import require

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.scope import Scope
@@ -14,7 +15,6 @@ from irbridge.frontends.tosa.declarations import Declared, as_bytes, constant_da
 from irbridge.frontends.tosa.ordering import in_dependency_order
 from irbridge.frontends.tosa.program import Program, describe
 from irbridge.ir import TensorType, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.graph import Origin
 from irbridge.ir.types import UNKNOWN_TYPE, require

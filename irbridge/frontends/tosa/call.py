@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.formats.tosa.records import DTYPES
 from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.tosa.declarations import Declared
 from irbridge.frontends.tosa.generations import Generation
 from irbridge.ir import DType, Shape, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8
 from irbridge.ir.types import TypeRuleError, require
 

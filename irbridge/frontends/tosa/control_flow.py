@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
 from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.program import GRAPH_FIELDS
 from irbridge.ir import Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, UNKNOWN
 from irbridge.ir.types import require
 

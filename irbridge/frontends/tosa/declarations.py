@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irbridge import limits
+from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.formats.tosa.binary_reader import FileRange
 from irbridge.formats.tosa.records import DTYPES
@@ -15,7 +16,6 @@ from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.tosa.program import Program, variable_name
 from irbridge.ir import dtypes
 from irbridge.ir.dtypes import BFLOAT16, FLOAT32, INT48, INT64, UNKNOWN, DType
-from irbridge.ir.emitter import check_limits
 from irbridge.ir.tensors import FileTensor, Tensor, tensor_from_bytes
 from irbridge.ir.types import TensorType
 

@@ -20,7 +20,7 @@ from irbridge.options import ReadOptions
 _WAY_OUT = "turn it into JSON with flatc and the schema that it was written with, and convert that"
 
 
-def operators() -> list[str]:
+def operator_names() -> list[str]:
     return registry.operator_names()
 
 

@@ -7,11 +7,11 @@ from functools import cache
 from importlib import import_module
 from typing import TypeVar
 
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.signature_check import check_signature
 from irbridge.ir import Value
-from irbridge.ir.builder import Builder
 
 Rule = Callable[..., "Value | Sequence[Value]"]
 """It takes the builder, the call and each operand."""
@@ -32,7 +32,7 @@ def reads(*operators: str) -> Callable[[_AnyRule], _AnyRule]:
 @cache
 def _all_rules() -> dict[str, Rule]:
     for family in _FAMILIES:
-        import_module(f"irbridge.frontends.tosa.rules.{family}")
+        import_module(f"irbridge.frontends.tosa.operators.{family}")
     return _rules
 
 

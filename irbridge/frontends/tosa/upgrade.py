@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.declarations import SHAPE, as_bytes, first_element
 from irbridge.ir import DType, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32
 from irbridge.ir.types import require
 

@@ -9,8 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, DType, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT16, INT32, INT48
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, compact, varying_axes
 

@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT48
 from irbridge.ir.types import inverse_permutation
 from irbridge.passes.quantization import arithmetic

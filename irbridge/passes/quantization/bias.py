@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.passes.quantization.channels import Channels
 from irbridge.passes.quantization.scaled import MOST_ERROR, Scaled, compact, varying_axes

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.errors import UsageError, quoted
 from irbridge.ir import Model, Node, Port, TensorType, Value
 from irbridge.ir.liveness import remove_dead_nodes
-from irbridge.ir.rewrite import Rewriter, rewrite
 from irbridge.passes.boundary import Adapter, adapt_inputs
 from irbridge.passes.quantization.grid import Grid, dequantized_from, grid_of
 from irbridge.passes.quantization.selection import candidates, choose, keeps_to

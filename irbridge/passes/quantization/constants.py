@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.passes.quantization.scaled import StaysFloat, compact
 
 _DEEPEST_CONSTANT = 6

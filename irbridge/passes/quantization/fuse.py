@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
-from irbridge.ir.rewrite import Rewriter, rewrite
 
 # Importing these registers their rules.
 from irbridge.passes.quantization import averages, elementwise, norms, products, quotients, selection, softmax, tables  # noqa: F401

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, DType, Node, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8, UINT16
 from irbridge.ops.casts import saturate_to
 

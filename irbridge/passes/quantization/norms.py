@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.constants import real_values
 from irbridge.passes.quantization.region import Region, scales

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48
 from irbridge.passes.quantization import arithmetic, transposed
 from irbridge.passes.quantization.channels import Channels

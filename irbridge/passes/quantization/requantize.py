@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32, INT48
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.arithmetic import RESCALE_LIMIT

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT48
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.constants import is_constant

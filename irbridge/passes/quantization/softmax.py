@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT16, INT32
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.region import Region, scales

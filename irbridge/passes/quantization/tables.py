@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, DType, Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32
 from irbridge.ir.evaluator import evaluate_node
 from irbridge.passes.quantization import arithmetic

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.types import replaced
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Value
-from irbridge.ir.builder import Builder
 from irbridge.passes.quantization.scaled import StaysFloat
 
 _NEWTON_STEPS = 3

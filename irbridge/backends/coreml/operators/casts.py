@@ -7,8 +7,8 @@ from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import lowers, objects, writes
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED, Retag
+from irbridge.build.builder import Builder
 from irbridge.ir import DType, Node, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32
 
 
@@ -59,7 +59,7 @@ def spelled_out(b: Builder, node: Node, ios: int) -> Value | None:
         return None if x.dtype.is_float else _wrapped(b, x, op.to)
     if op.to in COMPUTED:
         return None
-    from irbridge.ops.decompositions.casts import rounded_to_format
+    from irbridge.lowering.decompositions.casts import rounded_to_format
 
     return b.apply(Retag(op.to), rounded_to_format(b, b.cast(x, FLOAT32), op.to, saturate=op.saturate))
 

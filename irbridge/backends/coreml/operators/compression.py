@@ -11,9 +11,9 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Operation, Variable
 from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import DType, Node, Op, Value, dims, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
 from irbridge.ir.tensors import DeferredTensor
 

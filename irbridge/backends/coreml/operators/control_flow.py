@@ -10,11 +10,11 @@ from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Block, Variable
 from irbridge.backends.coreml.registry import lowers, objects, writes
 from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
+from irbridge.build.builder import Builder
+from irbridge.build.replay import Replay
 from irbridge.formats.coreml.description import NATIVE_KEY
 from irbridge.ir import Graph, Node, Shape, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
-from irbridge.ir.replay import Replay
 
 
 @writes({ops.If: "cond"})

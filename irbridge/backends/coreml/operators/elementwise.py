@@ -14,8 +14,8 @@ from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import broadcast_shapes
 
@@ -189,7 +189,7 @@ def prelu(w: GraphWriter, op: Op, x: Value, slope: Value) -> Variable:
 
 @lowers(ops.Rescale, ops.FixedMul)
 def fixed_point_in_32_bits(b: Builder, node: Node, ios: int) -> Value | None:
-    from irbridge.ops.decompositions.fixed_point_narrow import fixed_product_in_32_bits, rescale_in_32_bits
+    from irbridge.lowering.decompositions.fixed_point_narrow import fixed_product_in_32_bits, rescale_in_32_bits
 
     if isinstance(node.op, ops.FixedMul):
         return fixed_product_in_32_bits(b, node.op, *node.inputs)

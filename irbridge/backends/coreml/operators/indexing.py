@@ -10,8 +10,8 @@ from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
 from irbridge.backends.coreml.storage import stored_shape
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, INT32
 from irbridge.ir.types import replaced
 
@@ -34,7 +34,7 @@ def index_form(ios: int, op: Any, data: Value, indices: Value, *updates: Value) 
 
 @lowers(ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 def simpler_indices(b: Builder, node: Node, ios: int) -> Value | None:
-    from irbridge.ops.decompositions.gathers import covered_part, plain_indices
+    from irbridge.lowering.decompositions.gathers import covered_part, plain_indices
 
     op: Any = node.op
     data, indices, *updates = node.inputs

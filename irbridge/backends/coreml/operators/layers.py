@@ -13,8 +13,8 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Expr, Node, Op, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import replaced
 

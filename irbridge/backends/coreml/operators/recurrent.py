@@ -13,9 +13,9 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Node, Op, Value
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT16
 
 _GATES: dict[type[Op], str] = {ops.Lstm: "ifoc", ops.Rnn: "h"}

@@ -12,8 +12,8 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Dim, Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.types import inverse_permutation, replaced
 
 _SAMPLING = {

@@ -10,8 +10,8 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.backends.coreml.registry import lowers
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32
 
 

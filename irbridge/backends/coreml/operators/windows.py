@@ -8,13 +8,13 @@ from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Expr, Node, Value, dims, dtypes
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import FLOAT32
+from irbridge.lowering.relayout import relayout
+from irbridge.lowering.retype import compute_in
 from irbridge.ops.windows import Layout
-from irbridge.passes.lowering.relayout import relayout
-from irbridge.passes.lowering.retype import compute_in
 
 
 def _has_plain_pads(op: ops.Windowed) -> bool:

@@ -10,8 +10,8 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import DType, Node, Op, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.types import broadcast_shapes
 
 _SAME_NAME = (

@@ -7,10 +7,10 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32, INT64
-from irbridge.passes.lowering.retype import compute_in
+from irbridge.lowering.retype import compute_in
 
 _REDUCTION_OPSETS = {"add": 16, "mul": 16, "max": 18, "min": 18}
 

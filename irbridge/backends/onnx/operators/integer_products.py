@@ -10,8 +10,8 @@ from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32, UINT8
 
 

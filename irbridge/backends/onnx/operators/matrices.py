@@ -8,8 +8,8 @@ from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.compression import write_dequantize
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.tensors import ViewTensor
 

@@ -19,9 +19,9 @@ from irbridge.backends.onnx.dialect import RUNTIME_DOMAIN, Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter, Input
 from irbridge.backends.onnx.registry import writes
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Array, Model, Node, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT32, INT64, UINT4, UINT8
-from irbridge.ir.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir.tensors import DeferredTensor
 
 _BLOCK_SIZES = (16, 32, 64, 128, 256)

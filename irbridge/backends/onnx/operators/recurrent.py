@@ -11,8 +11,8 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.tensors import DeferredTensor
 
 _GATE_ORDERS: dict[type[Op], str] = {ops.Rnn: "h", ops.Gru: "zrn", ops.Lstm: "iofc"}

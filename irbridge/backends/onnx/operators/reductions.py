@@ -7,8 +7,8 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, INT32, INT64, UINT64
 
 

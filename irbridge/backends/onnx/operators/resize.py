@@ -11,8 +11,8 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Dim, Node, Shape, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT32
 
 _COORDINATES = {"half_pixel_or_origin": "pytorch_half_pixel"}

@@ -10,10 +10,10 @@ from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
+from irbridge.build.builder import Builder
 from irbridge.ir import Dim, Node, Value, dims
-from irbridge.ir.builder import Builder
+from irbridge.lowering.relayout import relayout, windowed_op
 from irbridge.ops.windows import Layout, Pads
-from irbridge.passes.lowering.relayout import relayout, windowed_op
 
 
 def window_attributes(op: ops.Windowed, kernel: tuple[Dim, ...]) -> dict[str, Any]:

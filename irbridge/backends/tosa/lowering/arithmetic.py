@@ -6,17 +6,17 @@ from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.selection import GuardedPow
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT16, FLOAT32
-from irbridge.passes.lowering.retype import compute_in
+from irbridge.lowering.retype import compute_in
 
 _SPATIAL_AXES: dict[tuple[int, ...], ops.Layout] = {(2, 3): ops.Layout.CHANNELS_FIRST, (1, 2): ops.Layout.CHANNELS_LAST}
 
 
 @LOWERINGS(ops.Pow)
 def _power(b: Builder, op: ops.Pow, node: Node) -> Value | None:
-    from irbridge.ops.decompositions.powers import power_of_positive_base, simple_power
+    from irbridge.lowering.decompositions.powers import power_of_positive_base, simple_power
 
     x, y = node.inputs
     if not x.dtype.is_float or x.dtype.bits < 16:

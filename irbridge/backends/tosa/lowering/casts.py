@@ -6,9 +6,9 @@ from irbridge import ops
 from irbridge.backends.tosa.element_types import HOLDERS, SIGNED, Held
 from irbridge.backends.tosa.lowering.holding import from_top_bits, held
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.ir import DType, Node, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT48, UINT32
 
 _SIGN_BIT = 1 << 31
@@ -33,7 +33,7 @@ def _to_missing_type(b: Builder, op: ops.Cast, node: Node) -> Value | None:
         return None
     (x,) = node.inputs
     if op.to.is_float:
-        from irbridge.ops.decompositions.casts import rounded_to_format
+        from irbridge.lowering.decompositions.casts import rounded_to_format
 
         x = rounded_to_format(b, b.cast(x, FLOAT32), op.to, saturate=op.saturate)
         if op.to is dtypes.FLOAT4E2M1:  # It has no NaN.

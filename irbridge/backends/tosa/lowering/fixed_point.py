@@ -8,8 +8,8 @@ from irbridge.backends.tosa.element_types import HOLDERS, SIGNED
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.lowering.unsigned import middle, recentred, with_zero_points
 from irbridge.backends.tosa.objections import takes_zero_point
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from irbridge import limits, ops
 from irbridge.backends.tosa.constants import PackedBytes
 from irbridge.backends.tosa.element_types import HOLDERS, Held
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.ir import DType, Model, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8
 
 

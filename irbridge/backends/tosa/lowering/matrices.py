@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8
 from irbridge.ir.tensors import ViewTensor
 
@@ -37,7 +37,7 @@ def _linear(b: Builder, op: ops.Linear, node: Node) -> Value | None:
 
 @LOWERINGS(ops.MatMul)
 def _matmul(b: Builder, op: ops.MatMul, node: Node) -> Value | None:
-    from irbridge.ops.decompositions.linear_algebra import as_one_batch_axis
+    from irbridge.lowering.decompositions.linear_algebra import as_one_batch_axis
 
     (x, y), result = node.inputs, node.output.dtype
     if x.shape[-1] == 0:
@@ -53,7 +53,7 @@ def _matmul(b: Builder, op: ops.MatMul, node: Node) -> Value | None:
 
 def integer_product(b: Builder, op: ops.IntegerMatMul, node: Node) -> Value | None:
     """For operands and zero points that MATMUL takes."""
-    from irbridge.ops.decompositions.linear_algebra import as_one_batch_axis
+    from irbridge.lowering.decompositions.linear_algebra import as_one_batch_axis
 
     x, y, *zero_points = node.inputs
     if y.const is not None and y.dtype is INT8 and dims.product(y.shape[:-2]) == 1:

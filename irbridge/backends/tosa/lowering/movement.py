@@ -9,9 +9,9 @@ from irbridge.backends.tosa import level
 from irbridge.backends.tosa.element_types import HOLDERS, Held
 from irbridge.backends.tosa.lowering.holding import packed, stays_packed, unpacked
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
-from irbridge.ir.compressed import is_compressed_constant
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced
 

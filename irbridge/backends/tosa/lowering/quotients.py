@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from irbridge import ops
+from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value
-from irbridge.ir.rewrite import Rewriter, rewrite
 
 _ROUNDINGS = frozenset((ops.Floor, ops.Ceil, ops.Round, ops.Trunc))
 
@@ -18,8 +18,8 @@ _ROUNDINGS = frozenset((ops.Floor, ops.Ceil, ops.Round, ops.Trunc))
 def round_correctly_before_floors(graph: Graph) -> None:
     if not (marked := {node for nested in graph.graphs() for node in _made_whole(nested)}):
         return
-    from irbridge.ops.decompositions.arithmetic import correctly_rounded
-    from irbridge.ops.decompositions.precision import in_float32
+    from irbridge.lowering.decompositions.arithmetic import correctly_rounded
+    from irbridge.lowering.decompositions.precision import in_float32
 
     def rule(b: Rewriter, node: Node) -> Value | None:
         return in_float32(correctly_rounded)(b, node.op, *node.inputs) if node in marked else None

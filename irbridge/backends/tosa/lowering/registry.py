@@ -1,6 +1,6 @@
 """The backend's own rewrites of the nodes that it objects to."""
 
-from irbridge.passes.target import ByOp
+from irbridge.lowering.target import ByOp
 
 LOWERINGS = ByOp()
 """`rule(builder, op, node)` gives the replacement, or None. Each does one step, since new nodes are offered again."""

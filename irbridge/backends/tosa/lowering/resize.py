@@ -11,9 +11,9 @@ from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.objections import is_resize_axis
+from irbridge.build.builder import Builder
 from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import Node, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BFLOAT16, UINT8, UINT16
 from irbridge.ops.windows import to_channels_first, to_channels_last
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tosa.element_types import SIGNED
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.build.builder import Builder
 from irbridge.ir import DType, Node, Op, Value, dtypes
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32, UINT32
 
 _HALF, _LOW_HALF = 16, 0xFFFF

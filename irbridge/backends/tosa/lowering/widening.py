@@ -7,10 +7,10 @@ from irbridge.backends.tosa.element_types import HOLDERS, Held, stored
 from irbridge.backends.tosa.lowering.holding import held
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.objections import type_objection
+from irbridge.build.builder import Builder
 from irbridge.ir import DType, Node, Op, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32
-from irbridge.passes.lowering.retype import compute_in
+from irbridge.lowering.retype import compute_in
 
 _ABOUT_TYPES = (
     ops.Bitcast, ops.BlockScaled, ops.Cast, ops.Densify, ops.Palette, ops.QuantizedNegate, ops.Unfoldable, Held,

@@ -11,11 +11,11 @@ from irbridge.backends.tosa import level
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.objections import fixed_pads, leftovers, type_objection
 from irbridge.backends.tosa.selection import convolution_of
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value, dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
+from irbridge.lowering.relayout import relayout
 from irbridge.ops import Layout
-from irbridge.passes.lowering.relayout import relayout
 
 
 def _with_window(op: Op, window: ops.Windowed) -> Op:

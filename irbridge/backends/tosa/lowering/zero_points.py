@@ -11,8 +11,8 @@ from irbridge.backends.tosa.lowering.matrices import integer_product
 from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.lowering.unsigned import recentred
 from irbridge.backends.tosa.lowering.windows import lower_convolution
+from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.ir.types import replaced
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.extended.heads import (
     after_past,
     as_bias,
@@ -21,7 +22,6 @@ from irbridge.frontends.onnx.extended.heads import (
 )
 from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import BOOL, DType
 from irbridge.ir.graph import Value

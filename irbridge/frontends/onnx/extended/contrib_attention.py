@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.extended.heads import (
     after_past,
@@ -18,10 +19,9 @@ from irbridge.frontends.onnx.extended.heads import (
     split_heads,
     total_bias,
 )
+from irbridge.frontends.onnx.operators.quantization import matmul_integer_to_float
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, NodeFacts, reads
-from irbridge.frontends.onnx.rules.quantization import matmul_integer_to_float
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
+from irbridge.frontends.onnx.operators.normalization import layer_norm, rms_norm
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     NEWEST_OPSET,
@@ -18,13 +20,11 @@ from irbridge.frontends.onnx.registry import (
     find_rule,
     reads,
 )
-from irbridge.frontends.onnx.rules.normalization import layer_norm, rms_norm
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
 from irbridge.ir.types import require, wrap_axis
-from irbridge.ops.decompositions.precision import widen
+from irbridge.lowering.decompositions.precision import widen
 
 _NORM_EPSILON = 1e-12
 # Each fused activation's op, and how many parameters it takes.

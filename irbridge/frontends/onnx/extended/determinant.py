@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import reduce
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.graph import Value
 from irbridge.ir.types import dims_fit, require
-from irbridge.ops.decompositions.precision import widen
+from irbridge.lowering.decompositions.precision import widen
 
 _LARGEST_MATRIX = 256
 

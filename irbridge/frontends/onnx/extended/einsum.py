@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from irbridge.build.builder import Builder
 from irbridge.errors import quoted
 from irbridge.frontends.onnx.registry import reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Shape
 from irbridge.ir.graph import Value
 from irbridge.ir.types import broadcast_shapes, require

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.extended.heads import (
     as_bias,
@@ -19,7 +20,6 @@ from irbridge.frontends.onnx.extended.heads import (
 )
 from irbridge.frontends.onnx.registry import MICROSOFT, NodeFacts, reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require

@@ -8,14 +8,14 @@ from functools import reduce
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.build.emitter import Operand
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import INT32, DType
-from irbridge.ir.emitter import Operand
 from irbridge.ir.graph import Value
 from irbridge.ir.types import dims_fit, require
-from irbridge.ops.decompositions.movement import repeated
+from irbridge.lowering.decompositions.movement import repeated
 
 
 def split_heads(b: Builder, x: Value, count: int) -> Value:

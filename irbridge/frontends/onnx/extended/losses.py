@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.registry import choice, reads
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import BOOL
 from irbridge.ir.graph import Value
 from irbridge.ir.types import replaced, require, shapes_fit
-from irbridge.ops.decompositions.precision import widen
+from irbridge.lowering.decompositions.precision import widen
 
 
 @reads("NegativeLogLikelihoodLoss", since=12)

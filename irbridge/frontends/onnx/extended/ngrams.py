@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from irbridge import limits, ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import Floats, Ints, Strings, choice, reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import FLOAT32, Array
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require

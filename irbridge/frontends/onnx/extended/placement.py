@@ -7,11 +7,11 @@ import math
 import numpy as np
 
 from irbridge import limits, ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.operators.windows import explicit_window
 from irbridge.frontends.onnx.registry import Ints, choice, reads
-from irbridge.frontends.onnx.rules.windows import explicit_window
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require, wrap_axis

@@ -6,15 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.operators.quantization import dequantized
 from irbridge.frontends.onnx.registry import MICROSOFT, Floats, NodeFacts, Strings, choice, reads
-from irbridge.frontends.onnx.rules.quantization import dequantized
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
 from irbridge.ir.types import dims_fit, require
-from irbridge.ops.decompositions.recurrent import Activation, Step, as_activation, gru_step, lstm_step, rnn_step, scan
+from irbridge.lowering.decompositions.recurrent import (
+    Activation,
+    Step,
+    as_activation,
+    gru_step,
+    lstm_step,
+    rnn_step,
+    scan,
+)
 
 # Each activation's default parameters, and the op or the formula that it makes of them.
 _ACTIVATIONS: dict[str, tuple[Floats, Callable[..., Any]]] = {

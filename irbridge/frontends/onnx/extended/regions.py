@@ -6,16 +6,16 @@ import math
 from typing import Any, NamedTuple
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.extended.sampling import Taps, as_pixel_rows, clamped, joined, taps_around, weighted_taps
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, choice, reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import INT32, INT64
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require
-from irbridge.ops.decompositions.precision import widen
+from irbridge.lowering.decompositions.precision import widen
 
 _SAMPLES_NEAR_A_PIXEL = 6
 """Adaptive samples are more than half a pixel apart, and a pixel's weight reaches one pixel to each side."""

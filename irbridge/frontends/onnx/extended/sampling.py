@@ -7,17 +7,17 @@ from functools import partial
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.operators.windows import explicit_window
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, choice, reads
-from irbridge.frontends.onnx.rules.windows import explicit_window
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.graph import Value
 from irbridge.ir.types import dims_fit, require, shapes_fit
-from irbridge.ops.decompositions.precision import widen
-from irbridge.ops.decompositions.resize import cubic_weights
+from irbridge.lowering.decompositions.precision import widen
+from irbridge.lowering.decompositions.resize import cubic_weights
 
 _FAR = 2.0**30
 

@@ -9,16 +9,16 @@ from functools import reduce
 import numpy as np
 
 from irbridge import limits, ops
+from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import NodeFacts, element_type, reads
 from irbridge.ir import dims
-from irbridge.ir.builder import Builder
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, DType
 from irbridge.ir.graph import Value
 from irbridge.ir.types import require, wrap_axis
-from irbridge.ops.decompositions.linear_algebra import fourier, short_time_fourier
-from irbridge.ops.decompositions.precision import widen
+from irbridge.lowering.decompositions.linear_algebra import fourier, short_time_fourier
+from irbridge.lowering.decompositions.precision import widen
 
 _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
 

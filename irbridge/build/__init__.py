@@ -1,0 +1,1 @@
+"""Making and changing graphs: the builder, constant folding, rewriting and replaying."""

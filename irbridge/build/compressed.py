@@ -1,0 +1,87 @@
+"""Rearranging a compressed weight rearranges its packed parts, so that it stays one decompression of constants."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from irbridge import ops
+from irbridge.ir.dims import Dim, Shape
+from irbridge.ir.graph import Value
+from irbridge.ir.op import Op
+
+if TYPE_CHECKING:
+    from irbridge.build.builder import Builder
+
+_DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
+
+
+def is_compressed_constant(value: Value, depth: int = 3) -> bool:
+    """Whether the value is a decompression, or a chain of them, over constants."""
+    if not (depth and value.producer and isinstance(value.producer.op, _DECOMPRESSIONS)):
+        return False
+    return all(x.const is not None or is_compressed_constant(x, depth - 1) for x in value.operands)
+
+
+def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
+    if weight.producer is None or any(part.const is None for part in weight.operands):
+        return None
+    unpack, parts = weight.producer.op, weight.operands
+    if isinstance(unpack, ops.Palette) and isinstance(op, ops.Transpose):
+        table = b.transpose(parts[1], (*op.perm, weight.rank, weight.rank + 1))
+        return b.apply(ops.Palette(op.perm.index(unpack.vector_axis)), b.apply(op, parts[0]), table)
+    if not isinstance(unpack, ops.Dequantize):
+        return None
+    if isinstance(op, ops.Transpose):
+        blocks = tuple(unpack.blocks[axis] for axis in op.perm)
+        return b.apply(ops.Dequantize(blocks), *(b.apply(op, part) for part in parts))
+    if isinstance(op, ops.Reshape) and not op.symbols():
+        return _reshaped(b, op.shape, unpack, parts)
+    if isinstance(op, ops.Slice) and not op.symbols():
+        return _sliced(b, op, unpack, parts)
+    return None
+
+
+def matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
+    """The shortest runs of axes in two fixed shapes that hold the same elements. Axes of size 1 are in none."""
+    sides = [[axis for axis, size in enumerate(shape) if size != 1][::-1] for shape in (old, new)]
+    runs: list[tuple[list[int], list[int]]] = []
+    products = [1, 1]
+    while sides[0] or sides[1]:
+        if products[0] == products[1]:
+            runs.append(([], []))
+        side = int(products[1] < products[0])
+        size = (old, new)[side][sides[side][-1]] if sides[side] else None
+        if not isinstance(size, int) or size == 0:
+            return None
+        runs[-1][side].append(sides[side].pop())
+        products[side] *= size
+    return runs
+
+
+def _reshaped(b: Builder, shape: Shape, unpack: ops.Dequantize, parts: tuple[Value, ...]) -> Value | None:
+    data, scale = parts[:2]
+    blocks = [0] * len(shape)
+    counts: list[Dim] = [1] * len(shape)
+    if (runs := matching_runs(data.shape, shape)) is None:
+        return None
+    for old, new in runs:
+        if len(old) == len(new) == 1:
+            blocks[new[0]], counts[new[0]] = unpack.blocks[old[0]], scale.shape[old[0]]
+        elif all(scale.shape[axis] == data.shape[axis] for axis in old):
+            for axis in new:
+                blocks[axis], counts[axis] = 1, shape[axis]
+        elif any(scale.shape[axis] != 1 for axis in old):
+            return None
+    parameters = (b.reshape(part, counts) for part in parts[1:])
+    return b.apply(ops.Dequantize(tuple(blocks)), b.reshape(data, shape), *parameters)
+
+
+def _sliced(b: Builder, op: ops.Slice, unpack: ops.Dequantize, parts: tuple[Value, ...]) -> Value | None:
+    data, scale = parts[:2]
+    bounds: list[tuple[Dim, Dim, int]] = []
+    for whole, count, start, size, step in zip(data.shape, scale.shape, op.starts, op.sizes, op.steps):
+        if count != 1 and whole not in (size, count):
+            return None
+        bounds.append((start, size, step) if count == whole else (0, count, 1))
+    of_parameters = ops.Slice(*map(tuple, zip(*bounds)))
+    return b.apply(unpack, b.apply(op, data), *(b.apply(of_parameters, part) for part in parts[1:]))

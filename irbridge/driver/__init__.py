@@ -1,0 +1,1 @@
+"""Reading, converting, running and safely writing a model of any format."""

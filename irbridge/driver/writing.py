@@ -1,0 +1,82 @@
+"""From a model to a file of any format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from irbridge.backends.backend import Backend
+from irbridge.driver.reading import errors_about
+from irbridge.driver.summary import ModelSummary, size_on_disk, summarize
+from irbridge.errors import Problem, UnsupportedError, UsageError, printable, quoted
+from irbridge.formats.destination import Destination
+from irbridge.ir import Model, Note
+from irbridge.options import FORMATS, WriteOptions, check_choice
+from irbridge.passes.pipeline import lower
+
+_BINARY_SUFFIXES = {".onnx": "onnx", ".tosa": "tosa", ".mlpackage": "coreml"}
+_TEXT_SUFFIXES = {".textproto": "onnx", ".pbtxt": "onnx", ".txtpb": "onnx", ".json": "tosa", ".mil": "coreml"}
+
+
+class Output(NamedTuple):
+    path: Path
+    format: str
+    as_text: bool
+
+    @classmethod
+    def chosen(cls, destination: str | os.PathLike[str], format: str | None) -> Output:
+        path = Path(destination)
+        suffix = path.suffix.lower()
+        if not path.name or path.name == "..":
+            raise UsageError(f"the destination {quoted(destination)} has no file name")
+        if suffix in (".mlmodelc", ".mlmodel"):
+            raise UsageError(f"irbridge does not write {suffix}; write a .mlpackage, which Xcode compiles")
+        if format is None and (format := _BINARY_SUFFIXES.get(suffix) or _TEXT_SUFFIXES.get(suffix)) is None:
+            known = ", ".join([*_BINARY_SUFFIXES, ".textproto", ".json", ".mil"])
+            raise UsageError(f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass --to")
+        check_choice("target_format", format, FORMATS)
+        return cls(path, format, _TEXT_SUFFIXES.get(suffix) == format)
+
+
+class Conversion(NamedTuple):
+    source: ModelSummary
+    result: ModelSummary
+    files: tuple[Path, ...]
+    notes: tuple[Note, ...]
+    requirements: Mapping[str, Any]
+
+
+def prepare(model: Model, format: str, options: WriteOptions, as_text: bool = False) -> tuple[Backend, list[Problem]]:
+    """Lower the model in place. If there are no problems, the backend can write it."""
+    with errors_about(model.label, "convert it"):
+        backend: Backend = import_module(f"irbridge.backends.{format}").create_backend(model, options, as_text)
+        return backend, lower(model, backend, options, same_format=model.format == format)
+
+
+def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
+    """The model is used up."""
+    source = summarize(model)
+    backend, problems = prepare(model, output.format, options, output.as_text)
+    if problems:
+        raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
+    destination = Destination(output.path, model.files)
+    with errors_about(model.label, f"write {quoted(output.path)}"):
+        written = backend.write(model, destination)
+    lowered = summarize(model)
+    inputs = tuple(port._replace(name=name) for port, name in zip(lowered.inputs, written.input_names))
+    outputs = tuple(port._replace(name=name) for port, name in zip(lowered.outputs, written.output_names))
+    renamed = [
+        Note("renamed", f"{side} {quoted(old.name)}", f"is called {quoted(new.name)}")
+        for side, before, after in (("input", model.inputs, inputs), ("output", model.outputs, outputs))
+        for old, new in zip(before, after)
+        if old.name != new.name
+    ]
+    size, operators = size_on_disk(destination.files), dict(sorted(written.operators.items()))
+    result = ModelSummary(
+        output.path.name, output.format, written.version, size, inputs, outputs, lowered.states, operators
+    )
+    notes = tuple(dict.fromkeys([*model.notes, *renamed]))
+    return Conversion(source, result, tuple(destination.files), notes, dict(written.requirements))

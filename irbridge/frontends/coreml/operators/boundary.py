@@ -1,0 +1,44 @@
+"""What a function has beside plain tensors: states, buffers and classes."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import quoted
+from irbridge.formats.coreml.description import Classifier
+from irbridge.frontends.coreml.items import Labels, StateCell
+from irbridge.frontends.coreml.registry import Site, Values, reads
+from irbridge.ir import Note, Value, dtypes
+from irbridge.ir.types import require
+
+
+@reads("read_state", since=18)
+def read_state(b: Builder, input: StateCell) -> Value:
+    return input.value
+
+
+@reads("write_state", since=18)
+def write_state(b: Builder, input: StateCell, data: Value) -> Values:
+    require(data.type.fits(input.value.type), f"the state is {input.value.type}, but the data is {data.type}")
+    input.value = b.reshape(data, input.value.shape)
+    return []
+
+
+@reads("pixel_buffer_to_tensor", "tensor_buffer_to_tensor", "tensor_to_pixel_buffer", "tensor_to_tensor_buffer")
+def buffer(b: Builder, input: Value) -> Value:
+    """In the IR, a buffer is its tensor already."""
+    return input
+
+
+@reads("classify", keeps_types=False)
+def classify(b: Builder, site: Site, probabilities: Value, classes: Labels) -> Values:
+    """The best class and the dictionary of probabilities both become tensors, since the IR has no strings."""
+    labels, names = classes.items, [output.name for output in site.operation.outputs]
+    require(labels and len(names) == 2, "it needs classes, and gives two results")
+    best = b.reshape(b.apply(ops.ArgMax(0), b.reshape(probabilities, (len(labels),))), (1,))
+    site.interpreter.classifier = Classifier(labels, *names)
+    if isinstance(labels[0], str):
+        detail = "the label is the best class's position in the metadata entry 'class_labels'"
+        site.interpreter.notes.append(Note("retyped", f"output {quoted(names[0])}", detail))
+        return [best, probabilities]
+    return [b.gather(b.constant(labels, dtypes.INT64), best, 0), probabilities]

@@ -1,0 +1,92 @@
+"""Reductions, running sums and ranking."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.frontends.coreml.operators.operands import widened
+from irbridge.frontends.coreml.registry import Ints, Site, Values, reads
+from irbridge.ir import DType, Value, dims
+from irbridge.ir.dtypes import INT32
+from irbridge.ir.types import require, wrap_axis
+
+
+def _mean(b: Builder, x: Value, axes: Ints) -> Value:
+    if x.dtype.is_float:
+        return b.mean(x, axes)
+    return b.div(b.sum(x, axes), dims.product(x.shape[axis] for axis in axes))
+
+
+def _sum_of_squares(b: Builder, x: Value, axes: Ints) -> Value:
+    return b.sum(b.mul(x, x), axes)
+
+
+def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> Value:
+    wide = widened(b, x)
+    largest = b.reduce(ops.ReduceMax, wide, axes)
+    return b.add(b.log(b.sum(b.exp(b.sub(wide, largest)), axes)), largest)
+
+
+_REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
+    "reduce_l1_norm": lambda b, x, axes: b.sum(b.abs(x), axes),
+    "reduce_l2_norm": lambda b, x, axes: b.sqrt(_sum_of_squares(b, widened(b, x), axes)),
+    "reduce_log_sum": lambda b, x, axes: b.log(b.sum(widened(b, x), axes)),
+    "reduce_log_sum_exp": _log_sum_exp,
+    "reduce_max": lambda b, x, axes: b.reduce(ops.ReduceMax, x, axes),
+    "reduce_mean": _mean,
+    "reduce_min": lambda b, x, axes: b.reduce(ops.ReduceMin, x, axes),
+    "reduce_prod": lambda b, x, axes: b.reduce(ops.ReduceProd, x, axes),
+    "reduce_sum": lambda b, x, axes: b.sum(x, axes),
+    "reduce_sum_square": _sum_of_squares,
+}
+
+
+@reads(*_REDUCTIONS)
+def reduction(b: Builder, site: Site, x: Value, axes: Ints | None = None, keep_dims: bool = False) -> Value:
+    axes = sorted({wrap_axis(axis, x.rank) for axis in (range(x.rank) if axes is None else axes)})
+    reduced = b.cast(_REDUCTIONS[site.operation.type](b, x, axes), x.dtype)
+    return reduced if keep_dims else b.squeeze(reduced, *axes)
+
+
+@reads("reduce_argmax", "reduce_argmin")
+def extreme_index(
+    b: Builder, site: Site, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = INT32
+) -> Value:
+    kind, axis = ops.ArgMax if site.operation.type == "reduce_argmax" else ops.ArgMin, wrap_axis(axis, x.rank)
+    index = b.cast(b.apply(kind(axis), x), output_dtype)
+    return b.unsqueeze(index, axis) if keep_dims else index
+
+
+@reads("cumsum")
+def cumsum(b: Builder, x: Value, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    x = b.reverse(x, *[axis] * reverse)
+    if exclusive:
+        x = b.slice(b.pad(x, {axis: (1, 0)}), axis, 0, x.shape[axis])
+    return b.reverse(b.apply(ops.CumSum(axis), x), *[axis] * reverse)
+
+
+@reads("topk")
+def topk(
+    b: Builder,
+    x: Value,
+    k: Value | None = None,
+    axis: int = -1,
+    ascending: bool = False,
+    sort: bool = True,
+    return_indices: bool = True,
+    output_indices_dtype: DType = INT32,
+) -> Values:
+    """Without `sort` any order will do, so the sorted one does."""
+    counts = (1,) if k is None else b.dims_of(k, 0)
+    require(len(counts) == 1, "'k' must be one integer")
+    values, indices = b.emit(ops.TopK(wrap_axis(axis, x.rank), counts[0], not ascending), x)
+    return [values, b.cast(indices, output_indices_dtype)] if return_indices else [values]
+
+
+@reads("argsort")
+def argsort(b: Builder, x: Value, axis: int = -1, ascending: bool = False) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    return b.emit(ops.TopK(axis, x.shape[axis], not ascending), x)[1]

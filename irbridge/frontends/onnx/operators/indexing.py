@@ -1,0 +1,106 @@
+"""Gathers, scatters, and selection by the data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.frontends.onnx.operators.operands import as_scalar, widened
+from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
+from irbridge.ir import Dim, Op, Value, dims, dtypes
+from irbridge.ir.dtypes import INT64
+from irbridge.ir.types import TypeRuleError, replaced, require, wrap_axis
+
+_COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
+_MOST_CHECKED_INDICES = 1 << 20
+
+
+def _from_the_start(b: Builder, indices: Value, size: Dim) -> Value:
+    """Constant indices, checked and with none that counts from the end. Others stay as they are."""
+    require(indices.dtype.kind == "i", "indices must be signed integers")
+    if indices.const is None or not isinstance(size, int) or not 0 < indices.const.size <= _MOST_CHECKED_INDICES:
+        return indices
+    array = indices.array()
+    least, most = int(array.min()), int(array.max())
+    if least < -size or most >= size:
+        raise TypeRuleError(f"the index {most if most >= size else least} lies outside an axis of {size}")
+    return indices if least >= 0 else b.constant(np.where(array < 0, array + size, array), indices.dtype)
+
+
+@reads("Gather")
+def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    indices = _from_the_start(b, indices, x.shape[axis])
+    if indices.size == 1 and (index := indices.scalar()) is not None:  # A slice is cheaper in every format.
+        start = int(index) + x.shape[axis] if index < 0 else int(index)
+        return b.reshape(b.slice(x, axis, start, 1), replaced(x.shape, axis, *indices.shape))
+    return b.gather(x, indices, axis, wraps=True)
+
+
+@reads("GatherElements")
+def gather_elements(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    return b.apply(ops.GatherElements(axis, wraps=True), x, _from_the_start(b, indices, x.shape[axis]))
+
+
+@reads("GatherND")
+def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return b.apply(ops.GatherND(batch_dims, wraps=True), x, indices)
+
+
+@reads("Scatter", "ScatterElements")
+def scatter_elements(
+    b: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    indices = _from_the_start(b, indices, x.shape[axis])
+    return _scatter(b, ops.ScatterElements(axis, wraps=True), reduction, x, indices, updates)
+
+
+@reads("ScatterND")
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return _scatter(b, ops.ScatterND(wraps=True), reduction, x, indices, updates)
+
+
+def _scatter(b: Builder, op: Op, reduction: str, x: Value, indices: Value, updates: Value) -> Value:
+    """A mean counts the element that was there, and for integers rounds down."""
+    op = op.replace(combine=choice("reduction", reduction, _COMBINATIONS))
+    if reduction != "mean":
+        return b.apply(op, x, indices, updates)
+    wide = [widened(b, part) if x.dtype.is_float else b.cast(part, INT64) for part in (x, updates)]
+    ones = [b.full(part.shape, 1, part.dtype) for part in wide]
+    total, count = (b.apply(op, data, indices, new) for data, new in (wide, ones))
+    return b.cast((b.div if x.dtype.is_float else b.floordiv)(total, count), x.dtype)
+
+
+@reads("OneHot")
+def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1, node: NodeFacts) -> Value:
+    """An index out of range marks nothing. Since opset 11, a negative one counts from the end."""
+    require(values.size == 2, "it needs an off value and an on value")
+    (count,) = b.dims_of(b.cast(as_scalar(b, depth, "the depth"), INT64), 0)
+    axis = wrap_axis(axis, indices.rank + 1)
+    places = b.unsqueeze(indices if indices.dtype is dtypes.INT32 else b.cast(indices, INT64), axis)
+    if node.opset >= 11:
+        places = b.select(b.less(places, 0), b.add(places, count), places)
+    off, on = b.split(b.reshape(values, [2]), 0, 2)
+    return b.select(b.equal(places, b.iota(count, places.dtype, axis=axis, rank=places.rank)), on, off)
+
+
+def _places_of_non_zeros(b: Builder, x: Value) -> Value:
+    count = b.new_symbol("count", 0, min(dims.bounds(x.size)[1], dims.LARGEST_SIZE))
+    return b.apply(ops.NonZero(count, INT64), x)
+
+
+@reads("NonZero")
+def non_zero(b: Builder, x: Value) -> Value:
+    return b.transpose(_places_of_non_zeros(b, b.with_rank(x, 1)), (1, 0))
+
+
+@reads("Compress")
+def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    require(condition.rank == 1 and condition.dtype is dtypes.BOOL, "the condition must be a vector of bools")
+    x, axis = (b.reshape(x, [x.size]), 0) if axis is None else (x, wrap_axis(axis, x.rank))
+    if dims.is_less(x.shape[axis], condition.shape[0]):
+        condition = b.slice(condition, 0, 0, x.shape[axis])
+    return b.gather(x, b.squeeze(_places_of_non_zeros(b, condition), 1), axis)

@@ -1,0 +1,47 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.registry import reads
+from irbridge.ir import Value
+from irbridge.ir.types import require, shapes_fit
+
+
+@reads("MatMul")
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    return b.matmul(x, y)
+
+
+@reads("Gemm")
+def gemm(
+    b: Builder,
+    x: Value,
+    y: Value,
+    addend: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Value:
+    """`broadcast` had to be set, before opset 7, for an addend smaller than the result. Opset 29 frees x's rank."""
+    require(x.rank and y.rank == 2, "it takes matrices")
+    if not (x.dtype.is_float or (alpha.is_integer() and beta.is_integer())):
+        raise UnsupportedError("fractional factors on integer matrices are not supported")
+    x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
+    addend = b.mul(addend, beta) if addend and beta else None
+    if x.dtype.is_float and (transB or y.const is not None or is_compressed_constant(y)):
+        weight = y if transB else b.transpose(y, (1, 0))
+        if addend and alpha == 1 and addend.shape in (weight.shape[:1], (1, weight.shape[0])):
+            return b.apply(ops.Linear(), x, weight, b.reshape(addend, weight.shape[:1]))
+        product = b.apply(ops.Linear(), x, weight)
+    else:
+        product = b.matmul(x, b.transpose(y, (1, 0)) if transB else y)
+    result = b.add(b.mul(product, alpha), addend) if addend else b.mul(product, alpha)
+    require(shapes_fit(result.shape, product.shape), "the addend is larger than the product")
+    return result

@@ -1,0 +1,185 @@
+"""The norms. The IR's own take their sums in at least float32, which is all that `stash_type` asks in practice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.operators.operands import widened
+from irbridge.frontends.onnx.registry import Ints, NodeFacts, element_type, reads
+from irbridge.ir import Value, dims
+from irbridge.ir.types import dims_fit, require, wrap_axis
+
+_EPSILON = 9.999999747378752e-06
+"""The default, 1e-5, as a float32 attribute holds it."""
+
+
+def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean, and the variance of the population."""
+    mean = b.mean(x, axes)
+    centred = b.sub(x, mean)
+    return mean, b.mean(b.mul(centred, centred), axes)
+
+
+def _batch_norm(b: Builder, x: Value, parameters: Sequence[Value], epsilon: float) -> Value:
+    """The parameters may be wider than the input, and the arithmetic then is too."""
+    dtype = max((value.dtype for value in (x, *parameters)), key=lambda dtype: dtype.bits)
+    channels = b.unsqueeze(x, 1) if x.rank == 1 else x
+    y = b.apply(ops.BatchNorm(epsilon), *(b.cast(value, dtype) for value in (channels, *parameters)))
+    return b.reshape(b.cast(y, x.dtype), x.shape)
+
+
+@reads("BatchNormalization")
+def batch_norm_by_outputs(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = _EPSILON,
+    is_test: int = 0,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    node: NodeFacts,
+) -> Sequence[Value]:
+    """Before opset 14, asking for statistics is what selects training. Without `spatial`, each place has its own."""
+    if node.wants(3) or node.wants(4):
+        raise UnsupportedError("runtimes differ on the saved statistics of BatchNormalization; export with opset 14")
+    operands = [x, scale, bias, mean, variance]
+    if not spatial:
+        operands = [b.flatten(x, 1), *(b.reshape(parameter, [-1]) for parameter in operands[1:])]
+    training = not is_test and (node.wants(1) or node.wants(2))
+    results = batch_norm(b, *operands, epsilon=epsilon, momentum=momentum, training_mode=training)
+    return [b.reshape(result, like.shape) for result, like in zip(results, (x, mean, variance))]
+
+
+@reads("BatchNormalization", since=14)
+def batch_norm(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = _EPSILON,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Sequence[Value]:
+    if not training_mode:
+        return [_batch_norm(b, x, (scale, bias, mean, variance), epsilon)]
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    current = [b.reshape(moment, [-1]) for moment in _moments(b, widened(b, x), axes)]
+    running = (
+        b.add(b.mul(old, momentum), b.mul(b.cast(new, old.dtype), 1 - momentum))
+        for old, new in zip((mean, variance), current)
+    )
+    return [_batch_norm(b, x, (scale, bias, *current), epsilon), *running]
+
+
+@reads("InstanceNormalization")
+def instance_norm(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = _EPSILON) -> Value:
+    return b.apply(ops.InstanceNorm(epsilon), x, scale, bias)
+
+
+def _over_normalised_axes(b: Builder, x: Value, axis: int, parameter: Value) -> Value | None:
+    """The parameter with exactly the shape of those axes, unless it varies along others or has another type."""
+    rank = x.rank - axis
+    if parameter.dtype is not x.dtype or any(size != 1 for size in parameter.shape[:-rank]):
+        return None
+    trimmed = b.with_rank(b.reshape(parameter, parameter.shape[-rank:]), rank)
+    shape = [own if own != 1 else wanted for own, wanted in zip(trimmed.shape, x.shape[axis:])]
+    return b.broadcast(trimmed, shape) if all(isinstance(size, int) for size in shape) else None
+
+
+def layer_norm(b: Builder, x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    op = ops.LayerNorm(axis, epsilon)
+    parameters = [_over_normalised_axes(b, x, axis, given) for given in (scale, bias) if given]
+    if all(parameters):
+        return b.apply(op, x, *filter(None, parameters))
+    scaled = b.mul(b.cast(b.apply(op, x), scale.dtype), scale)
+    return b.add(scaled, bias) if bias else scaled
+
+
+def rms_norm(b: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Value:
+    axis = wrap_axis(axis, x.rank)
+    op = ops.RmsNorm(axis, epsilon)
+    if fitted := _over_normalised_axes(b, x, axis, scale):
+        return b.apply(op, x, fitted)
+    return b.mul(b.cast(b.apply(op, x), scale.dtype), scale)
+
+
+@reads("LayerNormalization")
+def layer_normalization(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    node: NodeFacts,
+) -> Sequence[Value]:
+    y = layer_norm(b, x, scale, bias, axis, epsilon)
+    if not (node.wants(1) or node.wants(2)):
+        return [y]
+    mean, variance = _moments(b, widened(b, x), range(wrap_axis(axis, x.rank), x.rank))
+    return [y, *(b.cast(value, element_type(stash_type)) for value in (mean, b.rsqrt(b.add(variance, epsilon))))]
+
+
+@reads("RMSNormalization")
+def rms_normalization(
+    b: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+) -> Value:
+    return rms_norm(b, x, scale, axis, epsilon)
+
+
+@reads("GroupNormalization")
+def group_norm(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    node: NodeFacts,
+) -> Value:
+    """Before opset 21, the parameters have an element for each group, and not for each channel."""
+    require(x.rank >= 2 and num_groups > 0 and dims_fit(x.shape[1] % num_groups, 0), "the groups do not divide it")
+    groups = b.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups * dims.product(x.shape[2:])))
+    if node.opset < 21:
+        return b.reshape(b.apply(ops.InstanceNorm(epsilon), groups, scale, bias), x.shape)
+    normal = b.reshape(b.apply(ops.LayerNorm(2, epsilon), groups), x.shape)
+    scale, bias = (b.reshape(parameter, (x.shape[1], *[1] * (x.rank - 2))) for parameter in (scale, bias))
+    return b.add(b.mul(normal, scale), bias)
+
+
+@reads("MeanVarianceNormalization", since=9)
+def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    wide = widened(b, x)
+    mean, variance = _moments(b, wide, axes or range(x.rank))
+    return b.cast(b.div(b.sub(wide, mean), b.add(b.sqrt(variance), epsilon)), x.dtype)
+
+
+@reads("LpNormalization")
+def lp_norm(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    """A vector of zeros stays one."""
+    require(p in (1, 2), "p must be 1 or 2")
+    wide = widened(b, x)
+    norm = b.sum(b.abs(wide), [axis]) if p == 1 else b.sqrt(b.sum(b.mul(wide, wide), [axis]))
+    return b.cast(b.div(wide, b.select(b.equal(norm, 0), 1, norm)), x.dtype)
+
+
+@reads("LRN")
+def response_norm(
+    b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    return b.apply(ops.LocalResponseNorm(size, alpha, beta, bias), x)

@@ -1,0 +1,57 @@
+"""Which operators irbridge reads and how it writes its own ops, taken from the registries."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+
+from irbridge import ops
+from irbridge.ir import Op
+from irbridge.lowering.decompositions import DECOMPOSITIONS
+from irbridge.report.text import FORMAT_TITLES
+
+LOWERED, ABSENT = "lowered", "no"
+
+
+def operators_read(format: str) -> list[str]:
+    return sorted(
+        set(import_module(f"irbridge.frontends.{format}").operator_names()), key=lambda n: ("." in n, n.lower())
+    )
+
+
+def ops_written(format: str) -> dict[str, str]:
+    """For each IR op: the format's operator, LOWERED if it becomes other ops, or ABSENT."""
+    own = import_module(f"irbridge.backends.{format}").op_support()
+    classes = [kind for kind in map(ops.__dict__.get, ops.__all__) if isinstance(kind, type) and issubclass(kind, Op)]
+    bases = {base for kind in classes for base in kind.__mro__[1:]}
+    concrete = [kind for kind in classes if kind not in bases and kind is not ops.Opaque]
+    return {
+        kind.__name__: own.get(kind) or (LOWERED if kind in own or kind in DECOMPOSITIONS else ABSENT)
+        for kind in concrete
+    }
+
+
+def _table(targets: Sequence[str]) -> Iterator[str]:
+    columns = [ops_written(target) for target in targets]
+    rows = [["IR op", *(FORMAT_TITLES[target] for target in targets)]]
+    rows += [[name, *(column[name] for column in columns)] for name in columns[0]]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
+        yield f"| {' | '.join(cell.ljust(width) for cell, width in zip(row, widths))} |"
+
+
+def support_text(sources: Sequence[str], targets: Sequence[str]) -> str:
+    """As Markdown, which also reads well in a terminal."""
+    lines: list[str] = []
+    for source in sources:
+        names = operators_read(source)
+        lines += [f"## Read from {FORMAT_TITLES[source]}: {len(names)} operators", ""]
+        lines += [*textwrap.wrap(", ".join(names), 116, break_on_hyphens=False), ""]
+    if targets:
+        legend = (
+            f'Every operator that is read becomes some of these IR ops. "{LOWERED}" means that the op is written as '
+            "other ops; so is a named one whose types or attributes the format's operator does not take."
+        )
+        lines += ["## Written", "", *textwrap.wrap(legend, 116), "", *_table(targets), ""]
+    return "\n".join(lines)
