@@ -109,6 +109,10 @@ class Model:
         other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
         return other
 
+    def clone(self) -> Model:
+        """A copy that no change to this model reaches. Only the weights, which are immutable, are shared."""
+        return self.with_graph(self.graph.clone())
+
     def __repr__(self) -> str:
         inputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.inputs, self.graph.inputs))
         outputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.outputs, self.graph.outputs))

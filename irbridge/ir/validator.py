@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from irbridge.ir.graph import Graph, Node, Value
+from irbridge.ir.model import Model
 from irbridge.ir.types import TensorType, TypeRuleError
 
 
 class BrokenGraphError(AssertionError):
     pass
+
+
+def validate_model(model: Model) -> None:
+    graph = model.graph
+    if (len(graph.inputs), len(graph.outputs)) != (len(model.input_names), len(model.output_names)):
+        raise BrokenGraphError("the graph's inputs and outputs are not those of the ports and states")
+    validate(graph)
 
 
 def validate(graph: Graph) -> None:

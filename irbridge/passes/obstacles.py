@@ -7,6 +7,14 @@ from irbridge.errors import Problem, quoted
 from irbridge.ir import Graph, Model, Node, Value, dims
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.liveness import symbols_of
+from irbridge.lowering.target import Target
+
+
+def find_obstacles(model: Model, target: Target, same_format: bool) -> list[Problem]:
+    """If there are any, the nodes that were not read are listed with them, so that the user learns of all at once."""
+    problems = [] if same_format else unknown_inputs(model)
+    problems += unfixed_sizes(model) if target.static_shapes else []
+    return problems and problems + opaque_nodes(model.graph)
 
 
 def unknown_inputs(model: Model) -> list[Problem]:

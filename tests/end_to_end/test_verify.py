@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.helper import make_node
 
 import irbridge
-from irbridge.passes import cleanup
+from irbridge.passes import simplification
 from irbridge.verify.samples import seeded_data
 from tests.support.networks import attention_network, normal, residual_network
 from tests.support.onnx_runtime import make_model, run_onnx
@@ -95,8 +95,8 @@ def test_seeded_inputs_suit_their_uses():
 @pytest.fixture
 def faulty_converter(monkeypatch):
     """Batch norms are folded without their offset."""
-    rebuilt = cleanup._rebuilt_layer
-    monkeypatch.setattr(cleanup, "_rebuilt_layer", lambda b, y, factor, offset: rebuilt(b, y, factor, None))
+    rebuilt = simplification._rebuilt_layer
+    monkeypatch.setattr(simplification, "_rebuilt_layer", lambda b, y, factor, offset: rebuilt(b, y, factor, None))
 
 
 def test_a_wrong_conversion_does_not_reach_the_destination(command, source, tmp_path, faulty_converter):

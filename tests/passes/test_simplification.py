@@ -8,8 +8,8 @@ from onnx.helper import make_node
 import irbridge
 from irbridge import ops
 from irbridge.ir.evaluator import evaluate
-from irbridge.passes.cleanup import clean_up
 from irbridge.passes.composites import recover_composites
+from irbridge.passes.simplification import simplify
 from tests.support import tosa_reference
 from tests.support.graphs import build, op_counts
 from tests.support.networks import attention_network, normal
@@ -96,7 +96,7 @@ def test_composites_are_recovered_but_not_their_lookalikes(function, expected):
     x = normal(2, 3, 4)
     graph = build(function, x)
     before, (want,) = op_counts(graph), evaluate(graph, [x])
-    clean_up(graph)
+    simplify(graph)
     recover_composites(graph, COMPOSITES)
     assert op_counts(graph) == (expected or before)
     np.testing.assert_allclose(evaluate(graph, [x])[0], want, rtol=1e-5, atol=1e-6)

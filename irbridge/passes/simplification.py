@@ -15,13 +15,13 @@ from irbridge.lowering.target import ByOp
 _merges = ByOp()
 
 
-def clean_up(graph: Graph) -> None:
-    """For a graph as it was read."""
+def simplify(graph: Graph) -> None:
+    """May introduce any op, so it comes before legalisation."""
     rewrite(graph, _merges.first, again=True, share=True)
 
 
-def tidy(graph: Graph) -> None:
-    """For a legalised graph: it introduces no op but Reshape."""
+def simplify_legalized(graph: Graph) -> None:
+    """Introduces no op but Reshape, so that a legal graph stays legal."""
     rewrite(graph, _transpose_as_reshape, share=True)
 
 
