@@ -24,7 +24,7 @@ _TEXT_SUFFIXES = {".textproto": "onnx", ".pbtxt": "onnx", ".txtpb": "onnx", ".js
 class Output(NamedTuple):
     path: Path
     format: str
-    as_text: bool
+    text_form: str | None
 
     @classmethod
     def chosen(cls, destination: str | os.PathLike[str], format: str | None) -> Output:
@@ -38,7 +38,7 @@ class Output(NamedTuple):
             known = ", ".join([*_BINARY_SUFFIXES, ".textproto", ".json", ".mil"])
             raise UsageError(f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass --to")
         check_choice("target_format", format, FORMATS)
-        return cls(path, format, _TEXT_SUFFIXES.get(suffix) == format)
+        return cls(path, format, suffix[1:] if _TEXT_SUFFIXES.get(suffix) == format else None)
 
 
 class Conversion(NamedTuple):
@@ -49,20 +49,20 @@ class Conversion(NamedTuple):
     requirements: Mapping[str, Any]
 
 
-def prepare(model: Model, format: str, options: WriteOptions, as_text: bool = False) -> tuple[Backend, list[Problem]]:
+def prepare(model: Model, format: str, options: WriteOptions) -> tuple[Backend, list[Problem]]:
     """Lower the model in place. If there are no problems, the backend can write it."""
     with errors_about(model.label, "convert it"):
-        backend: Backend = import_module(f"irbridge.backends.{format}").create_backend(model, options, as_text)
+        backend: Backend = import_module(f"irbridge.backends.{format}").create_backend(model, options)
         return backend, lower(model, backend, options, same_format=model.format == format)
 
 
 def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
     """The model is used up."""
     source = summarize(model)
-    backend, problems = prepare(model, output.format, options, output.as_text)
+    backend, problems = prepare(model, output.format, options)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
-    destination = Destination(output.path, model.files)
+    destination = Destination(output.path, model.files, output.text_form)
     with errors_about(model.label, f"write {quoted(output.path)}"):
         written = backend.write(model, destination)
     lowered = summarize(model)

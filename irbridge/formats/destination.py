@@ -22,8 +22,10 @@ _REFERRING_SUFFIXES = {".onnx", ".textproto", ".pbtxt", ".txtpb", ".prototxt", "
 class Destination:
     """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source."""
 
-    def __init__(self, path: Path, needed: Sequence[Path] = ()) -> None:
+    def __init__(self, path: Path, needed: Sequence[Path] = (), text_form: str | None = None) -> None:
         self.path = path
+        self.text_form = text_form
+        """Which of the format's text forms is wanted, such as "json". None asks for the binary form."""
         self.files: list[Path] = []
         """What has been written."""
         self._needed = {_identity(file) for file in needed} - {None}
@@ -32,6 +34,10 @@ class Destination:
             others = (Path(os.path.realpath(file)) for file in needed)
             if any(real.is_relative_to(other) or other.is_relative_to(real) for other in others):
                 raise UsageError(f"the source needs {quoted(path)} or a file in it, so irbridge will not replace it")
+
+    @property
+    def as_text(self) -> bool:
+        return self.text_form is not None
 
     @contextmanager
     def single(self) -> Iterator[BinaryIO]:

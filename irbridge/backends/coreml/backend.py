@@ -33,8 +33,8 @@ class CoreMLBackend(Backend):
     scalar_ports = False
     composites = frozenset({ops.LayerNorm, ops.Softmax, ops.Gelu, ops.Silu, ops.Attention, ops.HardSwish})
 
-    def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
-        self._as_text, self._rounds_states = as_text, options.precision == "fp16"
+    def __init__(self, model: Model, options: WriteOptions) -> None:
+        self._rounds_states = options.precision == "fp16"
         self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
@@ -80,14 +80,14 @@ class CoreMLBackend(Backend):
     def write(self, model: Model, destination: Destination) -> Written:
         ios = self._given or self._oldest_version(model)
         boundary.warn_of_empty_ports(model)
-        builder = ModelBuilder(model, ios, self._as_text, self._state_records)
+        builder = ModelBuilder(model, ios, destination.as_text, self._state_records)
         builder.build()
         message, weights = builder.message, builder.encoder.blobs
         if self._compressed_bytes and weights.total_bytes > _NOTABLE_GROWTH * self._compressed_bytes:
             sizes = f"from {self._compressed_bytes / 1e6:.3g} to {weights.total_bytes / 1e6:.3g} MB"
             model.note("dequantized", "weights", f"iOS {ios} lacks some of their compression, so they grow {sizes}")
         progress.begin("Writing", weights.total_bytes)
-        if self._as_text:
+        if destination.as_text:
             from irbridge.formats.coreml.printer import write_text
 
             destination.with_weights(

@@ -12,8 +12,8 @@ from irbridge.options import WriteOptions
 __all__ = ["create_backend", "op_support"]
 
 
-def create_backend(model: Model, options: WriteOptions, as_text: bool) -> Backend:
-    return OnnxBackend(model, options, as_text)
+def create_backend(model: Model, options: WriteOptions) -> Backend:
+    return OnnxBackend(model, options)
 
 
 def op_support() -> dict[type[Op], str]:

@@ -33,8 +33,8 @@ _ROUNDED_IN_FLOAT32 = (
 
 
 class OnnxBackend(Backend):
-    def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
-        self._dialect, self._as_text = Dialect(model, options.opset), as_text
+    def __init__(self, model: Model, options: WriteOptions) -> None:
+        self._dialect = Dialect(model, options.opset)
         self._narrowed: dict[str, str] = {}
         self.title = f"ONNX opset {options.opset}" if options.opset else "ONNX"
         native = (kind for kind in _OPTIONAL_COMPOSITES if self._dialect.has_kernel(FORMS[kind].operator, FLOAT32))
@@ -107,4 +107,4 @@ class OnnxBackend(Backend):
         dialect, ends = self._dialect, model.graph.inputs + model.graph.outputs
         by_ports = [TYPE_OPSETS.get(value.dtype, OLDEST) for value in ends]
         dialect.raise_to(max([OLDEST, *by_ports, *map(self._needed_opset, model.graph.walk())]))
-        return write_model(model, dialect, destination, self._as_text)
+        return write_model(model, dialect, destination)

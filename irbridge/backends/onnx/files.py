@@ -25,12 +25,12 @@ Initializer: TypeAlias = "tuple[Message, Tensor | None]"
 
 
 def write_files(
-    destination: Destination, header: Message, graph: Message, weights: Sequence[tuple[str, Tensor]], as_text: bool
+    destination: Destination, header: Message, graph: Message, weights: Sequence[tuple[str, Tensor]]
 ) -> None:
-    write = _write_text if as_text else _write_binary
+    write = _write_text if destination.as_text else _write_binary
     total = sum(tensor.nbytes for _, tensor in weights)
     progress.begin("Writing", total)
-    if total <= (LARGEST_INLINE_TEXT if as_text else LARGEST_INLINE):
+    if total <= (LARGEST_INLINE_TEXT if destination.as_text else LARGEST_INLINE):
         with destination.single() as file:
             write(file, header, graph, [(_describe(name, tensor), tensor) for name, tensor in weights])
         return

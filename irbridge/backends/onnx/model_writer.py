@@ -22,7 +22,7 @@ from irbridge.ir.graph import NO_ORIGIN
 from irbridge.ir.names import UniqueNames
 
 
-def write_model(model: Model, dialect: Dialect, destination: Destination, as_text: bool) -> Written:
+def write_model(model: Model, dialect: Dialect, destination: Destination) -> Written:
     draft, pool, names = DraftGraph(), ConstantPool(dialect), UniqueNames()
     _draft_main_graph(model, GraphWriter(dialect, pool, draft), names)
     builder = MessageBuilder(dialect, names)
@@ -35,7 +35,7 @@ def write_model(model: Model, dialect: Dialect, destination: Destination, as_tex
     states = zip(model.states, draft.inputs[count:])
     defaults = [(wire.name, _initial_value(state, type)) for state, (wire, type) in states]
     weights = [(wire.name, wire.tensor) for wire in builder.initializers if wire.tensor is not None]
-    write_files(destination, header, graph, defaults + weights, as_text)
+    write_files(destination, header, graph, defaults + weights)
     for narrow, wide in sorted(pool.widened, key=str):
         model.note("retyped", f"{narrow} constants", f"stored as {wide}, since opset {dialect.opset} lacks {narrow}")
     domains = sorted(builder.opsets.keys() - {""})

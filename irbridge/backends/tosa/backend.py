@@ -33,8 +33,7 @@ class TosaBackend(Backend):
     integer_arithmetic = True
     keeps_own_graphs = True
 
-    def __init__(self, model: Model, options: WriteOptions, as_text: bool) -> None:
-        self._as_text = as_text
+    def __init__(self, model: Model, options: WriteOptions) -> None:
         self._compressed_bytes = 0
         self._from_tosa = model.format == "tosa"
         self._rules = (RULES,) if self._from_tosa and options.precision == "keep" else (RULES, CAUTIONS)
@@ -107,7 +106,7 @@ class TosaBackend(Backend):
         if (old := self._compressed_bytes) and (new := stored_bytes(model.graph)) > _NOTABLE_GROWTH * old + _SLACK:
             sizes = f"from {old / 1e6:.3g} to {new / 1e6:.3g} MB"
             model.note("dequantized", "weights", f"TOSA lacks some of their compression, so they grow {sizes}")
-        return write_model(model, destination, self._as_text)
+        return write_model(model, destination)
 
     def boundary_problems(self, model: Model) -> list[Problem]:
         graph, problems = model.graph, []

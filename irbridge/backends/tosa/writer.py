@@ -19,10 +19,10 @@ _CONSTANT_OPERANDS = {"RESCALE": slice(1, 3), "TABLE": slice(1, 2)}
 """Those that the IR lets be computed, which TOSA allows only with an extension."""
 
 
-def write_model(model: Model, destination: Destination, as_text: bool) -> Written:
+def write_model(model: Model, destination: Destination) -> Written:
     regions = _regions(model)
     with destination.single() as file:
-        if as_text:
+        if destination.as_text:
             from irbridge.formats.tosa.json_writer import write_json
 
             write_json(regions, file)
