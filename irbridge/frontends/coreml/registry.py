@@ -8,12 +8,14 @@ and one that MIL calls `b` is spelt `b_`.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import types
 from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.coreml.items import Environment, Item, Labels, StateCell, TensorList
+from irbridge.frontends.rules import RuleFunction, RuleTable, Signature
 from irbridge.ir import DType, Value
 
 if TYPE_CHECKING:
@@ -23,8 +25,6 @@ Values: TypeAlias = Sequence[Value]
 Items: TypeAlias = Sequence[Item]
 Ints: TypeAlias = Sequence[int]
 Bools: TypeAlias = Sequence[bool]
-Function = TypeVar("Function", bound=Callable[..., Any])
-Choice = TypeVar("Choice")
 
 _MOST_NUMBERS = 1 << 16
 
@@ -93,50 +93,43 @@ _CONVERTERS: dict[str, Callable[[str, Items], Any]] = {
 }
 
 
+def _convert(kind: str, name: str, items: Items) -> Any:
+    return _CONVERTERS[kind](name, items)
+
+
 class Rule:
     def __init__(self, function: Callable[..., Any], since: int, blocks: int, keeps_types: bool) -> None:
-        self.since, self.keeps_types, self._function, self._blocks = since, keeps_types, function, blocks
-        code = function.__code__
-        names = code.co_varnames[1 : code.co_argcount]
-        self._wants_site = "site" in names
-        required = names[: len(names) - len(function.__defaults__ or ())]
-        self._required = {name.rstrip("_") for name in required if name != "site"}
-        self._parameters = {
-            name.rstrip("_"): (name, _CONVERTERS[function.__annotations__[name].removesuffix(" | None")])
-            for name in names
-            if name != "site"
-        }
+        self.function, self.since, self.keeps_types, self._blocks = function, since, keeps_types, blocks
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.function, context="site", all_named=True)
 
     def apply(self, site: Site, arguments: Mapping[str, Items]) -> Any:
-        if unknown := arguments.keys() - self._parameters.keys():
+        if unknown := self.signature.unknown(arguments):
             raise UnsupportedError(f"its parameter {quoted(min(unknown))} is not supported")
-        if missing := self._required - arguments.keys():
-            raise InvalidModelError(f"the parameter '{min(missing)}' is missing")
         if len(site.operation.blocks) != self._blocks:
             raise InvalidModelError(f"it has {len(site.operation.blocks)} blocks, but must have {self._blocks}")
-        keywords: dict[str, Any] = {"site": site} if self._wants_site else {}
-        for name, items in arguments.items():
-            keyword, convert = self._parameters[name]
-            keywords[keyword] = convert(name, items)
-        return self._function(site.environment.b, **keywords)
+        keywords = self.signature.bind_named(arguments, _convert, "parameter")
+        if self.signature.wants_context:
+            keywords["site"] = site
+        return self.function(site.environment.b, **keywords)
 
 
-RULES: dict[str, list[Rule]] = {}
-"""By operation, the newest first."""
+RULES: RuleTable[str, Rule] = RuleTable()
 
 
 def reads(
     *operations: str, since: int = 15, blocks: int = 0, keeps_types: bool = True
-) -> Callable[[Function], Function]:
+) -> Callable[[RuleFunction], RuleFunction]:
     """Register a rule for the opsets from iOS `since` on. It returns an item, or a sequence of items.
 
     Tensors that it returns are checked against their declared types, unless `keeps_types` is false.
     """
 
-    def register(function: Function) -> Function:
+    def register(function: RuleFunction) -> RuleFunction:
         for operation in operations:
-            RULES.setdefault(operation, []).append(Rule(function, since, blocks, keeps_types))
-            RULES[operation].sort(key=lambda rule: -rule.since)
+            RULES.add(operation, Rule(function, since, blocks, keeps_types))
         return function
 
     return register
@@ -144,11 +137,4 @@ def reads(
 
 def find_rule(operation: str, ios: int) -> Rule | None:
     """An operation that is newer than its function's opset still has only one meaning, so it gets its first rule."""
-    rules = RULES.get(operation)
-    return next((rule for rule in rules if rule.since <= ios), rules[-1]) if rules else None
-
-
-def choice(name: str, given: str, choices: Mapping[str, Choice]) -> Choice:
-    if given not in choices:
-        raise InvalidModelError(f"'{name}' is {quoted(given)}, but must be one of {', '.join(choices)}")
-    return choices[given]
+    return RULES.find(operation, ios) or next(reversed(RULES.versions(operation)), None)

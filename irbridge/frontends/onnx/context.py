@@ -7,8 +7,8 @@ from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.formats.onnx.protos import Message
 from irbridge.frontends.onnx.containers import CONTAINERS
 from irbridge.frontends.onnx.nodes import SourceNode, plain_domain
-from irbridge.frontends.onnx.operators import CORE_OPERATORS
-from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule, find_rule, load_extended_rules
+from irbridge.frontends.onnx.operators import find_rule
+from irbridge.frontends.onnx.registry import NEWEST_OPSET, Rule
 from irbridge.frontends.onnx.schemas import is_unchanged
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.ir import Dim, Value
@@ -49,8 +49,6 @@ class ModelContext:
     def rule(self, domain: str, operator: str, opset: int) -> Rule | None:
         key = domain, operator, opset
         if key not in self._rules:
-            if (domain, operator) not in CORE_OPERATORS:
-                load_extended_rules()
             may_have_changed = not domain and opset > NEWEST_OPSET and not is_unchanged(operator, opset)
             self._rules[key] = None if may_have_changed else find_rule(*key)
         return self._rules[key]

@@ -10,7 +10,7 @@ from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
-from irbridge.frontends.onnx.binding import bind_attributes, bind_operands
+from irbridge.frontends.onnx.attributes import bind_attributes
 from irbridge.frontends.onnx.context import ModelContext, opsets_of
 from irbridge.frontends.onnx.declarations import checked_name, declared_shape
 from irbridge.frontends.onnx.functions import specialised_body
@@ -156,7 +156,7 @@ class GraphReader:
 
     def _apply(self, rule: Rule, node: SourceNode, operands: list[Value | None]) -> Sequence[Value | None]:
         signature = rule.signature
-        operands = bind_operands(signature, operands)
+        operands = signature.bind_operands(operands)
         attributes = bind_attributes(self, node, signature)
         if not rule.takes_containers:
             for operand in operands:

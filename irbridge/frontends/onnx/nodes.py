@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.formats.onnx.passthrough import names_defined_in, subgraphs
 from irbridge.formats.onnx.protos import Message
 from irbridge.frontends.onnx.declarations import checked_text
+from irbridge.frontends.ordering import in_dependency_order
 from irbridge.ir import Origin
 
 
@@ -63,30 +64,5 @@ def count_operators(nodes: Iterable[Message], counts: Counter[str]) -> None:
 
 def in_running_order(nodes: list[SourceNode], is_given: Callable[[str], object]) -> list[SourceNode]:
     """The specification asks for this order, but ONNX Runtime does not, so some tools do not keep it."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
-    waits_for = [
-        {makers[name] for name in (*node.inputs, *node.captured) if name in makers and not is_given(name)}
-        for node in nodes
-    ]
-    followers: list[list[int]] = [[] for _ in nodes]
-    for index, earlier in enumerate(waits_for):
-        for maker in earlier:
-            followers[maker].append(index)
-    ready, ordered = [index for index, earlier in enumerate(waits_for) if not earlier], []
-    while ready:
-        ordered.append(nodes[index := heapq.heappop(ready)])
-        for follower in followers[index]:
-            waits_for[follower].remove(index)
-            if not waits_for[follower]:
-                heapq.heappush(ready, follower)
-    if len(ordered) < len(nodes):
-        raise InvalidModelError(f"{nodes[_on_a_cycle(waits_for)].place} is part of a cycle: it needs its own result")
-    return ordered
-
-
-def _on_a_cycle(waits_for: list[set[int]]) -> int:
-    index, seen = next(index for index, earlier in enumerate(waits_for) if earlier), set()
-    while index not in seen:
-        seen.add(index)
-        index = min(waits_for[index])
-    return index
+    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name and not is_given(name)}
+    return list(in_dependency_order(nodes, makers, lambda node: (*node.inputs, *node.captured), attrgetter("place")))

@@ -5,8 +5,7 @@
 
 Positional parameters are the operands; one whose annotation allows None may be absent. Keyword-only parameters are
 the attributes, annotated int, float, str, Ints, Floats, Strings, Value (a tensor), Subgraph or DeclaredType;
-one without a default
-is required. A keyword-only parameter `node` gets a NodeFacts instead.
+one without a default is required. A keyword-only parameter `node` gets a NodeFacts instead.
 
 A rule returns one value or a sequence, in which outputs that the node does not ask for may be None or left off.
 It raises UnsupportedError for what is valid but has no form in the IR, and InvalidModelError (`require`) otherwise.
@@ -14,13 +13,13 @@ It raises UnsupportedError for what is valid but has no form in the IR, and Inva
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
-from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.formats.onnx.element_types import DTYPES, FOREIGN_NAMES
+from irbridge.frontends.rules import RuleFunction, RuleTable, Signature
 from irbridge.ir import Dim, DType
 
 Ints: TypeAlias = tuple[int, ...]
@@ -28,12 +27,10 @@ Floats: TypeAlias = tuple[float, ...]
 Strings: TypeAlias = tuple[str, ...]
 DeclaredType: TypeAlias = Any
 """A TypeProto."""
-RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
 """The newest version of the standard domain that the rules were checked against."""
-_VARIADIC_FLAG = 4
 
 
 class NodeFacts(NamedTuple):
@@ -49,41 +46,17 @@ class NodeFacts(NamedTuple):
         return index < len(self.outputs) and bool(self.outputs[index])
 
 
-class Signature(NamedTuple):
-    operands: tuple[str, ...]
-    optional: tuple[bool, ...]
-    """For each operand, and last for the variadic ones if there are any."""
-    variadic: bool
-    attributes: dict[str, str]
-    """The name of each attribute's type."""
-    required: frozenset[str]
-    wants_facts: bool
-
-
 class Rule:
     def __init__(self, function: Callable[..., Any], since: int, takes_containers: bool) -> None:
         self.function, self.since, self.takes_containers = function, since, takes_containers
 
     @cached_property
     def signature(self) -> Signature:
-        """From the code object, since the `inspect` module would take longer than reading the model."""
-        code, hints = self.function.__code__, self.function.__annotations__
-        positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
-        operands, keywords = code.co_varnames[1:positional], code.co_varnames[positional:named]
-        variadic = code.co_varnames[named : named + 1] if code.co_flags & _VARIADIC_FLAG else ()
-        attributes = {name: hints[name].removesuffix(" | None") for name in keywords if name != "node"}
-        return Signature(
-            operands,
-            tuple("None" in hints[name] for name in operands + variadic),
-            bool(variadic),
-            attributes,
-            frozenset(attributes.keys() - (self.function.__kwdefaults__ or {}).keys()),
-            "node" in keywords,
-        )
+        return Signature(self.function, context="node")
 
 
-RULES: dict[tuple[str, str], list[Rule]] = {}
-"""By (domain, operator), the newest first."""
+RULES: RuleTable[tuple[str, str], Rule] = RuleTable()
+"""By (domain, operator)."""
 
 
 def reads(
@@ -96,20 +69,10 @@ def reads(
 
     def register(function: RuleFunction) -> RuleFunction:
         for operator in operators:
-            rules = [*RULES.get((domain, operator), ()), Rule(function, since, takes_containers)]
-            RULES[domain, operator] = sorted(rules, key=lambda rule: -rule.since)
+            RULES.add((domain, operator), Rule(function, since, takes_containers))
         return function
 
     return register
-
-
-def load_extended_rules() -> None:
-    """The rules that few models need, and that the others should not wait for."""
-    importlib.import_module("irbridge.frontends.onnx.extended")
-
-
-def find_rule(domain: str, operator: str, opset: int) -> Rule | None:
-    return next((rule for rule in RULES.get((domain, operator), ()) if rule.since <= opset), None)
 
 
 def element_type(code: int) -> DType:
@@ -119,10 +82,3 @@ def element_type(code: int) -> DType:
     if code <= 0:
         raise InvalidModelError(f"{code} is no element type")
     raise UnsupportedError(f"the element type {FOREIGN_NAMES.get(code, code)} is not supported")
-
-
-def choice(attribute: str, given: Any, meanings: dict[Any, Any]) -> Any:
-    """What the value of an enumerated attribute stands for."""
-    if given not in meanings:
-        raise InvalidModelError(f"{attribute} is {quoted(given)}, and not one of {', '.join(map(str, meanings))}")
-    return meanings[given]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.tosa.schema import Table
+from irbridge.frontends.ordering import in_dependency_order
 from irbridge.frontends.scope import Scope
 from irbridge.frontends.tosa import control_flow, registry
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.declarations import Declared, as_bytes, constant_data, declarations
-from irbridge.frontends.tosa.ordering import in_dependency_order
 from irbridge.frontends.tosa.program import Program, describe
 from irbridge.ir import TensorType, Value
 from irbridge.ir.dtypes import UNKNOWN
@@ -57,12 +58,18 @@ class BlockReader:
 
     def run(self) -> list[Value]:
         """The block's outputs."""
-        for operator in in_dependency_order(self.block["operators"], self._variable_of):
+        for operator in self._in_running_order():
             try:
                 self._read(operator)
             except (InvalidModelError, UnsupportedError) as error:
                 raise type(error)(f"{describe(operator)}: {error}") from None
         return [self._value(name) for name in self.block["outputs"]]
+
+    def _in_running_order(self) -> Iterator[Table]:
+        """TOSA runs an operator once its inputs exist. A variable is always there, so it orders nothing."""
+        operators = self.block["operators"]
+        makers = {name: i for i, op in enumerate(operators) for name in op["outputs"] if name not in self._variable_of}
+        return in_dependency_order(operators, makers, itemgetter("inputs"), describe)
 
     def run_nested(
         self, b: Builder, block: Table, arguments: Sequence[Value], variables: dict[str, Value]

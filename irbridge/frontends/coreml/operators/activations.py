@@ -7,7 +7,8 @@ import math
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import along, as_type
-from irbridge.frontends.coreml.registry import choice, reads
+from irbridge.frontends.coreml.registry import reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Value
 
 
@@ -60,7 +61,7 @@ def scaled_tanh(b: Builder, x: Value, alpha: float = 1.0, beta: float = 1.0) -> 
 @reads("gelu")
 def gelu(b: Builder, x: Value, mode: str = "EXACT") -> Value:
     modes = {"EXACT": ops.Gelu(), "TANH_APPROXIMATION": ops.Gelu(approximate=True), "SIGMOID_APPROXIMATION": None}
-    op = choice("mode", mode, modes)
+    op = choice("'mode'", mode, modes)
     return b.apply(op, x) if op else b.mul(x, b.sigmoid(b.mul(x, 1.702)))
 
 

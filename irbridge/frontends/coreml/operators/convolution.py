@@ -7,7 +7,8 @@ import math
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import as_type, widened
-from irbridge.frontends.coreml.registry import Ints, Site, choice, reads
+from irbridge.frontends.coreml.registry import Ints, Site, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.types import require
 from irbridge.ops.windows import Pads
@@ -28,7 +29,7 @@ def _spans(weight: Value, dilations: Ints) -> list[int]:
 
 def _given_pads(pad_type: str, pad: Ints | None, count: int) -> Pads:
     """`pad` counts only for the type "custom"."""
-    if choice("pad_type", pad_type, _PAD_TYPES) != "custom" or pad is None:
+    if choice("'pad_type'", pad_type, _PAD_TYPES) != "custom" or pad is None:
         return ((0, 0),) * count
     require(len(pad) == 2 * count, "'pad' needs two amounts for each spatial axis")
     return tuple(zip(pad[0::2], pad[1::2]))
@@ -46,7 +47,7 @@ def _pads(pad_type: str, pad: Ints | None, sizes: Shape, spans: Ints, strides: I
     for size, span, stride in zip(sizes, spans, strides):
         total = span - stride + -size % stride
         totals.append(0 if span == 1 else total if span >= stride else dims.maximum(total, 0))
-    return tuple(_halves(total, choice("pad_type", pad_type, _PAD_TYPES)) for total in totals)
+    return tuple(_halves(total, choice("'pad_type'", pad_type, _PAD_TYPES)) for total in totals)
 
 
 def _parameters(b: Builder, x: Value, *given: Value | None) -> list[Value]:

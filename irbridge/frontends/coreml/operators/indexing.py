@@ -7,7 +7,8 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import along
-from irbridge.frontends.coreml.registry import Site, choice, reads
+from irbridge.frontends.coreml.registry import Site, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dtypes
 from irbridge.ir.types import inverse_permutation, require, wrap_axis
 from irbridge.ops.indexing import Combine
@@ -66,7 +67,7 @@ def scatter_slices(b: Builder, data: Value, indices: Value, updates: Value, axis
 
 
 def _in_mode(b: Builder, mode: str, data: Value, updates: Value, scatter: Callable[..., Value]) -> Value:
-    combine = choice("mode", mode, _COMBINATIONS)
+    combine = choice("'mode'", mode, _COMBINATIONS)
     if mode == "div":
         return b.div(data, scatter(b.full(data.shape, 1, data.dtype), updates, combine))
     return scatter(data, b.neg(updates) if mode == "sub" else updates, combine)

@@ -9,7 +9,8 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError
 from irbridge.frontends.coreml.operators.operands import as_type
-from irbridge.frontends.coreml.registry import Values, choice, reads
+from irbridge.frontends.coreml.registry import Values, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value
 from irbridge.ir.types import require
 
@@ -27,7 +28,7 @@ _ONE_WAY = {"forward": False, "reverse": True}
 
 
 def _activation(name: str) -> Op:
-    return choice("activation", name.lower(), _ACTIVATIONS)
+    return choice("'activation'", name.lower(), _ACTIVATIONS)
 
 
 def _weights(b: Builder, x: Value, weight: Value, recurrence: Value, bias: Value | None) -> list[Value]:
@@ -40,7 +41,7 @@ def _results(b: Builder, results: Values, output_sequence: bool) -> list[Value]:
 
 
 def _in_direction(b: Builder, x: Value, direction: str) -> Value:
-    return b.reverse(x, 0) if choice("direction", direction, _ONE_WAY) else x
+    return b.reverse(x, 0) if choice("'direction'", direction, _ONE_WAY) else x
 
 
 @reads("rnn")

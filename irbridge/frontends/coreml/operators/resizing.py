@@ -12,7 +12,8 @@ from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.operators.operands import along
-from irbridge.frontends.coreml.registry import Site, choice, reads
+from irbridge.frontends.coreml.registry import Site, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.types import replaced, require
 from irbridge.ops.resize import Coordinates
@@ -35,7 +36,7 @@ def _with_last(x: Value, sizes: Shape) -> Shape:
 
 
 def _linear(b: Builder, x: Value, sizes: Shape, mode: str) -> Value:
-    shape, coordinates = _with_last(x, sizes), choice("sampling_mode", mode, _COORDINATES)
+    shape, coordinates = _with_last(x, sizes), choice("'sampling_mode'", mode, _COORDINATES)
     if coordinates is None:
         for axis in range(x.rank - len(sizes), x.rank):
             x = _offset_corners(b, x, axis, dims.fixed(shape[axis]))
@@ -150,7 +151,7 @@ def resize(
     for place, (size, old) in enumerate(zip(sizes, x.shape[x.rank - resized_dims :])):
         may_be_zero = size == 0 or (b.known_dims(shape) is None and dims.is_equal(size, 0) is None)
         sizes = replaced(sizes, place, size + old * (1 - dims.minimum(size, 1))) if may_be_zero else sizes
-    if choice("interpolation_mode", interpolation_mode, {"LINEAR": True, "NEAREST_NEIGHBOR": False}):
+    if choice("'interpolation_mode'", interpolation_mode, {"LINEAR": True, "NEAREST_NEIGHBOR": False}):
         return _linear(b, x, sizes, sampling_mode)
     if sampling_mode not in ("DEFAULT", "UNALIGN_CORNERS"):
         raise UnsupportedError("Core ML does not document the nearest neighbour in this sampling mode")

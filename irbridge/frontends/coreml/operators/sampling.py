@@ -10,7 +10,8 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.operators.operands import widened
-from irbridge.frontends.coreml.registry import choice, reads
+from irbridge.frontends.coreml.registry import reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require
@@ -29,7 +30,7 @@ class _Tap(NamedTuple):
 
 def _in_pixels(b: Builder, coordinate: Value, size: Dim, mode: str, align_corners: bool) -> Value:
     origins = {"normalized_minus_one_to_one": -1, "normalized_zero_to_one": 0, "unnormalized": None}
-    if (origin := choice("coordinates_mode", mode, origins)) is None:
+    if (origin := choice("'coordinates_mode'", mode, origins)) is None:
         if not align_corners:
             raise UnsupportedError("Core ML does not document unnormalized coordinates without aligned corners")
         return coordinate
@@ -49,7 +50,7 @@ def _tap(b: Builder, at: Value, weight: Value, size: Dim, padding: str) -> _Tap:
 
 def _taps(b: Builder, at: Value, size: Dim, sampling: str, padding: str) -> list[_Tap]:
     at = b.clamp(at, -_FAR, _FAR)
-    if not choice("sampling_mode", sampling, {"bilinear": True, "nearest": False}):
+    if not choice("'sampling_mode'", sampling, {"bilinear": True, "nearest": False}):
         return [_tap(b, b.round(at), b.scalar(1, at.dtype), size, padding)]
     below = b.floor(at)
     beyond = b.sub(at, below)
@@ -72,7 +73,7 @@ def resample(
     pixels, by_axis = b.reshape(widened(b, x), (batch, channels, height * width)), []
     for size, part in zip((width, height), b.split(widened(b, coordinates), 3, 2)):
         at = _in_pixels(b, b.reshape(part, (batch, 1, samples)), size, coordinates_mode, align_corners)
-        by_axis.append(_taps(b, at, size, sampling_mode, choice("padding_mode", padding_mode, _PADDINGS)))
+        by_axis.append(_taps(b, at, size, sampling_mode, choice("'padding_mode'", padding_mode, _PADDINGS)))
     terms = []
     for column, row in product(*by_axis):
         places = b.squeeze(b.add(b.mul(row.place, width), column.place), 1)

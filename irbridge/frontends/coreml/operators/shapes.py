@@ -5,7 +5,8 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, choice, reads
+from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced, require, wrap_axis
@@ -106,7 +107,7 @@ def pad(b: Builder, x: Value, pad: Value, mode: str = "constant", constant_val: 
     amounts = b.dims_of(pad, 0)
     require(len(amounts) % 2 == 0 and len(amounts) <= 2 * x.rank, "'pad' needs two amounts for each padded axis")
     pads = dict(enumerate(zip(amounts[0::2], amounts[1::2]), x.rank - len(amounts) // 2))
-    mode = choice("mode", mode, {"constant": "constant", "reflect": "reflect", "replicate": "edge"})
+    mode = choice("'mode'", mode, {"constant": "constant", "reflect": "reflect", "replicate": "edge"})
     if mode == "constant" and not x.dtype.is_float:
         require(x.dtype.range[0] <= constant_val <= x.dtype.range[1], f"'constant_val' is no value of {x.dtype}")
         constant_val = int(constant_val)

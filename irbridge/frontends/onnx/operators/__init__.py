@@ -1,26 +1,62 @@
-"""The rules for the operators that most models use, by family. Importing a family registers it."""
+"""The rules, with a module for each family of operators. Importing a family registers it.
+
+The common families are imported here. A rare one waits for a model that needs it, so its operators are listed.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
 
 from irbridge.frontends.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
     casts,
     constants,
-    control_flow,
     convolution,
     indexing,
-    legacy,
     linear_algebra,
     movement,
     normalization,
-    packed_weights,
     pooling,
     quantization,
-    quantized_operators,
     reductions,
-    resize,
-    sequences,
 )
-from irbridge.frontends.onnx.registry import RULES
+from irbridge.frontends.onnx.registry import RULES, Rule
 
-CORE_OPERATORS = frozenset(RULES)
-"""Any other needs the extended rules, which another thread may be half way through registering."""
+RARE_FAMILIES = {
+    "attention": "Attention",
+    "control_flow": "If Loop Scan",
+    "determinant": "Det",
+    "einsum": "Einsum",
+    "fused_normalization": "EmbedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization",
+    "group_query_attention": "GroupQueryAttention",
+    "losses": "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+    "multi_head_attention": "Attention MultiHeadAttention QAttention",
+    "ngrams": "TfIdfVectorizer",
+    "packed_weights": "GatherBlockQuantized MatMulNBits",
+    "quantized_operators": """QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool
+        QLinearLeakyRelu QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere""",
+    "recurrent": "DynamicQuantizeLSTM GRU LSTM RNN",
+    "regions": "MaxRoiPool NonMaxSuppression RoiAlign",
+    "resize": "Resize Upsample",
+    "rotary_embedding": "RotaryEmbedding",
+    "sampling": "AffineGrid DeformConv GridSample",
+    "sequences": """ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct
+        SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence""",
+    "signals": "BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT",
+}
+"""The operators of each, in whatever domain."""
+
+
+def find_rule(domain: str, operator: str, opset: int) -> Rule | None:
+    for family, operators in RARE_FAMILIES.items():
+        if operator in operators.split():
+            import_module(f"{__name__}.{family}")  # It waits while another thread is half way through the family.
+    return RULES.find((domain, operator), opset)
+
+
+def operator_names() -> list[str]:
+    """Those with a rule. One outside the standard domain has its domain as a prefix."""
+    for family in RARE_FAMILIES:
+        import_module(f"{__name__}.{family}")
+    return sorted(f"{domain}.{operator}" if domain else operator for domain, operator in RULES)

@@ -7,11 +7,31 @@ from collections.abc import Callable
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import UnsupportedError, quoted
 from irbridge.frontends.onnx.operators.operands import as_scalar
-from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
-from irbridge.ir import Value, dims, dtypes
+from irbridge.frontends.onnx.registry import (
+    MICROSOFT,
+    Floats,
+    NodeFacts,
+    reads,
+)
+from irbridge.frontends.rules import choice
+from irbridge.ir import Op, Value, dims, dtypes
 from irbridge.ir.types import require, wrap_axis
+
+# Each fused activation's op, and how many parameters it takes.
+_FUSED: dict[str, tuple[Callable[..., Op], int]] = {
+    "Relu": (lambda: ops.Clamp(0), 0),
+    "Tanh": (ops.Tanh, 0),
+    "Sigmoid": (ops.Sigmoid, 0),
+    "Softplus": (ops.Softplus, 0),
+    "Softsign": (ops.Softsign, 0),
+    "HardSwish": (ops.HardSwish, 0),
+    "Elu": (ops.Elu, 1),
+    "LeakyRelu": (ops.LeakyRelu, 1),
+    "HardSigmoid": (ops.HardSigmoid, 2),
+    "Clip": (ops.Clamp, 2),
+}
 
 
 @reads("Relu")
@@ -138,3 +158,35 @@ def softmax_flattened(b: Builder, x: Value, *, axis: int = 1, node: NodeFacts) -
 @reads(*_ALONG_AXIS, since=13)
 def softmax(b: Builder, x: Value, *, axis: int = -1, node: NodeFacts) -> Value:
     return _ALONG_AXIS[node.operator](b, x, wrap_axis(axis, x.rank))
+
+
+@reads("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def biased_gelu(b: Builder, x: Value, bias: Value | None = None, *, node: NodeFacts) -> Value:
+    return b.apply(ops.Gelu(approximate=node.operator == "FastGelu"), b.add(x, bias) if bias else x)
+
+
+@reads("QuickGelu", domain=MICROSOFT)
+def quick_gelu(b: Builder, x: Value, *, alpha: float = 1.702) -> Value:
+    return swish(b, x, alpha=alpha)
+
+
+@reads("BiasSplitGelu", domain=MICROSOFT)
+def gated_gelu(b: Builder, x: Value, bias: Value) -> Value:
+    left, right = b.split(b.add(x, bias), -1, 2)
+    return b.mul(left, b.apply(ops.Gelu(), right))
+
+
+def fused_activation(b: Builder, x: Value, name: str, parameters: Floats) -> Value:
+    if not name:
+        return x
+    if name not in _FUSED:
+        raise UnsupportedError(f"the fused activation {quoted(name)} is not supported")
+    make, count = _FUSED[name]
+    require(len(parameters) >= count, f"{name} needs {count} parameter(s)")
+    return b.apply(make(*parameters[:count]), x)
+
+
+@reads("Affine")
+def affine(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it."""
+    return b.add(b.mul(x, alpha), beta)

@@ -9,7 +9,12 @@ from functools import reduce
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.operators.operands import as_float, widened
-from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
+from irbridge.frontends.onnx.registry import (
+    MICROSOFT,
+    NodeFacts,
+    reads,
+)
+from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dtypes
 from irbridge.ir.types import require, wrap_axis
 
@@ -145,3 +150,8 @@ def is_inf(b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: i
     if detect_negative or detect_positive:
         return b.equal(x, math.inf if detect_positive else -math.inf)
     return b.full(x.shape, False, dtypes.BOOL)
+
+
+@reads("BiasAdd", domain=MICROSOFT)
+def bias_add(b: Builder, x: Value, bias: Value, skip: Value) -> Value:
+    return b.add(b.add(x, bias), skip)

@@ -1,12 +1,25 @@
-"""Convolutions of floats and of integers."""
+"""Convolutions of floats and of integers, and Col2Im, which is a transposed one."""
 
 from __future__ import annotations
 
-from irbridge import ops
+import math
+from typing import Any
+
+import numpy as np
+
+from irbridge import limits, ops
 from irbridge.build.builder import Builder
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.onnx.operators.activations import fused_activation
 from irbridge.frontends.onnx.operators.quantization import dequantize_bias, dequantized, quantized, zero_point_vector
 from irbridge.frontends.onnx.operators.windows import AUTO_PADS, explicit_window, halves, window
-from irbridge.frontends.onnx.registry import MICROSOFT, Ints, choice, reads
+from irbridge.frontends.onnx.registry import (
+    MICROSOFT,
+    Floats,
+    Ints,
+    reads,
+)
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import require, shapes_fit
 from irbridge.ops.windows import to_channels_first, to_channels_last
@@ -130,3 +143,51 @@ def _crop(full: Dim, wanted: int | None, same: Dim, mode: str, given: tuple[Dim,
     if mode.startswith("SAME"):
         return halves(dims.maximum(full - same, 0), mode == "SAME_UPPER")
     return given if mode == "NOTSET" else (0, 0)
+
+
+@reads("FusedConv", domain=MICROSOFT)
+def fused_convolution(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    skip: Value | None = None,
+    *,
+    activation: str = "",
+    activation_params: Floats = (),
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Value:
+    window: dict[str, Any] = {
+        "auto_pad": auto_pad,
+        "dilations": dilations,
+        "kernel_shape": kernel_shape,
+        "pads": pads,
+        "strides": strides,
+    }
+    y = conv(b, x, weight, bias, group=group, **window)
+    return fused_activation(b, b.add(y, skip) if skip else y, activation, activation_params)
+
+
+@reads("Col2Im", since=18)
+def columns_to_image(
+    b: Builder, x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> Value:
+    """A transposed convolution whose weight sends each channel to its own place in the block."""
+    sizes, kernel = b.dims_of(image, 0), dims.fixed_shape(b.dims_of(block, 1))
+    require(
+        x.rank == 3 and len(sizes) == len(kernel) and min(kernel, default=0) > 0, "the block does not suit the image"
+    )
+    window, places = ops.ConvTranspose(*explicit_window(len(kernel), pads, strides, dilations)), math.prod(kernel)
+    if not x.dtype.is_float or places * places > limits.MAX_TABLE_ELEMENTS:
+        raise UnsupportedError(f"Col2Im of {x.dtype} in blocks of {list(kernel)} is not supported")
+    batch, channels, counts = x.shape[0], x.shape[1] // places, window.window_counts(sizes, kernel)
+    reached = zip(window.pads, window.spatial_sizes(counts, kernel), sizes)
+    window = window.replace(pads=tuple((before, after + end - size) for (before, after), end, size in reached))
+    weight = b.constant(np.eye(places, dtype=bool).reshape(places, 1, *kernel), x.dtype)
+    y = b.apply(window, b.reshape(x, (batch * channels, places, *counts)), weight)
+    return b.reshape(y, (batch, channels, *sizes))

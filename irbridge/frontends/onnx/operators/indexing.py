@@ -7,9 +7,10 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.operators.operands import as_scalar, widened
-from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
+from irbridge.frontends.onnx.registry import NodeFacts, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Op, Value, dims, dtypes
-from irbridge.ir.dtypes import INT64
+from irbridge.ir.dtypes import INT32, INT64
 from irbridge.ir.types import TypeRuleError, replaced, require, wrap_axis
 
 _COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
@@ -104,3 +105,26 @@ def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None)
     if dims.is_less(x.shape[axis], condition.shape[0]):
         condition = b.slice(condition, 0, 0, x.shape[axis])
     return b.gather(x, b.squeeze(_places_of_non_zeros(b, condition), 1), axis)
+
+
+@reads("ReverseSequence", since=10)
+def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require({batch_axis, time_axis} == {0, 1} and x.rank > 1, "the batch and time axes must be the first two")
+    ends, places = b.unsqueeze(b.cast(lengths, INT32), 1), b.iota(x.shape[time_axis])
+    sources = b.select(b.less(places, ends), b.sub(b.sub(ends, 1), places), places)
+    return b.move_axis(b.apply(ops.Gather(1, 1), b.move_axis(x, batch_axis, 0), sources), 0, batch_axis)
+
+
+@reads("TensorScatter", since=24)
+def write_to_cache(
+    b: Builder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis = wrap_axis(axis, cache.rank)
+    require(axis > 0 and update.rank == cache.rank, "the update does not suit the cache")
+    size = cache.shape[axis]
+    places = b.iota(size, axis=1, rank=2)
+    ahead = b.sub(places, b.unsqueeze(b.cast(starts, INT32), 1)) if starts else places
+    ahead = b.mod(ahead, size) if choice("mode", mode, {"linear": False, "circular": True}) else ahead
+    is_new = b.logical_and(b.greater_equal(ahead, 0), b.less(ahead, update.shape[axis]))
+    sources = b.broadcast(b.select(is_new, b.add(ahead, size), places), (cache.shape[0], size))
+    return b.apply(ops.Gather(axis, 1), b.concat([cache, update], axis), sources)

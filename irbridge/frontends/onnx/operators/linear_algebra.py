@@ -6,7 +6,11 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.registry import reads
+from irbridge.frontends.onnx.operators.activations import fused_activation
+from irbridge.frontends.onnx.registry import (
+    MICROSOFT,
+    reads,
+)
 from irbridge.ir import Value
 from irbridge.ir.types import require, shapes_fit
 
@@ -45,3 +49,43 @@ def gemm(
     result = b.add(b.mul(product, alpha), addend) if addend else b.mul(product, alpha)
     require(shapes_fit(result.shape, product.shape), "the addend is larger than the product")
     return result
+
+
+@reads("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
+def fused_product(
+    b: Builder,
+    x: Value,
+    y: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    def arranged(matrix: Value, swaps: int, batch_is_inside: int) -> Value:
+        matrix = b.move_axis(matrix, 0, -2) if batch_is_inside else matrix
+        return b.move_axis(matrix, -1, -2) if swaps and matrix.rank > 1 else matrix
+
+    return b.mul(b.matmul(arranged(x, transA, transBatchA), arranged(y, transB, transBatchB)), alpha)
+
+
+@reads("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    b: Builder,
+    x: Value,
+    y: Value,
+    addend: Value | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    product = gemm(b, x, y, addend, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return fused_activation(
+        b, product, activation, tuple(p for p in (activation_alpha, activation_beta) if p is not None)
+    )

@@ -8,7 +8,8 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.operators.constants import clamped_offset, diagonal_numbers
 from irbridge.frontends.onnx.operators.operands import as_scalar, distinct_axes, fixed_integers, is_given, sizes_of
-from irbridge.frontends.onnx.registry import Ints, NodeFacts, choice, reads
+from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims, dtypes
 from irbridge.ir.dims import LARGEST_SIZE
 from irbridge.ir.types import TypeRuleError, broadcast_shapes, dims_fit, require, wrap_axis
@@ -236,3 +237,27 @@ def trilu(b: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Va
     offset = k if fixed is None else b.scalar(clamped_offset(int(fixed)), numbers.dtype)
     numbers = b.cast(numbers, offset.dtype)
     return b.select(b.greater_equal(numbers, offset) if upper else b.less_equal(numbers, offset), x, 0)
+
+
+@reads("CenterCropPad", since=18)
+def centre_crop_or_pad(b: Builder, x: Value, shape: Value, *, axes: Ints | None = None) -> Value:
+    sizes, chosen = b.dims_of(shape, 0), range(x.rank) if axes is None else axes
+    require(len(sizes) == len(chosen), "the shape does not have a size for each axis")
+    for axis, size in zip(chosen, sizes):
+        whole = x.shape[wrap_axis(axis, x.rank)]
+        missing = dims.maximum(size - whole, 0)
+        padded = b.pad(x, {axis: (missing // 2, missing - missing // 2)})
+        x = b.slice(padded, axis, dims.maximum(whole - size, 0) // 2, size)
+    return x
+
+
+@reads("Crop")
+def crop(b: Builder, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
+    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it.
+
+    `border` is (left, top, right, bottom). `scale`, a height and a width, overrides the last two.
+    """
+    require(x.rank == 4 and len(border) == 4 and len(scale) in (0, 2), "it takes [N, C, H, W] and four borders")
+    left, top, right, bottom = border
+    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
+    return b.slice(b.slice(x, 2, top, height), 3, left, width)

@@ -8,9 +8,18 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.operands import widened
-from irbridge.frontends.onnx.registry import Ints, NodeFacts, element_type, reads
+from irbridge.frontends.onnx.registry import (
+    MICROSOFT,
+    Floats,
+    Ints,
+    NodeFacts,
+    element_type,
+    reads,
+)
+from irbridge.frontends.rules import choice
 from irbridge.ir import Value, dims
 from irbridge.ir.types import dims_fit, require, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 _EPSILON = 9.999999747378752e-06
 """The default, 1e-5, as a float32 attribute holds it."""
@@ -183,3 +192,50 @@ def response_norm(
     b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     return b.apply(ops.LocalResponseNorm(size, alpha, beta, bias), x)
+
+
+@reads("GroupNorm", domain=MICROSOFT)
+def activated_group_norm(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    activation: int,
+    groups: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    require(x.rank == 4 and groups > 0, "the input must have rank 4, and the groups be positive")
+    axis = 3 if channels_last else 1
+    first = b.move_axis(x, axis, 1)
+    normal = b.reshape(b.apply(ops.LayerNorm(2, epsilon), b.reshape(first, (x.shape[0], groups, -1))), first.shape)
+    scale, bias = (b.reshape(b.cast(vector, x.dtype), (vector.size, 1, 1)) for vector in (scale, bias))
+    y = b.move_axis(b.add(b.mul(normal, scale), bias), 1, axis)
+    return b.apply(ops.Silu(), y) if choice("activation", activation, {0: False, 1: True}) else y
+
+
+def norm_statistics(b: Builder, op: ops.LayerNorm | ops.RmsNorm, x: Value) -> tuple[Value, Value]:
+    """The mean that the norm takes off, and the factor that it applies."""
+    axes, wide = range(op.axis, x.rank), widen(b, x)
+    mean = b.mean(wide, axes)
+    mean = mean if isinstance(op, ops.LayerNorm) else b.full(mean.shape, 0, mean.dtype)
+    centred = b.sub(wide, mean)
+    return mean, b.rsqrt(b.add(b.mean(b.mul(centred, centred), axes), op.epsilon))
+
+
+@reads("SimplifiedLayerNormalization")
+@reads("SimplifiedLayerNormalization", domain=MICROSOFT)
+def simplified_layer_norm(
+    b: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, node: NodeFacts
+) -> Sequence[Value | None]:
+    op = ops.RmsNorm(wrap_axis(axis, x.rank), epsilon)
+    factor = b.cast(norm_statistics(b, op, x)[1], element_type(stash_type)) if node.wants(1) else None
+    return rms_norm(b, x, scale, axis, epsilon), factor
+
+
+@reads("ImageScaler")
+def image_scaler(b: Builder, x: Value, *, bias: Floats = (), scale: float = 1.0) -> Value:
+    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it."""
+    require(x.rank == 4, "it takes [N, C, H, W]")
+    return b.add(b.mul(x, scale), b.reshape(b.constant(bias, x.dtype), (-1, 1, 1)) if bias else 0)

@@ -1,4 +1,4 @@
-"""Pools."""
+"""Pools, and the inverse of MaxPool."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.operands import widened
-from irbridge.frontends.onnx.operators.windows import Window, window
+from irbridge.frontends.onnx.operators.windows import Window, explicit_window, window
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
-from irbridge.ir import Value, dtypes
+from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import require
 
 _MOST_INDEXED_TAPS = 4096
@@ -125,3 +125,26 @@ def global_max_pool(b: Builder, x: Value) -> Value:
 @reads("GlobalLpPool")
 def global_lp_pool(b: Builder, x: Value, *, p: float = 2.0) -> Value:
     return b.cast(_root(b, b.sum(_powers(b, x, p), _spatial_axes(x)), p), x.dtype)
+
+
+@reads("MaxUnpool", since=9)
+def max_unpool(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """As in ONNX Runtime, the indices are offsets in the whole result, whether or not its shape is given."""
+    require(len(kernel_shape) == x.rank - 2 > 0, "the kernel does not suit the input")
+    window = ops.ConvTranspose(*explicit_window(x.rank - 2, pads, strides, None))
+    spatial = window.spatial_sizes(x.shape[2:], kernel_shape)
+    sizes = b.dims_of(shape, 0) if shape else (*x.shape[:2], *spatial)
+    zeros, (places, values) = (
+        b.full((dims.product(sizes),), 0, x.dtype),
+        (b.reshape(v, (x.size,)) for v in (indices, x)),
+    )
+    return b.reshape(b.apply(ops.ScatterElements(0), zeros, places, values), sizes)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from irbridge.frontends.onnx.registry import Ints, choice
+from irbridge.frontends.onnx.registry import Ints
+from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, dims
 from irbridge.ir.types import require
 from irbridge.ops.windows import Pads

@@ -9,10 +9,9 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.quantization import dequantized
-from irbridge.frontends.onnx.registry import MICROSOFT, Floats, NodeFacts, Strings, choice, reads
-from irbridge.ir.dims import Dim
-from irbridge.ir.graph import Value
-from irbridge.ir.op import Op
+from irbridge.frontends.onnx.registry import MICROSOFT, Floats, NodeFacts, Strings, reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Dim, Op, Value
 from irbridge.ir.types import dims_fit, require
 from irbridge.lowering.decompositions.recurrent import (
     Activation,

@@ -10,11 +10,10 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.windows import explicit_window
-from irbridge.frontends.onnx.registry import MICROSOFT, Ints, choice, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim, Shape
+from irbridge.frontends.onnx.registry import MICROSOFT, Ints, reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
-from irbridge.ir.graph import Value
 from irbridge.ir.types import dims_fit, require, shapes_fit
 from irbridge.lowering.decompositions.precision import widen
 from irbridge.lowering.decompositions.resize import cubic_weights

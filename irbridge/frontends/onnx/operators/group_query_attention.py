@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.extended.heads import (
+from irbridge.frontends.onnx.operators.heads import (
     as_bias,
     attend,
     key_positions,
@@ -19,9 +19,7 @@ from irbridge.frontends.onnx.extended.heads import (
     total_bias,
 )
 from irbridge.frontends.onnx.registry import MICROSOFT, NodeFacts, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
-from irbridge.ir.graph import Value
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import require
 
 

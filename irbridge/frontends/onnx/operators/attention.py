@@ -1,4 +1,4 @@
-"""The standard Attention and RotaryEmbedding."""
+"""The standard Attention."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.extended.heads import (
+from irbridge.frontends.onnx.operators.heads import (
     after_past,
     as_bias,
     attend,
@@ -16,15 +16,13 @@ from irbridge.frontends.onnx.extended.heads import (
     merge_heads,
     per_batch,
     query_positions,
-    rotated,
     split_heads,
     total_bias,
 )
-from irbridge.frontends.onnx.registry import NodeFacts, choice, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
+from irbridge.frontends.onnx.registry import NodeFacts, reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import BOOL, DType
-from irbridge.ir.graph import Value
 from irbridge.ir.types import require
 
 
@@ -90,23 +88,3 @@ def attention(
         stages = stages._replace(weights=b.select(blind, 0, stages.weights), result=b.select(blind, 0, stages.result))
     scores = choice("qk_matmul_output_mode", qk_matmul_output_mode, dict(enumerate(stages[:4])))
     return merge_heads(b, stages.result) if is_flat else stages.result, all_keys, all_values, scores
-
-
-@reads("RotaryEmbedding", since=23)
-def rotary_embedding(
-    b: Builder,
-    x: Value,
-    cosines: Value,
-    sines: Value,
-    positions: Value | None = None,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> Value:
-    heads = split_heads(b, x, num_heads) if x.rank == 3 else x
-    require(heads.rank == 4, "the input must have rank 3 or 4")
-    tables = [b.slice(table, -1, 0, (rotary_embedding_dim or heads.shape[3]) // 2) for table in (cosines, sines)]
-    cosines, sines = tables if positions is None else (b.gather(table, positions, 0) for table in tables)
-    y = rotated(b, heads, cosines, sines, interleaved)
-    return merge_heads(b, y) if x.rank == 3 else y

@@ -9,9 +9,7 @@ from typing import NamedTuple
 from irbridge.build.builder import Builder
 from irbridge.errors import quoted
 from irbridge.frontends.onnx.registry import reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Shape
-from irbridge.ir.graph import Value
+from irbridge.ir import Shape, Value, dims
 from irbridge.ir.types import broadcast_shapes, require
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")

@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention, QAttention, MultiHeadAttention and RotaryEmbedding."""
+"""ONNX Runtime's Attention, QAttention and MultiHeadAttention."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import reduce
 
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.extended.heads import (
+from irbridge.frontends.onnx.operators.heads import (
     after_past,
     as_bias,
     attend,
@@ -15,15 +15,12 @@ from irbridge.frontends.onnx.extended.heads import (
     merge_heads,
     per_batch,
     query_positions,
-    rotated_by_position,
     split_heads,
     total_bias,
 )
 from irbridge.frontends.onnx.operators.quantization import matmul_integer_to_float
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, NodeFacts, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
-from irbridge.ir.graph import Value
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import require
 
 
@@ -172,29 +169,3 @@ def multi_head_attention(
     hidden = _bias(b, query, all_keys, mask, mask_filter_value, earlier)
     stages = attend(b, (query, all_keys, all_values), total_bias(b, [hidden, attention_bias]), scale)
     return merge_heads(b, stages.result), all_keys, all_values, stages.biased
-
-
-@reads("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(
-    b: Builder,
-    x: Value,
-    positions: Value,
-    cosines: Value,
-    sines: Value,
-    *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    """One position alone is that of the first token."""
-    if is_packed_batching or scale != 1:
-        raise UnsupportedError("RotaryEmbedding with is_packed_batching or a scale is not supported")
-    require(x.rank in (3, 4) and cosines.rank == 2 and cosines.shape[1] != 0, "the angles do not suit the input")
-    heads = x if x.rank == 4 else split_heads(b, x, num_heads or dims.fixed(x.shape[2] // (2 * cosines.shape[1])))
-    tables = [b.slice(table, 1, 0, (rotary_embedding_dim or heads.shape[3]) // 2) for table in (cosines, sines)]
-    if positions.rank < 2:
-        positions = b.add(b.iota(heads.shape[2], positions.dtype, axis=1, rank=2), b.reshape(positions, ()))
-    y = rotated_by_position(b, heads, tables, positions, interleaved)
-    return y if x.rank == 4 else merge_heads(b, y)

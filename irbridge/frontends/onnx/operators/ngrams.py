@@ -9,10 +9,10 @@ import numpy as np
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.registry import Floats, Ints, Strings, choice, reads
-from irbridge.ir import dims
+from irbridge.frontends.onnx.registry import Floats, Ints, Strings, reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import FLOAT32, Array
-from irbridge.ir.graph import Value
 from irbridge.ir.types import require
 
 _LONGEST_REACH = 64

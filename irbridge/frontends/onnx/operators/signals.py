@@ -12,10 +12,8 @@ from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import NodeFacts, element_type, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, DType
-from irbridge.ir.graph import Value
 from irbridge.ir.types import require, wrap_axis
 from irbridge.lowering.decompositions.linear_algebra import fourier, short_time_fourier
 from irbridge.lowering.decompositions.precision import widen

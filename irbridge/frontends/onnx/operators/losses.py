@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.registry import choice, reads
+from irbridge.frontends.onnx.registry import reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Value
 from irbridge.ir.dtypes import BOOL
-from irbridge.ir.graph import Value
 from irbridge.ir.types import replaced, require, shapes_fit
 from irbridge.lowering.decompositions.precision import widen
 

@@ -8,8 +8,7 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import reads
-from irbridge.ir import dims
-from irbridge.ir.graph import Value
+from irbridge.ir import Value, dims
 from irbridge.ir.types import dims_fit, require
 from irbridge.lowering.decompositions.precision import widen
 

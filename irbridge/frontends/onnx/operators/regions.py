@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.extended.sampling import Taps, as_pixel_rows, clamped, joined, taps_around, weighted_taps
-from irbridge.frontends.onnx.registry import Ints, NodeFacts, choice, reads
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
+from irbridge.frontends.onnx.operators.sampling import Taps, as_pixel_rows, clamped, joined, taps_around, weighted_taps
+from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
+from irbridge.frontends.rules import choice
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import INT32, INT64
-from irbridge.ir.graph import Value
 from irbridge.ir.types import require
 from irbridge.lowering.decompositions.precision import widen
 

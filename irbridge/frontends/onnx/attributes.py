@@ -1,4 +1,4 @@
-"""Match a node's operands and attributes to the signature of its rule."""
+"""A node's attributes, decoded as the annotations of its rule ask."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message
 from irbridge.frontends.onnx.nodes import SourceNode
-from irbridge.frontends.onnx.registry import NodeFacts, Signature
+from irbridge.frontends.onnx.registry import NodeFacts
 from irbridge.frontends.onnx.schemas import rules_out_attribute
+from irbridge.frontends.rules import Signature
 from irbridge.ir import Value
 
 if TYPE_CHECKING:
@@ -33,47 +34,32 @@ _DECODERS: dict[str, dict[int, _Decoder]] = {
 }
 
 
-def bind_operands(signature: Signature, operands: list[Value | None]) -> list[Value | None]:
-    count = len(signature.operands)
-    if len(operands) == count and None not in operands:
-        return operands
-    if not signature.variadic and any(operands[count:]):
-        raise InvalidModelError(f"it has {len(operands)} inputs, but the operator takes at most {count}")
-    bound = (operands if signature.variadic else operands[:count]) + [None] * (count - len(operands))
-    for index, operand in enumerate(bound):
-        if operand is None and not signature.optional[min(index, count)]:
-            raise InvalidModelError(f"input {index} is missing")
-    return bound
-
-
 def bind_attributes(reader: GraphReader, node: SourceNode, signature: Signature) -> dict[str, Any]:
-    bound: dict[str, Any] = {}
-    opset = reader.opsets[node.domain]
+    opset, given = reader.opsets[node.domain], {}
     for attribute in node.proto.attribute:
-        name = attribute.name
-        if name not in signature.attributes:
-            _check_unknown(name, node, opset)
-        elif name in bound:
-            raise InvalidModelError(f"the attribute {quoted(name)} is given twice")
-        else:
-            bound[name] = _decode(reader, attribute, _DECODERS[signature.attributes[name]])
-    if signature.required and (missing := signature.required - bound.keys()):
-        raise InvalidModelError(f"the attribute {quoted(min(missing))} is missing")
-    if signature.wants_facts:
+        if attribute.name in given:
+            raise InvalidModelError(f"the attribute {quoted(attribute.name)} is given twice")
+        given[attribute.name] = attribute
+    for name in signature.unknown(given):
+        _check_ignorable(name, node, opset)
+        del given[name]
+    bound = signature.bind_named(given, partial(_decode, reader), "attribute")
+    if signature.wants_context:
         bound["node"] = NodeFacts(node.origin.operator, opset, tuple(node.outputs), partial(reader.declared_size, node))
     return bound
 
 
-def _decode(reader: GraphReader, attribute: Message, decoders: dict[int, _Decoder]) -> Any:
+def _decode(reader: GraphReader, kind: str, name: str, attribute: Message) -> Any:
+    decoders = _DECODERS[kind]
     if attribute.ref_attr_name:
-        raise InvalidModelError(f"the attribute {quoted(attribute.name)} refers to a function's, outside any function")
+        raise InvalidModelError(f"the attribute {quoted(name)} refers to a function's, outside any function")
     if (decode := decoders.get(attribute.type)) is None:
         given, wanted = map(AttributeProto.AttributeType.Name, (attribute.type, next(iter(decoders))))
-        raise InvalidModelError(f"the attribute {quoted(attribute.name)} has the type {given}, and not {wanted}")
+        raise InvalidModelError(f"the attribute {quoted(name)} has the type {given}, and not {wanted}")
     return decode(reader, attribute)
 
 
-def _check_unknown(name: str, node: SourceNode, opset: int) -> None:
+def _check_ignorable(name: str, node: SourceNode, opset: int) -> None:
     if not node.domain and opset < 6 and name == "consumed_inputs":  # A hint about memory, and no more.
         return
     if not node.domain and rules_out_attribute(node.origin.operator, opset, name):

@@ -10,10 +10,8 @@ from typing import NamedTuple
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.emitter import Operand
-from irbridge.ir import dims
-from irbridge.ir.dims import Dim
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import INT32, DType
-from irbridge.ir.graph import Value
 from irbridge.ir.types import dims_fit, require
 from irbridge.lowering.decompositions.movement import repeated
 
