@@ -62,12 +62,16 @@ def mutate(seed, rng, text=False):
     return bytes(data)
 
 
-def fuzz(read, seeds, *, count, text=False):
-    """Call `read(bytes)` on mutants. Returns how many were tried, and {place of a finding: (input, traceback)}."""
+def fuzz(read, seeds, *, count, text=False, mutator=None):
+    """Call `read(bytes)` on mutants. Returns how many were tried, and {place of a finding: (input, traceback)}.
+
+    `mutator(seed, rng)` makes the mutants, if they are to be other than changed bytes or tokens.
+    """
     rng, findings, tried = random.Random(SECONDS), {}, 0
     end = time.process_time() + SECONDS
     while time.process_time() < end if SECONDS else tried < count:
-        data = mutate(rng.choice(seeds), rng, text)
+        seed = rng.choice(seeds)
+        data = mutator(seed, rng) if mutator else mutate(seed, rng, text)
         tried += 1
         try:
             read(data)
