@@ -93,7 +93,8 @@ def grid_sample(
         raise UnsupportedError(f"GridSample of {x.dtype} is not supported")
     mode = choice("mode", mode.removeprefix("bi"), {name: name for name in ("nearest", "linear", "cubic")})
     mirrored = partial(_reflected, repeats_edge=not align_corners)
-    confine = choice("padding_mode", padding_mode, {"zeros": _zero_outside, "border": clamped, "reflection": mirrored})
+    edges: dict[str, Callable[..., Taps]] = {"zeros": _zero_outside, "border": clamped, "reflection": mirrored}
+    confine = choice("padding_mode", padding_mode, edges)
     by_axis = []
     for size, coordinate in zip(x.shape[2:], b.split(widen(b, grid), -1, x.rank - 2)[::-1]):
         shifted = b.add(b.flatten(coordinate, 1), 1)
