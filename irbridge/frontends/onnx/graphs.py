@@ -164,9 +164,6 @@ class GraphReader:
                     raise self.model.refusal_of(operand)
         try:
             results = rule.function(self.scope.b, *operands, **attributes)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # The rules check what real models get wrong. A damaged file can break a schema in far more ways.
-            raise InvalidModelError(f"its operands and attributes do not suit the operator ({error})") from error
         except UnsupportedError as error:
             unknown = next((x for x in operands if x is not None and x.dtype is UNKNOWN), None)
             raise (self.model.refusal_of(unknown) if unknown and not str(error) else error) from None

@@ -6,10 +6,12 @@ from google.protobuf import text_format
 from onnx import helper, numpy_helper
 
 import irbridge
+from irbridge.build.builder import Builder
 from irbridge.ir.validator import validate
 from tests.frontends.onnx import test_control_flow as flow
 from tests.frontends.onnx import test_quantized as quantized
 from tests.frontends.onnx.cases import f32, floats, i64, integers, node, one_node, open_sizes
+from tests.frontends.onnx.node_mutation import conformance_models, mutate_node
 from tests.support.mutation import fuzz
 from tests.support.onnx_runtime import make_model
 
@@ -62,3 +64,16 @@ def test_mutants(text, count):
         read(seed)
     _, findings = fuzz(read, seeds, count=count, text=text)
     assert not findings, "\n".join(trace for _, trace in findings.values())
+
+
+def test_each_rule_checks_its_operands_and_attributes():
+    """Nothing turns a rule's own exception into an IRBridgeError, so a missing check is a finding."""
+    seeds = [model.SerializeToString() for model in (*seed_models(), *conformance_models())]
+    _, findings = fuzz(read, seeds, count=4000, mutator=mutate_node)
+    assert not findings, "\n".join(trace for _, trace in findings.values())
+
+
+def test_a_fault_in_a_rule_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(Builder, "transpose", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        irbridge.load(one_node("Transpose", X, perm=[1, 0]))

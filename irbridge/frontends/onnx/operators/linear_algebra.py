@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.compressed import is_weight
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.activations import fused_activation
 from irbridge.frontends.onnx.registry import (
@@ -39,7 +39,7 @@ def gemm(
         raise UnsupportedError("fractional factors on integer matrices are not supported")
     x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
     addend = b.mul(addend, beta) if addend and beta else None
-    if x.dtype.is_float and (transB or y.const is not None or is_compressed_constant(y)):
+    if x.dtype.is_float and (transB or is_weight(y)):
         weight = y if transB else b.transpose(y, (1, 0))
         if addend and alpha == 1 and addend.shape in (weight.shape[:1], (1, weight.shape[0])):
             return b.apply(ops.Linear(), x, weight, b.reshape(addend, weight.shape[:1]))

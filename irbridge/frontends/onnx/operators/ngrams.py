@@ -34,6 +34,7 @@ def _counts(b: Builder, rows: Value, pool: Ints, starts: Ints, lengths: range, m
     """[rows, all grams of the pool]. The pool has those of length 1 first, then those of length 2, and so on."""
     counts = []
     for length, tokens in enumerate(np.split(np.array(pool, np.int64), starts[1:]), 1):
+        require(len(tokens) % length == 0, f"the pool's n-grams of length {length} are not whole")
         grams = tokens.reshape(-1, length)
         steps = range(1, 2 + most_skipped * (length > 1)) if length in lengths and len(grams) else ()
         zeros = b.full((rows.shape[0], len(grams)), 0, FLOAT32)

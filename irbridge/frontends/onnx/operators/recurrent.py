@@ -183,6 +183,7 @@ def recurrent_layer(
     functions = _activations(activations or (*roles.values(),) * len(ways), activation_alpha, activation_beta)
     require(len(functions) >= len(roles) * len(ways), "there are too few activations")
     biases = biases or b.full((len(ways), 2 * weight.shape[1]), 0, x.dtype)
+    require(all(p.rank == 2 for p in (biases, peepholes) if p), "the biases and the peepholes must be matrices")
     peepholes = None if peepholes and peepholes.scalar() == 0 else peepholes
     directions = {}
     for index, backwards in enumerate(ways):
