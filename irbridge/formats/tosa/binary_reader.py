@@ -7,12 +7,18 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError
-from irbridge.formats.tosa.schema import SCALAR_CODES, UNION, UNION_TAG, Field, Schema, SchemaMismatchError, Table
+from irbridge.formats.tosa.schema import SCALAR_CODES, UNION, UNION_TAG, Field, Schema, SchemaMismatchError
 from irbridge.formats.tosa.schema_v1 import IDENTIFIER, V1
+from irbridge.formats.tosa.tables import (
+    Bytes,
+    FileRange,
+    GraphTable,
+    VersionTable,
+)
 from irbridge.ir.source_file import SourceFile
 
 _LONGEST_COPIED = 256
@@ -21,34 +27,26 @@ _FieldReader = Callable[[int], Any]
 """From the position of a field to its value."""
 
 
-class FileRange(NamedTuple):
-    """The value of a byte vector that stays on disk."""
-
-    file: SourceFile
-    offset: int
-    length: int
-
-
 class BinaryDocument:
     def __init__(self, buffer: bytes | mmap.mmap, file: SourceFile | None = None) -> None:
         if buffer[4:8] != IDENTIFIER:
             raise InvalidModelError("bytes 4 to 7 are not 'TOSA'; this is no TOSA FlatBuffer, or one from before 2022")
         self.buffer, self._file = buffer, file
-        self._ranges: dict[tuple[int, int], bytes | memoryview | FileRange] = {}
+        self._ranges: dict[tuple[int, int], Bytes] = {}
 
-    def version(self) -> Table | None:
+    def version(self) -> VersionTable | None:
         return _Decoder(self, V1).root(only="version")["version"]
 
-    def decode(self, schema: Schema) -> Table:
-        return _Decoder(self, schema).root()
+    def decode(self, schema: Schema) -> GraphTable:
+        return cast(GraphTable, _Decoder(self, schema).root())
 
-    def range(self, offset: int, length: int) -> bytes | memoryview | FileRange:
+    def range(self, offset: int, length: int) -> Bytes:
         """The same range is always the same object."""
         if (offset, length) not in self._ranges:
             self._ranges[offset, length] = self._new_range(offset, length)
         return self._ranges[offset, length]
 
-    def _new_range(self, offset: int, length: int) -> bytes | memoryview | FileRange:
+    def _new_range(self, offset: int, length: int) -> Bytes:
         if offset + length > len(self.buffer):
             raise _outside(f"data of {length} bytes", offset, len(self.buffer))
         if length <= _LONGEST_COPIED:
@@ -89,7 +87,7 @@ class _Decoder:
         self._shared: dict[tuple[str, int], tuple[int, ...]] = {}
         self._plans: dict[tuple[str, int], list[tuple[str, int, _FieldReader]]] = {}
 
-    def root(self, only: str | None = None) -> Table:
+    def root(self, only: str | None = None) -> dict[str, Any]:
         position = self._follow(0, "the root table")
         if only is None:
             return self._table("Graph", position)
@@ -136,7 +134,7 @@ class _Decoder:
         self._plans[name, vtable] = plan
         return plan
 
-    def _table(self, name: str, position: int) -> Table:
+    def _table(self, name: str, position: int) -> dict[str, Any]:
         self._charge(1)
         vtable = position - _SIGNED_WORD(self._buffer, position)[0]
         if (plan := self._plans.get((name, vtable))) is None:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 import struct
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.formats.tosa import json_syntax
 from irbridge.formats.tosa.json_syntax import JsonObject
-from irbridge.formats.tosa.schema import UNION, Field, Schema, SchemaMismatchError, Table
+from irbridge.formats.tosa.schema import UNION, Field, Schema, SchemaMismatchError
 from irbridge.formats.tosa.schema_v1 import V1
+from irbridge.formats.tosa.tables import (
+    GraphTable,
+    VersionTable,
+)
 
 _FORMER_NAMES = {
     "accum_dtype": "acc_type",
@@ -39,12 +43,12 @@ class JsonDocument:
             raise InvalidModelError("a TOSA graph in JSON is an object, in braces")
         self._root.pop("$schema", None)
 
-    def version(self) -> Table | None:
+    def version(self) -> VersionTable | None:
         head = JsonObject({key: member for key, member in self._root.items() if key == "version"})
         return _Decoder(self._text, V1).table("Graph", head)["version"]
 
-    def decode(self, schema: Schema) -> Table:
-        return _Decoder(self._text, schema).table("Graph", self._root)
+    def decode(self, schema: Schema) -> GraphTable:
+        return cast(GraphTable, _Decoder(self._text, schema).table("Graph", self._root))
 
     def range(self, offset: int, length: int) -> bytes:
         raise InvalidModelError("its data lay behind the FlatBuffer that this JSON was made from; convert that file")
@@ -58,7 +62,7 @@ class _Decoder:
     def __init__(self, text: str, schema: Schema) -> None:
         self._text, self._schema = text, schema
 
-    def table(self, name: str, members: Any) -> Table:
+    def table(self, name: str, members: Any) -> dict[str, Any]:
         if not isinstance(members, JsonObject):
             raise _WrongValueError("an object")
         fields, table = self._schema.tables[name], self._schema.defaults[name].copy()
@@ -77,7 +81,7 @@ class _Decoder:
     def _error(self, position: int, cause: str) -> SchemaMismatchError:
         return SchemaMismatchError(f"{json_syntax.place(self._text, position)}: {cause}")
 
-    def _field(self, field: Field, value: Any, table: Table) -> Any:
+    def _field(self, field: Field, value: Any, table: dict[str, Any]) -> Any:
         if field.kind == UNION:
             if table["attribute_type"] == "NONE":
                 raise _WrongValueError("described by an 'attribute_type'")

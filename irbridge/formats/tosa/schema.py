@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from irbridge.errors import InvalidModelError
-
-Table: TypeAlias = dict[str, Any]
-"""A decoded table, with every field of its schema. An enum is its member's name, and an absent table is None."""
 
 UNION = "Attribute"
 """The one union in TOSA. It takes two slots: a tag named `attribute_type`, and the table."""

@@ -8,13 +8,16 @@ from operator import itemgetter
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
-from irbridge.formats.tosa.schema import Table
+from irbridge.formats.tosa.tables import (
+    Attributes,
+    OperatorTable,
+)
 from irbridge.frontends.ordering import in_dependency_order
 from irbridge.frontends.scope import Scope
 from irbridge.frontends.tosa import control_flow, registry
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.declarations import Declared, as_bytes, constant_data, declarations
-from irbridge.frontends.tosa.program import Program, describe
+from irbridge.frontends.tosa.program import Block, Program, describe
 from irbridge.ir import TensorType, Value
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.graph import Origin
@@ -28,7 +31,7 @@ class BlockReader:
     """`variables` has the current value of each variable. A nested block also sees the tensors around it."""
 
     def __init__(
-        self, program: Program, block: Table, scope: Scope, parent: BlockReader | None, variables: dict[str, Value]
+        self, program: Program, block: Block, scope: Scope, parent: BlockReader | None, variables: dict[str, Value]
     ) -> None:
         program.charge(block)
         self.program, self.block, self.variables = program, block, variables
@@ -65,14 +68,14 @@ class BlockReader:
                 raise type(error)(f"{describe(operator)}: {error}") from None
         return [self._value(name) for name in self.block["outputs"]]
 
-    def _in_running_order(self) -> Iterator[Table]:
+    def _in_running_order(self) -> Iterator[OperatorTable]:
         """TOSA runs an operator once its inputs exist. A variable is always there, so it orders nothing."""
         operators = self.block["operators"]
         makers = {name: i for i, op in enumerate(operators) for name in op["outputs"] if name not in self._variable_of}
         return in_dependency_order(operators, makers, itemgetter("inputs"), describe)
 
     def run_nested(
-        self, b: Builder, block: Table, arguments: Sequence[Value], variables: dict[str, Value]
+        self, b: Builder, block: Block, arguments: Sequence[Value], variables: dict[str, Value]
     ) -> list[Value]:
         """The outputs of another block for these arguments. `variables` is brought up to date."""
         scope = Scope(b)
@@ -84,7 +87,7 @@ class BlockReader:
             scope.define(name, argument)
         return reader.run()
 
-    def _read(self, operator: Table) -> None:
+    def _read(self, operator: OperatorTable) -> None:
         op, location = operator["op"], operator.get("location")
         results = [self.declared(name) for name in operator["outputs"]]
         name = self.program.node_name(location["text"]) if location else ""
@@ -102,7 +105,7 @@ class BlockReader:
             else:
                 self.variables[declared.variable] = value
 
-    def _attributes(self, operator: Table) -> Table:
+    def _attributes(self, operator: OperatorTable) -> Attributes:
         if operator["attribute"] is not None:
             return operator["attribute"]
         schema = self.program.generation.schema
@@ -128,7 +131,7 @@ class BlockReader:
             data = call.attributes["implementation_attrs"]
             if id(data) not in self.program.payloads:
                 self.program.payloads[id(data)] = as_bytes(data)
-            fields = call.attributes | {"implementation_attrs": self.program.payloads[id(data)]}
+            fields = {**call.attributes, "implementation_attrs": self.program.payloads[id(data)]}
             cause = f"the CUSTOM operator {quoted(fields['operator_name'])} has a meaning only in TOSA"
             return self._opaque(call, f"{cause}; cut before it with --outputs", ops.Payload(fields))
         try:
@@ -136,7 +139,7 @@ class BlockReader:
         except UnsupportedError as error:
             return self._opaque(call, str(error))
 
-    def _is_variable_access(self, operator: Table) -> bool:
+    def _is_variable_access(self, operator: OperatorTable) -> bool:
         if not self._variable_of or operator["op"] not in ("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE"):
             return False
         names = (*operator["inputs"], *operator["outputs"])

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.formats.tosa.records import DTYPES
-from irbridge.formats.tosa.schema import Table
+from irbridge.formats.tosa.tables import (
+    Attributes,
+)
 from irbridge.frontends.tosa.declarations import Declared
 from irbridge.frontends.tosa.generations import Generation
 from irbridge.ir import DType, Shape, Value
@@ -21,7 +23,7 @@ _LONGEST_SHAPE = 1024
 class Call(NamedTuple):
     op: str
     operands: Sequence[Value]
-    attributes: Table
+    attributes: Attributes
     results: Sequence[Declared]
     generation: Generation
 

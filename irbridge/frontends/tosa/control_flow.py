@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
-from irbridge.formats.tosa.schema import Table
 from irbridge.frontends.tosa.call import Call
-from irbridge.frontends.tosa.program import GRAPH_FIELDS
+from irbridge.frontends.tosa.program import GRAPH_FIELDS, Block
 from irbridge.ir import Value
 from irbridge.ir.dtypes import BOOL, UNKNOWN
 from irbridge.ir.types import require
@@ -19,11 +18,11 @@ if TYPE_CHECKING:
     from irbridge.frontends.tosa.blocks import BlockReader
 
 
-def _graphs(reader: BlockReader, call: Call) -> list[Table]:
+def _graphs(reader: BlockReader, call: Call) -> list[Block]:
     return [reader.program.find(call.attributes[key], reader.block) for key in GRAPH_FIELDS[call.op]]
 
 
-def _check_outputs(call: Call, block: Table, outputs: Sequence[Value]) -> None:
+def _check_outputs(call: Call, block: Block, outputs: Sequence[Value]) -> None:
     fits = all(x.dtype is UNKNOWN or declared.admits(x.type) for declared, x in zip(call.results, outputs))
     rule = f"the outputs of the graph {quoted(block['name'])} must match the output list"
     require(fits and len(outputs) == len(call.results), rule)
@@ -41,7 +40,7 @@ def _cond_if(reader: BlockReader, call: Call) -> Sequence[Value]:
     require(condition.dtype is BOOL and condition.size == 1, f"the condition must be one bool, not {condition.type}")
     written = sorted({name for block in graphs for name in reader.program.variables_written(block)})
 
-    def branch(block: Table, b: Builder) -> list[Value]:
+    def branch(block: Block, b: Builder) -> list[Value]:
         variables = dict(reader.variables)
         outputs = reader.run_nested(b, block, arguments, variables)
         _check_outputs(call, block, outputs)
@@ -59,7 +58,7 @@ def _while_loop(reader: BlockReader, call: Call) -> Sequence[Value]:
         raise UnsupportedError(f"the loop condition {quoted(test['name'])} assigns to a variable")
     written = reader.program.variables_written(step)
 
-    def run(block: Table, b: Builder, carried: Sequence[Value]) -> tuple[list[Value], dict[str, Value]]:
+    def run(block: Block, b: Builder, carried: Sequence[Value]) -> tuple[list[Value], dict[str, Value]]:
         variables = reader.variables | dict(zip(written, carried[count:]))
         return reader.run_nested(b, block, carried[:count], variables), variables
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from irbridge import limits
 from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, quoted
-from irbridge.formats.tosa.binary_reader import FileRange
 from irbridge.formats.tosa.records import DTYPES
-from irbridge.formats.tosa.schema import Table
+from irbridge.formats.tosa.tables import (
+    BlockTable,
+    Bytes,
+    FileRange,
+    ShapeTable,
+    TensorTable,
+)
 from irbridge.frontends.tosa.program import Program, variable_name
 from irbridge.ir import dtypes
 from irbridge.ir.dtypes import BFLOAT16, FLOAT32, INT48, INT64, UNKNOWN, DType
@@ -31,7 +36,7 @@ class Declared(NamedTuple):
     dtype: DType
     shape: tuple[int, ...] | None
     variable: str | None
-    table: Table
+    table: TensorTable
 
     def admits(self, type: TensorType) -> bool:
         if self.dtype is not type.dtype or self.shape is None or self.shape == type.shape:
@@ -43,16 +48,22 @@ class Declared(NamedTuple):
         return f"{self.dtype}{'' if self.shape is None else list(self.shape)}"
 
 
-def declarations(block: Table) -> dict[str, Declared]:
-    shapes = (Declared(shape["name"], SHAPE, (shape["rank"],), None, shape) for shape in block.get("shapes", ()))
+def declarations(block: BlockTable) -> dict[str, Declared]:
     found: dict[str, Declared] = {}
-    for declared in (*map(declared_tensor, block["tensors"]), *shapes):
+    for declared in map(declared_tensor, (*block["tensors"], *map(_as_tensor, block.get("shapes", ())))):
         if found.setdefault(declared.name, declared) is not declared:
             raise InvalidModelError(f"the block {quoted(block['name'])} declares {quoted(declared.name)} twice")
     return found
 
 
-def declared_tensor(table: Table) -> Declared:
+def _as_tensor(shape: ShapeTable) -> TensorTable:
+    name, size, data = shape["name"], (shape["rank"],), shape["data"]
+    return TensorTable(
+        name=name, shape=size, type="SHAPE", data=data, variable=False, is_unranked=False, variable_name=""
+    )
+
+
+def declared_tensor(table: TensorTable) -> Declared:
     name, shape, type_name = table["name"], table["shape"], table["type"]
     if len(shape) > limits.MAX_RANK:
         raise InvalidModelError(f"the rank of {quoted(name)} is beyond the limit of {limits.MAX_RANK}")
@@ -88,13 +99,13 @@ def constant_data(declared: Declared, program: Program) -> Tensor:
     return program.constants[key]
 
 
-def _tensor(data: Any, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+def _tensor(data: Bytes, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     if isinstance(data, FileRange):
         return FileTensor(data.file, data.offset, dtype, shape)
     return tensor_from_bytes(data, dtype, shape)
 
 
-def _stored_type(table: Table, dtype: DType, count: int, data: Any, program: Program) -> DType:
+def _stored_type(table: TensorTable, dtype: DType, count: int, data: Bytes, program: Program) -> DType:
     """Up to 0.80 a shape's values took 6 bytes, and until May 2024 a bfloat16 took 4."""
     length = _length(data)
     if table["type"] == "SHAPE":
@@ -105,17 +116,17 @@ def _stored_type(table: Table, dtype: DType, count: int, data: Any, program: Pro
     return dtype if is_padding else FLOAT32
 
 
-def _length(data: Any) -> int:
+def _length(data: Bytes) -> int:
     return data.length if isinstance(data, FileRange) else len(data)
 
 
-def as_bytes(data: Any, most: int | None = None) -> bytes:
+def as_bytes(data: Bytes, most: int | None = None) -> bytes:
     """The start of a decoded byte vector, or all of it."""
     length = _length(data) if most is None else min(_length(data), most)
     return data.file.read(data.offset, length).tobytes() if isinstance(data, FileRange) else bytes(data[:length])
 
 
-def first_element(data: Any, dtype: DType, name: str) -> float:
+def first_element(data: Bytes, dtype: DType, name: str) -> float:
     if _length(data) < dtype.byte_count(1):
         raise InvalidModelError(f"{name} is shorter than one {dtype}")
     (value,) = _tensor(data, dtype, (1,)).array()

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irbridge.errors import UnsupportedError
-from irbridge.formats.tosa.schema import Schema, Table
+from irbridge.formats.tosa.schema import Schema
 from irbridge.formats.tosa.schema_v1 import V1
+from irbridge.formats.tosa.tables import (
+    VersionTable,
+)
 
 Release = tuple[int, int]
 
@@ -29,14 +32,14 @@ CANDIDATE: Release = (0, 101)
 """The drafts with a 1.x stamp. They had the types of 1.0, but not yet all of its other rules."""
 
 
-def stamp(version: Table | None) -> str:
+def stamp(version: VersionTable | None) -> str:
     if version is None or version["_minor"] < 0:
         return "0.60 or earlier"
-    major, minor, patch = (max(version[key], 0) for key in ("_major", "_minor", "_patch"))
+    major, minor, patch = (max(number, 0) for number in (version["_major"], version["_minor"], version["_patch"]))
     return f"{major}.{minor}.{patch}{' draft' * version['_draft']}"
 
 
-def candidates(version: Table | None) -> Iterator[Generation]:
+def candidates(version: VersionTable | None) -> Iterator[Generation]:
     """The likeliest comes first. Up to 0.60 a binary has no numbers, since they equal its schema's defaults."""
     release = (max(version["_major"], 0), version["_minor"]) if version else (0, -1)
     if release > (1, 1):
