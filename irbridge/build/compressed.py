@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from irbridge import ops
+from irbridge.build.constness import is_constant
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
@@ -15,11 +16,17 @@ if TYPE_CHECKING:
 _DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
 
 
-def is_compressed_constant(value: Value, depth: int = 3) -> bool:
-    """Whether the value is a decompression, or a chain of them, over constants."""
-    if not (depth and value.producer and isinstance(value.producer.op, _DECOMPRESSIONS)):
-        return False
-    return all(x.const is not None or is_compressed_constant(x, depth - 1) for x in value.operands)
+def _decompresses(op: Op) -> bool:
+    return isinstance(op, _DECOMPRESSIONS)
+
+
+def is_weight(value: Value) -> bool:
+    """Whether the value is a constant as files store them: plain, or behind a chain of decompressions."""
+    return is_constant(value, _decompresses, depth=3)
+
+
+def is_compressed_constant(value: Value) -> bool:
+    return value.const is None and is_weight(value)
 
 
 def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:

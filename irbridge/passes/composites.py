@@ -12,6 +12,7 @@ from irbridge.ir import Graph, Node, Op, Value
 
 
 def recover_composites(graph: Graph, wanted: Set[type[Op]]) -> None:
+    assert wanted <= {kind for kind, _, _ in _PATTERNS}, "a target asks for a composite that has no pattern"
     by_root: dict[type[Op], list[Callable[[Rewriter, Value], Value | None]]] = {}
     for kind, roots, recover in _PATTERNS:
         for root in roots if kind in wanted else ():

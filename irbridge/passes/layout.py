@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irbridge import ops
-from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims
 from irbridge.ir.types import inverse_permutation, moves_only_unit_axes
@@ -81,7 +81,7 @@ class _Problem:
         seen.add(start)
         while pending:
             value = pending.pop()
-            if value.const is not None or is_compressed_constant(value):
+            if is_weight(value):
                 continue
             yield (edge := self._edge(value))
             for node in edge.free:

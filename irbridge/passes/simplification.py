@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value, dims
 from irbridge.ir.dtypes import FLOAT32, FLOAT64
@@ -35,10 +35,10 @@ def _transpose_as_reshape(b: Rewriter, node: Node) -> Replacement:
 @_merges(ops.MatMul)
 def _product_with_weight(b: Rewriter, op: ops.MatMul, x: Value, y: Value) -> Replacement:
     is_matrix = dims.product(y.shape[:-2]) == 1 and y.dtype.is_float and op.result is None
-    if not is_matrix or not (y.const is not None or is_compressed_constant(y)):
+    if not is_matrix or not is_weight(y):
         return None
     weight = b.transpose(b.reshape(y, y.shape[-2:]), (1, 0))
-    return b.apply(ops.Linear(), x, weight) if weight.const is not None or is_compressed_constant(weight) else None
+    return b.apply(ops.Linear(), x, weight) if is_weight(weight) else None
 
 
 @_merges(ops.Conv)

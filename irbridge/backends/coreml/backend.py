@@ -31,7 +31,7 @@ class CoreMLBackend(Backend):
     """Without a deployment target, nodes may use the newest opset, and the file gets the oldest that has them all."""
 
     scalar_ports = False
-    composites = frozenset({ops.LayerNorm, ops.Softmax, ops.Gelu, ops.Silu, ops.Attention, ops.HardSwish})
+    composites = frozenset({ops.LayerNorm, ops.Gelu, ops.Silu, ops.Attention})
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self._rounds_states = options.precision == "fp16"

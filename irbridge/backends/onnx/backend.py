@@ -21,7 +21,7 @@ from irbridge.options import WriteOptions
 _WORKING_TYPES = (UINT8, INT32, INT64, UINT32, FLOAT32, FLOAT64)
 _ALWAYS_WRITABLE = {dtype for dtype, opset in TYPE_OPSETS.items() if opset == OLDEST} | {INT48, dtypes.UNKNOWN}
 
-_OPTIONAL_COMPOSITES = (ops.Gelu, ops.HardSwish, ops.LayerNorm, ops.RmsNorm)
+_OPTIONAL_COMPOSITES = (ops.Gelu, ops.LayerNorm, ops.RmsNorm)
 _PICKING = (ops.Maximum, ops.Minimum, ops.Clamp, ops.MaxPool, ops.Resize)
 _SIGN_BLIND = (ops.Neg, ops.ReduceSum, ops.CumSum, ops.BlockShuffle)
 """Ops that give the same bits on int64 as on uint64."""
@@ -38,7 +38,7 @@ class OnnxBackend(Backend):
         self._narrowed: dict[str, str] = {}
         self.title = f"ONNX opset {options.opset}" if options.opset else "ONNX"
         native = (kind for kind in _OPTIONAL_COMPOSITES if self._dialect.has_kernel(FORMS[kind].operator, FLOAT32))
-        self.composites = frozenset({ops.Softmax, *native})
+        self.composites = frozenset(native)
 
     def port_dtype(self, dtype: DType) -> DType:
         return dtype if dtype in TYPE_OPSETS else self._dialect.stored(dtype)

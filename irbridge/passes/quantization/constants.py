@@ -6,19 +6,9 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.passes.quantization.scaled import StaysFloat, compact
-
-_DEEPEST_CONSTANT = 6
-
-
-def is_constant(x: Value, depth: int = _DEEPEST_CONSTANT) -> bool:
-    """Whether the value is a constant, or a few ops over constants that folding left compact."""
-    if x.const is not None:
-        return True
-    if not (depth and x.operands) or x.made_by(ops.Unfoldable):
-        return False
-    return all(is_constant(operand, depth - 1) for operand in x.operands)
 
 
 def folded(b: Builder, x: Value) -> Value:

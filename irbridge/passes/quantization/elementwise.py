@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value
 from irbridge.passes.quantization import arithmetic
-from irbridge.passes.quantization.constants import is_constant, real_values
+from irbridge.passes.quantization.constants import real_values
 from irbridge.passes.quantization.region import Region, scales
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, compact
 

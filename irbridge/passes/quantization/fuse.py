@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
 
 # Importing these registers their rules.
 from irbridge.passes.quantization import averages, elementwise, norms, products, quotients, selection, softmax, tables  # noqa: F401
-from irbridge.passes.quantization.constants import is_constant, parameters
+from irbridge.passes.quantization.constants import parameters
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, grid_of, unsigned_excess, with_sign_of
 from irbridge.passes.quantization.islands import has_quantized_activations, note_islands
 from irbridge.passes.quantization.region import Region

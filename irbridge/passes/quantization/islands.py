@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from irbridge import ops
+from irbridge.build.constness import is_constant
 from irbridge.ir import Graph, Model, Node, Value
-from irbridge.passes.quantization.constants import is_constant
 
 
 def has_quantized_activations(graph: Graph) -> bool:
@@ -35,7 +35,7 @@ def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
     """One note for each connected group of float ops. `reasons` has the nodes at which fusion stopped."""
     for graph in model.graph.graphs():
         users = graph.users()
-        for island in _islands(graph):
+        for island in _islands(graph, users):
             if all(node.op.moves_data or isinstance(node.op, ops.Cast) for node in island):
                 continue
             borders = [x.producer for node in island for x in node.inputs if x.producer]
@@ -47,24 +47,18 @@ def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
             model.note("float_island", subject, f"stays float: {reason or 'its result is not quantised'}")
 
 
-def _islands(graph: Graph) -> Iterator[list[Node]]:
-    leaders: dict[Node, Node] = {}
-
-    def leader(node: Node) -> Node:
-        while leaders[node] is not node:
-            leaders[node] = leaders[leaders[node]]
-            node = leaders[node]
-        return node
-
-    for node in filter(_computes_floats, graph.nodes):
-        leaders[node] = node
-        for x in node.inputs:
-            if x.producer in leaders and x.dtype.is_float:
-                leaders[leader(x.producer)] = node
-    groups: dict[Node, list[Node]] = {}
-    for node in leaders:
-        groups.setdefault(leader(node), []).append(node)
-    yield from groups.values()
+def _islands(graph: Graph, users: Mapping[Value, list[Node]]) -> Iterator[list[Node]]:
+    """The float ops that float values connect, in the graph's order."""
+    unvisited = {node: place for place, node in enumerate(graph.nodes) if _computes_floats(node)}
+    for start in list(unvisited):
+        pending, places = [start], []
+        while pending:
+            if (node := pending.pop()) in unvisited:
+                places.append(unvisited.pop(node))
+                pending += [x.producer for x in node.inputs if x.producer and x.dtype.is_float]
+                pending += [user for x in node.outputs if x.dtype.is_float for user in users.get(x, ())]
+        if places:
+            yield [graph.nodes[place] for place in sorted(places)]
 
 
 def _computes_floats(node: Node) -> bool:

@@ -8,11 +8,12 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48
 from irbridge.passes.quantization import arithmetic, transposed
 from irbridge.passes.quantization.channels import Channels
-from irbridge.passes.quantization.constants import folded, is_constant, parameters, real_values
+from irbridge.passes.quantization.constants import folded, parameters, real_values
 from irbridge.passes.quantization.grid import to_signed, unsigned_excess
 from irbridge.passes.quantization.region import Region, scales
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, compact, varying_axes

@@ -13,10 +13,11 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.lowering.target import ByOp
-from irbridge.passes.quantization.constants import folded, is_constant, parameters, real_values
+from irbridge.passes.quantization.constants import folded, parameters, real_values
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, dequantized_from, to_signed, unsigned_excess
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat, compact

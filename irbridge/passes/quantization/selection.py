@@ -11,10 +11,10 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Op, Value
 from irbridge.ir.dtypes import INT48
 from irbridge.passes.quantization import arithmetic
-from irbridge.passes.quantization.constants import is_constant
 from irbridge.passes.quantization.grid import (
     Grid,
     dequantized_from,

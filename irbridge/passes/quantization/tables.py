@@ -8,11 +8,12 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.constness import is_constant
 from irbridge.ir import Array, DType, Node, Value
 from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32
 from irbridge.ir.evaluator import evaluate_node
 from irbridge.passes.quantization import arithmetic
-from irbridge.passes.quantization.constants import folded, is_constant
+from irbridge.passes.quantization.constants import folded
 from irbridge.passes.quantization.grid import Grid, dequantized_from, is_sign_change, to_signed
 from irbridge.passes.quantization.region import Region, rounds, scales
 from irbridge.passes.quantization.requantize import requantize

@@ -1,0 +1,22 @@
+"""Whether a value is constant. Folding leaves compact forms as nodes, so having `const` is not the whole answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from irbridge import ops
+from irbridge.ir.graph import Value
+from irbridge.ir.op import Op
+
+
+def _is_foldable(op: Op) -> bool:
+    return not isinstance(op, ops.Unfoldable)
+
+
+def is_constant(value: Value, through: Callable[[Op], bool] = _is_foldable, depth: int = 6) -> bool:
+    """Whether it is a constant, or follows from constants by at most `depth` ops that `through` admits."""
+    if value.const is not None:
+        return True
+    if not (depth and (node := value.producer) and node.inputs and through(node.op)):
+        return False
+    return all(is_constant(operand, through, depth - 1) for operand in node.inputs)
