@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 import irbridge
-from irbridge.ir import Model, Port
 from tests.support import coreml_runtime
+from tests.support.graphs import as_model
 from tests.support.onnx_runtime import run_onnx
 
 
@@ -58,5 +58,4 @@ def convert_and_compare(model, folder, *runs, **options):
 
 
 def save_graph(b, outputs, path, **options):
-    ports = [Port(f"y{index}") for index in range(len(outputs))]
-    return irbridge.save(Model(b.finish(outputs), [Port(x.name) for x in b.inputs], ports), path, **options)
+    return irbridge.save(as_model(b.finish(outputs)), path, **options)

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import irbridge
-from irbridge.build.builder import Builder
-from irbridge.ir import Model, Port, TensorType, Value, dtypes
+from irbridge.ir import TensorType, dtypes
+from tests.support.graphs import as_model, assert_results, build
 from tests.support.onnx_runtime import run_onnx
 
 
@@ -14,13 +14,9 @@ class Written:
     """A graph over the inputs x0, x1, ..., written as ONNX, checked, and run on ONNX Runtime."""
 
     def __init__(self, path, function, arrays, shapes=None, **options):
-        b = Builder()
         shapes = shapes or [array.shape for array in arrays]
-        inputs = [b.input(TensorType(dtypes.of_array(x), tuple(shape))) for x, shape in zip(arrays, shapes)]
-        results = function(b, *inputs)
-        results = [results] if isinstance(results, Value) else results
-        ports = [Port(f"x{i}") for i in range(len(inputs))], [Port(f"y{i}") for i in range(len(results))]
-        self.path, self.model = path, Model(b.finish(results), *ports)
+        types = [TensorType(dtypes.of_array(x), tuple(shape)) for x, shape in zip(arrays, shapes)]
+        self.path, self.model = path, as_model(build(function, *types))
         self.report = irbridge.save(self.model, path, **options)
         onnx.checker.check_model(path, full_check=True)
         self.proto = onnx.load(path)
@@ -33,12 +29,8 @@ class Written:
         feeds = {f"x{i}": array for i, array in enumerate(arrays)}
         results = list(run_onnx(self.path, feeds).values())
         for got, want in zip(results, irbridge.run(self.model, feeds).values(), strict=True):
-            assert (got.dtype, got.shape) == (want.dtype, want.shape)
-            if want.dtype.kind == "f":
-                tolerance = 1e-2 if want.dtype == np.float16 else 1e-4
-                np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
-            else:
-                np.testing.assert_array_equal(got, want)
+            tolerance = 1e-2 if want.dtype == np.float16 else 1e-4
+            assert_results([got], [want], tolerance, tolerance)
         return results
 
 

@@ -3,8 +3,9 @@ import pytest
 
 import irbridge
 from irbridge.build.builder import Builder
-from irbridge.ir import Model, Port, TensorType, dtypes
+from irbridge.ir import TensorType, dtypes
 from tests.support import tosa_reference
+from tests.support.graphs import as_model, assert_results
 
 
 class Bench:
@@ -39,8 +40,7 @@ class Bench:
         self.results[f"y{len(self.results)}"] = value, expected
 
     def model(self):
-        graph = self.b.finish([value for value, _ in self.results.values()])
-        return Model(graph, list(map(Port, self.feeds)), list(map(Port, self.results)))
+        return as_model(self.b.finish([value for value, _ in self.results.values()]))
 
     def save(self):
         return irbridge.save(self.model(), self.path)
@@ -48,16 +48,13 @@ class Bench:
     def check(self, tolerance=1e-4):
         """Compare with Arm's reference model, and return the report."""
         evaluated, report = irbridge.run(self.model(), self.feeds), self.save()
-        computed = tosa_reference.run(self.path, self.feeds)
+        computed, pairs = tosa_reference.run(self.path, self.feeds), []
         for name, (value, expected) in self.results.items():
             got, wanted = computed[name], np.asarray(evaluated[name] if expected is None else expected)
-            about = f"{name}: {value.producer}"
-            assert got.shape == value.shape, about
-            if value.dtype.is_float:
-                got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-                np.testing.assert_allclose(got, wanted, tolerance, tolerance, err_msg=about)
-            else:
-                np.testing.assert_array_equal(got.astype(value.dtype.numpy), wanted, about)
+            assert got.shape == value.shape, f"{name}: {value.producer}"
+            dtype = np.float64 if value.dtype.is_float else value.dtype.numpy
+            pairs.append((got.astype(dtype), np.broadcast_to(wanted, got.shape).astype(dtype)))
+        assert_results(*zip(*pairs), tolerance, tolerance)
         return report
 
 

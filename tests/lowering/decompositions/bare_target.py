@@ -3,13 +3,12 @@
 import numpy as np
 
 from irbridge import ops
-from irbridge.build.builder import Builder
-from irbridge.ir import dims, dtypes
+from irbridge.ir import dtypes
 from irbridge.ir.evaluator import evaluate
-from irbridge.ir.types import TensorType
 from irbridge.ir.validator import validate
 from irbridge.lowering.legalize import Legalizer
 from irbridge.lowering.target import Target
+from tests.support.graphs import assert_results, build
 
 ALWAYS = (
     *(ops.Add, ops.Sub, ops.Mul, ops.Reciprocal, ops.Rsqrt, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh),
@@ -54,27 +53,19 @@ class Bare(Target):
         return None if legal else f"no {node.op.name}"
 
 
-def check(build, *arrays, symbolic=None, has=(), lacks=(), rtol=1e-5, atol=1e-6):
-    """Decompose an op (or what `build(b, *inputs)` makes), compare with its evaluator, and return the graph.
+def check(function, *arrays, symbolic=None, has=(), lacks=(), rtol=1e-5, atol=1e-6):
+    """Decompose an op (or what `function(b, *inputs)` makes), compare with its evaluator, and return the graph.
 
     `symbolic` maps sizes to the names that stand for them in the inputs' types. Integers must be exact.
     """
-    b, arrays = Builder(literal=True), [np.asarray(array) for array in arrays]
-    named = {size: dims.symbol(name) for size, name in (symbolic or {}).items()}
-    inputs = [b.input(TensorType(dtypes.of_array(x), tuple(named.get(n, n) for n in x.shape))) for x in arrays]
-    results = build(b, *inputs) if callable(build) else b.emit(build, *inputs)
-    graph = b.finish(results if isinstance(results, tuple | list) else [results])
+    arrays = [np.asarray(array) for array in arrays]
+    graph = build(function, *arrays, named=symbolic, literal=True)
     expected = evaluate(graph, arrays)
     legalizer = Legalizer(Bare(has, lacks))
     legalizer.run(graph)
     assert not (problems := legalizer.problems(graph)), problems
     validate(graph)
-    for got, wanted in zip(evaluate(graph, arrays), expected, strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if got.dtype.kind == "f":
-            np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol)
-        else:
-            np.testing.assert_array_equal(got, wanted)
+    assert_results(evaluate(graph, arrays), expected, rtol, atol)
     return graph
 
 
