@@ -9,22 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from irbridge.api import convert, load
+from irbridge.driver.formats import usual_suffixes
+from irbridge.driver.reading import read_whole_model
 from irbridge.errors import VerificationError
-from irbridge.options import READING_KEYWORDS, check_choice
+from irbridge.options import ReadOptions, VerifyOptions, WriteOptions, check_choice
 from irbridge.verify.results import Verification
-from irbridge.verify.verifier import Side, VerifyOptions, verify_models
+from irbridge.verify.verifier import Side, verify_models
 
 __all__ = ["assert_round_trip"]
-
-_SUFFIXES = {
-    "onnx": ".onnx",
-    "tosa": ".tosa",
-    "coreml": ".mlpackage",
-    "json": ".json",
-    "mil": ".mil",
-    "textproto": ".textproto",
-}
-_OWN_OPTIONS = {"opset": ("onnx", "textproto"), "deployment_target": ("coreml", "mil")}
 
 
 class _RoundTripError(VerificationError, AssertionError):
@@ -49,21 +41,23 @@ def assert_round_trip(
     """
     __tracebackhide__ = True
     steps = [step.strip() for step in (via.split(",") if isinstance(via, str) else via)]
+    forms = usual_suffixes()
     for step in steps or [""]:
-        check_choice("via", step, tuple(_SUFFIXES))
-    reading = {key: options.pop(key) for key in READING_KEYWORDS if key in options}
-    by_format = {key: options.pop(key) for key in _OWN_OPTIONS if key in options}
-    model = load(source, **reading)
-    is_whole = not any(reading.get(key) for key in ("inputs", "outputs", "function"))
-    original, current = Side.of(model, source if is_whole else None), model
+        check_choice("via", step, tuple(forms))
+    reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, seed=seed, rtol=rtol, atol=atol)
+    owners = {keyword: each.only_for for keyword, each in WriteOptions.declared.items() if each.only_for}
+    by_format = {keyword: options.pop(keyword) for keyword in owners if keyword in options}
+    model = read_whole_model(source, reading)
+    original, current = Side.of(model, source if reading.is_whole else None), model
     steps += [model.format] * (model.format not in ("", steps[-1]))
     with tempfile.TemporaryDirectory() as scratch:
         for index, step in enumerate(steps):
-            path = Path(scratch, f"step{index + 1}{_SUFFIXES[step]}")
-            own = {key: item for key, item in by_format.items() if step in _OWN_OPTIONS[key]}
+            format, suffix = forms[step]
+            path = Path(scratch, f"step{index + 1}{suffix}")
+            own = {keyword: item for keyword, item in by_format.items() if owners[keyword] == format.name}
             convert(current, path, **(options if index == 0 else {}), **own)
             current = load(path)
-            result = verify_models(original, Side(current, path), VerifyOptions(data, seed, rtol, atol))
+            result = verify_models(original, Side(current, path), checking)
             if not result.ok:
                 error = _RoundTripError(f"after the conversion to {' then '.join(steps[: index + 1])}, {result}")
                 error.verification = result

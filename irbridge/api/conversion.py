@@ -5,22 +5,18 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from irbridge.driver.reading import errors_about, read_whole_model
 from irbridge.driver.writing import Output, write_model
 from irbridge.errors import UsageError, VerificationError, quoted
 from irbridge.ir import Model
-from irbridge.options import ReadOptions, WriteOptions
+from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 from irbridge.report import Report
-
-if TYPE_CHECKING:
-    from irbridge.verify.verifier import VerifyOptions
 
 
 def run_conversion(
     source: Any,
-    source_format: str | None,
     reading: ReadOptions,
     output: Output,
     writing: WriteOptions,
@@ -28,16 +24,14 @@ def run_conversion(
     report_paths: Sequence[Path],
 ) -> Report:
     _check_report_paths(report_paths, [output.path])
-    model = read_whole_model(source, source_format, reading)
+    model = read_whole_model(source, reading)
     _check_report_paths(report_paths, model.files)
     wants_page = any(path.suffix.lower() != ".json" for path in report_paths)
     lowered = model.with_graph(model.graph.clone()) if checking or wants_page else model
     if checking is None:
         report = Report(*write_model(lowered, output, writing))
     else:
-        is_whole = not (reading.inputs or reading.outputs or reading.function)
-        checking = checking._replace(trace=wants_page)
-        report = _trial(model, source if is_whole else None, lowered, output, writing, checking)
+        report = _trial(model, source if reading.is_whole else None, lowered, output, writing, checking, wants_page)
         if verification := report.verification:
             report = Report(*write_model(model.with_graph(model.graph.clone()), output, writing))
             report.verification = verification
@@ -61,7 +55,13 @@ def _check_report_paths(paths: Sequence[Path], models: Sequence[Path]) -> None:
 
 
 def _trial(
-    model: Model, source: Any, lowered: Model, output: Output, writing: WriteOptions, checking: VerifyOptions
+    model: Model,
+    source: Any,
+    lowered: Model,
+    output: Output,
+    writing: WriteOptions,
+    checking: VerifyOptions,
+    trace: bool,
 ) -> Report:
     """Verify a copy written aside, so that a wrong result never reaches the destination. Writing is deterministic."""
     from irbridge.verify.verifier import Side, verify_models
@@ -72,7 +72,7 @@ def _trial(
     with scratch:
         path = Path(scratch.name, output.path.name)
         report = Report(*write_model(lowered, output._replace(path=path), writing))
-        result = read_whole_model(path, output.format, ReadOptions())
+        result = read_whole_model(path, ReadOptions(source_format=output.format.name))
         report.files = ()
-        report.verification = verify_models(Side.of(model, source), Side(result, path), checking)
+        report.verification = verify_models(Side.of(model, source), Side(result, path), checking, trace=trace)
     return report

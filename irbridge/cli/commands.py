@@ -10,8 +10,9 @@ import click
 from irbridge import api
 from irbridge._version import VERSION
 from irbridge.cli import flags
+from irbridge.driver.formats import FORMATS
 from irbridge.errors import UnsupportedError, UsageError, VerificationError, printable, quoted
-from irbridge.options import FORMATS, READING_KEYWORDS
+from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -33,10 +34,10 @@ def _show(result: Any, as_json: bool) -> None:
 @click.argument("source")
 @click.option("-o", "--output", "destination", required=True, metavar="DST", help="The file or package to write.")
 @click.option("--to", "target_format", type=flags.FORMAT, help="The target format, if the suffix does not show it.")
-@flags.reading
-@flags.writing
+@flags.of(ReadOptions)
+@flags.of(WriteOptions)
 @click.option("--verify", is_flag=True, help="Compare the result with the source, and write it only if they agree.")
-@flags.checking
+@flags.of(VerifyOptions)
 @click.option("--report", multiple=True, metavar="FILE.json|FILE.html", help="Write a report. May be repeated.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 def convert(source: str, destination: str, quiet: bool, **options: Any) -> None:
@@ -49,8 +50,8 @@ def convert(source: str, destination: str, quiet: bool, **options: Any) -> None:
 @commands.command(short_help="Check that two models compute the same.")
 @click.argument("a")
 @click.argument("b")
-@flags.checking
-@flags.pinning
+@flags.of(VerifyOptions)
+@flags.of(ReadOptions)
 @click.option("--evaluator", is_flag=True, help="Run both on irbridge's evaluator, not on their own runtimes.")
 @flags.as_json
 def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> int:
@@ -63,38 +64,36 @@ def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> in
 @commands.command(short_help="Describe a model, and what stops its conversion.")
 @click.argument("source")
 @click.option("--target", type=flags.FORMAT, help="List everything that would stop a conversion to this format.")
-@flags.reading
-@flags.writing
+@flags.of(ReadOptions)
+@flags.of(WriteOptions)
 @click.option("--ir", is_flag=True, help="Also print the graph as irbridge holds it.")
 @flags.as_json
 def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options: Any) -> int:
     """Show the interface, operators, weights and metadata of SOURCE."""
     from irbridge.driver.reading import read_model
     from irbridge.ir.printer import format_graph
-    from irbridge.options import ReadOptions
 
     if ir and as_json:
         raise UsageError("--ir prints text, so it cannot go with --json")
     found = api.inspect(source, target, **options)
     _show(found, as_json)
     if ir:
-        source_format, *reading = (options[key] for key in READING_KEYWORDS)
-        click.echo(format_graph(read_model(source, source_format, ReadOptions.checked(*reading)).graph))
+        click.echo(format_graph(read_model(source, ReadOptions.taken_from(options)).graph))
     return UnsupportedError.exit_status if found.problems else 0
 
 
 @commands.command(short_help="Evaluate any model, on any platform.")
 @click.argument("source")
 @click.option("-o", "--output", "destination", required=True, metavar="OUT.npz", help="Where to put the outputs.")
-@flags.data
-@flags.seed
-@flags.reading
+@flags.of(VerifyOptions, "data", "seed")
+@flags.of(ReadOptions)
 def run(source: str, destination: str, data: str | None, seed: int, **options: Any) -> None:
     """Evaluate SOURCE with NumPy, and save its outputs by name."""
     from irbridge.driver.running import check_runnable, write_arrays
     from irbridge.formats.destination import Destination
     from irbridge.verify.samples import seeded_data
 
+    seed = VerifyOptions(seed=seed).seed
     model, path = api.load(source, **options), Path(destination)
     if any(path.resolve().is_relative_to(file.resolve()) for file in model.files + ([Path(data)] if data else [])):
         raise UsageError(f"{quoted(destination)} is needed for this run, so irbridge will not replace it")
@@ -113,5 +112,5 @@ def ops(source: str | None, target: str | None) -> None:
     """Print the operators that are read, and how each of irbridge's own ops is written."""
     from irbridge.report.support_table import support_text
 
-    chosen = [[format] if format else [] for format in (source, target)] if source or target else [FORMATS, FORMATS]
+    chosen = [[format] if format else [] for format in (source, target)] if source or target else [list(FORMATS)] * 2
     click.echo(support_text(*chosen), nl=False)

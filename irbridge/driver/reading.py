@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
+from irbridge.driver.detection import detect, label_of
+from irbridge.driver.formats import FORMATS, format_named
 from irbridge.errors import InvalidModelError, IRBridgeError, UsageError, printable
-from irbridge.frontends.detection import detect, label_of
 from irbridge.ir import Model
 from irbridge.ir.liveness import remove_dead_nodes
-from irbridge.options import FORMATS, ReadOptions, check_choice
+from irbridge.options import ReadOptions
 
 
 @contextmanager
@@ -30,10 +30,9 @@ def errors_about(label: str, action: str) -> Iterator[None]:
         raise UsageError(f"{label}: there is not enough memory to {action}") from None
 
 
-def read_model(source: Any, format: str | None, options: ReadOptions) -> Model:
+def read_model(source: Any, options: ReadOptions) -> Model:
     """The model may have defects. Changing it affects no one else."""
-    if format is not None:
-        check_choice("source_format", format, FORMATS)
+    stated = None if options.source_format is None else format_named(options.source_format, "source_format")
     if isinstance(source, Model):
         from irbridge.frontends.loaded import specialize
 
@@ -41,10 +40,9 @@ def read_model(source: Any, format: str | None, options: ReadOptions) -> Model:
             model = specialize(source, options)
     else:
         with errors_about(label_of(source), "read it"):
-            found = detect(source, format)
-            if options.function is not None and found.format != "coreml":
-                raise UsageError("--function applies only to Core ML models")
-            model = import_module(f"irbridge.frontends.{found.format}").read(found, options)
+            found = detect(source, stated)
+            FORMATS[found.format].check_options("source", options)
+            model = FORMATS[found.format].reader.read(found, options)
         model.label = found.label
         if found.path is not None:
             model.files = list(dict.fromkeys([found.path, *model.files]))
@@ -53,8 +51,8 @@ def read_model(source: Any, format: str | None, options: ReadOptions) -> Model:
     return model
 
 
-def read_whole_model(source: Any, format: str | None, options: ReadOptions) -> Model:
-    model = read_model(source, format, options)
+def read_whole_model(source: Any, options: ReadOptions) -> Model:
+    model = read_model(source, options)
     if model.defects:
         lines = [f"{printable(model.label)} is damaged or incomplete", *map(printable, model.defects)]
         raise InvalidModelError("\n  ".join(lines))

@@ -4,41 +4,44 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from irbridge.backends.backend import Backend
+from irbridge.driver.formats import FORMATS, Format, format_named, referring_suffixes, usual_suffixes
 from irbridge.driver.reading import errors_about
 from irbridge.driver.summary import ModelSummary, size_on_disk, summarize
 from irbridge.errors import Problem, UnsupportedError, UsageError, printable, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Note
-from irbridge.options import FORMATS, WriteOptions, check_choice
+from irbridge.options import WriteOptions
 from irbridge.passes.pipeline import lower
-
-_BINARY_SUFFIXES = {".onnx": "onnx", ".tosa": "tosa", ".mlpackage": "coreml"}
-_TEXT_SUFFIXES = {".textproto": "onnx", ".pbtxt": "onnx", ".txtpb": "onnx", ".json": "tosa", ".mil": "coreml"}
 
 
 class Output(NamedTuple):
     path: Path
-    format: str
-    text_form: str | None
+    format: Format
 
     @classmethod
-    def chosen(cls, destination: str | os.PathLike[str], format: str | None) -> Output:
+    def chosen(cls, destination: str | os.PathLike[str], format_name: str | None) -> Output:
         path = Path(destination)
         suffix = path.suffix.lower()
         if not path.name or path.name == "..":
             raise UsageError(f"the destination {quoted(destination)} has no file name")
-        if suffix in (".mlmodelc", ".mlmodel"):
-            raise UsageError(f"irbridge does not write {suffix}; write a .mlpackage, which Xcode compiles")
-        if format is None and (format := _BINARY_SUFFIXES.get(suffix) or _TEXT_SUFFIXES.get(suffix)) is None:
-            known = ", ".join([*_BINARY_SUFFIXES, ".textproto", ".json", ".mil"])
-            raise UsageError(f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass --to")
-        check_choice("target_format", format, FORMATS)
-        return cls(path, format, suffix[1:] if _TEXT_SUFFIXES.get(suffix) == format else None)
+        for format in FORMATS.values():
+            if way_out := format.unwritten_suffixes.get(suffix):
+                raise UsageError(f"irbridge does not write {suffix}; {way_out}")
+        if format_name is not None:
+            return cls(path, format_named(format_name, "target_format"))
+        for format in FORMATS.values():
+            if format.writes(suffix):
+                return cls(path, format)
+        known = ", ".join(usual for _, usual in usual_suffixes().values())
+        raise UsageError(f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass --to")
+
+    @property
+    def text_form(self) -> str | None:
+        return self.format.text_form(self.path.suffix.lower())
 
 
 class Conversion(NamedTuple):
@@ -49,11 +52,11 @@ class Conversion(NamedTuple):
     requirements: Mapping[str, Any]
 
 
-def prepare(model: Model, format: str, options: WriteOptions) -> tuple[Backend, list[Problem]]:
+def prepare(model: Model, format: Format, options: WriteOptions) -> tuple[Backend, list[Problem]]:
     """Lower the model in place. If there are no problems, the backend can write it."""
     with errors_about(model.label, "convert it"):
-        backend: Backend = import_module(f"irbridge.backends.{format}").create_backend(model, options)
-        return backend, lower(model, backend, options, same_format=model.format == format)
+        backend: Backend = format.writer.create_backend(model, options)
+        return backend, lower(model, backend, options, same_format=model.format == format.name)
 
 
 def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
@@ -62,7 +65,7 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Conversi
     backend, problems = prepare(model, output.format, options)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
-    destination = Destination(output.path, model.files, output.text_form)
+    destination = Destination(output.path, model.files, output.text_form, referring_suffixes())
     with errors_about(model.label, f"write {quoted(output.path)}"):
         written = backend.write(model, destination)
     lowered = summarize(model)
@@ -76,7 +79,7 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Conversi
     ]
     size, operators = size_on_disk(destination.files), dict(sorted(written.operators.items()))
     result = ModelSummary(
-        output.path.name, output.format, written.version, size, inputs, outputs, lowered.states, operators
+        output.path.name, output.format.name, written.version, size, inputs, outputs, lowered.states, operators
     )
     notes = tuple(dict.fromkeys([*model.notes, *renamed]))
     return Conversion(source, result, tuple(destination.files), notes, dict(written.requirements))

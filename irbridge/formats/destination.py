@@ -7,7 +7,7 @@ import mmap
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -16,14 +16,18 @@ from typing import BinaryIO
 from irbridge.errors import UsageError, quoted
 
 _BUFFER = 1 << 20
-_REFERRING_SUFFIXES = {".onnx", ".textproto", ".pbtxt", ".txtpb", ".prototxt", ".mil"}
 
 
 class Destination:
-    """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source."""
+    """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source.
 
-    def __init__(self, path: Path, needed: Sequence[Path] = (), text_form: str | None = None) -> None:
-        self.path = path
+    Nor is a weight file that a neighbour with the same suffix, or one of the `model_suffixes`, refers to.
+    """
+
+    def __init__(
+        self, path: Path, needed: Sequence[Path] = (), text_form: str | None = None, model_suffixes: Iterable[str] = ()
+    ) -> None:
+        self.path, self._model_suffixes = path, {path.suffix.lower(), *model_suffixes}
         self.text_form = text_form
         """Which of the format's text forms is wanted, such as "json". None asks for the binary form."""
         self.files: list[Path] = []
@@ -97,7 +101,7 @@ class Destination:
         if _identity(weights) in self._needed and _identity(self.path) not in self._needed:
             return False
         siblings = (file for file in self.path.parent.iterdir() if file.name != self.path.name)
-        return not any(file.suffix.lower() in _REFERRING_SUFFIXES and _mentions(file, name) for file in siblings)
+        return not any(file.suffix.lower() in self._model_suffixes and _mentions(file, name) for file in siblings)
 
     @contextmanager
     def bundle(self, marker: str, keyword: str) -> Iterator[Path]:

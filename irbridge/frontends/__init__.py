@@ -1,1 +1,4 @@
-"""Readers. Each format's package has `read(source, options) -> Model` and `operators() -> list[str]`."""
+"""Readers. Each format's package has `read(source, options)`, `operator_names()` and `recognition.RECOGNISER`.
+
+Every source is shown to all the recognisers, so a package imports its reader only inside those two functions.
+"""

@@ -54,7 +54,7 @@ class ModelScope(Scope):
     def __init__(self, options: ReadOptions, *, literal: bool = False) -> None:
         super().__init__(Builder(literal=literal))
         self.options = options
-        self.sizes: dict[str, Dim] = dict(options.dims)
+        self.sizes: dict[str, Dim] = dict(options.pinned)
         """What the user's pins make of the source's symbols. Apply it to any shape that the source declares."""
         self._ports: dict[Value, Port] = {}
         self._states: dict[Value, State] = {}
@@ -94,7 +94,7 @@ class ModelScope(Scope):
             raise UsageError(f"--shape gives {quoted(name)} the shape {list(given)}, but it is {list(declared)}")
         for size, pin in zip(declared or (), given):
             symbol = dims.symbol_name(size)
-            if symbol and self.sizes.setdefault(symbol, pin) != pin and symbol in self.options.dims:
+            if symbol and self.sizes.setdefault(symbol, pin) != pin and symbol in self.options.pinned:
                 raise UsageError(
                     f"--shape makes dimension {quoted(symbol)} {pin}, but --dim makes it {self.sizes[symbol]}"
                 )
@@ -158,7 +158,7 @@ class ModelScope(Scope):
         for name in self._unused_shapes:
             inputs = listed([port.name for port in self._ports.values()])
             raise UsageError(f"--shape names {quoted(name)}, which is no input; the inputs are {inputs}")
-        for name in {**self.options.dims, **self.options.ranges}:
+        for name in self.options.dims:
             if name not in self._declared_symbols:
                 known = listed(self._declared_symbols)
                 raise UsageError(f"--dim names {quoted(name)}, which no input has; the named dimensions are {known}")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import io
+import json
 import os
+import re
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.ir.source_file import SourceFile
+
+LFS_POINTER = b"version https://git-lfs"
 
 
 class Source(NamedTuple):
@@ -22,6 +27,19 @@ class Source(NamedTuple):
     """A binary format in memory."""
     native: Any = None
     """An object of the format's own library."""
+
+
+def decoded(content: bytes, errors: str = "strict") -> str:
+    """Any Unicode text, without its byte-order mark and with plain newlines."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
+    except UnicodeDecodeError as error:
+        raise InvalidModelError(f"byte {error.start} is not valid {error.encoding} text; save it as UTF-8") from None
+
+
+def is_text(head: bytes) -> bool:
+    """The binary formats all start with tags or offsets, which as text would be control characters."""
+    return not re.search(r"[\0-\x08\x0e-\x1f]", decoded(head[:256], errors="replace"))
 
 
 class Folder:
@@ -59,6 +77,3 @@ class Folder:
             if file.size < 1024 and file.read(0, file.size).tobytes().startswith(LFS_POINTER):
                 raise InvalidModelError(f"{quoted(relative)} is a Git LFS pointer; fetch the file with `git lfs pull`")
         return self.opened[path]
-
-
-LFS_POINTER = b"version https://git-lfs"

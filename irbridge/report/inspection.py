@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from irbridge import ops
 from irbridge.build.compressed import is_compressed_constant
+from irbridge.driver.formats import FORMATS
 from irbridge.driver.summary import ModelSummary, summarize
 from irbridge.errors import Problem, UnsupportedError
 from irbridge.ir import Dim, Graph, Model, Node, Note, Tensor, Value, dims
@@ -71,7 +72,7 @@ def inspect_model(model: Model, target: str | None, options: WriteOptions) -> In
         return found._replace(problems=tuple(Problem("the file", defect) for defect in model.defects))
     from irbridge.driver.writing import prepare
 
-    return found._replace(problems=tuple(dict.fromkeys(prepare(model, target, options)[1])))
+    return found._replace(problems=tuple(dict.fromkeys(prepare(model, FORMATS[target], options)[1])))
 
 
 def _dimensions(model: Model) -> dict[str, dict[str, Any]]:

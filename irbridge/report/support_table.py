@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 
 from irbridge import ops
+from irbridge.driver.formats import FORMATS
 from irbridge.ir import Op
 from irbridge.lowering.decompositions import DECOMPOSITIONS
-from irbridge.report.text import FORMAT_TITLES
 
 LOWERED, ABSENT = "lowered", "no"
 
 
 def operators_read(format: str) -> list[str]:
-    return sorted(
-        set(import_module(f"irbridge.frontends.{format}").operator_names()), key=lambda n: ("." in n, n.lower())
-    )
+    return sorted(set(FORMATS[format].reader.operator_names()), key=lambda name: ("." in name, name.lower()))
 
 
 def ops_written(format: str) -> dict[str, str]:
     """For each IR op: the format's operator, LOWERED if it becomes other ops, or ABSENT."""
-    own = import_module(f"irbridge.backends.{format}").op_support()
+    own = FORMATS[format].writer.op_support()
     classes = [kind for kind in map(ops.__dict__.get, ops.__all__) if isinstance(kind, type) and issubclass(kind, Op)]
     bases = {base for kind in classes for base in kind.__mro__[1:]}
     concrete = [kind for kind in classes if kind not in bases and kind is not ops.Opaque]
@@ -34,7 +31,7 @@ def ops_written(format: str) -> dict[str, str]:
 
 def _table(targets: Sequence[str]) -> Iterator[str]:
     columns = [ops_written(target) for target in targets]
-    rows = [["IR op", *(FORMAT_TITLES[target] for target in targets)]]
+    rows = [["IR op", *(FORMATS[target].title for target in targets)]]
     rows += [[name, *(column[name] for column in columns)] for name in columns[0]]
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
@@ -46,7 +43,7 @@ def support_text(sources: Sequence[str], targets: Sequence[str]) -> str:
     lines: list[str] = []
     for source in sources:
         names = operators_read(source)
-        lines += [f"## Read from {FORMAT_TITLES[source]}: {len(names)} operators", ""]
+        lines += [f"## Read from {FORMATS[source].title}: {len(names)} operators", ""]
         lines += [*textwrap.wrap(", ".join(names), 116, break_on_hyphens=False), ""]
     if targets:
         legend = (

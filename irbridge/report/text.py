@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from irbridge.driver.formats import FORMATS
 from irbridge.driver.summary import ModelSummary, PortSummary
 from irbridge.errors import Problem, group_by_cause, printable
 from irbridge.ir import Note
@@ -14,7 +15,6 @@ from irbridge.report.records import Report
 if TYPE_CHECKING:
     from irbridge.report.inspection import Inspection
 
-FORMAT_TITLES = {"onnx": "ONNX", "tosa": "TOSA", "coreml": "Core ML", "": "IR"}
 _MOST_LINES = 12
 _LONGEST_FORMULA = 160
 
@@ -28,7 +28,7 @@ def byte_size(count: float) -> str:
 
 
 def format_title(model: ModelSummary) -> str:
-    return f"{FORMAT_TITLES[model.format]} {model.version}".strip()
+    return f"{FORMATS[model.format].title if model.format else 'IR'} {model.version}".strip()
 
 
 def port_type(port: PortSummary) -> str:
@@ -84,7 +84,7 @@ def inspection_text(found: Inspection) -> str:
     lines += labelled("warnings", note_lines(found.notes))
     lines += labelled("damage", found.defects)
     if found.target:
-        title = FORMAT_TITLES[found.target]
+        title = FORMATS[found.target].title
         lines.append(f"it cannot be written as {title}:" if found.problems else f"it can be written as {title}")
         lines += [f"  {line}" for line in group_by_cause(found.problems)]
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from irbridge.build.replay import Replay
+from irbridge.driver.formats import FORMATS
 from irbridge.driver.running import evaluate_model, write_arrays
 from irbridge.driver.writing import Output, write_model
 from irbridge.formats.destination import Destination
@@ -15,8 +16,6 @@ from irbridge.ir import Array, Graph, Model, Node, Origin, Port, Value
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.ir.names import UniqueNames
 from irbridge.options import WriteOptions
-
-_SUFFIXES = {"tosa": ".tosa", "coreml": ".mlpackage"}
 
 
 def _excerpt(model: Model, origin: Origin) -> Graph:
@@ -51,7 +50,8 @@ def save_excerpt(model: Model, inputs: Sequence[Array], origin: Origin, folder: 
         Replay().rebuild(graph, [x.type.with_shape(arrays[x].shape) for x in graph.inputs]), ports[0], ports[1]
     )
     small.label, small.files = model.label, model.files
-    write_model(small, Output.chosen(folder / f"node{_SUFFIXES.get(model.format, '.onnx')}", None), WriteOptions())
+    format = FORMATS[model.format or "onnx"]
+    write_model(small, Output(folder / f"node{format.suffix}", format), WriteOptions())
     sides = ("in", ports[0], graph.inputs), ("out", ports[1], graph.outputs)
     data = {f"{side}/{port.name}": np.asarray(arrays[x]) for side, each, xs in sides for port, x in zip(each, xs)}
     write_arrays(Destination(folder / "node.npz"), data)

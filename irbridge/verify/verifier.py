@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from irbridge.driver.reading import errors_about
 from irbridge.driver.running import fitted, input_arrays, read_arrays
 from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Model
+from irbridge.options import VerifyOptions
 from irbridge.passes.obstacles import unknown_inputs
 from irbridge.verify import divergence, ports, samples
 from irbridge.verify.comparison import Tolerance, compare
@@ -31,20 +31,8 @@ class Side(NamedTuple):
         return cls(model, Path(source) if isinstance(source, str | os.PathLike) else source)
 
 
-class VerifyOptions(NamedTuple):
-    data: Mapping[str, Any] | str | os.PathLike[str] | None = None
-    seed: int = 0
-    rtol: float | None = None
-    atol: float | None = None
-    own_runtimes: bool = True
-    save_divergence: str | os.PathLike[str] | None = None
-    trace: bool = False
-    """Find the error of each layer even if the outputs agree."""
-
-
-def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
-    if not all(number is None or number >= 0 for number in (options.rtol, options.atol, options.seed)):
-        raise UsageError("a tolerance or seed cannot be negative")
+def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
+    """With `trace`, the error of each layer is found even if the outputs agree."""
     inputs = _inputs(a.model, b.model, options)
     outcomes = [_run(side, arrays, options) for side, arrays in zip((a, b), inputs)]
     tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
@@ -55,7 +43,7 @@ def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
             warnings.append(f"output {quoted(output.name)} has no finite value on this data; pass your own with --data")
     labels, runtimes = (a.model.label, b.model.label), (outcomes[0].runtime, outcomes[1].runtime)
     result = Verification(labels, runtimes, tuple(outputs), None, tuple(warnings))
-    if result.ok and not options.trace:
+    if result.ok and not trace:
         return result
     try:
         return _traced(result, a.model, b.model, inputs, tolerance, options)
@@ -65,7 +53,7 @@ def verify_models(a: Side, b: Side, options: VerifyOptions) -> Verification:
 
 def _run(side: Side, inputs: list[Array], options: VerifyOptions) -> Outcome:
     try:
-        return run_anywhere(side.source if options.own_runtimes else None, side.model, inputs)
+        return run_anywhere(side.source, side.model, inputs)
     except UsageError as error:
         if options.data is None:
             raise UsageError(f"{error}; the inputs were seeded, so pass your own with --data") from error

@@ -91,8 +91,8 @@ def test_all_obstacles_are_listed_together_as_plain_text(command, tmp_path):
         (["--dim", "n=5..2"], "in order"),
         (["--outputs", "nothing"], "no tensor of the model"),
         (["--opset", "17"], "only when the target is ONNX"),
-        (["--function", "f"], "only to Core ML"),
-        (["--rtol", "1"], "need --verify"),
+        (["--function", "f"], "only when the source is Core ML"),
+        (["--rtol", "1"], "without --verify"),
         (["--report", "r.txt"], "must end in .json or .html"),
     ],
 )

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from irbridge.frontends.coreml.reader import read
-from irbridge.frontends.coreml.registry import RULES
+from irbridge.frontends.source import Source
+from irbridge.ir import Model
+from irbridge.options import ReadOptions
 
 __all__ = ["operator_names", "read"]
 
 
+def read(source: Source, options: ReadOptions) -> Model:
+    from irbridge.frontends.coreml import reader
+
+    return reader.read(source, options)
+
+
 def operator_names() -> list[str]:
     """The MIL operations that are read."""
+    from irbridge.frontends.coreml import operators  # noqa: F401
+    from irbridge.frontends.coreml.registry import RULES
+
     return sorted(RULES)

@@ -13,7 +13,7 @@ from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import package, text_attributes
 from irbridge.formats.coreml.schema import Message, spec
 from irbridge.frontends.coreml.compiled_metadata import METADATA_NAME, describe
-from irbridge.frontends.source import Folder, Source
+from irbridge.frontends.source import Folder, Source, decoded
 from irbridge.ir.source_file import SourceFile
 
 _TEXT_NAME = "model.mil"
@@ -119,10 +119,7 @@ def _from_compiled(path: Path) -> Container:
     folder = Folder(path, path / _TEXT_NAME)
     content = _content(folder, _TEXT_NAME)
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        container = _from_text(text.replace("\r\n", "\n").replace("\r", "\n"), folder)
-    except UnicodeDecodeError as error:
-        raise InvalidModelError(f"{_TEXT_NAME}: byte {error.start} is no text") from None
+        container = _from_text(decoded(content), folder)
     except InvalidModelError as error:
         raise InvalidModelError(f"{_TEXT_NAME}: {error}") from None
     return _within_pipeline(container, folder)

@@ -57,7 +57,7 @@ def _function_name(container: Container, wanted: str | None) -> tuple[str, list[
 def _read_function(container: Container, function: Message, ports: Ports, options: ReadOptions) -> Model:
     block, constants = function.block_specializations[function.opset], Constants(container)
     counts = Counter(operation.type for operation in walk(block.operations))
-    scope = ModelScope(options._replace(inputs=None, outputs=None) if container.defects else options)
+    scope = ModelScope(options.replace(inputs=None, outputs=None) if container.defects else options)
     environment, interpreter = Environment(scope), None
     ports.declare(scope, environment)
     if container.types_stripped:

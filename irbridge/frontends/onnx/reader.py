@@ -83,7 +83,7 @@ class _ModelReader:
         self.operators: Counter[str] = Counter()
         for body in (proto.graph, *proto.functions):
             count_operators(body.node, self.operators)
-        self.context = ModelContext(proto, tensors, self.operators.total(), bool(options.shapes or options.dims))
+        self.context = ModelContext(proto, tensors, self.operators.total(), bool(options.shapes or options.pinned))
         self.scope = ModelScope(options)
         self.metadata = {checked_text(entry.key): checked_text(entry.value) for entry in proto.metadata_props}
         self.record: BoundaryRecord = boundary_record.decode(self.metadata.pop(boundary_record.KEY, None))

@@ -1,5 +1,21 @@
 """Reads TOSA, as JSON or as a FlatBuffer, from version 0.41 to the draft of 1.1."""
 
-from irbridge.frontends.tosa.reader import operator_names, read
+from __future__ import annotations
+
+from irbridge.frontends.source import Source
+from irbridge.ir import Model
+from irbridge.options import ReadOptions
 
 __all__ = ["operator_names", "read"]
+
+
+def read(source: Source, options: ReadOptions) -> Model:
+    from irbridge.frontends.tosa import reader
+
+    return reader.read(source, options)
+
+
+def operator_names() -> list[str]:
+    from irbridge.frontends.tosa import reader
+
+    return reader.operator_names()

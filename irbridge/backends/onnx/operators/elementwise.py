@@ -21,8 +21,13 @@ _SAME_NAME = (
     *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Mod, ops.Pow),
     *(ops.Not, ops.And, ops.Or, ops.Xor, ops.Equal, ops.Greater),
 )
-_BITWISE = {ops.BitAnd: "BitwiseAnd", ops.BitOr: "BitwiseOr", ops.BitXor: "BitwiseXor", ops.BitNot: "BitwiseNot"}
-_OTHER_NAME = {ops.IsNan: "IsNaN", ops.Maximum: "Max", ops.Minimum: "Min", **_BITWISE}
+_BITWISE: dict[type[Op], str] = {
+    ops.BitAnd: "BitwiseAnd",
+    ops.BitOr: "BitwiseOr",
+    ops.BitXor: "BitwiseXor",
+    ops.BitNot: "BitwiseNot",
+}
+_OTHER_NAME: dict[type[Op], str] = {ops.IsNan: "IsNaN", ops.Maximum: "Max", ops.Minimum: "Min", **_BITWISE}
 
 
 def _plain(operator: str, w: GraphWriter, op: Op, *operands: Value) -> Wire:

@@ -1,0 +1,30 @@
+"""The formats' own runtimes. Each module has a `RUNTIME`, which its `Format` record names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from irbridge.frontends.source import is_text
+from irbridge.ir import Array, Model, Port
+
+
+class Runtime(NamedTuple):
+    """Both functions are given the source, as a `Path` or an object, and the model that was read from it."""
+
+    title: str
+    accepts: Callable[[Any, Model], bool]
+    """Whether it is installed here, and loads this kind of source."""
+    run: Callable[[Any, Model, list[Array]], list[Array]]
+
+
+def stored_names(ports: Sequence[Port]) -> list[str]:
+    return [port.alias or port.name for port in ports]
+
+
+def is_binary_file(source: Any) -> bool:
+    if not (isinstance(source, Path) and source.is_file()):
+        return False
+    with open(source, "rb") as file:
+        return not is_text(file.read(1024))

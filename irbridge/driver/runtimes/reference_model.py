@@ -1,0 +1,58 @@
+"""Arm's reference model, for TOSA 1."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from irbridge.driver.runtimes import Runtime, is_binary_file, stored_names
+from irbridge.ir import Array, Model
+
+
+def _accepts(source: Any, model: Model) -> bool:
+    return is_binary_file(source) and model.version.startswith("1.") and bool(find_spec("tosa_tools"))
+
+
+def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
+    """In a child process, since it aborts on a graph that it does not like."""
+    import tosa_tools.tosa_serializer as serializer
+    from tosa_tools.tosa_serializer import numpy_utils
+
+    from irbridge.formats.tosa.records import TYPE_NAMES
+
+    def code(value: Any) -> Any:
+        return getattr(serializer.DType, TYPE_NAMES[value.dtype])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        names = [
+            [f"{side}{i}.npy" for i in range(len(ports))] for side, ports in (("in", inputs), ("out", model.outputs))
+        ]
+        for name, array, value in zip(names[0], inputs, model.graph.inputs):
+            stored = numpy_utils.TOSA_DTYPE_MAPPING[code(value)]["compute_dtype"]
+            numpy_utils.save_npy(os.path.join(scratch, name), np.array(array, stored, order="C"), code(value))
+        Path(scratch, "model.tosa").symlink_to(source.resolve())
+        test = {
+            "tosa_file": "model.tosa",
+            "ifm_name": stored_names(model.inputs),
+            "ofm_name": stored_names(model.outputs),
+        }
+        Path(scratch, "test.json").write_text(json.dumps(test | {"ifm_file": names[0], "ofm_file": names[1]}))
+        tool = Path(serializer.__file__).parents[1] / "bin" / "tosa_reference_model"
+        # With an empty PATH it cannot start a debugger when it fails.
+        command = [str(tool), "--test_desc", os.path.join(scratch, "test.json"), "--tosa_level", "NONE"]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=os.environ | {"PATH": ""})
+        if done.returncode:
+            reason = re.search(r".*(error|fail|unpredictable).*", done.stderr + done.stdout, re.IGNORECASE)
+            raise RuntimeError(reason.group() if reason else f"exit status {done.returncode}")
+        return [numpy_utils.load_npy(os.path.join(scratch, n), code(x)) for n, x in zip(names[1], model.graph.outputs)]
+
+
+RUNTIME = Runtime("Arm's reference model", _accepts, _run)

@@ -1,0 +1,27 @@
+"""How a frontend states what its sources look like."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+# How strongly a pattern speaks for its format. Where the patterns of several formats match, the strongest decides.
+UNSEEN, POSSIBLE, LIKELY, CERTAIN = range(4)
+
+LEADING_COMMENTS = r"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"
+
+
+class Recogniser(NamedTuple):
+    """A pattern is matched at the start of the content, and its `.` matches a newline too."""
+
+    binary: Mapping[bytes, int]
+    text: Mapping[str, int]
+    native_class: str | None = None
+    """The name of the class in which the format's own library holds a model."""
+    bundle_files: tuple[str, ...] = ()
+    """A folder that holds one of these is a model."""
+
+    def evidence(self, head: bytes | str) -> int:
+        patterns: Mapping = self.text if isinstance(head, str) else self.binary
+        return max((weight for each, weight in patterns.items() if re.match(each, head, re.DOTALL)), default=UNSEEN)

@@ -1,0 +1,72 @@
+"""Every option, declared once. To add one, add its line: the flag, the keyword and the checks follow from it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from irbridge.options import values
+from irbridge.options.declaration import Options, check_choice, option
+
+__all__ = ["Options", "ReadOptions", "VerifyOptions", "WriteOptions", "check_choice"]
+
+
+class ReadOptions(Options):
+    source_format: str | None = option(
+        None, "The source's format, if its content does not show it.", "FORMAT", flag="--from", parse=str.lower,
+        keeps_graph=True,
+    )  # fmt: skip
+    shapes: Mapping[str, tuple[int, ...]] = option(
+        {}, "Pin an input's shape.", "INPUT=1,3,224,224", flag="--shape",
+        parse_all=values.parse_shapes, check=values.checked_shapes,
+    )  # fmt: skip
+    dims: Mapping[str, tuple[int, int]] = option(
+        {}, "Pin or bound a named dimension.", "NAME=N|MIN..MAX", flag="--dim",
+        parse_all=values.parse_dims, check=values.checked_dims,
+    )  # fmt: skip
+    inputs: tuple[str, ...] | None = option(
+        None, "Start the graph at these tensors.", "A,B", parse_all=values.parse_names, check=values.checked_names
+    )
+    outputs: tuple[str, ...] | None = option(
+        None, "End the graph at these tensors.", "A,B", parse_all=values.parse_names, check=values.checked_names
+    )
+    function: str | None = option(None, "Which function of a multi-function Core ML model.", "NAME", only_for="coreml")
+
+    @property
+    def pinned(self) -> dict[str, int]:
+        return {name: low for name, (low, high) in self.dims.items() if low == high}
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        return {name: bounds for name, bounds in self.dims.items() if bounds[0] != bounds[1]}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the model that is read is the one that a runtime would load from the same source."""
+        return self.given.keys() <= {"source_format", "shapes", "dims"}
+
+
+class WriteOptions(Options):
+    precision: str = option(
+        "keep", "Of weights and arithmetic. Inputs and outputs keep their types.", choices=("keep", "fp32", "fp16")
+    )
+    dequantize: bool = option(False, "Expand compressed weights to dense floats.")
+    io_layout: str = option("keep", "Of image-like inputs and outputs.", choices=("keep", "nhwc", "nchw"))
+    integer_io: bool = option(False, "Drop quantisation at the boundary, and report its scales.")
+    opset: int | None = option(None, "The ONNX opset to write.", "N", parse=int, only_for="onnx", keeps_graph=True)
+    deployment_target: str | None = option(
+        None, "The oldest Apple system that must load the result.", "ios18", only_for="coreml", keeps_graph=True
+    )
+
+
+class VerifyOptions(Options):
+    data: Any = option(None, "Inputs, under NAME or in/NAME. Default: seeded ones.", "FILE.npz")
+    seed: int = option(0, "For the seeded inputs.", "N", parse=int, check=values.not_negative)
+    rtol: float | None = option(
+        None, "Relative tolerance. Default: what suits the types.", "X", parse=float, check=values.not_negative
+    )
+    atol: float | None = option(None, "Absolute tolerance.", "X", parse=float, check=values.not_negative)
+    save_divergence: str | os.PathLike[str] | None = option(
+        None, "Save the first diverging node, with its inputs.", "FOLDER"
+    )

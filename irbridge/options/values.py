@@ -1,0 +1,88 @@
+"""The values of options: parsed from the text of flags, and checked as a caller gives them."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from irbridge.errors import UsageError, quoted
+
+_SIZE = r"\d{1,18}"
+
+
+def parse_assignments(
+    texts: Sequence[str], example: str, parse: Callable[[str], Any], split: Callable[[str, str], Any] = str.rpartition
+) -> dict[str, Any]:
+    """Texts of the form NAME=VALUE. By default the last "=" counts, since a name may hold one itself."""
+    found: dict[str, Any] = {}
+    for text in texts:
+        name, equals, rest = split(text, "=")
+        try:
+            if not (name and equals):
+                raise ValueError
+            value = parse(rest)
+        except ValueError:
+            raise ValueError(f"{quoted(text)} is not of the form {example}") from None
+        if found.setdefault(name, value) != value:
+            raise ValueError(f"{quoted(name)} is given twice, differently")
+    return found
+
+
+def _numbers(text: str, pattern: str) -> tuple[int, ...]:
+    if not re.fullmatch(pattern, text.replace(" ", "")):
+        raise ValueError
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    return parse_assignments(texts, "image=1,3,224,224", lambda text: _numbers(text, rf"({_SIZE}([,x]{_SIZE})*)?"))
+
+
+def parse_dims(texts: Sequence[str]) -> dict[str, Any]:
+    def bounds(text: str) -> tuple[int, int]:
+        numbers = _numbers(text, rf"{_SIZE}(\.\.{_SIZE})?")
+        return numbers[0], numbers[-1]
+
+    return parse_assignments(texts, "batch=1 or seq=1..512", bounds)
+
+
+def parse_names(texts: Sequence[str]) -> list[str]:
+    """A comma separates names, unless a backslash precedes it."""
+    return [name.replace("\\,", ",") for text in texts for name in re.split(r"(?<!\\),", text) if name]
+
+
+def checked_shapes(shapes: Mapping[str, Iterable[int]]) -> dict[str, tuple[int, ...]]:
+    return {name: checked_sizes(shape, f"the shape of {quoted(name)}") for name, shape in shapes.items()}
+
+
+def checked_dims(dims: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+    """The lower and upper bound of each, which are equal where it is pinned."""
+    bounds = {}
+    for name, given in dims.items():
+        sizes = checked_sizes(given if isinstance(given, Iterable) else (given, given), f"dimension {quoted(name)}")
+        if len(sizes) != 2 or sizes[0] > sizes[1]:
+            raise UsageError(f"dimension {quoted(name)} needs a size, or a lower and an upper bound in order")
+        bounds[name] = sizes[0], sizes[1]
+    return bounds
+
+
+def checked_sizes(given: Any, what: str) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, given))
+    except TypeError:
+        raise UsageError(f"{what} must be made of integers, not {quoted(given)}") from None
+    if min(sizes, default=0) < 0:
+        raise UsageError(f"{what} has a negative size")
+    return sizes
+
+
+def checked_names(given: Iterable[str]) -> tuple[str, ...] | None:
+    return tuple(dict.fromkeys([given] if isinstance(given, str) else given)) or None
+
+
+def not_negative(number: Any) -> Any:
+    if not number >= 0:
+        raise UsageError("a tolerance or seed cannot be negative")
+    return number
