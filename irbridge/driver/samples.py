@@ -1,0 +1,203 @@
+"""The samples of a model's inputs that a user gives, from files or from Python, one at a time."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from math import prod
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from irbridge.driver.running import input_arrays
+from irbridge.errors import UsageError, printable, quoted
+from irbridge.ir import Array, Graph, Model
+
+Sample: TypeAlias = "dict[str, Array]"
+_Arrays: TypeAlias = "Mapping[str, Array | _StoredArray]"
+
+
+def read_samples(model: Model, data: Any) -> Samples:
+    """Each sample maps the name of every input, in their order, to an array of that input's type and shape.
+
+    `data` is a file, a folder of files, a dictionary, or any iterable of dictionaries. An array with one more axis
+    than its input is a stack of samples; the arrays beside it that are not stacked serve in each of them.
+    """
+    if isinstance(data, Samples):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return Samples(model, _files_in(Path(data)) if os.path.isdir(data) else [Path(data)], os.path.isdir(data))
+    if isinstance(data, Mapping | np.ndarray):
+        return Samples(model, [data], False)
+    if isinstance(data, bytes) or not isinstance(data, Iterable):
+        raise UsageError(f"the data is {type(data).__name__}; give a file, a folder, a dictionary, or dictionaries")
+    return Samples(model, data, True)
+
+
+class Samples:
+    """Only the current sample is in memory. Errors name the file and the sample."""
+
+    def __init__(self, model: Model, parts: Iterable[Any], is_series: bool) -> None:
+        # The interface is copied, since the model may be lowered in place before the samples are read.
+        self._model = model.with_graph(Graph(model.graph.inputs, [], []))
+        self._parts, self._is_series, self._is_spent = parts, is_series, False
+        self.is_repeatable = not isinstance(parts, Iterator)
+        """A generator gives its samples only once."""
+        self.count = len(parts) if isinstance(parts, Sized) else None
+        """How many there are, where that is known without reading them. A part of a series counts as one."""
+        self.is_single = False
+        """The data is one sample: no stack, folder or series."""
+        if not is_series:
+            (part,) = parts
+            with _opened(self._model, part, _label(part, None)) as arrays:
+                length = _stack_length(self._model, arrays)[0]
+            self.count, self.is_single = length or 1, length is None
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (sample for _, sample in self.labelled())
+
+    def __length_hint__(self) -> int:
+        return self.count or 0
+
+    def labelled(self) -> Iterator[tuple[str, Sample]]:
+        """With what messages call each, such as `sample 5 of data.npz`. Samples are counted from 0."""
+        if self._is_spent:
+            raise UsageError("the data is an iterator that has been used up; give a list, a file or a folder")
+        self._is_spent, index = not self.is_repeatable, None
+        for index, part in enumerate(self._parts):
+            yield from _samples_of(self._model, part, _label(part, index if self._is_series else None))
+        if index is None:
+            raise UsageError("the data holds no sample")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    with _errors_naming(printable(str(folder))):
+        files = [file for file in folder.iterdir() if file.suffix.lower() in _READERS and file.name[0] != "."]
+        if not files:
+            raise UsageError(f"the folder holds no sample; a sample's name ends in {' or '.join(_READERS)}")
+    return sorted(files)
+
+
+def _label(part: Any, index: int | None) -> str:
+    if isinstance(part, str | os.PathLike):
+        return printable(os.fspath(part))
+    return "the data" if index is None else f"sample {index}"
+
+
+def _samples_of(model: Model, part: Any, label: str) -> Iterator[tuple[str, Sample]]:
+    with _opened(model, part, label) as arrays:
+        length, stacked = _stack_length(model, arrays)
+        shared = {name: np.asarray(array) for name, array in arrays.items() if name not in stacked}
+        rows = {name: iter(arrays[name]) for name in stacked}
+        for index in range(length or 1):
+            try:
+                fitting = input_arrays(model, shared | {name: next(each) for name, each in rows.items()})
+            except UsageError as error:
+                raise UsageError(f"sample {index}: {error}" if length else str(error)) from None
+            yield f"sample {index} of {label}" if length else label, dict(zip(model.input_names, fitting))
+
+
+def _stack_length(model: Model, arrays: _Arrays) -> tuple[int | None, list[str]]:
+    """The number of samples in the arrays that have one more axis than their inputs, and those arrays' names."""
+    ranks = {
+        name: value.rank for port, value in zip(model.inputs, model.graph.inputs) for name in (port.name, port.alias)
+    }
+    lengths = {
+        name: array.shape[0]
+        for name, array in arrays.items()
+        if len(array.shape) - 1 == ranks.get(name) and array.shape != (1,)  # [1] is how some formats say "scalar".
+    }
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{length} of {quoted(name)}" for name, length in lengths.items())
+        raise UsageError(f"the stacks hold unequal numbers of samples: {listed}")
+    if 0 in lengths.values():
+        raise UsageError("the stack holds no sample")
+    return next(iter(lengths.values()), None), list(lengths)
+
+
+@contextmanager
+def _errors_naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{label}: {error}") from None
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = printable(str(getattr(error, "strerror", None) or error))
+        raise UsageError(f"{label}: cannot read it as arrays: {cause}") from None
+
+
+@contextmanager
+def _opened(model: Model, part: Any, label: str) -> Iterator[_Arrays]:
+    with _errors_naming(label):
+        if isinstance(part, str | os.PathLike):
+            with _READERS.get(Path(part).suffix.lower(), _read_npz)(model, Path(part)) as arrays:
+                yield arrays
+        elif isinstance(part, Mapping):
+            yield {name: np.asarray(part[key]) for name, key in _input_keys(part).items()}
+        elif hasattr(part, "__array__"):
+            yield {_only_input(model): np.asarray(part)}
+        else:
+            raise UsageError(f"it is {type(part).__name__}, not a dictionary from the inputs' names to arrays")
+
+
+def _input_keys(keys: Iterable[Any]) -> dict[str, Any]:
+    """Inputs are under NAME or in/NAME. If there are any of the second kind, only those are inputs."""
+    prefixed = {key.removeprefix("in/"): key for key in keys if str(key).startswith("in/")}
+    return prefixed or {key: key for key in keys}
+
+
+def _only_input(model: Model) -> str:
+    if len(model.inputs) != 1:
+        listed = ", ".join(quoted(port.name) for port in model.inputs) or "none"
+        raise UsageError(f"it is one array, but the inputs are {listed}; give each by its name, as in an .npz file")
+    return model.inputs[0].name
+
+
+class _StoredArray:
+    """An open .npy stream, to be read once: whole, or a row at a time."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        npy = np.lib.format
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        self.shape, self._is_fortran, self._dtype = read_header(file)
+        self._file = file
+        if self._dtype.hasobject:
+            raise ValueError("it holds Python objects; samples of unequal shapes need a file each, in a folder")
+
+    def _read(self, shape: tuple[int, ...]) -> Array:
+        size = prod(shape) * self._dtype.itemsize
+        if len(content := self._file.read(size)) < size:
+            raise ValueError("it ends too early")
+        return np.frombuffer(content, self._dtype).reshape(shape, order="F" if self._is_fortran else "C").copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self._read(self.shape)
+
+    def __iter__(self) -> Iterator[Array]:
+        if self._is_fortran:
+            return iter(self._read(self.shape))
+        return (self._read(self.shape[1:]) for _ in range(self.shape[0]))
+
+
+@contextmanager
+def _read_npz(model: Model, path: Path) -> Iterator[_Arrays]:
+    with zipfile.ZipFile(path) as archive, ExitStack() as members:
+        stored = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        keys = _input_keys(stored)
+        if list(keys) == ["arr_0"] and "arr_0" not in model.input_names:  # What np.savez calls an unnamed array.
+            keys = {_only_input(model): "arr_0"}
+        yield {name: _StoredArray(members.enter_context(archive.open(stored[key]))) for name, key in keys.items()}
+
+
+@contextmanager
+def _read_npy(model: Model, path: Path) -> Iterator[_Arrays]:
+    with open(path, "rb") as file:
+        yield {_only_input(model): _StoredArray(file)}
+
+
+_READERS: dict[str, Callable[[Model, Path], AbstractContextManager[_Arrays]]] = {".npz": _read_npz, ".npy": _read_npy}
+"""By suffix: from a file to the arrays that it holds for the model's inputs."""
