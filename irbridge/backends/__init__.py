@@ -1,1 +1,1 @@
-"""Writers. Each format's package has `create_backend(model, options) -> Backend` and `op_support()`."""
+"""Writers. Each format's package has `create_backend(model, options) -> Backend` and its `RULES`."""

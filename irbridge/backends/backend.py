@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model
+from irbridge.lowering.rules import Dialect
 from irbridge.lowering.target import Target
+
+_NOTABLE_GROWTH = 1.25
+_SLACK = 512
+"""Bytes for the small constants that lowering adds."""
 
 
 class Written(NamedTuple):
@@ -22,9 +27,16 @@ class Written(NamedTuple):
     """What a runtime needs for this file, such as profiles and extensions: strings, or lists of them."""
 
 
-class Backend(Target):
+class Backend(Target[Dialect]):
     """Made anew for each conversion, so it may keep state."""
 
     def write(self, model: Model, destination: Destination) -> Written:
         """Write a model in which every node is legal. What the user should know goes to `model.note`."""
         raise NotImplementedError
+
+
+def note_grown_weights(model: Model, target: str, compressed_bytes: int, written_bytes: int) -> None:
+    """`compressed_bytes` is 0 if the source had no compression to lose."""
+    if compressed_bytes and written_bytes > _NOTABLE_GROWTH * compressed_bytes + _SLACK:
+        sizes = f"from {compressed_bytes / 1e6:.3g} to {written_bytes / 1e6:.3g} MB"
+        model.note("dequantized", "weights", f"{target} lacks some of their compression, so they grow {sizes}")

@@ -40,7 +40,7 @@ class Format(NamedTuple):
 
     @property
     def writer(self) -> ModuleType:
-        """It has `create_backend`, and `op_support` for the support table."""
+        """It has `create_backend`, and its `RULES`."""
         return import_module(self.backend)
 
     @property

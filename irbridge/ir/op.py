@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from irbridge.ir.dims import Dim, Expr, symbols_in
@@ -11,6 +12,17 @@ from irbridge.ir.types import TensorType
 
 if TYPE_CHECKING:
     from irbridge.ir.graph import Graph
+
+
+class SignUse(Enum):
+    """What an op on unsigned integers needs of them."""
+
+    NONE = auto()
+    """It gives the same bits on the signed type of that width."""
+    WRAPPING = auto()
+    """The same, where signed arithmetic wraps around."""
+    ORDER = auto()
+    VALUE = auto()
 
 
 @dataclass_transform(eq_default=False)
@@ -42,6 +54,13 @@ class Op(_Attributes):
     sees_storage: ClassVar[bool] = False
     """`evaluate` wants narrow floats as they are, not widened to float32."""
     is_elementwise: ClassVar[bool] = False
+    decompresses: ClassVar[bool] = False
+    """Over constants it is a compressed weight."""
+    depends_on_type: ClassVar[bool] = False
+    """Its meaning depends on the very element types, so it cannot run in wider ones."""
+    on_unsigned: ClassVar[SignUse] = SignUse.VALUE
+    compares_only: ClassVar[bool] = False
+    """It picks among its operands' elements, or bounds of their type, by their order."""
 
     def infer(self, *operands: Any, **_: Any) -> Any:
         """The type rule: from a TensorType for each operand to the result's, or to a tuple for several results."""
@@ -67,9 +86,18 @@ class Op(_Attributes):
         return type(self).__name__
 
     @property
+    def picks(self) -> bool:
+        """Whether it makes no new values, so that any type which holds its operands' gives the same result."""
+        return self.moves_data or self.compares_only
+
+    @property
+    def sign_use(self) -> SignUse:
+        return SignUse.NONE if self.moves_data else SignUse.ORDER if self.compares_only else self.on_unsigned
+
+    @property
     def foldable(self) -> bool:
         """Whether constant operands may be replaced by the constant result."""
-        return True
+        return not self.decompresses
 
     @property
     def graphs(self) -> tuple[Graph, ...]:

@@ -32,14 +32,13 @@ class Legalizer:
         try:
             if (results := self.target.lower(b, node)) is not None:
                 return results
-            b.nodes.clear()
             from irbridge.lowering.decompositions import decompose
 
             if (results := decompose(b, node.op, *node.inputs)) is not None:
                 return results
         except UnsupportedError as error:
             self._refusals[node] = str(error)
-        b.nodes.clear()
+            b.nodes.clear()
         return self._as_constants(b, node)
 
     def _as_constants(self, b: Rewriter, node: Node) -> Replacement:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Generic, cast
 
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import Replacement
 from irbridge.errors import Problem
 from irbridge.ir import DType, Model, Node, Op
+from irbridge.lowering.rules import Dialect, Lowerer, TargetRules
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-class Target:
+class Target(Generic[Dialect]):
+    rules: TargetRules[Dialect] = TargetRules()
+    dialect: Dialect = cast(Dialect, None)
+    """What this conversion may use, for a target whose rules depend on that."""
     title: str
     """What messages call the target."""
     static_shapes = False
@@ -47,44 +48,8 @@ class Target:
 
     def objection(self, node: Node) -> str | None:
         """None if the target can write the node as it is. Else why not, in words for the user, with any way out."""
-        raise NotImplementedError
+        return self.rules.objection(node, self.dialect)
 
     def lower(self, b: Builder, node: Node) -> Replacement:
-        """The target's own replacement for a node that it objects to. None leaves it to the generic decomposition.
-
-        The new nodes need not be legal yet. It may raise UnsupportedError to say better than `objection` why not.
-        """
-        return None
-
-
-class ByOp:
-    """Functions registered for classes of ops. Those for a class come before those for its bases."""
-
-    def __init__(self) -> None:
-        self.registered: dict[type[Op], list[Callable[..., Any]]] = {}
-        self._inherited: dict[type[Op], list[Callable[..., Any]]] = {}
-
-    def __call__(self, *kinds: type[Op]) -> Callable[[Function], Function]:
-        def register(function: Function) -> Function:
-            for kind in kinds:
-                self.registered.setdefault(kind, []).append(function)
-            self._inherited.clear()
-            return function
-
-        return register
-
-    def of(self, kind: type[Op]) -> list[Callable[..., Any]]:
-        if kind not in self._inherited:
-            self._inherited[kind] = list(self._along_bases(kind))
-        return self._inherited[kind]
-
-    def _along_bases(self, kind: type[Op]) -> Iterator[Callable[..., Any]]:
-        for base in kind.__mro__:
-            yield from self.registered.get(base, ())
-
-    def first(self, context: Any, node: Node) -> Any:
-        """The first answer other than None from `function(context, op, *operands)`."""
-        for function in self.of(type(node.op)):
-            if (answer := function(context, node.op, *node.inputs)) is not None:
-                return answer
-        return None
+        """The target's own replacement for a node that it objects to. None leaves it to the generic decomposition."""
+        return self.rules.lowers.first_built(Lowerer(b, node, self.dialect), node.op, node.inputs)

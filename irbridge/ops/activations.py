@@ -50,6 +50,7 @@ class Sigmoid(Elementwise):
 class Clamp(Elementwise):
     """A bound of None is absent, so ReLU is Clamp(0). With `ignore_nan`, NaN becomes the lower bound."""
 
+    compares_only = True
     kinds = NUMBERS
     low: float | None = None
     high: float | None = None

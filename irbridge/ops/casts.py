@@ -34,6 +34,7 @@ class Cast(Elementwise):
     `keeps_storage` marks the widening of a constant that is to stay narrow in the file, so it is never folded.
     """
 
+    depends_on_type = True
     to: DType
     rounding: Literal["trunc", "nearest"] = "trunc"
     saturate: bool = False
@@ -69,6 +70,7 @@ class Cast(Elementwise):
 class Bitcast(Elementwise):
     """The same bits as another type of the same width."""
 
+    depends_on_type = True
     sees_storage = True
     to: DType
 

@@ -20,6 +20,7 @@ class BlockScaled(Op):
     The last block may be short.
     """
 
+    depends_on_type = True
     blocks: tuple[int, ...]
 
     def check_parameters(self, x: TensorType, scale: TensorType, zero_point: TensorType | None) -> None:
@@ -48,9 +49,7 @@ class BlockScaled(Op):
 class Dequantize(BlockScaled):
     """scale * (x - zero_point), of the scale's type. The zero point has x's type or the scale's."""
 
-    @property
-    def foldable(self) -> bool:
-        return False
+    decompresses = True
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
         self.check_parameters(x, scale, zero_point)
@@ -105,12 +104,10 @@ class Palette(Op):
     along `vector_axis`.
     """
 
+    depends_on_type = True
+    decompresses = True
     moves_data = True
     vector_axis: int = 0
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     def infer(self, indices: TensorType, table: TensorType) -> TensorType:
         require(indices.dtype.kind == "u" and table.rank == indices.rank + 2, "the table does not suit the indices")
@@ -130,11 +127,9 @@ class Palette(Op):
 class Densify(Op):
     """(mask, values): the values at the mask's set places in row-major order, and zero elsewhere."""
 
+    depends_on_type = True
+    decompresses = True
     moves_data = True
-
-    @property
-    def foldable(self) -> bool:
-        return False
 
     def infer(self, mask: TensorType, values: TensorType) -> TensorType:
         require(mask.dtype is dtypes.UINT1 and values.rank == 1, "the mask must be uint1 and the values a vector")

@@ -9,7 +9,7 @@ from irbridge.errors import UnsupportedError
 from irbridge.ir import dims
 from irbridge.ir.dtypes import BOOL, Array
 from irbridge.ir.graph import Graph, Value
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, require
 
 RunGraph = Callable[[Graph, Sequence[Array]], Sequence[Array]]
@@ -24,6 +24,9 @@ def _symbols_of(types: Sequence[TensorType]) -> list[str]:
 
 
 class Unfoldable(Op):
+    on_unsigned = SignUse.NONE
+    depends_on_type = True
+
     @property
     def foldable(self) -> bool:
         return False

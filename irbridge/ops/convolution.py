@@ -131,6 +131,7 @@ class IntegerConv(Op):
     A zero point has its operand's type and shape [1]; the weight's may be [O] instead. Padding adds nothing.
     """
 
+    depends_on_type = True
     conv: Convolution
     result: DType = INT32
 

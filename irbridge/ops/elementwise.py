@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from irbridge.ir.dtypes import BOOL, Array
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, require
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class Abs(Elementwise):
 
 
 class Neg(Elementwise):
+    on_unsigned = SignUse.WRAPPING
     kinds, function = NUMBERS, np.negative
 
 
@@ -175,10 +176,13 @@ class Not(Elementwise):
 
 
 class BitNot(Elementwise):
+    on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.invert
 
 
 class CountLeadingZeros(Elementwise):
+    on_unsigned = SignUse.NONE
+    depends_on_type = True
     kinds = INTEGERS
 
     def infer(self, x: TensorType) -> TensorType:
@@ -192,14 +196,17 @@ class CountLeadingZeros(Elementwise):
 class Add(Binary):
     """Integer arithmetic that overflows has no defined result, here and in the other ops."""
 
+    on_unsigned = SignUse.WRAPPING
     neutral, commutes, function = 0, True, np.add
 
 
 class Sub(Binary):
+    on_unsigned = SignUse.WRAPPING
     neutral, function = 0, np.subtract
 
 
 class Mul(Binary):
+    on_unsigned = SignUse.WRAPPING
     neutral, commutes, function = 1, True, np.multiply
 
 
@@ -241,6 +248,7 @@ class Pow(Binary):
 
 
 class Maximum(Binary):
+    compares_only = True
     ignore_nan: bool = False
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -248,6 +256,7 @@ class Maximum(Binary):
 
 
 class Minimum(Binary):
+    compares_only = True
     ignore_nan: bool = False
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -267,20 +276,24 @@ class Xor(Binary):
 
 
 class BitAnd(Binary):
+    on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_and
 
 
 class BitOr(Binary):
+    on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_or
 
 
 class BitXor(Binary):
+    on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_xor
 
 
 class ShiftLeft(Binary):
     """Bits that leave the type are dropped. Shift amounts lie in [0, bits), here and in the other shifts."""
 
+    on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.left_shift
 
 
@@ -297,6 +310,8 @@ class ShiftRight(Binary):
 class LogicalShiftRight(Binary):
     """Shifts zeros in, whatever the sign."""
 
+    on_unsigned = SignUse.NONE
+    depends_on_type = True
     kinds = INTEGERS
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -304,14 +319,17 @@ class LogicalShiftRight(Binary):
 
 
 class Equal(Binary):
+    on_unsigned = SignUse.NONE
     kinds, gives_bool, function = ANY, True, np.equal
 
 
 class Greater(Binary):
+    on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater
 
 
 class GreaterEqual(Binary):
+    on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater_equal
 
 

@@ -20,6 +20,7 @@ class Rescale(Op):
     "inexact" allows either, and is evaluated as "single".
     """
 
+    depends_on_type = True
     to: DType
     input_zp: int = 0
     output_zp: int = 0
@@ -86,6 +87,7 @@ class FixedMul(Binary):
 class QuantizedNegate(Elementwise):
     """clip(output_zp - (x - input_zp))"""
 
+    depends_on_type = True
     kinds = INTEGERS
     input_zp: int = 0
     output_zp: int = 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from irbridge.ir.dtypes import Array
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, check_axes, replaced, require, shapes_fit
 
 if TYPE_CHECKING:
@@ -112,7 +112,19 @@ def _scatter(data: Array, places: tuple[Any, ...], updates: Array, combine: Comb
     return result
 
 
-class ScatterElements(Indexing):
+class CombiningScatter(Indexing):
+    """The attribute `combine` says what becomes of an element and its update."""
+
+    @property
+    def picks(self) -> bool:
+        return vars(self)["combine"] in ("replace", "max", "min")
+
+    @property
+    def sign_use(self) -> SignUse:
+        return SignUse.NONE if vars(self)["combine"] == "replace" else SignUse.VALUE
+
+
+class ScatterElements(CombiningScatter):
     """(data, indices, updates): the converse of GatherElements. Where "replace" has repeated indices, the last wins."""
 
     axis: int
@@ -127,7 +139,7 @@ class ScatterElements(Indexing):
         return _scatter(data, _element_places(indices, self.axis), updates, self.combine)
 
 
-class ScatterND(Indexing):
+class ScatterND(CombiningScatter):
     """(data, indices, updates): the converse of GatherND. Where "replace" has repeated indices, the last wins."""
 
     combine: Combine = "replace"

@@ -7,7 +7,7 @@ import numpy as np
 from irbridge.ir import dims
 from irbridge.ir.dims import Shape
 from irbridge.ir.dtypes import BOOL, INT32, Array, DType
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, dims_fit, require, shapes_fit
 from irbridge.ops.normalization import softmax
 
@@ -21,6 +21,7 @@ def _product_shape(a: TensorType, b: TensorType) -> Shape:
 class MatMul(Op):
     """[..., M, K] by [..., K, N]: one rank, and batch axes that broadcast. `result` is set where it is wider."""
 
+    on_unsigned = SignUse.WRAPPING
     result: DType | None = None
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
@@ -51,6 +52,7 @@ class IntegerMatMul(Op):
     A zero point has its operand's type. It is [1], or has the operand's rank and size 1 along K.
     """
 
+    depends_on_type = True
     result: DType = INT32
 
     def infer(self, a: TensorType, b: TensorType, a_zp: TensorType, b_zp: TensorType) -> TensorType:

@@ -22,6 +22,7 @@ class Pool(Windowed):
 
 
 class MaxPool(Pool):
+    compares_only = True
     ignore_nan: bool = False
 
     def evaluate(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import INT32, Array, DType
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, check_axes, replaced, require
 from irbridge.ops.elementwise import BOOLS, FLOATS, NUMBERS
 
@@ -45,10 +45,12 @@ class Reduce(Op):
 
 
 class ReduceSum(Reduce):
+    on_unsigned = SignUse.WRAPPING
     function = np.sum
 
 
 class ReduceProd(Reduce):
+    on_unsigned = SignUse.WRAPPING
     function = np.prod
 
 
@@ -69,6 +71,7 @@ class ReduceAll(Reduce):
 
 
 class ReduceMax(Reduce):
+    compares_only = True
     ignore_nan: bool = False
 
     def evaluate(self, x: Array) -> Array:
@@ -78,6 +81,7 @@ class ReduceMax(Reduce):
 
 
 class ReduceMin(Reduce):
+    compares_only = True
     ignore_nan: bool = False
 
     def evaluate(self, x: Array) -> Array:
@@ -89,6 +93,7 @@ class ReduceMin(Reduce):
 class ArgExtreme(Op):
     """The first index of the extreme; the axis is dropped. A NaN is the extreme, unless `ignore_nan`."""
 
+    on_unsigned = SignUse.ORDER
     axis: int
     dtype: DType = INT32
     ignore_nan: bool = False
@@ -129,6 +134,8 @@ class AlongAxis(Op):
 class CumSum(AlongAxis):
     """Each element plus all before it. Readers spell exclusive and reversed sums with Pad, Slice and Reverse."""
 
+    on_unsigned = SignUse.WRAPPING
+
     def evaluate(self, x: Array) -> Array:
         return np.cumsum(x, self.axis)
 
@@ -136,6 +143,7 @@ class CumSum(AlongAxis):
 class TopK(Op):
     """(values, indices) of the k largest or smallest, in order. Of equal elements, the lower index comes first."""
 
+    compares_only = True
     axis: int
     k: Dim
     largest: bool = True

@@ -12,7 +12,7 @@ from irbridge.errors import UnsupportedError
 from irbridge.ir import dims
 from irbridge.ir.dims import Shape
 from irbridge.ir.dtypes import INT8, INT32, INT48, Array
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, require
 
 Coordinates = Literal["half_pixel", "half_pixel_or_origin", "half_pixel_symmetric", "align_corners", "asymmetric"]
@@ -51,6 +51,10 @@ class Resize(Op):
     cubic_a: float = -0.75
     exclude_outside: bool = False
     antialias: bool = False
+
+    @property
+    def picks(self) -> bool:
+        return self.mode == "nearest"
 
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.shape) == x.rank == len(self.scales or self.shape), "resizing needs a size for each axis")
@@ -128,6 +132,10 @@ class RationalResize(Op):
     offsets: tuple[int, int]
     borders: tuple[int, int]
     bilinear: bool
+
+    @property
+    def sign_use(self) -> SignUse:
+        return SignUse.VALUE if self.bilinear else SignUse.NONE
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank == 4 and min(self.numerators + self.denominators) > 0, "needs rank 4 and a positive scale")

@@ -9,13 +9,14 @@ import numpy as np
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.dtypes import INT32, Array, DType
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, SignUse
 from irbridge.ir.types import TensorType, require
 
 
 class Dims(Op):
     """An integer tensor whose elements, in row-major order, are symbolic sizes."""
 
+    on_unsigned = SignUse.WRAPPING
     values: Shape
     shape: tuple[int, ...]
     dtype: DType = INT32
@@ -33,6 +34,7 @@ class Dims(Op):
 class Iota(Op):
     """0, 1, ..., size - 1"""
 
+    on_unsigned = SignUse.WRAPPING
     size: Dim
     dtype: DType = INT32
 
@@ -47,6 +49,7 @@ class Iota(Op):
 class DataDependent(Op):
     """An op that gives the symbol `size` its value. Where the operands are constants, that value is known at once."""
 
+    depends_on_type = True
     size: Dim
 
     @property
@@ -56,6 +59,8 @@ class DataDependent(Op):
 
 class BindDim(DataDependent):
     """Passes an integer scalar through, and names its value so that attributes and types can use it."""
+
+    on_unsigned = SignUse.NONE
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.dtype.is_integer and x.rank == 0, "a size must be an integer scalar")
@@ -71,6 +76,7 @@ class BindDim(DataDependent):
 class NonZero(DataDependent):
     """The coordinates of the non-zero elements in row-major order, as [size, rank]."""
 
+    on_unsigned = SignUse.NONE
     dtype: DType = INT32
 
     def infer(self, x: TensorType) -> TensorType:

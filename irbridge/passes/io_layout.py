@@ -10,7 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import quoted
 from irbridge.ir import Model, Node, Port, Value
 from irbridge.ir.types import inverse_permutation
-from irbridge.lowering.relayout import windowed_op
+from irbridge.lowering.windows import window_of
 from irbridge.ops.windows import to_channels_first, to_channels_last
 from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
 
@@ -69,7 +69,7 @@ def _channel_axis(port: Value, users: dict[Value, list[Node]]) -> int | None:
 def _own_channel_axis(node: Node, value: Value) -> int | None:
     if not node.inputs or value not in (node.inputs[0], *node.outputs):
         return None
-    if window := windowed_op(node):
+    if window := window_of(node.op):
         return window.channel_axis
     if isinstance(node.op, ops.Resize):
         resized = node.op.resized_axes(node.inputs[0].shape)

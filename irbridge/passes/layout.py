@@ -15,8 +15,8 @@ from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims
 from irbridge.ir.types import inverse_permutation, moves_only_unit_axes
-from irbridge.lowering.relayout import windowed_op
 from irbridge.lowering.target import Target
+from irbridge.lowering.windows import window_of
 from irbridge.ops.windows import to_channels_first, to_channels_last
 
 Perm = tuple[int, ...]
@@ -34,7 +34,7 @@ class _Edge(NamedTuple):
 
 
 def assign_layouts(graph: Graph, target: Target) -> None:
-    if not any(windowed_op(node) or isinstance(node.op, ops.RationalResize) for node in graph.walk()):
+    if not any(window_of(node.op) or isinstance(node.op, ops.RationalResize) for node in graph.walk()):
         return
     present = {node.op.perm for node in graph.walk() if isinstance(node.op, ops.Transpose)}
     for rank in sorted({len(perm) for perm in present if len(perm) > 2}):
@@ -128,7 +128,7 @@ class _Problem:
 def _follows_window(value: Value) -> bool:
     while value.made_by(ops.Reshape):
         value = value.operands[0]
-    return bool(value.producer and windowed_op(value.producer))
+    return bool(value.producer and window_of(value.producer.op))
 
 
 def _cheapest(region: list[_Edge]) -> list[Node]:

@@ -7,6 +7,7 @@ that counts or indexes, or squares or sums. Such a result stays wide until an op
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import Problem
@@ -113,7 +114,7 @@ class _Halving:
                 bounded = b.clamp(node.inputs[index], low, _LARGEST_HALF)
                 node.inputs = (*node.inputs[:index], bounded, *node.inputs[index + 1 :])
 
-        def convert(x: Value, dtype: DType) -> Value:
+        def convert(b: Builder, x: Value, dtype: DType) -> Value:
             if x.const is None or dtype is not FLOAT16:
                 return b.apply(ops.Cast(dtype), x)
             return self._halves.setdefault(x.const, Value.of(self._caster.cast(x.const, dtype), x.name))

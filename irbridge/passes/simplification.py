@@ -10,14 +10,14 @@ from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value, dims
 from irbridge.ir.dtypes import FLOAT32, FLOAT64
 from irbridge.ir.types import broadcast_shapes, moves_only_unit_axes, replaced
-from irbridge.lowering.target import ByOp
+from irbridge.lowering.by_op import ByOp
 
 _merges = ByOp()
 
 
 def simplify(graph: Graph) -> None:
     """May introduce any op, so it comes before legalisation."""
-    rewrite(graph, _merges.first, again=True, share=True)
+    rewrite(graph, lambda b, node: _merges.first_built(b, node.op, node.inputs), again=True, share=True)
 
 
 def simplify_legalized(graph: Graph) -> None:

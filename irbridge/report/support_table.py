@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from irbridge import ops
 from irbridge.driver.formats import FORMATS
 from irbridge.ir import Op
-from irbridge.lowering.decompositions import DECOMPOSITIONS
+from irbridge.lowering.decompositions import decomposes
 
 LOWERED, ABSENT = "lowered", "no"
 
@@ -17,15 +17,22 @@ def operators_read(format: str) -> list[str]:
     return sorted(set(FORMATS[format].reader.operator_names()), key=lambda name: ("." in name, name.lower()))
 
 
+def _kinds(base: type[Op]) -> Iterator[type[Op]]:
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith(f"{ops.__name__}."):
+            yield from (kind, *_kinds(kind))
+
+
+def _is_listed(kind: type[Op]) -> bool:
+    return kind is not ops.Opaque and not any(_kinds(kind))
+
+
 def ops_written(format: str) -> dict[str, str]:
     """For each IR op: the format's operator, LOWERED if it becomes other ops, or ABSENT."""
-    own = FORMATS[format].writer.op_support()
-    classes = [kind for kind in map(ops.__dict__.get, ops.__all__) if isinstance(kind, type) and issubclass(kind, Op)]
-    bases = {base for kind in classes for base in kind.__mro__[1:]}
-    concrete = [kind for kind in classes if kind not in bases and kind is not ops.Opaque]
+    own = FORMATS[format].writer.RULES.support()
+    concrete = sorted((kind for kind in _kinds(Op) if _is_listed(kind)), key=lambda kind: kind.__name__)
     return {
-        kind.__name__: own.get(kind) or (LOWERED if kind in own or kind in DECOMPOSITIONS else ABSENT)
-        for kind in concrete
+        kind.__name__: own.get(kind) or (LOWERED if kind in own or decomposes.of(kind) else ABSENT) for kind in concrete
     }
 
 

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from irbridge.backends.backend import Backend
 from irbridge.backends.coreml.backend import CoreMLBackend
-from irbridge.backends.coreml.registry import OPERATORS, lowers
-from irbridge.backends.coreml.storage import Retag
-from irbridge.ir import Model, Op
+from irbridge.backends.coreml.rules import RULES
+from irbridge.ir import Model
 from irbridge.options import WriteOptions
 
-__all__ = ["create_backend", "op_support"]
+__all__ = ["RULES", "create_backend"]
 
 
 def create_backend(model: Model, options: WriteOptions) -> Backend:
     return CoreMLBackend(model, options)
-
-
-def op_support() -> dict[type[Op], str]:
-    support = dict.fromkeys(lowers.registered, "") | OPERATORS
-    return {kind: operator for kind, operator in support.items() if kind is not Retag}

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from irbridge import ops, progress
-from irbridge.backends.backend import Backend, Written
-from irbridge.backends.coreml import boundary, legality, versions
+from irbridge.backends.backend import Backend, Written, note_grown_weights
+from irbridge.backends.coreml import boundary, legality, operators, versions  # noqa: F401
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs
 from irbridge.backends.coreml.function import ModelBuilder
+from irbridge.backends.coreml.rules import RULES, Dialect
+from irbridge.backends.coreml.storage import CARRIERS
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement
@@ -19,17 +21,16 @@ from irbridge.formats.coreml.schema import OPSETS
 from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT64
+from irbridge.lowering.retype import retag_widened_inputs
 from irbridge.options import WriteOptions
 
 _STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
-_DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
-_NEWER_IN_IOS_18 = (ops.Attention, *_DECOMPRESSIONS)
-_NOTABLE_GROWTH = 1.05
 
 
-class CoreMLBackend(Backend):
+class CoreMLBackend(Backend[Dialect]):
     """Without a deployment target, nodes may use the newest opset, and the file gets the oldest that has them all."""
 
+    rules = RULES
     scalar_ports = False
     composites = frozenset({ops.LayerNorm, ops.Gelu, ops.Silu, ops.Attention})
 
@@ -38,8 +39,8 @@ class CoreMLBackend(Backend):
         self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
-        self._ios = self._given or versions.NEWEST_NEEDED
-        self._compressed_bytes: int | None = None
+        self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
+        self._compressed_bytes = 0
         """The size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
         self._state_records: dict[str, dict[str, Any]] = {
@@ -50,7 +51,7 @@ class CoreMLBackend(Backend):
         return _STAND_INS.get(dtype, dtype)
 
     def port_dtype(self, dtype: DType) -> DType:
-        if (dtype is FLOAT16 and self._ios >= 16) or (dtype is INT8 and (self._given or 0) >= 26):
+        if (dtype is FLOAT16 and self.dialect.ios >= 16) or (dtype is INT8 and (self._given or 0) >= 26):
             return dtype
         return FLOAT32 if dtype.is_float else INT32 if dtype.bits <= 32 else dtype
 
@@ -61,21 +62,20 @@ class CoreMLBackend(Backend):
         problems = [
             Problem(str(node.origin), f"is copied as it is, so its opset must stay; pass --deployment-target ios{ios}")
             for node, ios in _copied_nodes(model)
-            if min(ios, versions.NEWEST_NEEDED) != min(self._ios, versions.NEWEST_NEEDED)
+            if min(ios, versions.NEWEST_NEEDED) != min(self.dialect.ios, versions.NEWEST_NEEDED)
         ]
-        if problems := problems + list(boundary.problems(model, self._ios)):
+        if problems := problems + list(boundary.problems(model, self.dialect.ios)):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
-        boundary.trust_widened_inputs(model)
+        retag_widened_inputs(model, CARRIERS.get)
         boundary.start_states_at_zero(model)
-        unpacking = (node for node in model.graph.walk() if isinstance(node.op, _DECOMPRESSIONS))
+        unpacking = (node for node in model.graph.walk() if node.op.decompresses)
         if any(is_compressed_constant(node.output) and self.objection(node) for node in unpacking):
             self._compressed_bytes = sum(x.const.nbytes for x in model.graph.constants() if x.const is not None)
 
-    def objection(self, node: Node) -> str | None:
-        return legality.objection(node, self._ios)
-
     def lower(self, b: Builder, node: Node) -> Replacement:
-        return legality.lowered(b, node, self._ios)
+        """Only a decomposition can get rid of a type that has no carrier."""
+        is_carried = all(value.dtype in CARRIERS for value in (*node.inputs, *node.outputs))
+        return super().lower(b, node) if is_carried else None
 
     def write(self, model: Model, destination: Destination) -> Written:
         ios = self._given or self._oldest_version(model)
@@ -83,9 +83,7 @@ class CoreMLBackend(Backend):
         builder = ModelBuilder(model, ios, destination.as_text, self._state_records)
         builder.build()
         message, weights = builder.message, builder.encoder.blobs
-        if self._compressed_bytes and weights.total_bytes > _NOTABLE_GROWTH * self._compressed_bytes:
-            sizes = f"from {self._compressed_bytes / 1e6:.3g} to {weights.total_bytes / 1e6:.3g} MB"
-            model.note("dequantized", "weights", f"iOS {ios} lacks some of their compression, so they grow {sizes}")
+        note_grown_weights(model, f"iOS {ios}", self._compressed_bytes, weights.total_bytes)
         progress.begin("Writing", weights.total_bytes)
         if destination.as_text:
             from irbridge.formats.coreml.printer import write_text
@@ -100,9 +98,13 @@ class CoreMLBackend(Backend):
 
     def _oldest_version(self, model: Model) -> int:
         if model.states or not model.inputs or enumerates_several_inputs(model):
-            return self._ios
-        doubtful = (node for node in model.graph.walk() if isinstance(node.op, _NEWER_IN_IOS_18))
-        return self._ios if any(legality.objection(node, versions.DEFAULT) for node in doubtful) else versions.DEFAULT
+            return self.dialect.ios
+        doubtful = (node for node in model.graph.walk() if node.op.decompresses or isinstance(node.op, ops.Attention))
+        return (
+            self.dialect.ios
+            if any(RULES.objection(node, Dialect(versions.DEFAULT)) for node in doubtful)
+            else versions.DEFAULT
+        )
 
 
 def _copied_nodes(model: Model) -> list[tuple[Node, int]]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from irbridge import ops
 from irbridge.backends.coreml import versions
-from irbridge.backends.coreml.storage import MAX_RANK, Retag
+from irbridge.backends.coreml.storage import MAX_RANK
 from irbridge.build.builder import Builder
 from irbridge.errors import Problem, UnsupportedError, quoted
 from irbridge.formats.coreml.types import ARRAY_CODES
-from irbridge.ir import Model, Port, State, TensorType, Value, dims, dtypes
+from irbridge.ir import Model, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
 from irbridge.passes.boundary import Adapter, adapt_inputs
@@ -62,16 +61,6 @@ def keep_port_type(model: Model, port: Port) -> None:
     """For an input that is written with its original type after all."""
     model.inputs[model.inputs.index(port)] = port._replace(original_dtype=None)
     model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
-
-
-def trust_widened_inputs(model: Model) -> None:
-    """A port that was widened holds values of its old type, so the cast back needs no wrapping or rounding."""
-    originals = {value: port.original_dtype for port, value in zip(model.inputs, model.input_values)}
-    for node in model.graph.nodes:
-        if isinstance(op := node.op, ops.Cast) and op == ops.Cast(op.to):
-            x = node.inputs[0].operands[0] if node.inputs[0].made_by(ops.Reshape) else node.inputs[0]
-            if originals.get(x) is op.to and dtypes.holds(x.dtype, op.to):
-                node.op = Retag(op.to)
 
 
 def start_states_at_zero(model: Model) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from irbridge.backends.coreml.program import Block, Operation, Variable
-from irbridge.backends.coreml.registry import WRITERS
+from irbridge.backends.coreml.rules import RULES
 from irbridge.backends.coreml.storage import CARRIERS, stored_shape
 from irbridge.errors import UnsupportedError
 from irbridge.formats.coreml import types
 from irbridge.ir import ArrayTensor, Dim, DType, Expr, Graph, Node, Shape, Tensor, Value, dims, dtypes
 from irbridge.ir.dtypes import BOOL, INT32
+from irbridge.lowering.fixed_parameters import added_unit_axes
 from irbridge.lowering.sizes import Arithmetic, DimEmitter
 
 _SMALLEST_KEPT_NARROW = 1024
@@ -64,7 +65,7 @@ class GraphWriter:
         for node in graph.nodes:
             self.node = node
             try:
-                results = WRITERS[type(node.op)](self, node.op, *node.inputs)
+                results = RULES.write(self, node)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{node.origin}: {error}") from None
             for value, variable in zip(node.outputs, (results,) if type(results) is Variable else results):
@@ -185,9 +186,9 @@ class GraphWriter:
         unknown = [size for size in shape if isinstance(size, Expr)]
         if len(unknown) == 1 and 0 not in shape:
             return self.op("reshape", x.dtype, shape, x=x, shape=tuple(-1 if n in unknown else n for n in shape))
-        if unknown and (axes := _added_unit_axes(x.shape, shape)):
+        if unknown and (axes := added_unit_axes(x.shape, shape)):
             return self.op("expand_dims", x.dtype, shape, x=x, axes=axes)
-        if unknown and (axes := _added_unit_axes(shape, x.shape)):
+        if unknown and (axes := added_unit_axes(shape, x.shape)):
             return self.op("squeeze", x.dtype, shape, x=x, axes=axes)
         return self.op("reshape", x.dtype, shape, x=x, shape=self.vector(shape))
 
@@ -199,16 +200,3 @@ class GraphWriter:
         repeats = [1 if have == want or (isinstance(have, int) and have != 1) else want // have
                    for have, want in zip(x.shape, shape)]  # fmt: skip
         return self.op("tile", x.dtype, shape, x=x, reps=self.vector(repeats))
-
-
-def _added_unit_axes(short: Shape, long: Shape) -> tuple[int, ...]:
-    """The axes of size 1 by which `long` exceeds `short`, if that is all the difference."""
-    axes, matched = [], 0
-    for axis, size in enumerate(long):
-        if matched < len(short) and size == short[matched]:
-            matched += 1
-        elif size == 1:
-            axes.append(axis)
-        else:
-            return ()
-    return tuple(axes) if matched == len(short) else ()

@@ -7,9 +7,8 @@ Of uint32, the carrier holds the bits.
 
 from __future__ import annotations
 
-from irbridge.ir import Array, DType, Shape, TensorType, dtypes
+from irbridge.ir import DType, Shape, dtypes
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32
-from irbridge.ops.elementwise import Elementwise
 
 MAX_RANK = 5
 COMPUTED = frozenset({FLOAT32, FLOAT16, INT32, BOOL})
@@ -23,15 +22,3 @@ CARRIERS: dict[DType, DType] = {
 def stored_shape(shape: Shape) -> Shape:
     """A scalar is a vector of one element, since many operators and all ports need an axis."""
     return shape or (1,)
-
-
-class Retag(Elementwise):
-    """A cast that needs no wrapping and no rounding: the new type holds the values, or it takes the bits."""
-
-    to: DType
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x.with_dtype(self.to)
-
-    def evaluate(self, x: Array) -> Array:
-        return x

@@ -39,6 +39,8 @@ class Dialect:
         source = self.facts.opsets.get("", DEFAULT) if self.facts else DEFAULT
         self.opset = requested or min(max(source, DEFAULT), NEWEST)
         self.ceiling = requested or NEWEST
+        self.narrowed: dict[str, str] = {}
+        """The operators of the source nodes that lost float64, by their names."""
         if foreign := [found for node in model.graph.walk() if (found := foreign_node(node.op))]:
             self._admit(foreign, requested)
 

@@ -11,7 +11,7 @@ from irbridge import ops
 from irbridge.backends.onnx.constants import ConstantPool
 from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import DraftGraph, DraftNode, Wire
-from irbridge.backends.onnx.registry import FORMS
+from irbridge.backends.onnx.rules import RULES
 from irbridge.backends.onnx.run_time_sizes import RunTimeSizes
 from irbridge.errors import UnsupportedError
 from irbridge.formats.onnx.element_types import CODES
@@ -48,7 +48,7 @@ class GraphWriter:
 
     def _write_node(self, node: Node) -> None:
         self.origin = node.origin
-        made = FORMS[type(node.op)].write(self, node.op, *node.inputs)
+        made = RULES.write(self, node)
         for value, wire in zip(node.outputs, [made] if isinstance(made, Wire) else made, strict=True):
             wire.hint = wire.hint or value.name
             self._define(value, wire)

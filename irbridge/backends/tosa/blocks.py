@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from irbridge.backends.tosa.arguments import operator_of
 from irbridge.backends.tosa.constants import SharedData, zeros
 from irbridge.backends.tosa.element_types import stored
-from irbridge.backends.tosa.selection import only_relabels
-from irbridge.backends.tosa.spelling import spell
+from irbridge.backends.tosa.operator_choice import only_relabels
 from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.records import ENTRY, Block, Operator, Region, ShapeRecord, TensorRecord
 from irbridge.ir import ArrayTensor, DType, Graph, Node, State, Tensor, TensorType, Value
@@ -34,6 +34,9 @@ class FileContents:
 
 
 class BlockWriter:
+    node: Node
+    """The one that is being written."""
+
     def __init__(self, contents: FileContents, name: str = ENTRY) -> None:
         self.block = Block(contents.region_names.claim(name), [], {}, {}, [], [])
         contents.regions.append(Region(self.block.name, [self.block]))
@@ -63,7 +66,8 @@ class BlockWriter:
             if only_relabels(node):
                 self._written[node.output] = self.name_of(node.inputs[0])
                 continue
-            operator, operands, attributes = spell(self, node)
+            self.node = node
+            operator, operands, attributes = operator_of(self, node)
             results = [self._define(value, operator.lower()) for value in node.outputs]
             # The reader names a node without a location after its first result.
             location = "" if results[:1] == [node.origin.name] else locations.encode(node.origin.name)

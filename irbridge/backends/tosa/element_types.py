@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from irbridge import ops
-from irbridge.ir import Array, DType, TensorType, Value, dtypes
+from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
 
 STAND_INS = {dtypes.INT64: INT32, dtypes.UINT64: UINT32, dtypes.FLOAT64: FLOAT32}
@@ -26,15 +25,3 @@ def stored(dtype: DType) -> DType:
 def is_tosa_int4(x: Value) -> bool:
     """Whether it is a constant that TOSA's int4 holds. That ends at -7, and Arm's tools misread a tensor with -8."""
     return x.dtype is dtypes.INT4 and x.const is not None and all(piece.min() > -8 for piece in x.const.pieces())
-
-
-class Held(ops.Elementwise):
-    """Values of a type in HOLDERS, which already lie in its holder. Lowering the users leaves this node dead."""
-
-    to: DType
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x.with_dtype(self.to)
-
-    def evaluate(self, x: Array) -> Array:
-        return x.astype(self.to.numpy)

@@ -34,13 +34,10 @@ from irbridge.lowering.decompositions import (  # noqa: F401
     sorting,
     transcendental,
 )
-from irbridge.lowering.decompositions.registry import DECOMPOSITIONS
+from irbridge.lowering.decompositions.registry import decomposes
 
-__all__ = ["DECOMPOSITIONS", "decompose"]
+__all__ = ["decompose", "decomposes"]
 
 
 def decompose(b: Builder, op: Op, *operands: Value) -> Value | Sequence[Value] | None:
-    for function in DECOMPOSITIONS.get(type(op), ()):
-        if (results := function(b, op, *operands)) is not None:
-            return results
-    return None
+    return decomposes.first_built(b, op, operands)

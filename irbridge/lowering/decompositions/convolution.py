@@ -10,6 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import dims
 from irbridge.ir.graph import Value
 from irbridge.ir.types import replaced
+from irbridge.lowering.arithmetic import in_result_type
 from irbridge.lowering.decompositions.movement import spaced_out
 from irbridge.lowering.decompositions.registry import decomposes
 from irbridge.lowering.decompositions.windows import (
@@ -28,10 +29,8 @@ def _plus_bias(b: Builder, op: ops.Convolution, y: Value, bias: Sequence[Value])
 
 
 @decomposes(ops.Conv, ops.ConvTranspose)
-def in_result_type(b: Builder, op: ops.Convolution, *operands: Value) -> Value | None:
-    if op.result is None:
-        return None
-    return b.apply(op.replace(result=None, accumulator=None), *(b.cast(x, op.result) for x in operands))
+def wider_result(b: Builder, op: ops.Convolution, *operands: Value) -> Value | None:
+    return in_result_type(b, op.replace(accumulator=None), *operands)
 
 
 @decomposes(ops.Conv, ops.ConvTranspose)

@@ -15,6 +15,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import dims
 from irbridge.ir.dtypes import INT8, INT32, INT64, DType
 from irbridge.ir.graph import Value
+from irbridge.lowering.by_op import Priority
 from irbridge.lowering.decompositions.registry import decomposes
 from irbridge.ops.pooling import fixed_point_reciprocal
 from irbridge.ops.windows import Layout
@@ -70,7 +71,7 @@ def quantized_negate(b: Builder, op: ops.QuantizedNegate, x: Value) -> Value:
     return b.cast(b.sub(total, b.clamp(wide, total - high, total - low)), x.dtype)
 
 
-@decomposes(ops.ShiftRight)
+@decomposes(ops.ShiftRight, priority=Priority.EARLY)
 def rounding_shift(b: Builder, op: ops.ShiftRight, x: Value, y: Value) -> Value | None:
     """Shifted by all but the last step, a value less its half is its half rounded up."""
     if not op.round:
@@ -118,7 +119,7 @@ def _window_sums(b: Builder, op: ops.AvgPool, x: Value, dtype: DType) -> Value:
     return b.apply(ops.IntegerConv(conv, dtype), x, ones, *zero_points)
 
 
-@decomposes(ops.AvgPool)
+@decomposes(ops.AvgPool, priority=Priority.EARLY)
 def integer_average(b: Builder, op: ops.AvgPool, x: Value) -> Value | None:
     """The fixed-point reciprocal is too large by under 2**-30 of itself, so below 2**29 it only rounds ties outward."""
     if not x.dtype.is_integer:
@@ -137,7 +138,7 @@ def integer_average(b: Builder, op: ops.AvgPool, x: Value) -> Value | None:
     return _saturated(b, b.add(mean, op.output_zp), x.dtype)
 
 
-@decomposes(ops.RationalResize)
+@decomposes(ops.RationalResize, priority=Priority.EARLY)
 def integer_resize(b: Builder, op: ops.RationalResize, x: Value) -> Value | None:
     if x.dtype.is_float:
         return None

@@ -53,7 +53,7 @@ def _high_digits(b: Builder, x: list[Value], y: list[Value], addend: list[Value]
 
 
 def rescale_in_32_bits(b: Builder, op: ops.Rescale, x: Value, multiplier: Value, shift: Value) -> Value | None:
-    """None unless the parameters are constants. The scaled value must fit int32, as TOSA demands."""
+    """None unless the parameters are constants. The scaled value must fit int32, as the op demands."""
     if multiplier.const is None or shift.const is None or x.dtype.bits > 32 or multiplier.array().min() < 0:
         return None
     shape = [-1 if axis == op.axis else 1 for axis in range(max(x.rank, 1))]
@@ -79,7 +79,7 @@ def rescale_in_32_bits(b: Builder, op: ops.Rescale, x: Value, multiplier: Value,
 
 
 def fixed_product_in_32_bits(b: Builder, op: ops.FixedMul, x: Value, y: Value) -> Value | None:
-    """None without a shift. The shifted product must fit int32, as TOSA demands."""
+    """None without a shift. The shifted product must fit int32, as the op demands."""
     if not op.shift:
         return None
     dropped = -(-op.shift // _WIDTH)

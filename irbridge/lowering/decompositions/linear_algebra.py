@@ -17,6 +17,7 @@ from irbridge.ir.dtypes import FLOAT32, FLOAT64, DType
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
 from irbridge.ir.types import broadcast_shapes
+from irbridge.lowering.arithmetic import in_result_type
 from irbridge.lowering.decompositions.precision import widen, widen_integer
 from irbridge.lowering.decompositions.registry import decomposes
 
@@ -33,7 +34,7 @@ def linear(b: Builder, op: ops.Linear, x: Value, weight: Value, bias: Value | No
 
 @decomposes(ops.MatMul)
 def wider_product(b: Builder, op: ops.MatMul, x: Value, y: Value) -> Value | None:
-    return None if op.result is None else b.apply(ops.MatMul(), b.cast(x, op.result), b.cast(y, op.result))
+    return in_result_type(b, op, x, y)
 
 
 def as_one_batch_axis(b: Builder, x: Value, y: Value, multiply: Callable[[Value, Value], Value]) -> Value:

@@ -2,25 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from irbridge.lowering.by_op import ByOp
 
-from irbridge.ir.op import Op
-
-Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
-
-DECOMPOSITIONS: dict[type[Op], list[Callable[..., Any]]] = {}
-
-
-def decomposes(*kinds: type[Op]) -> Callable[[Decomposition], Decomposition]:
-    """Register `function(builder, op, *operands)`, which returns the result (or a tuple), or None to decline.
-
-    Several for one op are tried in the order of their definition. One may raise UnsupportedError to say why not.
-    """
-
-    def register(function: Decomposition) -> Decomposition:
-        for kind in kinds:
-            DECOMPOSITIONS.setdefault(kind, []).append(function)
-        return function
-
-    return register
+decomposes = ByOp()
+"""A rule gives the result, or a tuple of them. It may raise UnsupportedError to say why it cannot."""

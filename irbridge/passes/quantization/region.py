@@ -16,7 +16,7 @@ from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
-from irbridge.lowering.target import ByOp
+from irbridge.lowering.by_op import ByOp
 from irbridge.passes.quantization.constants import folded, parameters, real_values
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, dequantized_from, to_signed, unsigned_excess
 from irbridge.passes.quantization.requantize import requantize

@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 from irbridge import ops
-from irbridge.backends.onnx import op_support
+from irbridge.backends.onnx import RULES
 from irbridge.backends.onnx.dialect import NEWEST, OLDEST
 from irbridge.backends.onnx.kernels import OPERATORS, kernel_opsets
 from irbridge.formats.onnx.element_types import CODES
@@ -36,9 +36,11 @@ def test_the_kernel_table_claims_only_what_the_standard_and_the_runtime_have():
 
 
 def test_the_support_table_names_real_operators():
-    support = op_support()
+    support = RULES.support()
     assert (support[ops.Conv], support[ops.ScatterRows], support[ops.GreaterEqual]) == ("Conv", "", "GreaterOrEqual")
-    assert all(onnx.defs.has(operator) for operator in support.values() if operator)
+    assert all(
+        onnx.defs.has(operator) for kind, operator in support.items() if operator and kind.__name__ in ops.__all__
+    )
 
 
 def moves(b, x):

@@ -5,16 +5,17 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import lowers, objects, writes
-from irbridge.backends.coreml.storage import CARRIERS, COMPUTED, Retag
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.storage import CARRIERS, COMPUTED
 from irbridge.build.builder import Builder
-from irbridge.ir import DType, Node, Value, dtypes
-from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32
+from irbridge.ir import DType, Value, dtypes
+from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32
+from irbridge.lowering.retype import Retag
 
 
-@objects(ops.Cast)
-def cast_form(ios: int, op: ops.Cast, x: Value) -> str | None:
-    if op.keeps_storage and x.const is not None and not _is_constexpr(ios, op, x):
+@RULES.rejects(ops.Cast)
+def cast_form(at: Site, op: ops.Cast, x: Value) -> str | None:
+    if op.keeps_storage and x.const is not None and not _is_constexpr(at.dialect.ios, op, x):
         return f"Core ML cannot keep a {x.dtype} constant narrow"
     if op.to is BOOL or (dtypes.holds(op.to, x.dtype) and not op.saturate):
         return None
@@ -31,7 +32,7 @@ def _is_constexpr(ios: int, op: ops.Cast, x: Value) -> bool:
     return op.keeps_storage and x.const is not None and (x.dtype, op.to) == (FLOAT16, FLOAT32) and ios >= 16
 
 
-@writes({ops.Cast: "cast"})
+@RULES.writes({ops.Cast: "cast"})
 def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Variable:
     if _is_constexpr(w.ios, op, x):
         return w.result("constexpr_cast", source_val=w.get(x), output_dtype="fp32")
@@ -44,17 +45,17 @@ def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Variable:
     return w.constant(x, carrier) if operand.tensor and operand.dtype in COMPUTED else w.cast(operand, carrier)
 
 
-@writes({Retag: ""})
+@RULES.writes({Retag: ""})
 def retag(w: GraphWriter, op: Retag, x: Value) -> Variable:
     return w.stored(x) if CARRIERS[x.dtype] is CARRIERS[op.to] else w.cast(w.stored(x), CARRIERS[op.to])
 
 
-@lowers(ops.Cast)
-def spelled_out(b: Builder, node: Node, ios: int) -> Value | None:
-    op, (x,) = node.op, node.inputs
-    assert isinstance(op, ops.Cast)
+@RULES.lowers(ops.Cast)
+def spelled_out(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
+    if UINT32 in (x.dtype, op.to):
+        return None
     if op.keeps_storage:
-        return _narrow_constant(b, op, x, ios)
+        return _narrow_constant(b, op, x, b.dialect.ios)
     if op.to.is_integer:
         return None if x.dtype.is_float else _wrapped(b, x, op.to)
     if op.to in COMPUTED:

@@ -10,10 +10,10 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Operation, Variable
-from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.backends.coreml.rules import RULES, Dialect, Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import DType, Node, Op, Value, dims, dtypes
+from irbridge.ir import DType, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
 from irbridge.ir.tensors import DeferredTensor
 
@@ -41,7 +41,7 @@ def _is_constexpr(ios: int, x: Value) -> bool:
     """Whether an operator of iOS 18 can take it: a constant, or the result of another such operator."""
     if x.const is not None:
         return True
-    return is_compressed_constant(x) and x.producer is not None and objects.first(ios, x.producer) is None
+    return is_compressed_constant(x) and x.producer is not None and RULES.objection(x.producer, Dialect(ios)) is None
 
 
 def _has_whole_blocks(op: ops.BlockScaled, x: Value, scale: Value) -> bool:
@@ -55,39 +55,38 @@ def _is_blockwise(ios: int, op: ops.Dequantize, x: Value, scale: Value, *zero_po
     return is_constant and _has_whole_blocks(op, x, scale)
 
 
-@objects(ops.Dequantize)
-def dequantize_form(ios: int, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
-    if _is_blockwise(ios, op, x, *parameters):
+@RULES.rejects(ops.Dequantize)
+def dequantize_form(at: Site, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
+    if _is_blockwise(at.dialect.ios, op, x, *parameters):
         return None
     if _is_affine(x.dtype, x, *parameters):
-        return versions.too_old("8-bit data", 17 if x.const is None else 16, ios)
+        return versions.too_old("8-bit data", 17 if x.const is None else 16, at.dialect.ios)
     return "Core ML has no such dequantisation"
 
 
-@objects(ops.Quantize)
-def quantize_form(ios: int, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> str | None:
+@RULES.rejects(ops.Quantize)
+def quantize_form(at: Site, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> str | None:
     if not _is_affine(op.to, x, scale, *zero_point) or not scale.array().all():
         return "Core ML has no such quantisation"
-    return versions.too_old("8-bit data", 17, ios)
+    return versions.too_old("8-bit data", 17, at.dialect.ios)
 
 
-@lowers(ops.Dequantize)
-def nearest_stored_form(b: Builder, node: Node, ios: int) -> Value | None:
+@RULES.lowers(ops.Dequantize)
+def nearest_stored_form(b: Lowerer, op: ops.Dequantize, *operands: Value) -> Value | None:
     """Wider integers with the same values, or whole blocks whose excess is cut off afterwards."""
-    op: Any = node.op
-    x, scale, *zero_point = node.inputs
-    if ios < 16 or any(part.const is None for part in node.inputs) or not x.dtype.is_integer or x.dtype.bits > 8:
+    x, scale, *zero_point = operands
+    if b.dialect.ios < 16 or any(part.const is None for part in operands) or not x.dtype.is_integer or x.dtype.bits > 8:
         return None
-    stored = dtypes.integer(4 if ios >= 18 and x.dtype.bits <= 4 else 8, signed=x.dtype.kind == "i")
+    stored = dtypes.integer(4 if b.dialect.ios >= 18 and x.dtype.bits <= 4 else 8, signed=x.dtype.kind == "i")
     if stored is not x.dtype:
         data, *offsets = (_as(b, part, stored) if part.dtype is x.dtype else part for part in (x, *zero_point))
         return b.apply(op, data, scale, *offsets)
-    if ios < 18 or _has_whole_blocks(op, x, scale):
+    if b.dialect.ios < 18 or _has_whole_blocks(op, x, scale):
         return None
     sizes = zip(x.shape, scale.shape, op.blocks)
     pads = {axis: (0, count * block - size) for axis, (size, count, block) in enumerate(sizes) if count != 1}
     whole = b.apply(op, b.dense(b.pad(x, pads)) or x, scale, *zero_point)
-    return b.append(ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank), [whole], [node.output.type])[0]
+    return b.append(ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank), [whole], [b.node.output.type])[0]
 
 
 def _as(b: Builder, x: Value, dtype: DType) -> Value:
@@ -108,13 +107,13 @@ def _affine_parameters(w: GraphWriter, quantized: DType, scale: Value, *zero_poi
     return arguments | {"axis": axes[0]} if axes else arguments
 
 
-@writes({ops.Quantize: "quantize"})
+@RULES.writes({ops.Quantize: "quantize"})
 def quantize(w: GraphWriter, op: ops.Quantize, x: Value, *parameters: Value) -> Variable:
     operand, arguments = w.get(x), _affine_parameters(w, op.to, *parameters)
     return w.op("quantize", op.to, operand.shape, input=operand, output_dtype=op.to.name, **arguments)
 
 
-@writes({ops.Dequantize: "dequantize"})
+@RULES.writes({ops.Dequantize: "dequantize"})
 def dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, scale: Value, *zero_point: Value) -> Variable:
     if _is_blockwise(w.ios, op, x, scale, *zero_point):
         return _blockwise(w, x, scale, *zero_point)
@@ -145,19 +144,19 @@ def _bit_stream(x: Value, dtype: DType) -> Variable:
     return Variable(UINT8, shape, x.name, DeferredTensor(UINT8, shape, lambda data: dtypes.pack(data, dtype), x.const))
 
 
-@objects(ops.Palette)
-def palette_form(ios: int, op: Op, indices: Value, table: Value) -> str | None:
+@RULES.rejects(ops.Palette)
+def palette_form(at: Site, op: Op, indices: Value, table: Value) -> str | None:
     entries = table.shape[-2]
     if entries not in _INDEX_TYPES or table.dtype not in (*_BYTES, *_FLOATS) or not indices.rank:
         return "Core ML has no such palette"
-    if ios >= 18 and indices.const is not None and _is_constexpr(ios, table):
+    if at.dialect.ios >= 18 and indices.const is not None and _is_constexpr(at.dialect.ios, table):
         return None
     if indices.const is None or table.const is None or table.size != entries or entries == 8:
-        return versions.too_old("this palette", 18, ios) or "Core ML's palettes are constants"
-    return versions.too_old("this palette", 16 if table.dtype.is_float else 17, ios)
+        return versions.too_old("this palette", 18, at.dialect.ios) or "Core ML's palettes are constants"
+    return versions.too_old("this palette", 16 if table.dtype.is_float else 17, at.dialect.ios)
 
 
-@writes({ops.Palette: "constexpr_lut_to_dense"})
+@RULES.writes({ops.Palette: "constexpr_lut_to_dense"})
 def palette(w: GraphWriter, op: ops.Palette, indices: Value, table: Value) -> Variable:
     index_type, shape = _INDEX_TYPES[dims.fixed(table.shape[-2])], w.node.output.shape
     if w.ios >= 18:
@@ -169,15 +168,20 @@ def palette(w: GraphWriter, op: ops.Palette, indices: Value, table: Value) -> Va
     return w.op("constexpr_lut_to_dense", table.dtype, shape, **arguments)
 
 
-@objects(ops.Densify)
-def sparse_form(ios: int, op: Op, mask: Value, values: Value) -> str | None:
-    if mask.const is None or not _is_constexpr(ios, values) or values.dtype not in _BLOCKWISE or not mask.rank:
+@RULES.rejects(ops.Densify)
+def sparse_form(at: Site, op: Op, mask: Value, values: Value) -> str | None:
+    if (
+        mask.const is None
+        or not _is_constexpr(at.dialect.ios, values)
+        or values.dtype not in _BLOCKWISE
+        or not mask.rank
+    ):
         return "Core ML has no such sparse data"
     needed = 18 if values.const is None or values.dtype.bits < 8 else 16 if values.dtype.is_float else 17
-    return versions.too_old("this sparse weight", needed, ios)
+    return versions.too_old("this sparse weight", needed, at.dialect.ios)
 
 
-@writes({ops.Densify: "constexpr_sparse_to_dense"})
+@RULES.writes({ops.Densify: "constexpr_sparse_to_dense"})
 def densify(w: GraphWriter, op: Op, mask: Value, values: Value) -> Variable:
     if values.const is None and (joint := _jointly_compressed(w, mask, values)):
         return joint

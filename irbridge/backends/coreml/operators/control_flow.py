@@ -8,16 +8,17 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Block, Variable
-from irbridge.backends.coreml.registry import lowers, objects, writes
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay
 from irbridge.formats.coreml.description import NATIVE_KEY
-from irbridge.ir import Graph, Node, Shape, Value
+from irbridge.ir import Graph, Shape, Value
 from irbridge.ir.dtypes import INT32
+from irbridge.lowering.by_op import Priority
 
 
-@writes({ops.If: "cond"})
+@RULES.writes({ops.If: "cond"})
 def branch(w: GraphWriter, op: ops.If, condition: Value, *operands: Value) -> list[Variable]:
     """A block sees the variables around it, so the operands need no passing."""
     flag, arguments = w.get(condition), [w.get(operand) for operand in operands]
@@ -44,12 +45,12 @@ def _loosened(w: GraphWriter, x: Variable, shape: Shape, flag: Variable) -> Vari
     return w.op("slice_by_index", x.dtype, shape, x=x, begin=begin, end=(0,) * rank, stride=(1,) * rank, **masks)
 
 
-@objects(ops.While)
-def loop_form(ios: int, op: ops.While, *operands: Value) -> str | None:
+@RULES.rejects(ops.While)
+def loop_form(at: Site, op: ops.While, *operands: Value) -> str | None:
     return "the loop changes nothing" if op.body.inputs == op.body.outputs else None
 
 
-@writes({ops.While: "while_loop"})
+@RULES.writes({ops.While: "while_loop"})
 def loop(w: GraphWriter, op: ops.While, *operands: Value) -> list[Variable]:
     """What the body merely passes on is no loop variable, so that a constant stays one."""
     changing = [index for index, (old, new) in enumerate(zip(op.body.inputs, op.body.outputs)) if old is not new]
@@ -67,11 +68,10 @@ def loop(w: GraphWriter, op: ops.While, *operands: Value) -> list[Variable]:
     return results
 
 
-@lowers(ops.If, ops.While)
-def over_flat_values(b: Builder, node: Node, ios: int) -> list[Value] | None:
+@RULES.lowers(ops.If, ops.While)
+def over_flat_values(b: Lowerer, op: ops.If | ops.While, *operands: Value) -> list[Value] | None:
     """What has too high a rank enters and leaves the blocks as a vector, unless its shape changes there."""
-    op, operands = node.op, node.inputs
-    high = [value for value in (*operands, *node.outputs) if value.rank > MAX_RANK]
+    high = [value for value in (*operands, *b.node.outputs) if value.rank > MAX_RANK]
     if not high or not all(value.type.is_static for value in high):
         return None
 
@@ -89,17 +89,17 @@ def over_flat_values(b: Builder, node: Node, ios: int) -> list[Value] | None:
     op = op.map_graphs(flattened)
     if isinstance(op, ops.If):
         op = op.replace(results=tuple(y.with_shape([y.size]) if y.rank > MAX_RANK else y for y in op.results))
-    return shaped(b, b.emit(op, *flat(b, operands)), node.outputs)
+    return shaped(b, b.emit(op, *flat(b, operands)), b.node.outputs)
 
 
-@objects(ops.Opaque)
-def foreign_form(ios: int, op: ops.Opaque, *operands: Value) -> str | None:
+@RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
+def foreign_form(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
     if op.format != NATIVE_KEY or op.payload is None:
         return op.cause or "an operand's type is not known"
     return None
 
 
-@writes({ops.Opaque: ""})
+@RULES.writes({ops.Opaque: ""})
 def foreign(w: GraphWriter, op: Any, *operands: Value) -> list[Variable]:
     """Its operands and results keep the types that the source gave them."""
     arguments = [

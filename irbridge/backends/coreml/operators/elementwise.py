@@ -13,11 +13,12 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Op, Value
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import broadcast_shapes
+from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan
+from irbridge.lowering.by_op import Priority
 
 _UNARY: dict[type[Op], str] = {
     ops.Abs: "abs", ops.Sign: "sign", ops.Ceil: "ceil", ops.Floor: "floor", ops.Exp: "exp", ops.Sqrt: "sqrt",
@@ -32,12 +33,12 @@ _BINARY: dict[type[Op], str] = {
 }  # fmt: skip
 
 
-@writes(_UNARY)
+@RULES.writes(_UNARY)
 def unary(w: GraphWriter, op: Op, x: Value) -> Variable:
     return w.result(_UNARY[type(op)], x=w.get(x))
 
 
-@writes(_BINARY)
+@RULES.writes(_BINARY)
 def binary(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     return w.result(_BINARY[type(op)], x=_operand(w, x, y), y=_operand(w, y, x))
 
@@ -48,62 +49,70 @@ def _operand(w: GraphWriter, x: Value, other: Value) -> Variable:
     return w.scalar(w.get(x)) if is_number else w.get(x)
 
 
-@writes({ops.Log: "log", ops.Reciprocal: "inverse", ops.Rsqrt: "rsqrt"})
+@RULES.writes({ops.Log: "log", ops.Reciprocal: "inverse", ops.Rsqrt: "rsqrt"})
 def without_epsilon(w: GraphWriter, op: Op, x: Value) -> Variable:
     """Each of these adds an epsilon to its operand."""
     operand = w.get(x)
-    return w.result(OPERATORS[type(op)], x=operand, epsilon=w.literal(0, operand.dtype))
+    return w.result(RULES.operator(op), x=operand, epsilon=w.literal(0, operand.dtype))
 
 
-@writes({ops.Neg: "mul"})
+@RULES.writes({ops.Neg: "mul"})
 def negate(w: GraphWriter, op: Op, x: Value) -> Variable:
     operand = w.get(x)
     return w.result("mul", x=operand, y=w.literal(-1, operand.dtype))
 
 
-@writes({ops.IsNan: "not_equal"})
+@RULES.writes({ops.IsNan: "not_equal"})
 def is_nan(w: GraphWriter, op: Op, x: Value) -> Variable:
     return w.result("not_equal", x=w.get(x), y=w.get(x))
 
 
-@writes({ops.Equal: "equal"})
+@RULES.writes({ops.Equal: "equal"})
 def equal(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     return w.result("equal", x=w.number(x), y=w.number(y))
 
 
-@objects(ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme, ops.MaxPool)
-def ignores_nan(ios: int, op: ops.Maximum, x: Value, *_: Value) -> str | None:
-    return "Core ML has no operator that ignores NaN" if op.ignore_nan and x.dtype.is_float else None
+@RULES.rejects(
+    ops.Maximum,
+    ops.Minimum,
+    ops.Clamp,
+    ops.ReduceMax,
+    ops.ReduceMin,
+    ops.ArgExtreme,
+    ops.MaxPool,
+    priority=Priority.EARLY,
+)
+def nan_mode(at: Site, op: Op, x: Value, *_: Value) -> str | None:
+    return "Core ML has no operator that ignores NaN" if ignores_nan(op, x) else None
 
 
-@objects(ops.Div, ops.Pow, ops.Remainder, ops.PRelu)
-def floats_only(ios: int, op: Op, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.Div, ops.Pow, ops.Remainder, ops.PRelu)
+def floats_only(at: Site, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.is_float else f"Core ML has {op.name} for floats only"
 
 
-@objects(ops.FloorDiv)
-def integers_only(ios: int, op: Op, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.FloorDiv)
+def integers_only(at: Site, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.is_integer else "Core ML does not say whether it rounds a quotient before its floor"
 
 
-@lowers(ops.FloorDiv)
-def floor_of_quotient(b: Builder, node: Node, ios: int) -> Value:
-    return b.floor(b.div(*node.inputs))
+@RULES.lowers(ops.FloorDiv)
+def floored_floats(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
+    return floor_of_quotient(b, x, y)
 
 
-@writes({ops.Remainder: "mod"})
+@RULES.writes({ops.Remainder: "mod"})
 def remainder(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     magnitude = w.result("mod", x=w.like("abs", w.get(x)), y=w.like("abs", w.get(y)))
     return w.result("mul", x=magnitude, y=w.like("sign", w.get(x)))
 
 
-@lowers(ops.Mod)
-def integer_modulo(b: Builder, node: Node, ios: int) -> Value | None:
-    x, y = node.inputs
+@RULES.lowers(ops.Mod)
+def integer_modulo(b: Lowerer, op: ops.Mod, x: Value, y: Value) -> Value | None:
     return b.sub(x, b.mul(b.floordiv(x, y), y)) if x.dtype.is_integer else None
 
 
-@writes({ops.Pow: "pow"})
+@RULES.writes({ops.Pow: "pow"})
 def power(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     base = w.get(x)
     if y.scalar() == 2 and w.node.output.shape == x.shape:
@@ -111,7 +120,7 @@ def power(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     return w.result("pow", x=base, y=_operand(w, y, x))
 
 
-@writes({ops.Select: "select"})
+@RULES.writes({ops.Select: "select"})
 def select(w: GraphWriter, op: Op, condition: Value, x: Value, y: Value) -> Variable:
     """MIL takes the result's shape from the two choices alone."""
     choices = [w.get(x), w.get(y)]
@@ -122,7 +131,7 @@ def select(w: GraphWriter, op: Op, condition: Value, x: Value, y: Value) -> Vari
     return w.result("select", cond=w.get(condition), a=choices[0], b=choices[1])
 
 
-@writes({ops.Clamp: "clip"})
+@RULES.writes({ops.Clamp: "clip"})
 def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Variable:
     y = w.get(x)
     low, high = op.limits
@@ -139,7 +148,7 @@ def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Variable:
     return w.like("minimum", y, y=w.literal(max(high, least), y.dtype)) if high < most else y
 
 
-@writes({ops.Softplus: "softplus"})
+@RULES.writes({ops.Softplus: "softplus"})
 def softplus(w: GraphWriter, op: Op, x: Value) -> Variable:
     operand = w.get(x)
     if operand.dtype is not FLOAT16:
@@ -149,49 +158,42 @@ def softplus(w: GraphWriter, op: Op, x: Value) -> Variable:
     return w.like("add", w.like("softplus", negative), y=w.like("relu", operand))
 
 
-@writes({ops.Gelu: "gelu"})
+@RULES.writes({ops.Gelu: "gelu"})
 def gelu(w: GraphWriter, op: ops.Gelu, x: Value) -> Variable:
     return w.result("gelu", x=w.get(x), mode="TANH_APPROXIMATION" if op.approximate else "EXACT")
 
 
-@writes({ops.Elu: "elu", ops.LeakyRelu: "leaky_relu", ops.HardSigmoid: "sigmoid_hard"})
+@RULES.writes({ops.Elu: "elu", ops.LeakyRelu: "leaky_relu", ops.HardSigmoid: "sigmoid_hard"})
 def with_coefficients(w: GraphWriter, op: Op, x: Value) -> Variable:
     """The attributes have the names of MIL's parameters."""
     operand = w.get(x)
     coefficients = {name: w.literal(getattr(op, name), operand.dtype) for name in op.fields}
-    return w.like(OPERATORS[type(op)], operand, **coefficients)
+    return w.like(RULES.operator(op), operand, **coefficients)
 
 
-@lowers(ops.HardSwish)
-def hard_swish(b: Builder, node: Node, ios: int) -> Value:
-    return b.mul(node.inputs[0], b.apply(ops.HardSigmoid(1 / 6, 0.5), node.inputs[0]))
-
-
-@objects(ops.PRelu)
-def prelu_form(ios: int, op: Op, x: Value, slope: Value) -> str | None:
+@RULES.rejects(ops.PRelu)
+def prelu_form(at: Site, op: Op, x: Value, slope: Value) -> str | None:
     is_per_channel = x.rank == 4 and slope.const is not None and slope.shape == (1, x.shape[1], 1, 1)
     return None if is_per_channel else "Core ML's prelu takes rank 4 and a constant slope for each channel"
 
 
-@lowers(ops.PRelu)
-def prelu_with_one_slope(b: Builder, node: Node, ios: int) -> Value | None:
-    x, slope = node.inputs
-    if x.dtype.is_float and node.output.shape == x.shape and (alpha := slope.scalar()) is not None:
+@RULES.lowers(ops.PRelu)
+def prelu_with_one_slope(b: Lowerer, op: ops.PRelu, x: Value, slope: Value) -> Value | None:
+    if x.dtype.is_float and b.node.output.shape == x.shape and (alpha := slope.scalar()) is not None:
         return b.apply(ops.LeakyRelu(alpha), x)
     return None
 
 
-@writes({ops.PRelu: "prelu"})
+@RULES.writes({ops.PRelu: "prelu"})
 def prelu(w: GraphWriter, op: Op, x: Value, slope: Value) -> Variable:
     operand = w.get(x)
     return w.like("prelu", operand, alpha=w.constant(slope, operand.dtype, x.shape[1:2]))
 
 
-@lowers(ops.Rescale, ops.FixedMul)
-def fixed_point_in_32_bits(b: Builder, node: Node, ios: int) -> Value | None:
+@RULES.lowers(ops.Rescale, ops.FixedMul)
+def fixed_point_in_32_bits(b: Lowerer, op: ops.Rescale | ops.FixedMul, *operands: Value) -> Value | None:
     from irbridge.lowering.decompositions.fixed_point_narrow import fixed_product_in_32_bits, rescale_in_32_bits
 
-    if isinstance(node.op, ops.FixedMul):
-        return fixed_product_in_32_bits(b, node.op, *node.inputs)
-    assert isinstance(node.op, ops.Rescale)
-    return rescale_in_32_bits(b, node.op, *node.inputs)
+    if isinstance(op, ops.FixedMul):
+        return fixed_product_in_32_bits(b, op, *operands)
+    return rescale_in_32_bits(b, op, *operands)

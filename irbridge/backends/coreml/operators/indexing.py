@@ -8,10 +8,10 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.build.builder import Builder
-from irbridge.ir import Node, Op, Value, dims
+from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT32
 from irbridge.ir.types import replaced
 
@@ -19,8 +19,8 @@ _SCATTER_MODES = {"replace": "update", "add": "add", "mul": "mul", "max": "max",
 _BY_COORDINATES = (ops.GatherND, ops.ScatterND)
 
 
-@objects(ops.Indexing)
-def index_form(ios: int, op: Any, data: Value, indices: Value, *updates: Value) -> str | None:
+@RULES.rejects(ops.Indexing)
+def index_form(at: Site, op: Any, data: Value, indices: Value, *updates: Value) -> str | None:
     if getattr(op, "wraps", False):
         return "Core ML takes no negative indices"
     if isinstance(op, _BY_COORDINATES) and indices.rank == 1:
@@ -29,21 +29,22 @@ def index_form(ios: int, op: Any, data: Value, indices: Value, *updates: Value) 
         same = replaced(data.shape, op.axis) == replaced(indices.shape, op.axis)
         if not same or (updates and any(isinstance(size, dims.Expr) for size in replaced(data.shape, op.axis))):
             return "Core ML needs indices of the data's size along all other axes"
-    return versions.too_old("a gather with batch axes", 16, ios) if getattr(op, "batch_dims", 0) else None
+    return versions.too_old("a gather with batch axes", 16, at.dialect.ios) if getattr(op, "batch_dims", 0) else None
 
 
-@lowers(ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
-def simpler_indices(b: Builder, node: Node, ios: int) -> Value | None:
+@RULES.lowers(ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+def simpler_indices(
+    b: Lowerer, op: ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND, *operands: Value
+) -> Value | None:
     from irbridge.lowering.decompositions.gathers import covered_part, plain_indices
 
-    op: Any = node.op
-    data, indices, *updates = node.inputs
+    data, indices, *updates = operands
     if op.wraps:
         indices = plain_indices(b, indices, _indexed_sizes(b, op, data, indices), True)
         return b.apply(op.replace(wraps=False), data, indices, *updates)
     if isinstance(op, _BY_COORDINATES) and indices.rank == 1:
-        return b.reshape(b.apply(op, data, *(b.unsqueeze(x, 0) for x in (indices, *updates))), node.output.shape)
-    if isinstance(op, _BY_COORDINATES) or index_form(ios, op, *node.inputs) is None:
+        return b.reshape(b.apply(op, data, *(b.unsqueeze(x, 0) for x in (indices, *updates))), b.node.output.shape)
+    if isinstance(op, _BY_COORDINATES) or index_form(b.site, op, *operands) is None:
         return None
     if isinstance(op, ops.GatherElements):
         return b.apply(op, covered_part(b, data, indices, op.axis), indices)
@@ -68,20 +69,20 @@ def _as_result(w: GraphWriter, y: Variable) -> Variable:
     return w.cast(y, BOOL) if w.node.output.dtype is BOOL else y
 
 
-@writes({ops.Gather: "gather", ops.GatherElements: "gather_along_axis", ops.GatherND: "gather_nd"})
+@RULES.writes({ops.Gather: "gather", ops.GatherElements: "gather_along_axis", ops.GatherND: "gather_nd"})
 def gather(w: GraphWriter, op: Op, data: Value, indices: Value) -> Variable:
     x, places = w.number(data) if data.dtype is BOOL else w.stored(data), w.get(indices)
     if indices.rank == 0 and data.rank > 1:
         places = w.scalar(places)
     known = ("axis", "batch_dims") if w.ios >= 16 else ("axis",)
     attributes = {name: getattr(op, name) for name in op.fields if name in known}
-    return _as_result(w, w.moved(OPERATORS[type(op)], x, indices=places, **attributes, **_unchecked(w)))
+    return _as_result(w, w.moved(RULES.operator(op), x, indices=places, **attributes, **_unchecked(w)))
 
 
-@writes({ops.ScatterElements: "scatter_along_axis", ops.ScatterND: "scatter_nd"})
+@RULES.writes({ops.ScatterElements: "scatter_along_axis", ops.ScatterND: "scatter_nd"})
 def scatter(w: GraphWriter, op: Any, data: Value, indices: Value, updates: Value) -> Variable:
     x = w.number(data)
     arguments = {"data": x, "indices": w.get(indices), "updates": w.number(updates), "mode": _SCATTER_MODES[op.combine]}
     if isinstance(op, ops.ScatterElements):
         arguments["axis"] = op.axis
-    return _as_result(w, w.op(OPERATORS[type(op)], x.dtype, stored_shape(data.shape), **arguments, **_unchecked(w)))
+    return _as_result(w, w.op(RULES.operator(op), x.dtype, stored_shape(data.shape), **arguments, **_unchecked(w)))

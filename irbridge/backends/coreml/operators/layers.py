@@ -12,11 +12,12 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Expr, Node, Op, Value, dims
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.ir import Expr, Op, Value, dims
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import replaced
+from irbridge.lowering.arithmetic import in_result_type
+from irbridge.lowering.by_op import Priority
 
 _NORM_RANKS: dict[type[Op], Sequence[int]] = {
     ops.LayerNorm: range(1, 6),
@@ -26,26 +27,23 @@ _NORM_RANKS: dict[type[Op], Sequence[int]] = {
 _NORM_PARAMETERS = ("gamma", "beta", "mean", "variance")
 
 
-@objects(ops.MatMul, ops.Convolution)
-def wider_result(ios: int, op: ops.MatMul, x: Value, *_: Value) -> str | None:
+@RULES.rejects(ops.MatMul, ops.Convolution, priority=Priority.EARLY)
+def wider_result(at: Site, op: ops.MatMul, x: Value, *_: Value) -> str | None:
     return f"Core ML's products of {x.dtype} are {x.dtype}" if op.result not in (None, x.dtype) else None
 
 
-@objects(ops.MatMul)
-def integer_product(ios: int, op: Op, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.MatMul)
+def integer_product(at: Site, op: Op, x: Value, y: Value) -> str | None:
     """MIL's type rule allows int32, but such a model does not load (apple/coremltools, report 2575)."""
     return None if x.dtype.is_float else "Core ML multiplies matrices of floats only"
 
 
-@lowers(ops.MatMul, ops.Conv, ops.ConvTranspose)
-def in_result_type(b: Builder, node: Node, ios: int) -> Value | None:
-    dtype = node.output.dtype
-    if dtype is node.inputs[0].dtype:
-        return None
-    return b.apply(node.op.replace(result=None), *(b.cast(x, dtype) for x in node.inputs))
+@RULES.lowers(ops.Conv, ops.ConvTranspose, priority=Priority.EARLY)
+def widened_before_moving(b: Lowerer, op: ops.Convolution, *operands: Value) -> Value | None:
+    return in_result_type(b, op, *operands)
 
 
-@writes({ops.MatMul: "matmul"})
+@RULES.writes({ops.MatMul: "matmul"})
 def matmul(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     swap, turned = y.made_by(ops.Transpose), (*range(y.rank - 2), y.rank - 1, y.rank - 2)
     is_turned = swap is not None and swap.perm == turned
@@ -53,7 +51,7 @@ def matmul(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     return w.result("matmul", x=w.get(x), y=right, transpose_x=False, transpose_y=is_turned)
 
 
-@writes({ops.Linear: "linear"})
+@RULES.writes({ops.Linear: "linear"})
 def linear(w: GraphWriter, op: Op, x: Value, weight: Value, bias: Value | None = None) -> Variable:
     """Only a constant can be the weight or the bias of `linear`."""
     operand, matrix, offset = w.get(x), w.get(weight), w.get(bias) if bias else None
@@ -66,14 +64,14 @@ def linear(w: GraphWriter, op: Op, x: Value, weight: Value, bias: Value | None =
     return w.like("add", y, y=offset) if offset else y
 
 
-@objects(ops.Attention)
-def attention_form(ios: int, op: Op, query: Value, *_: Value) -> str | None:
+@RULES.rejects(ops.Attention)
+def attention_form(at: Site, op: Op, query: Value, *_: Value) -> str | None:
     if isinstance(query.shape[-1], Expr):
         return "Core ML's attention needs heads of a fixed size"
-    return versions.too_old("attention", 18, ios)
+    return versions.too_old("attention", 18, at.dialect.ios)
 
 
-@writes({ops.Attention: "scaled_dot_product_attention"})
+@RULES.writes({ops.Attention: "scaled_dot_product_attention"})
 def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value: Value, *mask: Value) -> Variable:
     """MIL always divides the scores by the root of the head's size, and the mask needs a column for each key."""
     arguments = {"query": w.get(query), "key": w.get(key), "value": w.get(value)}
@@ -85,38 +83,35 @@ def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value
     return w.result("scaled_dot_product_attention", **arguments)
 
 
-@writes({ops.Softmax: "softmax"})
+@RULES.writes({ops.Softmax: "softmax"})
 def softmax(w: GraphWriter, op: ops.Softmax, x: Value) -> Variable:
     return w.result("softmax", x=w.get(x), axis=op.axis)
 
 
-@objects(*_NORM_RANKS)
-def norm_form(ios: int, op: Op, x: Value, *parameters: Value) -> str | None:
+@RULES.rejects(*_NORM_RANKS)
+def norm_form(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
     if x.rank not in _NORM_RANKS[type(op)]:
-        return f"Core ML has no {OPERATORS[type(op)]} of rank {x.rank}"
+        return f"Core ML has no {RULES.operator(op)} of rank {x.rank}"
     if any(parameter.const is None for parameter in parameters):
         return "the parameters of Core ML's norms must be constants"
     return None
 
 
-@lowers(ops.LayerNorm)
-def layer_norm_then_parameters(b: Builder, node: Node, ios: int) -> Value | None:
-    x, *parameters = node.inputs
+@RULES.lowers(ops.LayerNorm)
+def layer_norm_then_parameters(b: Lowerer, op: ops.LayerNorm, x: Value, *parameters: Value) -> Value | None:
     if all(parameter.const is not None for parameter in parameters):
         return None
-    y = b.mul(b.apply(node.op, x), parameters[0])
+    y = b.mul(b.apply(op, x), parameters[0])
     return b.add(y, parameters[1]) if parameters[1:] else y
 
 
-@lowers(ops.InstanceNorm)
-def instance_norm_as_layer_norm(b: Builder, node: Node, ios: int) -> Value:
-    op: Any = node.op
-    x, *parameters = node.inputs
+@RULES.lowers(ops.InstanceNorm)
+def instance_norm_as_layer_norm(b: Lowerer, op: ops.InstanceNorm, x: Value, *parameters: Value) -> Value:
     scale, bias = (b.reshape(vector, (-1, *[1] * (x.rank - 2))) for vector in parameters)
     return b.add(b.mul(b.apply(ops.LayerNorm(2, op.epsilon), x), scale), bias)
 
 
-@writes({ops.LayerNorm: "layer_norm", ops.BatchNorm: "batch_norm", ops.InstanceNorm: "instance_norm"})
+@RULES.writes({ops.LayerNorm: "layer_norm", ops.BatchNorm: "batch_norm", ops.InstanceNorm: "instance_norm"})
 def norm(w: GraphWriter, op: Any, x: Value, *parameters: Value) -> Variable:
     operand = w.get(x)
     arguments: dict[str, Any] = dict(zip(_NORM_PARAMETERS, map(w.get, parameters)))
@@ -125,16 +120,16 @@ def norm(w: GraphWriter, op: Any, x: Value, *parameters: Value) -> Variable:
     epsilon = op.epsilon
     if epsilon > 0 and operand.dtype is FLOAT16:  # It must not round to 0.
         epsilon = max(epsilon, float(np.finfo(np.float16).smallest_subnormal))
-    return w.like(OPERATORS[type(op)], operand, epsilon=w.literal(epsilon, operand.dtype), **arguments)
+    return w.like(RULES.operator(op), operand, epsilon=w.literal(epsilon, operand.dtype), **arguments)
 
 
-@objects(ops.LocalResponseNorm)
-def response_norm_form(ios: int, op: ops.LocalResponseNorm, x: Value) -> str | None:
+@RULES.rejects(ops.LocalResponseNorm)
+def response_norm_form(at: Site, op: ops.LocalResponseNorm, x: Value) -> str | None:
     """MIL does not say to which side a window of even size leans."""
     return None if x.rank <= 4 and op.size % 2 else "Core ML's response norm takes rank 3 or 4 and an odd size"
 
 
-@writes({ops.LocalResponseNorm: "local_response_norm"})
+@RULES.writes({ops.LocalResponseNorm: "local_response_norm"})
 def response_norm(w: GraphWriter, op: ops.LocalResponseNorm, x: Value) -> Variable:
     operand = w.get(x)
     alpha, beta, k = (w.literal(number, operand.dtype) for number in (op.alpha, op.beta, op.bias))

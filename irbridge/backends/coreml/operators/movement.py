@@ -8,57 +8,57 @@ from typing import TypeAlias
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import objects, writes
+from irbridge.backends.coreml.rules import RULES, Site
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Dim, Expr, Op, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import moves_only_unit_axes
+from irbridge.lowering.fixed_parameters import python_bounds
 
-_PROBE = 1 << 20
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 
 Bounds: TypeAlias = "Mapping[int, tuple[Dim, Dim | None, int, Dim]]"
 """For some axes: (begin, end or None for the axis' end, stride, the resulting size)."""
 
 
-@writes({ops.Identity: "identity"})
+@RULES.writes({ops.Identity: "identity"})
 def identity(w: GraphWriter, op: Op, x: Value) -> Variable:
     return w.stored(x)
 
 
-@writes({ops.Reshape: "reshape"})
+@RULES.writes({ops.Reshape: "reshape"})
 def reshape(w: GraphWriter, op: ops.Reshape, x: Value) -> Variable:
     return w.reshape(w.stored(x), stored_shape(op.shape))
 
 
-@writes({ops.Transpose: "transpose"})
+@RULES.writes({ops.Transpose: "transpose"})
 def transpose(w: GraphWriter, op: ops.Transpose, x: Value) -> Variable:
     if x.type.is_static and moves_only_unit_axes(x.shape, op.perm):
         return w.reshape(w.stored(x), stored_shape(w.node.output.shape))
     return w.moved("transpose", w.stored(x), perm=op.perm)
 
 
-@writes({ops.Reverse: "reverse"})
+@RULES.writes({ops.Reverse: "reverse"})
 def reverse(w: GraphWriter, op: ops.Reverse, x: Value) -> Variable:
     return w.moved("reverse", w.stored(x), axes=(op.axis,))
 
 
-@writes({ops.Concat: "concat"})
+@RULES.writes({ops.Concat: "concat"})
 def concat(w: GraphWriter, op: ops.Concat, *parts: Value) -> Variable:
     return w.result("concat", values=[w.get(part) for part in parts], axis=op.axis, interleave=False)
 
 
-@writes({ops.Tile: "tile"})
+@RULES.writes({ops.Tile: "tile"})
 def tile(w: GraphWriter, op: ops.Tile, x: Value) -> Variable:
     return w.moved("tile", w.get(x), reps=w.vector(stored_shape(op.repeats)))
 
 
-@writes({ops.Broadcast: "tile"})
+@RULES.writes({ops.Broadcast: "tile"})
 def broadcast(w: GraphWriter, op: ops.Broadcast, x: Value) -> Variable:
     return w.broadcast(w.get(x), stored_shape(op.shape))
 
 
-@writes({ops.Slice: "slice_by_index"})
+@RULES.writes({ops.Slice: "slice_by_index"})
 def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
     """Axes are cut in up to three steps, so that MIL's type rules find every size that is fixed."""
     sized: dict[int, tuple[Dim, Dim]] = {}
@@ -85,18 +85,7 @@ def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int,
         if isinstance(start, int) and isinstance(end, int) and (isinstance(whole, int) or size == 1):
             return start, end
         return (-1, None) if size == 1 and start == whole - 1 else None
-    # The bounds are guessed at one large size, and then proved for all.
-    probes = dict.fromkeys(dims.symbols_in([whole, start, size]), _PROBE)
-    length, first, last = (dims.fixed(dims.substitute(dim, probes)) for dim in (whole, start, end))
-    begin = first if 2 * first < length else first - length
-    stops = (stop if 2 * stop < length else stop - length for stop in range(last, min(last + min(step, 16), length)))
-    for stop in (None, *stops):
-        plain_begin = begin if begin >= 0 else whole + begin
-        plain_stop = whole if stop is None else stop if stop >= 0 else whole + stop
-        unclamped = plain_begin, dims.ceildiv(plain_stop - plain_begin, step)
-        if (start, size) in (unclamped, dims.slice_bounds(whole, begin, stop, step)):
-            return begin, stop
-    return None
+    return python_bounds(whole, start, size, step)
 
 
 def _slice_by_size(w: GraphWriter, x: Variable, parts: Mapping[int, tuple[Dim, Dim]]) -> Variable:
@@ -127,8 +116,8 @@ def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
     )
 
 
-@objects(ops.Pad)
-def pad_form(ios: int, op: ops.Pad, x: Value) -> str | None:
+@RULES.rejects(ops.Pad)
+def pad_form(at: Site, op: ops.Pad, x: Value) -> str | None:
     if not x.dtype.is_float:
         return "Core ML pads floats only"
     if op.mode == "constant":
@@ -142,7 +131,7 @@ def pad_form(ios: int, op: ops.Pad, x: Value) -> str | None:
     return None
 
 
-@writes({ops.Pad: "pad"})
+@RULES.writes({ops.Pad: "pad"})
 def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Variable:
     operand, pads = w.get(x), op.pads if op.mode == "constant" else op.pads[-2:]
     amounts = w.vector([size for pair in pads for size in pair])
@@ -151,42 +140,42 @@ def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Variable:
     )
 
 
-@objects(ops.BlockShuffle)
-def shuffled_type(ios: int, op: Op, x: Value) -> str | None:
+@RULES.rejects(ops.BlockShuffle)
+def shuffled_type(at: Site, op: Op, x: Value) -> str | None:
     fits = x.dtype.is_float and isinstance(x.shape[1], int)
     return None if fits else "Core ML moves blocks of floats only, among a fixed number of channels"
 
 
-@writes({ops.DepthToSpace: "depth_to_space"})
+@RULES.writes({ops.DepthToSpace: "depth_to_space"})
 def depth_to_space(w: GraphWriter, op: ops.DepthToSpace, x: Value) -> Variable:
     if op.channel_major:
         return w.moved("pixel_shuffle", w.get(x), upscale_factor=op.block)
     return w.moved("depth_to_space", w.get(x), block_size=op.block)
 
 
-@writes({ops.SpaceToDepth: "space_to_depth"})
+@RULES.writes({ops.SpaceToDepth: "space_to_depth"})
 def space_to_depth(w: GraphWriter, op: ops.SpaceToDepth, x: Value) -> Variable:
     return w.moved("space_to_depth", w.get(x), block_size=op.block)
 
 
-@writes({ops.Dims: "shape"})
+@RULES.writes({ops.Dims: "shape"})
 def sizes(w: GraphWriter, op: ops.Dims) -> Variable:
     vector = w.vector(op.values)
     return w.reshape(vector if isinstance(vector, Variable) else w.literal(vector, INT32), stored_shape(op.shape))
 
 
-@writes({ops.Iota: "range_1d"})
+@RULES.writes({ops.Iota: "range_1d"})
 def iota(w: GraphWriter, op: ops.Iota) -> Variable:
     counted = w.op("range_1d", INT32, (op.size,), start=0, end=w.scalar(w.sizes.emit(op.size)), step=1)
     return w.cast(counted, w.variable_for(w.node.output).dtype)
 
 
-@writes({ops.BindDim: ""})
+@RULES.writes({ops.BindDim: ""})
 def bind_dim(w: GraphWriter, op: ops.BindDim, x: Value) -> Variable:
     w.sizes.bind(op.size, size := w.get(x))
     return size
 
 
-@writes({ops.NonZero: "non_zero"})
+@RULES.writes({ops.NonZero: "non_zero"})
 def non_zero(w: GraphWriter, op: Op, x: Value) -> Variable:
     return w.result("non_zero", x=w.get(x))

@@ -12,11 +12,11 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
-from irbridge.build.builder import Builder
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import Node, Op, Value
+from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
+from irbridge.lowering.gates import in_gate_order
 
 _GATES: dict[type[Op], str] = {ops.Lstm: "ifoc", ops.Rnn: "h"}
 _ACTIVATIONS: dict[Op, str] = {ops.Sigmoid(): "sigmoid", ops.Tanh(): "tanh", ops.Clamp(0): "relu"}
@@ -38,30 +38,27 @@ def _has_no_form(ios: int, op: Op, x: Value) -> str | None:
     return versions.too_old("a recurrent layer in float16", 17, ios) if x.dtype is FLOAT16 else None
 
 
-@objects(*_GATES)
-def recurrent_form(ios: int, op: ops.Recurrent, x: Value, *operands: Value) -> str | None:
+@RULES.rejects(*_GATES)
+def recurrent_form(at: Site, op: ops.Recurrent, x: Value, *operands: Value) -> str | None:
     if not all(weight.const is not None or is_compressed_constant(weight) for weight in operands[:3]):
         return "the weights of Core ML's recurrent layers must be constants"
     if op.gates != _GATES[type(op)]:
         return "Core ML has the gates in another order"
-    return _has_no_form(ios, op, x)
+    return _has_no_form(at.dialect.ios, op, x)
 
 
-@lowers(*_GATES)
-def native_gate_order(b: Builder, node: Node, ios: int) -> Sequence[Value] | None:
-    op: Any = node.op
-    x, *operands = node.inputs
+@RULES.lowers(*_GATES)
+def native_gate_order(b: Lowerer, op: Any, x: Value, *operands: Value) -> Sequence[Value] | None:
     weights, order = [dense for weight in operands[:3] if (dense := b.dense(weight))], _GATES[type(op)]
-    if _has_no_form(ios, op, x) or len(weights) < 3:
+    if _has_no_form(b.dialect.ios, op, x) or len(weights) < 3:
         return None
-    gates = [dict(zip(op.gates, b.split(weight, 0, len(order)))) for weight in weights]
-    joined = [b.concat([rows[gate] for gate in order], 0) for rows in gates]
+    joined = in_gate_order(b, op, order, weights)
     return b.emit(op.replace(gates=order), x, *(b.dense(weight) or weight for weight in joined), *operands[3:])
 
 
-@writes({ops.Lstm: "lstm", ops.Rnn: "rnn"})
+@RULES.writes({ops.Lstm: "lstm", ops.Rnn: "rnn"})
 def recurrent(w: GraphWriter, op: ops.Recurrent, *operands: Value) -> list[Variable]:
     names = ("x", "weight_ih", "weight_hh", "bias", "initial_h", "initial_c")
     arguments: dict[str, Any] = {name: w.get(operand) for name, operand in zip(names, operands)}
     arguments |= _activations(op) | {"direction": "forward", "output_sequence": True}
-    return w.results(OPERATORS[type(op)], w.node.outputs, **arguments)
+    return w.results(RULES.operator(op), w.node.outputs, **arguments)

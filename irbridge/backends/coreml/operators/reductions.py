@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.operators.movement import slice_by_index
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, objects, writes
+from irbridge.backends.coreml.rules import RULES, Site
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import BOOL, INT32
@@ -19,7 +19,7 @@ _REDUCTIONS: dict[type[Op], str] = {
 }  # fmt: skip
 
 
-@writes(_REDUCTIONS)
+@RULES.writes(_REDUCTIONS)
 def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Variable:
     if not op.axes:
         return w.get(x)
@@ -27,25 +27,25 @@ def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Variable:
     return w.cast(y, BOOL) if x.dtype is BOOL else y
 
 
-@writes({ops.CumSum: "cumsum"})
+@RULES.writes({ops.CumSum: "cumsum"})
 def cumsum(w: GraphWriter, op: ops.CumSum, x: Value) -> Variable:
     return w.result("cumsum", x=w.get(x), axis=op.axis, exclusive=False, reverse=False)
 
 
-@objects(ops.ArgExtreme, ops.TopK)
-def ties_among_integers(ios: int, op: ops.ArgExtreme | ops.TopK, x: Value) -> str | None:
+@RULES.rejects(ops.ArgExtreme, ops.TopK)
+def ties_among_integers(at: Site, op: ops.ArgExtreme | ops.TopK, x: Value) -> str | None:
     """Among floats a tie is a matter of rounding. Among integers, such as a mask, models rely on the first."""
     return "Core ML does not say which of equal elements it picks" if x.dtype.is_integer else None
 
 
-@writes({ops.ArgMax: "reduce_argmax", ops.ArgMin: "reduce_argmin"})
+@RULES.writes({ops.ArgMax: "reduce_argmax", ops.ArgMin: "reduce_argmin"})
 def arg_extreme(w: GraphWriter, op: ops.ArgExtreme, x: Value) -> Variable:
     newer = {"output_dtype": "int32"} if w.ios >= 17 else {}
     shape = stored_shape(w.node.output.shape)
-    return w.op(OPERATORS[type(op)], INT32, shape, x=w.get(x), axis=op.axis, keep_dims=x.rank == 1, **newer)
+    return w.op(RULES.operator(op), INT32, shape, x=w.get(x), axis=op.axis, keep_dims=x.rank == 1, **newer)
 
 
-@writes({ops.TopK: "topk"})
+@RULES.writes({ops.TopK: "topk"})
 def top_k(w: GraphWriter, op: ops.TopK, x: Value) -> list[Variable]:
     operand = w.get(x)
     order = {"axis": op.axis, "ascending": not op.largest}

@@ -11,9 +11,8 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import lowers, objects, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Dim, Node, Value, dims
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import inverse_permutation, replaced
 
 _SAMPLING = {
@@ -66,8 +65,8 @@ def _upsampling_factors(op: ops.Resize, x: Value) -> list[Fraction] | None:
     return factors if len(factors) == 2 and op.coordinates != "asymmetric" else None
 
 
-@objects(ops.Resize)
-def resize_form(ios: int, op: ops.Resize, x: Value) -> str | None:
+@RULES.rejects(ops.Resize)
+def resize_form(at: Site, op: ops.Resize, x: Value) -> str | None:
     axes = op.resized_axes(x.shape)
     if not x.dtype.is_float or x.rank < 3 or min(axes, default=x.rank) < x.rank - 2:
         return "Core ML resizes floats of rank 3 or more, along their last two axes"
@@ -79,24 +78,22 @@ def resize_form(ios: int, op: ops.Resize, x: Value) -> str | None:
         return "Core ML has no such interpolation"
     if not dims.symbols_in(op.shape[-2:]) or _upsampling_factors(op, x):
         return None
-    return versions.too_old("resizing to a computed size", 17, ios)
+    return versions.too_old("resizing to a computed size", 17, at.dialect.ios)
 
 
-@lowers(ops.Resize)
-def resized_axes_last(b: Builder, node: Node, ios: int) -> Value | None:
-    op: Any = node.op
-    (x,) = node.inputs
+@RULES.lowers(ops.Resize)
+def resized_axes_last(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
     axes = op.resized_axes(x.shape)
     perm = (*(axis for axis in range(x.rank) if axis not in axes), *axes)
     if perm == tuple(range(x.rank)):
         return None
     moved, operand = op.permuted(perm), b.transpose(x, perm)
-    if resize_form(ios, moved, operand) is not None:
+    if not isinstance(moved, ops.Resize) or resize_form(b.site, moved, operand) is not None:
         return None
     return b.transpose(b.apply(moved, operand), inverse_permutation(perm))
 
 
-@writes({ops.Resize: "resize_bilinear"})
+@RULES.writes({ops.Resize: "resize_bilinear"})
 def resize(w: GraphWriter, op: ops.Resize, x: Value) -> Variable:
     operand, sizes, sampling = w.get(x), op.shape[-2:], _SAMPLING[op.coordinates]
     if op.mode == "nearest":

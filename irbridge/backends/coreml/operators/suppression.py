@@ -6,20 +6,18 @@ MIL's own operator ranks each box by its best class alone and pads its results, 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from irbridge import ops
-from irbridge.backends.coreml.registry import lowers
+from irbridge.backends.coreml.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value, dims
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32
 
 
-@lowers(ops.NonMaxSuppression)
-def greedy_loop(b: Builder, node: Node, ios: int) -> Value:
+@RULES.lowers(ops.NonMaxSuppression)
+def greedy_loop(b: Lowerer, op: ops.NonMaxSuppression, *operands: Value) -> Value:
     """Each turn takes the best remaining box of every class at once."""
-    op: Any = node.op
-    boxes, scores, *given = (b.cast(x, FLOAT32) for x in node.inputs)
+    boxes, scores, *given = (b.cast(x, FLOAT32) for x in operands)
     most_overlap = b.reshape(given[0], ()) if given else op.iou_threshold
     count = scores.shape[2]
     turns = dims.maximum(dims.minimum(count, op.max_per_class), 1)

@@ -7,14 +7,12 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.registry import OPERATORS, lowers, objects, writes
-from irbridge.build.builder import Builder
+from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import Expr, Node, Value, dims, dtypes
+from irbridge.ir import Expr, Op, Value, dtypes
 from irbridge.ir.dtypes import FLOAT32
-from irbridge.lowering.relayout import relayout
 from irbridge.lowering.retype import compute_in
-from irbridge.ops.windows import Layout
+from irbridge.lowering.windows import channels_first, cropped_afterwards
 
 
 def _has_plain_pads(op: ops.Windowed) -> bool:
@@ -27,15 +25,15 @@ def _is_weight(weight: Value) -> bool:
     return weight.const is not None or is_widened or is_compressed_constant(weight)
 
 
-@objects(ops.Windowed)
-def window_form(ios: int, op: ops.Windowed, *_: Value) -> str | None:
+@RULES.rejects(ops.Windowed)
+def window_form(at: Site, op: ops.Windowed, *_: Value) -> str | None:
     if op.channels_last:
         return "Core ML's windows take channels first"
     return None if _has_plain_pads(op) else "Core ML's windows need fixed padding; pin the input shapes with --shape"
 
 
-@objects(ops.Convolution)
-def weight_form(ios: int, op: ops.Convolution, x: Value, weight: Value, bias: Value | None = None) -> str | None:
+@RULES.rejects(ops.Convolution)
+def weight_form(at: Site, op: ops.Convolution, x: Value, weight: Value, bias: Value | None = None) -> str | None:
     if bias and (bias.const is None or bias.shape != op.split_weight(weight.shape)[:1]):
         return "the bias of Core ML's convolutions is a constant for each channel"
     # Apple's converters give run-time weights to plain convolutions over one or two axes, and to no others.
@@ -44,8 +42,8 @@ def weight_form(ios: int, op: ops.Convolution, x: Value, weight: Value, bias: Va
     return None
 
 
-@objects(ops.Pool)
-def pool_form(ios: int, op: ops.Pool, x: Value) -> str | None:
+@RULES.rejects(ops.Pool)
+def pool_form(at: Site, op: ops.Pool, x: Value) -> str | None:
     if not x.dtype.is_float:
         return "Core ML pools floats only"
     if any(isinstance(size, int) and size >= k for k, pair in zip(op.kernel, op.pads) for size in pair):
@@ -53,42 +51,32 @@ def pool_form(ios: int, op: ops.Pool, x: Value) -> str | None:
     return "Core ML's pools have no dilation" if max(op.dilations) > 1 else None
 
 
-@lowers(ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AvgPool)
-def channels_first(b: Builder, node: Node, ios: int) -> Value | None:
-    op: Any = node.op
-    return relayout(b, node, Layout.CHANNELS_FIRST) if op.channels_last else None
+@RULES.lowers(ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AvgPool)
+def in_native_layout(b: Lowerer, op: Op, *operands: Value) -> Value | None:
+    return channels_first(b, b.node)
 
 
-@lowers(ops.Conv, ops.ConvTranspose)
-def with_constant_parameters(b: Builder, node: Node, ios: int) -> Value | None:
-    op: Any = node.op
-    x, weight, *bias = node.inputs
+@RULES.lowers(ops.Conv, ops.ConvTranspose)
+def with_constant_parameters(
+    b: Lowerer, op: ops.Conv | ops.ConvTranspose, x: Value, weight: Value, *bias: Value
+) -> Value | None:
     extends = isinstance(op, ops.ConvTranspose) and not _has_plain_pads(op)
-    if bias and (extends or bias[0].const is None or bias[0].shape != node.output.shape[1:2]):
-        if not extends and (dense := b.dense(b.broadcast(bias[0], node.output.shape[1:2]))):
+    if bias and (extends or bias[0].const is None or bias[0].shape != b.node.output.shape[1:2]):
+        if not extends and (dense := b.dense(b.broadcast(bias[0], b.node.output.shape[1:2]))):
             return b.apply(op, x, weight, dense)
         return b.add(b.apply(op, x, weight), b.reshape(bias[0], (-1, *[1] * (x.rank - 2))))
     if not _is_weight(weight):
         return b.apply(op, x, dense, *bias) if (dense := b.dense(weight)) else None
-    return _cropped_and_extended(b, op, x, weight) if extends else None
+    crops: Any = tuple(tuple(size if isinstance(size, int) and size > 0 else 0 for size in pair) for pair in op.pads)
+    return cropped_afterwards(b, op, crops, x, weight) if extends else None
 
 
-def _cropped_and_extended(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value) -> Value:
-    inner = tuple(tuple(size if isinstance(size, int) and size > 0 else 0 for size in pair) for pair in op.pads)
-    y = b.apply(op.replace(pads=inner), x, weight)
-    for axis, (wanted, done) in enumerate(zip(op.pads, inner), 2):
-        before, after = done[0] - wanted[0], done[1] - wanted[1]
-        padded = b.pad(y, {axis: (dims.maximum(before, 0), dims.maximum(after, 0))})
-        y = b.slice(padded, axis, dims.maximum(-before, 0), y.shape[axis] + before + after)
-    return y
-
-
-@lowers(ops.MaxPool)
-def maximum_of_integers(b: Builder, node: Node, ios: int) -> list[Value] | None:
-    dtype = node.output.dtype
+@RULES.lowers(ops.MaxPool)
+def maximum_of_integers(b: Lowerer, op: ops.MaxPool, *operands: Value) -> list[Value] | None:
+    dtype = b.node.output.dtype
     if dtype.is_float or not dtypes.holds(FLOAT32, dtype):
         return None
-    return compute_in(b, node, {dtype: FLOAT32})
+    return compute_in(b, b.node, {dtype: FLOAT32})
 
 
 def _window(op: ops.Windowed) -> dict[str, Any]:
@@ -96,19 +84,19 @@ def _window(op: ops.Windowed) -> dict[str, Any]:
     return {"strides": op.strides, "pad_type": "custom" if any(pad) else "valid", "pad": pad}
 
 
-@writes({ops.Conv: "conv", ops.ConvTranspose: "conv_transpose"})
+@RULES.writes({ops.Conv: "conv", ops.ConvTranspose: "conv_transpose"})
 def convolution(w: GraphWriter, op: ops.Convolution, x: Value, weight: Value, bias: Value | None = None) -> Variable:
     arguments = _window(op) | {"x": w.get(x), "weight": w.get(weight), "dilations": op.dilations, "groups": op.groups}
     if bias:
         arguments["bias"] = w.get(bias)
     if isinstance(op, ops.ConvTranspose) and Expr not in map(type, shape := w.node.output.shape):
         arguments["output_shape"] = shape
-    return w.result(OPERATORS[type(op)], **arguments)
+    return w.result(RULES.operator(op), **arguments)
 
 
-@writes({ops.MaxPool: "max_pool", ops.AvgPool: "avg_pool"})
+@RULES.writes({ops.MaxPool: "max_pool", ops.AvgPool: "avg_pool"})
 def pool(w: GraphWriter, op: ops.Pool, x: Value) -> Variable:
     arguments = _window(op) | {"kernel_sizes": op.kernel, "ceil_mode": False}
     if isinstance(op, ops.AvgPool):
         arguments["exclude_padding_from_average"] = not op.count_pads
-    return w.result(OPERATORS[type(op)], x=w.get(x), **arguments)
+    return w.result(RULES.operator(op), x=w.get(x), **arguments)

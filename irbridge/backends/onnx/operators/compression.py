@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import NEWEST, Dialect
+from irbridge.backends.onnx.dialect import NEWEST
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.kernels import kernel_opsets
-from irbridge.backends.onnx.registry import OBJECTIONS, OPSETS, writes
+from irbridge.backends.onnx.rules import RULES, Site, needs_opset, writes
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.ir import ArrayTensor, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32
@@ -61,9 +61,9 @@ def write_quantize(w: GraphWriter, op: ops.Quantize, x: Value, scale: Value, zer
     return w.node("QuantizeLinear", x, *wires, axis=form.axis, block_size=form.block, output_dtype=dtype)
 
 
-@OBJECTIONS(ops.Quantize, ops.Dequantize)
+@RULES.rejects(ops.Quantize, ops.Dequantize)
 def unusual_quantization(
-    dialect: Dialect, op: ops.BlockScaled, x: Value, scale: Value, zero_point: Value | None = None
+    at: Site, op: ops.BlockScaled, x: Value, scale: Value, zero_point: Value | None = None
 ) -> str | None:
     if granularity(op, x, scale) is None:
         return "ONNX quantises in blocks along one axis only"
@@ -79,13 +79,13 @@ def unusual_quantization(
     return None
 
 
-@OPSETS(ops.Quantize, ops.Dequantize)
-def quantization_opset(dialect: Dialect, op: ops.BlockScaled, x: Value, scale: Value, *zero_point: Value) -> int:
+@needs_opset(ops.Quantize, ops.Dequantize)
+def quantization_opset(at: Site, op: ops.BlockScaled, x: Value, scale: Value, *zero_point: Value) -> int:
     if isinstance(op, ops.Quantize):
         by_type = kernel_opsets("QuantizeLinear").get(op.to, NEWEST + 1)
         by_type = by_type if zero_point or scale.type.is_static else max(by_type, 21)
     else:
-        by_type = kernel_opsets("DequantizeLinear").get(dialect.stored(x.dtype) if x.const else x.dtype, NEWEST + 1)
+        by_type = kernel_opsets("DequantizeLinear").get(at.dialect.stored(x.dtype) if x.const else x.dtype, NEWEST + 1)
     form = granularity(op, x, scale) or Granularity()
     return max(by_type, 21 if form.block else 19 if scale.dtype is FLOAT16 else 0 if form.axis is None else 13)
 

@@ -6,13 +6,13 @@ import math
 from functools import partial
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import DType, Node, Op, Value, dtypes
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.ir import DType, Op, Value, dtypes
 from irbridge.ir.types import broadcast_shapes
+from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan
+from irbridge.lowering.by_op import Priority
 
 _SAME_NAME = (
     *(ops.Abs, ops.Neg, ops.Sign, ops.Ceil, ops.Floor, ops.Round, ops.Exp, ops.Log, ops.Reciprocal, ops.Sqrt),
@@ -82,31 +82,38 @@ def remainder(w: GraphWriter, op: ops.Remainder, x: Value, y: Value) -> Wire:
     return w.node("Mod", dividend, divisor, fmod=1)
 
 
-@OBJECTIONS(ops.Mod)
-def float_modulo(dialect: Dialect, op: ops.Mod, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.Mod)
+def float_modulo(at: Site, op: ops.Mod, x: Value, y: Value) -> str | None:
     return "Mod of floats takes the dividend's sign" if x.dtype.is_float else None
 
 
-@LOWERINGS(ops.FloorDiv)
-def floor_division(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    x, y = node.inputs
-    if x.dtype.is_float:
-        return b.floor(b.div(x, y))
-    return b.div(x, y) if x.dtype.kind == "u" else None
+@RULES.lowers(ops.FloorDiv)
+def floored_floats(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
+    return floor_of_quotient(b, x, y)
 
 
-@OBJECTIONS(ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgMax, ops.ArgMin, ops.MaxPool)
-def ignores_nan(dialect: Dialect, op: Op, x: Value, *others: Value) -> str | None:
-    return "ONNX has no operator that ignores NaN" if x.dtype.is_float and vars(op)["ignore_nan"] else None
+@RULES.rejects(
+    ops.Maximum,
+    ops.Minimum,
+    ops.Clamp,
+    ops.ReduceMax,
+    ops.ReduceMin,
+    ops.ArgMax,
+    ops.ArgMin,
+    ops.MaxPool,
+    priority=Priority.EARLY,
+)
+def nan_mode(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+    return "ONNX has no operator that ignores NaN" if ignores_nan(op, x) else None
 
 
-@OBJECTIONS(ops.PRelu)
-def slope_is_larger(dialect: Dialect, op: ops.PRelu, x: Value, slope: Value) -> str | None:
+@RULES.rejects(ops.PRelu)
+def slope_is_larger(at: Site, op: ops.PRelu, x: Value, slope: Value) -> str | None:
     return None if broadcast_shapes(x.shape, slope.shape) == x.shape else "PRelu does not broadcast its input"
 
 
-@OBJECTIONS(ops.Select)
-def selects_bools(dialect: Dialect, op: ops.Select, condition: Value, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.Select)
+def selects_bools(at: Site, op: ops.Select, condition: Value, x: Value, y: Value) -> str | None:
     return "ONNX Runtime's Where does not take bool" if x.dtype is dtypes.BOOL else None
 
 
@@ -136,27 +143,26 @@ def shift_right(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
     return _shift_unsigned(w, x, y, "RIGHT")
 
 
-@OBJECTIONS(ops.ShiftRight)
-def shifts_sign_or_rounds(dialect: Dialect, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.ShiftRight)
+def shifts_sign_or_rounds(at: Site, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
     return "BitShift neither rounds nor keeps the sign" if op.round or x.dtype.kind == "i" else None
 
 
-@OBJECTIONS(ops.LogicalShiftRight)
-def shifts_odd_width(dialect: Dialect, op: Op, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.LogicalShiftRight)
+def shifts_odd_width(at: Site, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.bits in (8, 16, 32, 64) else f"BitShift does not take {x.dtype}"
 
 
-@LOWERINGS(ops.ShiftRight)
-def shift_keeping_sign(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    x, y = node.inputs
-    if node.op != ops.ShiftRight():
+@RULES.lowers(ops.ShiftRight)
+def shift_keeping_sign(b: Lowerer, op: ops.ShiftRight, x: Value, y: Value) -> Value | None:
+    if op != ops.ShiftRight():
         return None
     if x.dtype.bits > 32:
         # Adding 2**63 maps int64 onto uint64 in order. That constant also makes any later tool that would narrow
         # the file to 32 bits refuse it, where a wide fixed-point product would else overflow unseen.
         amount, middle = b.cast(y, dtypes.UINT64), b.scalar(1 << 63, dtypes.UINT64, x.rank)
-        shifted = b.apply(node.op, b.add(b.cast(x, dtypes.UINT64), middle), amount)
-        return b.cast(b.sub(shifted, b.apply(node.op, middle, amount)), x.dtype)
+        shifted = b.apply(op, b.add(b.cast(x, dtypes.UINT64), middle), amount)
+        return b.cast(b.sub(shifted, b.apply(op, middle, amount)), x.dtype)
     if y.const is not None and y.array().max(initial=0) < x.dtype.bits - 1:
         divisor = b.apply(ops.ShiftLeft(), 1, y)  # Mod takes the divisor's sign, so the division is exact.
         return b.div(b.sub(x, b.mod(x, divisor)), divisor)

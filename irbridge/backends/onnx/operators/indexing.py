@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.ir import Value
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from irbridge.lowering.retype import compute_in
 
@@ -25,20 +23,18 @@ def gather(w: GraphWriter, op: ops.Gather | ops.GatherElements, data: Value, ind
     return w.node(op.name, data, _indices(w, indices), axis=op.axis)
 
 
-@OBJECTIONS(ops.Gather)
-def gather_in_batches(dialect: Dialect, op: ops.Gather, data: Value, indices: Value) -> str | None:
+@RULES.rejects(ops.Gather)
+def gather_in_batches(at: Site, op: ops.Gather, data: Value, indices: Value) -> str | None:
     return "Gather has no batch axes" if op.batch_dims else None
 
 
-@LOWERINGS(ops.Gather)
-def gather_by_coordinates(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (data, indices) = node.op, node.inputs
-    assert isinstance(op, ops.Gather)
+@RULES.lowers(ops.Gather)
+def gather_by_coordinates(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value | None:
     if not (shared := op.batch_dims):
         return None
     if all(size == 1 for size in data.shape[:shared]):
         return b.apply(op.replace(batch_dims=0), data, b.reshape(indices, indices.shape[shared:]))
-    if dialect.ceiling < 12:
+    if b.dialect.ceiling < 12:
         return None
     picked = b.apply(ops.GatherND(shared, op.wraps), b.move_axis(data, op.axis, shared), b.unsqueeze(indices, -1))
     skipped = range(indices.rank, indices.rank + op.axis - shared)
@@ -52,8 +48,8 @@ def gather_nd(w: GraphWriter, op: ops.GatherND, data: Value, indices: Value) -> 
     return w.node("GatherND", data, w.cast(indices, INT64), batch_dims=op.batch_dims or None)
 
 
-@OPSETS(ops.GatherND)
-def gather_nd_opset(dialect: Dialect, op: ops.GatherND, *operands: Value) -> int | None:
+@needs_opset(ops.GatherND)
+def gather_nd_opset(at: Site, op: ops.GatherND, *operands: Value) -> int | None:
     return 12 if op.batch_dims else None
 
 
@@ -69,25 +65,28 @@ def scatter_nd(w: GraphWriter, op: ops.ScatterND, data: Value, indices: Value, u
     return w.node("ScatterND", data, w.cast(indices, INT64), updates, reduction=reduction)
 
 
-@OPSETS(ops.ScatterElements, ops.ScatterND)
-def scatter_opset(dialect: Dialect, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> int | None:
+@needs_opset(ops.ScatterElements, ops.ScatterND)
+def scatter_opset(at: Site, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> int | None:
     return _REDUCTION_OPSETS.get(op.combine)
 
 
-@OBJECTIONS(ops.ScatterElements, ops.ScatterND)
-def combines_narrow_floats(dialect: Dialect, op: ops.ScatterND, data: Value, *others: Value) -> str | None:
+@RULES.rejects(ops.ScatterElements, ops.ScatterND)
+def combines_narrow_floats(
+    at: Site, op: ops.ScatterElements | ops.ScatterND, data: Value, *others: Value
+) -> str | None:
     is_narrow = data.dtype.is_float and data.dtype.bits < 32
     return f"ONNX Runtime does not combine {data.dtype} in a scatter" if is_narrow and op.combine != "replace" else None
 
 
-@LOWERINGS(ops.ScatterElements, ops.ScatterND)
-def combine_in_float32(b: Builder, dialect: Dialect, node: Node) -> list[Value] | None:
-    return compute_in(b, node, {node.output.dtype: FLOAT32}) if OBJECTIONS.first(dialect, node) else None
+@RULES.lowers(ops.ScatterElements, ops.ScatterND)
+def combine_in_float32(b: Lowerer, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> list[Value] | None:
+    return (
+        compute_in(b, b.node, {b.node.output.dtype: FLOAT32}) if combines_narrow_floats(b.site, op, *operands) else None
+    )
 
 
-@LOWERINGS(ops.ScatterRows)
-def scatter_rows(b: Builder, dialect: Dialect, node: Node) -> Value:
-    data, indices, updates = node.inputs
+@RULES.lowers(ops.ScatterRows)
+def scatter_rows(b: Lowerer, op: ops.ScatterRows, data: Value, indices: Value, updates: Value) -> Value:
     return b.apply(ops.ScatterElements(1), data, b.broadcast(b.unsqueeze(indices, -1), updates.shape), updates)
 
 

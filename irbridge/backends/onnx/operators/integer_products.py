@@ -5,13 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Array, Node, Value
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import INT8, INT32, UINT8
 
 
@@ -46,10 +44,8 @@ def integer_matmul(w: GraphWriter, op: ops.IntegerMatMul, x: Value, y: Value, x_
     return w.node("MatMulInteger", *operands, _zero_point(w, x_zp), _zero_point(w, y_zp))
 
 
-@OBJECTIONS(ops.IntegerMatMul)
-def unusual_integer_matmul(
-    dialect: Dialect, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value
-) -> str | None:
+@RULES.rejects(ops.IntegerMatMul)
+def unusual_integer_matmul(at: Site, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> str | None:
     if op.result is not INT32 or not _are_bytes(x, y):
         return "MatMulInteger takes 8-bit integers and gives int32"
     by_column = y.const is not None and y.size == y.shape[-2] * y.shape[-1]
@@ -58,9 +54,9 @@ def unusual_integer_matmul(
     return None
 
 
-@LOWERINGS(ops.IntegerMatMul)
-def multiply_wide_integers(b: Builder, dialect: Dialect, node: Node) -> Value:
-    x, y, x_zp, y_zp = (b.cast(part, node.output.dtype, keeps_storage=part.size != 1) for part in node.inputs)
+@RULES.lowers(ops.IntegerMatMul)
+def multiply_wide_integers(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) -> Value:
+    x, y, x_zp, y_zp = (b.cast(part, b.node.output.dtype, keeps_storage=part.size != 1) for part in operands)
     return b.matmul(b.sub(x, x_zp), b.sub(y, y_zp))
 
 
@@ -77,9 +73,9 @@ def integer_conv(
     return w.node("Add", total, w.reshaped(bias[0], (*bias[0].shape, *[1] * (x.rank - 2))))
 
 
-@OBJECTIONS(ops.IntegerConv)
+@RULES.rejects(ops.IntegerConv)
 def unusual_integer_conv(
-    dialect: Dialect, op: ops.IntegerConv, x: Value, weight: Value, x_zp: Value, weight_zp: Value, *bias: Value
+    at: Site, op: ops.IntegerConv, x: Value, weight: Value, x_zp: Value, weight_zp: Value, *bias: Value
 ) -> str | None:
     if op.conv.channels_last or not isinstance(op.conv, ops.Conv) or not has_fixed_pads(op.conv):
         return "ConvInteger has channels first and fixed pads, and is not transposed"

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.compression import write_dequantize
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.ir import Value
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.tensors import ViewTensor
+from irbridge.lowering.arithmetic import in_result_type
 
 
 @writes(ops.MatMul, "MatMul")
@@ -19,17 +18,14 @@ def matmul(w: GraphWriter, op: ops.MatMul, x: Value, y: Value) -> Wire:
     return w.node("MatMul", *w.broadcasting([x, y], least_rank=2))
 
 
-@OBJECTIONS(ops.MatMul)
-def wider_product(dialect: Dialect, op: ops.MatMul, x: Value, y: Value) -> str | None:
+@RULES.rejects(ops.MatMul)
+def wider_product(at: Site, op: ops.MatMul, x: Value, y: Value) -> str | None:
     return None if op.result in (None, x.dtype) else "MatMul gives its operands' type"
 
 
-@LOWERINGS(ops.MatMul)
-def multiply_in_result_type(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    dtype = node.output.dtype
-    if dtype is node.inputs[0].dtype:
-        return None
-    return b.apply(ops.MatMul(), *(b.cast(x, dtype, keeps_storage=True) for x in node.inputs))
+@RULES.lowers(ops.MatMul)
+def multiply_in_result_type(b: Lowerer, op: ops.MatMul, x: Value, y: Value) -> Value | None:
+    return in_result_type(b, op, x, y, keeps_storage=True)
 
 
 def _transposed(w: GraphWriter, weight: Value) -> Wire:
@@ -74,8 +70,8 @@ def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value
     return w.node("Attention", query, key, value, *masks, scale=float(op.scale))
 
 
-@OBJECTIONS(ops.Attention)
-def unusual_attention(dialect: Dialect, op: ops.Attention, query: Value, *others: Value) -> str | None:
+@RULES.rejects(ops.Attention)
+def unusual_attention(at: Site, op: ops.Attention, query: Value, *others: Value) -> str | None:
     return None if query.rank == 4 and op.scale > 0 else "Attention needs one axis of heads, and a positive scale"
 
 

@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import OBJECTIONS, writes
+from irbridge.backends.onnx.rules import RULES, Site, writes
 from irbridge.ir import Dim, Expr, Shape, Value, dims
+from irbridge.lowering.fixed_parameters import added_unit_axes, python_bounds
 
 _END = 2**63 - 1
-_LARGE, _MOST_TRIES = 1 << 20, 16
 
 
 @writes(ops.Identity, "Identity", typed_by=None)
 def identity(w: GraphWriter, op: ops.Identity, x: Value) -> Wire:
     return w.wire(x)
-
-
-def _added_unit_axes(short: Shape, long: Shape) -> list[int] | None:
-    """The axes that `long` has beside those of `short`, if there are some and all have size 1."""
-    added, matched = [], 0
-    for axis, size in enumerate(long):
-        if matched < len(short) and size == short[matched]:
-            matched += 1
-        elif size == 1:
-            added.append(axis)
-        else:
-            return None
-    return added if added and matched == len(short) else None
 
 
 def _shape_without_computing(old: Shape, new: Shape) -> list[Dim] | None:
@@ -45,9 +31,9 @@ def _shape_without_computing(old: Shape, new: Shape) -> list[Dim] | None:
 @writes(ops.Reshape, "Reshape")
 def reshape(w: GraphWriter, op: ops.Reshape, x: Value) -> Wire:
     if not x.type.is_static:
-        if axes := _added_unit_axes(x.shape, op.shape):
+        if axes := added_unit_axes(x.shape, op.shape):
             return w.over_axes("Unsqueeze", x, axes)
-        if axes := _added_unit_axes(op.shape, x.shape):
+        if axes := added_unit_axes(op.shape, x.shape):
             return w.over_axes("Squeeze", x, axes)
     if (shape := _shape_without_computing(x.shape, op.shape)) is not None:
         return w.node("Reshape", x, w.sizes.vector(shape))
@@ -59,27 +45,11 @@ def transpose(w: GraphWriter, op: ops.Transpose, x: Value) -> Wire:
     return w.node("Transpose", x, perm=op.perm or None)
 
 
-def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int] | None:
-    """Bounds that give this slice at every size, since ONNX clamps them and counts negative ones from the end.
-
-    One large size suggests them, and the symbolic arithmetic confirms them.
-    """
-    large = {name: _LARGE + index for index, name in enumerate(dims.symbols_in([whole, start, size]))}
-    length, first, count = dims.fixed_shape(dims.substitute(dim, large) for dim in (whole, start, size))
-    last = first + (count - 1) * step
-    begin = first - length if first > length // 2 else first
-    for stop in range(last + 1, last + 1 + min(step, _MOST_TRIES)):
-        end = _END if stop >= length else stop - length if stop > length // 2 else stop
-        if dims.slice_bounds(whole, begin, None if end == _END else end, step) == (start, size):
-            return begin, end
-    return None
-
-
 def _slice_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:
     if isinstance(start, int) and isinstance(size, int):
         return start, start + max((size - 1) * step + 1, 0)
-    if isinstance(whole, Expr) and (constants := _constant_bounds(whole, start, size, step)):
-        return constants
+    if isinstance(whole, Expr) and (constants := python_bounds(whole, start, size, step)):
+        return constants[0], _END if constants[1] is None else constants[1]
     end = start + size * step
     return start, _END if end == whole else end
 
@@ -112,9 +82,9 @@ def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Wire:
     return w.node("Pad", x, amounts, value, mode=op.mode)
 
 
-@OBJECTIONS(ops.Pad)
-def pad_modes(dialect: Dialect, op: ops.Pad, x: Value) -> str | None:
-    if op.mode == "wrap" and dialect.opset < 19:
+@RULES.rejects(ops.Pad)
+def pad_modes(at: Site, op: ops.Pad, x: Value) -> str | None:
+    if op.mode == "wrap" and at.dialect.opset < 19:
         return "Pad wraps around only from opset 19 on"
     beyond = (dims.is_less(amount, size) is False for size, pair in zip(x.shape, op.pads) for amount in pair if amount)
     if op.mode in ("reflect", "wrap") and any(beyond):

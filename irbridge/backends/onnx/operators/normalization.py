@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import OBJECTIONS, writes
+from irbridge.backends.onnx.rules import RULES, Site, writes
 from irbridge.ir import Value
 
 
@@ -53,7 +52,7 @@ def local_response_norm(w: GraphWriter, op: ops.LocalResponseNorm, x: Value) -> 
     return w.node("LRN", x, size=op.size, alpha=float(op.alpha), beta=float(op.beta), bias=float(op.bias))
 
 
-@OBJECTIONS(ops.LocalResponseNorm)
-def unusual_response_norm(dialect: Dialect, op: ops.LocalResponseNorm, x: Value) -> str | None:
+@RULES.rejects(ops.LocalResponseNorm)
+def unusual_response_norm(at: Site, op: ops.LocalResponseNorm, x: Value) -> str | None:
     is_usual = x.rank == 4 and op.size % 2 and op.alpha > 0 and op.beta > 0
     return None if is_usual else "ONNX Runtime's LRN needs rank 4, an odd size, and a positive alpha and beta"

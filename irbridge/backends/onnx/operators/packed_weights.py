@@ -18,7 +18,7 @@ from irbridge.backends.onnx.constants import identity_of
 from irbridge.backends.onnx.dialect import RUNTIME_DOMAIN, Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter, Input
-from irbridge.backends.onnx.registry import writes
+from irbridge.backends.onnx.rules import writes
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Array, Model, Node, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT32, INT64, UINT4, UINT8

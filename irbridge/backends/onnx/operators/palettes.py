@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import OBJECTIONS, writes
+from irbridge.backends.onnx.rules import RULES, Site, writes
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced
@@ -41,6 +40,6 @@ def densify(w: GraphWriter, op: ops.Densify, mask: Value, values: Value) -> Wire
     return w.node("Gather", choices, w.node("Reshape", places, w.sizes.vector(mask.shape)))
 
 
-@OBJECTIONS(ops.Palette, ops.Densify)
-def computed_sizes(dialect: Dialect, op: Op, *operands: Value) -> str | None:
+@RULES.rejects(ops.Palette, ops.Densify)
+def computed_sizes(at: Site, op: Op, *operands: Value) -> str | None:
     return None if all(x.type.is_static for x in operands) else "compressed data needs a fixed shape"

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Op, Value, dims
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.ir import Op, Value, dims
 from irbridge.ir.tensors import DeferredTensor
+from irbridge.lowering.gates import in_gate_order
 
 _GATE_ORDERS: dict[type[Op], str] = {ops.Rnn: "h", ops.Gru: "zrn", ops.Lstm: "iofc"}
 _ACTIVATIONS = (ops.Tanh, ops.Sigmoid, ops.LeakyRelu, ops.HardSigmoid, ops.Elu, ops.Softsign, ops.Softplus)
@@ -71,21 +70,15 @@ def recurrent(
     return [w.over_axes("Squeeze", hidden, [1]), *(w.over_axes("Squeeze", state, [0]) for state in last)]
 
 
-@OBJECTIONS(ops.Recurrent)
-def gates_or_activations(dialect: Dialect, op: ops.Recurrent, *operands: Value) -> str | None:
+@RULES.rejects(ops.Recurrent)
+def gates_or_activations(at: Site, op: ops.Recurrent, *operands: Value) -> str | None:
     if op.gates != _GATE_ORDERS[type(op)]:
         return "ONNX orders the gates differently"
     return None if all(map(_activation_name, _activations(op))) else "ONNX's recurrent layers lack this activation"
 
 
-@LOWERINGS(ops.Rnn, ops.Gru, ops.Lstm)
-def reorder_gates(b: Builder, dialect: Dialect, node: Node) -> tuple[Value, ...] | None:
-    op, order = node.op, _GATE_ORDERS[type(node.op)]
-    if not isinstance(op, ops.Recurrent) or op.gates == order:
+@RULES.lowers(ops.Rnn, ops.Gru, ops.Lstm)
+def native_gate_order(b: Lowerer, op: ops.Recurrent, x: Value, *operands: Value) -> tuple[Value, ...] | None:
+    if op.gates == (order := _GATE_ORDERS[type(op)]):
         return None
-
-    def reordered(rows: Value) -> Value:
-        by_gate = dict(zip(op.gates, b.split(rows, 0, len(order))))
-        return b.concat([by_gate[gate] for gate in order], 0)
-
-    return b.emit(op.replace(gates=order), node.inputs[0], *map(reordered, node.inputs[1:4]), *node.inputs[4:])
+    return b.emit(op.replace(gates=order), x, *in_gate_order(b, op, order, operands[:3]), *operands[3:])

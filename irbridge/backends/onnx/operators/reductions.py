@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value
+from irbridge.backends.onnx.rules import RULES, Lowerer, writes
+from irbridge.ir import Value
 from irbridge.ir.dtypes import BOOL, INT32, INT64, UINT64
 
 
@@ -43,11 +41,9 @@ def mean(w: GraphWriter, op: ops.ReduceMean, x: Value) -> Wire:
     return reduce(w, op, x)
 
 
-@LOWERINGS(ops.ReduceAny, ops.ReduceAll)
-def reduce_bools(b: Builder, dialect: Dialect, node: Node) -> Value:
+@RULES.lowers(ops.ReduceAny, ops.ReduceAll)
+def reduce_bools(b: Lowerer, op: ops.ReduceAny | ops.ReduceAll, x: Value) -> Value:
     """As a count, which is right for an axis that turns out to be empty too."""
-    op, (x,) = node.op, node.inputs
-    assert isinstance(op, ops.Reduce)
     if isinstance(op, ops.ReduceAny):
         return b.cast(b.sum(b.cast(x, INT32), op.axes), BOOL)
     return b.equal(b.sum(b.cast(b.logical_not(x), INT32), op.axes), 0)

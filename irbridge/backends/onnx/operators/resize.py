@@ -7,12 +7,10 @@ from itertools import product
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Dim, Node, Shape, Value, dims
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import FLOAT32
 
 _COORDINATES = {"half_pixel_or_origin": "pytorch_half_pixel"}
@@ -64,8 +62,8 @@ def _antialiases(op: ops.Resize) -> bool:
     return op.antialias and op.mode != "nearest"
 
 
-@OPSETS(ops.Resize)
-def resize_opset(dialect: Dialect, op: ops.Resize, x: Value) -> int | None:
+@needs_opset(ops.Resize)
+def resize_opset(at: Site, op: ops.Resize, x: Value) -> int | None:
     return 19 if op.coordinates == "half_pixel_symmetric" else 18 if _antialiases(op) else None
 
 
@@ -94,15 +92,18 @@ def _divides_exactly(op: ops.Resize, axis: int, old: int, new: int) -> bool:
     return op.coordinates == "align_corners" or float(np.float32(scale)) == scale
 
 
-@OBJECTIONS(ops.Resize)
-def unusual_resize(dialect: Dialect, op: ops.Resize, x: Value) -> str | None:
+@RULES.rejects(ops.Resize)
+def unusual_resize(at: Site, op: ops.Resize, x: Value) -> str | None:
     if _scales(op, x.shape) is None and not _sizes_suffice(op, x.shape):
         return "Resize takes scales or sizes, and these differ"
-    if any(dims.is_equal(x.shape[axis], op.shape[axis]) for axis in op.resized_axes(x.shape)) and not dialect.from_onnx:
+    if (
+        any(dims.is_equal(x.shape[axis], op.shape[axis]) for axis in op.resized_axes(x.shape))
+        and not at.dialect.from_onnx
+    ):
         return "ONNX Runtime does not resample an axis that keeps its size"
     if op.mode != "nearest":
         return None if _interpolates(op, x) else f"ONNX Runtime has no {op.mode} Resize over these axes"
-    if not dialect.from_onnx and _may_pick_another_neighbour(op, x):
+    if not at.dialect.from_onnx and _may_pick_another_neighbour(op, x):
         return "ONNX Runtime rounds these positions differently"
     return None
 
@@ -113,9 +114,9 @@ def _same_sampling(op: ops.RationalResize, other: ops.Resize, axis: int, size: i
     return bool(np.allclose((mine * shares).sum(1) / shares.sum(1), (theirs * weights).sum(1), rtol=0, atol=1e-9))
 
 
-@LOWERINGS(ops.RationalResize)
-def as_resize(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x,), (batch, height, width, channels) = node.op, node.inputs, node.output.shape
+@RULES.lowers(ops.RationalResize)
+def as_resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
+    (batch, height, width, channels) = b.node.output.shape
     if not (isinstance(op, ops.RationalResize) and x.type.is_static and (x.dtype.is_float or not op.bilinear)):
         return None
     plain = ops.Resize((batch, channels, height, width), "linear" if op.bilinear else "nearest")

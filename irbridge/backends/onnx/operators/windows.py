@@ -6,14 +6,13 @@ import math
 from typing import Any
 
 from irbridge import ops
-from irbridge.backends.onnx.dialect import Dialect
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.registry import LOWERINGS, OBJECTIONS, OPSETS, writes
-from irbridge.build.builder import Builder
-from irbridge.ir import Dim, Node, Value, dims
-from irbridge.lowering.relayout import relayout, windowed_op
-from irbridge.ops.windows import Layout, Pads
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.ir import Dim, Op, Value, dims
+from irbridge.lowering.arithmetic import in_result_type
+from irbridge.lowering.windows import channels_first, cropped_afterwards
+from irbridge.ops.windows import Pads
 
 
 def window_attributes(op: ops.Windowed, kernel: tuple[Dim, ...]) -> dict[str, Any]:
@@ -37,17 +36,16 @@ def _spatial(pads: Pads) -> dict[int, tuple[Dim, Dim]]:
     return dict(enumerate(pads, 2))
 
 
-@OBJECTIONS(ops.Windowed)
-def layout_or_computed_pads(dialect: Dialect, op: ops.Windowed, *operands: Value) -> str | None:
+@RULES.rejects(ops.Windowed)
+def layout_or_computed_pads(at: Site, op: ops.Windowed, *operands: Value) -> str | None:
     if op.channels_last:
         return "ONNX has channels first"
     return None if has_fixed_pads(op) else "pads must be fixed; pin the sizes with --shape"
 
 
-@LOWERINGS(ops.Conv, ops.ConvTranspose, ops.IntegerConv, ops.MaxPool, ops.AvgPool)
-def channels_first(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    window = windowed_op(node)
-    return relayout(b, node, Layout.CHANNELS_FIRST) if window and window.channels_last else None
+@RULES.lowers(ops.Conv, ops.ConvTranspose, ops.IntegerConv, ops.MaxPool, ops.AvgPool)
+def in_native_layout(b: Lowerer, op: Op, *operands: Value) -> Value | None:
+    return channels_first(b, b.node)
 
 
 @writes(ops.Conv, "Conv")
@@ -68,23 +66,21 @@ def _has_odd_operands(op: ops.Convolution, x: Value, weight: Value, bias: Value 
     return op.result not in (None, x.dtype) or (bias is not None and bias.shape != op.split_weight(weight.shape)[:1])
 
 
-@OBJECTIONS(ops.Convolution)
-def wider_result_or_shared_bias(dialect: Dialect, op: ops.Convolution, *operands: Value) -> str | None:
+@RULES.rejects(ops.Convolution)
+def wider_result_or_shared_bias(at: Site, op: ops.Convolution, *operands: Value) -> str | None:
     return "a convolution has one type, and a bias for each channel" if _has_odd_operands(op, *operands) else None
 
 
-@LOWERINGS(ops.Conv, ops.ConvTranspose)
-def even_out_operands(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x, weight, *bias), result = node.op, node.inputs, node.output
-    if not (isinstance(op, ops.Convolution) and _has_odd_operands(op, *node.inputs)):
+@RULES.lowers(ops.Conv, ops.ConvTranspose)
+def even_out_operands(b: Lowerer, op: ops.Convolution, x: Value, weight: Value, *bias: Value) -> Value | None:
+    if not _has_odd_operands(op, x, weight, *bias):
         return None
-    x, weight = (y if y.dtype is result.dtype else b.cast(y, result.dtype, keeps_storage=True) for y in (x, weight))
-    return b.apply(op.replace(result=None), x, weight, *(b.broadcast(y, result.shape[1:2]) for y in bias))
+    operands = x, weight, *(b.broadcast(y, b.node.output.shape[1:2]) for y in bias)
+    return in_result_type(b, op, *operands, keeps_storage=True) or b.apply(op, *operands)
 
 
-@LOWERINGS(ops.Conv)
-def pad_before_convolving(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x, *rest) = node.op, node.inputs
+@RULES.lowers(ops.Conv)
+def pad_before_convolving(b: Lowerer, op: ops.Conv, x: Value, *rest: Value) -> Value | None:
     if not isinstance(op, ops.Conv) or has_fixed_pads(op):
         return None
     return b.apply(op.replace(pads=_unpadded(op)), b.pad(x, _spatial(op.pads)), *rest)
@@ -96,20 +92,18 @@ def _extends_too_far(op: ops.ConvTranspose) -> bool:
     return not has_fixed_pads(op) or any(dims.fixed(p) < 0 or -dims.fixed(q) >= stride for (p, q), stride in steps)
 
 
-@OBJECTIONS(ops.ConvTranspose)
-def negative_pads(dialect: Dialect, op: ops.ConvTranspose, *operands: Value) -> str | None:
+@RULES.rejects(ops.ConvTranspose)
+def negative_pads(at: Site, op: ops.ConvTranspose, *operands: Value) -> str | None:
     return "ConvTranspose cannot extend its result that far" if _extends_too_far(op) else None
 
 
-@LOWERINGS(ops.ConvTranspose)
-def extend_and_crop_afterwards(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x, weight, *bias) = node.op, node.inputs
-    if not (isinstance(op, ops.ConvTranspose) and _extends_too_far(op)):
+@RULES.lowers(ops.ConvTranspose)
+def extend_and_crop_afterwards(
+    b: Lowerer, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value
+) -> Value | None:
+    if not _extends_too_far(op):
         return None
-    y = b.apply(op.replace(pads=_unpadded(op)), x, weight)
-    y = b.pad(y, _spatial(tuple((dims.maximum(-before, 0), dims.maximum(-after, 0)) for before, after in op.pads)))
-    starts = (0, 0, *(dims.maximum(before, 0) for before, _ in op.pads))
-    y = b.apply(ops.Slice(starts, node.output.shape, (1,) * y.rank), y)
+    y = cropped_afterwards(b, op, _unpadded(op), x, weight)
     return b.add(y, b.reshape(bias[0], (*bias[0].shape, *[1] * len(op.pads)))) if bias else y
 
 
@@ -123,8 +117,8 @@ def average_pool(w: GraphWriter, op: ops.AvgPool, x: Value) -> Wire:
     return w.node("AveragePool", x, count_include_pad=op.count_pads, **window_attributes(op, op.kernel))
 
 
-@OPSETS(ops.AvgPool)
-def average_pool_opset(dialect: Dialect, op: ops.AvgPool, x: Value) -> int | None:
+@needs_opset(ops.AvgPool)
+def average_pool_opset(at: Site, op: ops.AvgPool, x: Value) -> int | None:
     return 19 if max(op.dilations) > 1 else None
 
 
@@ -133,8 +127,8 @@ def _pads_do_not_fit(op: ops.MaxPool | ops.AvgPool) -> bool:
     return not all(isinstance(amount, int) and amount < size for size, pair in pairs for amount in pair)
 
 
-@OBJECTIONS(ops.MaxPool, ops.AvgPool)
-def unusual_pool(dialect: Dialect, op: ops.MaxPool | ops.AvgPool, x: Value) -> str | None:
+@RULES.rejects(ops.MaxPool, ops.AvgPool)
+def unusual_pool(at: Site, op: ops.MaxPool | ops.AvgPool, x: Value) -> str | None:
     if x.dtype.is_integer and isinstance(op, ops.AvgPool):
         return "AveragePool does not take integers"
     if x.rank > 5:
@@ -142,9 +136,8 @@ def unusual_pool(dialect: Dialect, op: ops.MaxPool | ops.AvgPool, x: Value) -> s
     return "ONNX Runtime needs a pool's pads to be smaller than its kernel" if _pads_do_not_fit(op) else None
 
 
-@LOWERINGS(ops.MaxPool, ops.AvgPool)
-def pad_before_pooling(b: Builder, dialect: Dialect, node: Node) -> Value | None:
-    op, (x,) = node.op, node.inputs
+@RULES.lowers(ops.MaxPool, ops.AvgPool)
+def pad_before_pooling(b: Lowerer, op: ops.MaxPool | ops.AvgPool, x: Value) -> Value | None:
     if not (isinstance(op, ops.MaxPool | ops.AvgPool) and _pads_do_not_fit(op)):
         return None
     pool, pads = op.replace(pads=_unpadded(op)), _spatial(op.pads)

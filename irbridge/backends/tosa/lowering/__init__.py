@@ -15,6 +15,3 @@ from irbridge.backends.tosa.lowering import (  # noqa: F401
     windows,
     zero_points,
 )
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-
-__all__ = ["LOWERINGS"]

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.backends.tosa.selection import GuardedPow
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value, dims
+from irbridge.backends.tosa.operator_choice import GuardedPow
+from irbridge.backends.tosa.rules import RULES, Lowerer
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32
 from irbridge.lowering.retype import compute_in
 
 _SPATIAL_AXES: dict[tuple[int, ...], ops.Layout] = {(2, 3): ops.Layout.CHANNELS_FIRST, (1, 2): ops.Layout.CHANNELS_LAST}
 
 
-@LOWERINGS(ops.Pow)
-def _power(b: Builder, op: ops.Pow, node: Node) -> Value | None:
+@RULES.lowers(ops.Pow)
+def _power(b: Lowerer, op: ops.Pow, x: Value, y: Value) -> Value | None:
     from irbridge.lowering.decompositions.powers import power_of_positive_base, simple_power
 
-    x, y = node.inputs
     if not x.dtype.is_float or x.dtype.bits < 16:
         return None
     if result := simple_power(b, op, x, y):
@@ -29,15 +27,14 @@ def _power(b: Builder, op: ops.Pow, node: Node) -> Value | None:
     return power_of_positive_base(b, x, y, GuardedPow())
 
 
-@LOWERINGS(ops.ReduceSum)
-def _half_sum(b: Builder, op: ops.ReduceSum, node: Node) -> list[Value] | None:
-    return compute_in(b, node, {FLOAT16: FLOAT32}) if node.output.dtype is FLOAT16 else None
+@RULES.lowers(ops.ReduceSum)
+def _half_sum(b: Lowerer, op: ops.ReduceSum, *operands: Value) -> list[Value] | None:
+    return compute_in(b, b.node, {FLOAT16: FLOAT32}) if b.node.output.dtype is FLOAT16 else None
 
 
-@LOWERINGS(ops.ReduceMean)
-def _mean_of_image(b: Builder, op: ops.ReduceMean, node: Node) -> Value | None:
+@RULES.lowers(ops.ReduceMean)
+def _mean_of_image(b: Lowerer, op: ops.ReduceMean, x: Value) -> Value | None:
     """One AVG_POOL2D instead of two sums and a product."""
-    (x,) = node.inputs
     if x.rank != 4 or x.dtype.bits < 16 or (layout := _SPATIAL_AXES.get(op.axes)) is None:
         return None
     kernel = dims.fixed_shape([x.shape[axis] for axis in op.axes])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.tosa.element_types import HOLDERS, SIGNED, Held
+from irbridge.backends.tosa.element_types import HOLDERS, SIGNED
 from irbridge.backends.tosa.lowering.holding import from_top_bits, held
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.ir import DType, Node, Value, dtypes
+from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT48, UINT32
+from irbridge.lowering.retype import Retag
 
 _SIGN_BIT = 1 << 31
 
@@ -19,19 +20,17 @@ def _step(b: Builder, op: ops.Cast, x: Value, dtype: DType) -> Value:
     return b.apply(ops.Cast(dtype, keeps_storage=op.keeps_storage), x)
 
 
-@LOWERINGS(ops.Cast)
-def _from_missing_type(b: Builder, op: ops.Cast, node: Node) -> Value | None:
-    (x,) = node.inputs
+@RULES.lowers(ops.Cast)
+def _from_missing_type(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if INT48 in (x.dtype, op.to):
         raise UnsupportedError("TOSA can only rescale int48")
     return b.apply(op, held(b, x)) if x.dtype in HOLDERS else None
 
 
-@LOWERINGS(ops.Cast)
-def _to_missing_type(b: Builder, op: ops.Cast, node: Node) -> Value | None:
+@RULES.lowers(ops.Cast)
+def _to_missing_type(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if (holder := HOLDERS.get(op.to)) is None:
         return None
-    (x,) = node.inputs
     if op.to.is_float:
         from irbridge.lowering.decompositions.casts import rounded_to_format
 
@@ -42,19 +41,18 @@ def _to_missing_type(b: Builder, op: ops.Cast, node: Node) -> Value | None:
         x = b.clamp(b.apply(op.replace(to=INT8), x), *op.to.range)
     elif not dtypes.holds(op.to, x.dtype):
         x = from_top_bits(b, b.apply(ops.ShiftLeft(), b.cast(x, INT8), 8 - op.to.bits), op.to)
-    return b.apply(Held(op.to), b.cast(x, holder))
+    return b.apply(Retag(op.to), b.cast(x, holder))
 
 
-@LOWERINGS(ops.Cast)
-def _saturating(b: Builder, op: ops.Cast, node: Node) -> Value | None:
+@RULES.lowers(ops.Cast)
+def _saturating(b: Lowerer, op: ops.Cast, *operands: Value) -> Value | None:
     if not (op.saturate and op.to.is_float):
         return None
-    return b.cast(b.clamp(b.cast(node.inputs[0], FLOAT32), *op.to.range), op.to)
+    return b.cast(b.clamp(b.cast(operands[0], FLOAT32), *op.to.range), op.to)
 
 
-@LOWERINGS(ops.Cast)
-def _from_unsigned(b: Builder, op: ops.Cast, node: Node) -> Value | None:
-    (x,) = node.inputs
+@RULES.lowers(ops.Cast)
+def _from_unsigned(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if x.dtype not in SIGNED:
         return None
     bits = b.bitcast(x, SIGNED[x.dtype])
@@ -65,17 +63,15 @@ def _from_unsigned(b: Builder, op: ops.Cast, node: Node) -> Value | None:
     return b.cast(b.add(b.mul(b.cast(high, FLOAT32), 1 << 16), b.cast(low, FLOAT32)), op.to)
 
 
-@LOWERINGS(ops.Cast)
-def _with_bool(b: Builder, op: ops.Cast, node: Node) -> Value | None:
-    (x,) = node.inputs
+@RULES.lowers(ops.Cast)
+def _with_bool(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if x.dtype is BOOL:
         return b.cast(_step(b, op, x, INT8), op.to)
     return b.not_equal(x, 0) if op.to is BOOL else None
 
 
-@LOWERINGS(ops.Cast)
-def _float_to_integer(b: Builder, op: ops.Cast, node: Node) -> Value | None:
-    (x,) = node.inputs
+@RULES.lowers(ops.Cast)
+def _float_to_integer(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if not (x.dtype.is_float and op.to.is_integer and x.dtype.bits > 8):
         return None
     if op.rounding == "trunc":
@@ -89,9 +85,8 @@ def _float_to_integer(b: Builder, op: ops.Cast, node: Node) -> Value | None:
     return b.bitcast(b.select(b.less(x, _SIGN_BIT), lower, b.apply(ops.BitXor(), upper, -_SIGN_BIT)), UINT32)
 
 
-@LOWERINGS(ops.Cast)
-def _through_float32(b: Builder, op: ops.Cast, node: Node) -> Value | None:
-    (x,) = node.inputs
+@RULES.lowers(ops.Cast)
+def _through_float32(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if FLOAT32 in (x.dtype, op.to):
         return None
     return b.apply(op.replace(keeps_storage=False), _step(b, op, x, FLOAT32))

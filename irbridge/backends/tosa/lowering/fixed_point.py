@@ -5,17 +5,16 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tosa.accumulators import channel_before, is_moved_accumulator
 from irbridge.backends.tosa.element_types import HOLDERS, SIGNED
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.backends.tosa.legality import takes_zero_point
 from irbridge.backends.tosa.lowering.unsigned import middle, recentred, with_zero_points
-from irbridge.backends.tosa.objections import takes_zero_point
-from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value
+from irbridge.backends.tosa.rules import RULES, Lowerer
+from irbridge.ir import Value
 from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 
 
-@LOWERINGS(ops.Rescale)
-def _before_movement(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
-    x, *factors = node.inputs
+@RULES.lowers(ops.Rescale)
+def _before_movement(b: Lowerer, op: ops.Rescale, *operands: Value) -> Value | None:
+    x, *factors = operands
     if not is_moved_accumulator(x, op.axis):
         return None
     assert x.producer is not None
@@ -28,17 +27,15 @@ def _before_movement(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
     return b.apply(movement, *(b.apply(earlier, part, *factors) for part in x.operands))
 
 
-@LOWERINGS(ops.Rescale)
-def _channels_last(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
-    x, *factors = node.inputs
+@RULES.lowers(ops.Rescale)
+def _channels_last(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
     if op.axis is None or op.axis == x.rank - 1:
         return None
     return b.move_axis(b.apply(op.replace(axis=x.rank - 1), b.move_axis(x, op.axis, -1), *factors), -1, op.axis)
 
 
-@LOWERINGS(ops.Rescale)
-def _plainer_types(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
-    x, *factors = node.inputs
+@RULES.lowers(ops.Rescale)
+def _plainer_types(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
     if x.dtype.bits < 32 and (x.dtype in HOLDERS or not takes_zero_point(x.dtype, op.input_zp)):
         return b.apply(op.replace(input_zp=0), b.sub(b.cast(x, INT32), op.input_zp), *factors)
     if x.dtype is INT32 and op.input_zp:
@@ -53,10 +50,9 @@ def _plainer_types(b: Builder, op: ops.Rescale, node: Node) -> Value | None:
     return None
 
 
-@LOWERINGS(ops.Quantize)
-def _quantize(b: Builder, op: ops.Quantize, node: Node) -> Value | None:
+@RULES.lowers(ops.Quantize)
+def _quantize(b: Lowerer, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> Value | None:
     """CAST rounds and RESCALE adds the zero point, which spares the many operators of rounding a float."""
-    x, scale, *zero_point = node.inputs
     if op.to not in (INT8, UINT8) or not zero_point or not (offset := zero_point[0].scalar()):
         return None
     return with_zero_points(b, b.apply(op.replace(to=INT16), x, scale), op.to, 0, int(offset))

@@ -6,25 +6,17 @@ import numpy as np
 
 from irbridge import limits, ops
 from irbridge.backends.tosa.constants import PackedBytes
-from irbridge.backends.tosa.element_types import HOLDERS, Held
+from irbridge.backends.tosa.element_types import HOLDERS
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.ir import DType, Model, Value, dims
+from irbridge.ir import DType, Value, dims
 from irbridge.ir.dtypes import INT8
-
-
-def trust_held_inputs(model: Model) -> None:
-    """An input that stands for a type which TOSA lacks holds only values of that type, so it needs no rounding."""
-    ports = zip(model.inputs, model.graph.inputs)
-    originals = {x: dtype for port, x in ports if (dtype := port.original_dtype) and HOLDERS.get(dtype) is x.dtype}
-    for node in model.graph.nodes if originals else ():
-        if isinstance(node.op, ops.Cast) and originals.get(node.inputs[0]) is node.op.to:
-            node.op = Held(node.op.to)
+from irbridge.lowering.retype import Retag
 
 
 def held(b: Builder, x: Value) -> Value:
     """The same values in their holder."""
-    if x.made_by(Held):
+    if x.made_by(Retag):
         return x.operands[0]
     if x.const is None:
         raise UnsupportedError(f"TOSA cannot compute with {x.dtype}")

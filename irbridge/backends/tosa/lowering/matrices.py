@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8
@@ -20,10 +20,9 @@ def _as_filters(b: Builder, weight: Value) -> Value:
     return b.reshape(weight, (weight.shape[0], 1, 1, weight.shape[1]))
 
 
-@LOWERINGS(ops.Linear)
-def _linear(b: Builder, op: ops.Linear, node: Node) -> Value | None:
+@RULES.lowers(ops.Linear)
+def _linear(b: Lowerer, op: ops.Linear, x: Value, weight: Value, *bias: Value) -> Value | None:
     """CONV2D has the bias built in. But a weight that lies transposed in its file is copied as it is for MATMUL."""
-    x, weight, *bias = node.inputs
     if x.shape[-1] == 0:
         return None
     if x.dtype is FLOAT32 and isinstance(weight.const, ViewTensor) and not weight.const.keeps_order:
@@ -32,14 +31,14 @@ def _linear(b: Builder, op: ops.Linear, node: Node) -> Value | None:
         y = b.add(y, bias[0]) if bias else y
     else:
         y = b.apply(_POINTWISE, _as_pixels(b, x), _as_filters(b, weight), *bias)
-    return b.reshape(y, node.output.shape)
+    return b.reshape(y, b.node.output.shape)
 
 
-@LOWERINGS(ops.MatMul)
-def _matmul(b: Builder, op: ops.MatMul, node: Node) -> Value | None:
+@RULES.lowers(ops.MatMul)
+def _matmul(b: Lowerer, op: ops.MatMul, x: Value, y: Value) -> Value | None:
     from irbridge.lowering.decompositions.linear_algebra import as_one_batch_axis
 
-    (x, y), result = node.inputs, node.output.dtype
+    result = b.node.output.dtype
     if x.shape[-1] == 0:
         return None
     if x.dtype.is_integer and x.dtype.bits <= 8:

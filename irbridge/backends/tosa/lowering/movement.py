@@ -6,51 +6,48 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.element_types import HOLDERS, Held
+from irbridge.backends.tosa.element_types import HOLDERS
 from irbridge.backends.tosa.lowering.holding import packed, stays_packed, unpacked
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.build.builder import Builder
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import Node, Value, dims
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced
+from irbridge.lowering.retype import Retag
 
 
-@LOWERINGS(ops.Concat)
-def _in_batches(b: Builder, op: ops.Concat, node: Node) -> Value | None:
-    parts, most = node.inputs, level.MAX_LIST
+@RULES.lowers(ops.Concat)
+def _in_batches(b: Lowerer, op: ops.Concat, *operands: Value) -> Value | None:
+    parts, most = operands, level.MAX_LIST
     if len(parts) <= most:
         return None
     return b.apply(op, *(b.apply(op, *parts[start : start + most]) for start in range(0, len(parts), most)))
 
 
-@LOWERINGS(ops.Gather, ops.ScatterRows)
-def _int32_indices(b: Builder, op: ops.Indexing, node: Node) -> Value | None:
-    data, indices, *updates = node.inputs
+@RULES.lowers(ops.Gather, ops.ScatterRows)
+def _int32_indices(b: Lowerer, op: ops.Indexing, data: Value, indices: Value, *updates: Value) -> Value | None:
     return None if indices.dtype is INT32 else b.apply(op, data, b.cast(indices, INT32), *updates)
 
 
-@LOWERINGS(ops.Gather)
-def _as_slice(b: Builder, op: ops.Gather, node: Node) -> Value | None:
-    data, indices = node.inputs
+@RULES.lowers(ops.Gather)
+def _as_slice(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value | None:
     if indices.const is None or op.batch_dims or not 0 < indices.const.size <= 1 << 16:
         return None
     size, places = dims.fixed(data.shape[op.axis]), indices.array().reshape(-1)
     places = np.where(places < 0, places + size, places)
     if not (places[0] >= 0 and places[-1] < size and (np.diff(places) == 1).all()):
         return None
-    return b.reshape(b.slice(data, op.axis, int(places[0]), places.size), node.output.shape)
+    return b.reshape(b.slice(data, op.axis, int(places[0]), places.size), b.node.output.shape)
 
 
-@LOWERINGS(ops.Gather)
-def _before_decompressing(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+@RULES.lowers(ops.Gather)
+def _before_decompressing(b: Lowerer, op: ops.Gather, table: Value, indices: Value) -> Value | None:
     """Only the rows that are asked for are expanded, not the whole table."""
-    table, indices = node.inputs
     if op.batch_dims or op.wraps or not is_compressed_constant(table):
         return None
     data, *parameters = table.operands
     axis, ones = op.axis, (1,) * indices.rank
-    if table.made_by(ops.Palette) and parameters[0].shape[axis] == parameters[0].shape[-1] == 1 and node.output.rank:
+    if table.made_by(ops.Palette) and parameters[0].shape[axis] == parameters[0].shape[-1] == 1 and b.node.output.rank:
         palette = b.reshape(parameters[0], replaced(parameters[0].shape, axis, *ones))
         return b.apply(ops.Palette(), b.apply(op, data, indices), palette)
     if (dequantize := table.made_by(ops.Dequantize)) is None:
@@ -64,24 +61,22 @@ def _before_decompressing(b: Builder, op: ops.Gather, node: Node) -> Value | Non
     return b.apply(ops.Dequantize(blocks), b.apply(op, data, indices), *parameters)
 
 
-@LOWERINGS(ops.Gather)
-def _before_unpacking(b: Builder, op: ops.Gather, node: Node) -> Value | None:
-    data, indices = node.inputs
+@RULES.lowers(ops.Gather)
+def _before_unpacking(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value | None:
     row = dims.fixed(dims.product(data.shape[op.axis + 1 :]))
     if not stays_packed(data, row):
         return None
     rows = b.apply(op, packed(b, data, (*data.shape[: op.axis + 1], data.dtype.byte_count(row))), indices)
-    return b.apply(Held(data.dtype), b.reshape(unpacked(b, rows, data.dtype), node.output.shape))
+    return b.apply(Retag(data.dtype), b.reshape(unpacked(b, rows, data.dtype), b.node.output.shape))
 
 
-@LOWERINGS(ops.Gather)
-def _as_rows(b: Builder, op: ops.Gather, node: Node) -> Value | None:
+@RULES.lowers(ops.Gather)
+def _as_rows(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value | None:
     """All axes before the gathered one are the batch, so the indices are repeated, and the data is not transposed."""
-    data, indices = node.inputs
     if op.wraps or data.dtype in HOLDERS or (data.rank, indices.rank, op.axis, op.batch_dims) == (3, 2, 1, 1):
         return None
     batch, between = dims.product(data.shape[: op.batch_dims]), dims.product(data.shape[op.batch_dims : op.axis])
     count = dims.product(indices.shape[op.batch_dims :])
     picks = b.broadcast(b.reshape(indices, (batch, 1, count)), (batch, between, count))
     rows = b.reshape(data, (batch * between, data.shape[op.axis], dims.product(data.shape[op.axis + 1 :])))
-    return b.reshape(b.apply(ops.Gather(1, 1), rows, b.flatten(picks, 2)), node.output.shape)
+    return b.reshape(b.apply(ops.Gather(1, 1), rows, b.flatten(picks, 2)), b.node.output.shape)

@@ -9,11 +9,10 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.backends.tosa.objections import is_resize_axis
-from irbridge.build.builder import Builder
+from irbridge.backends.tosa.legality import is_resize_axis
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.formats.tosa.signatures import is_legal
-from irbridge.ir import Node, Value, dims
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import BFLOAT16, UINT8, UINT16
 from irbridge.ops.windows import to_channels_first, to_channels_last
 
@@ -22,9 +21,9 @@ Axis = tuple[int, int, int, int]
 _UNCHANGED: Axis = (1, 1, 0, 0)
 
 
-@LOWERINGS(ops.Resize)
-def _resize(b: Builder, op: ops.Resize, node: Node) -> Value | None:
-    (x,), shape = node.inputs, node.output.shape
+@RULES.lowers(ops.Resize)
+def _resize(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
+    shape = b.node.output.shape
     axes = op.resized_axes(x.shape)
     is_typed = is_legal("RESIZE", x.dtype, x.dtype) or x.dtype in (UINT8, UINT16)
     if op.mode == "cubic" or not is_typed or not axes or axes[-1] - axes[0] > 1:

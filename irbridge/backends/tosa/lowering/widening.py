@@ -1,57 +1,75 @@
-"""An op that TOSA lacks for its type runs in a wider type. This is tried after the rules of the op's own class."""
+"""What any op may need: a lower rank, or a wider type where TOSA lacks the op for its own."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from irbridge import ops
-from irbridge.backends.tosa.element_types import HOLDERS, Held, stored
+from irbridge.backends.tosa import level
+from irbridge.backends.tosa.element_types import HOLDERS
+from irbridge.backends.tosa.legality import DATA_DEPENDENT_SIZE, type_objection
 from irbridge.backends.tosa.lowering.holding import held
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.backends.tosa.objections import type_objection
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
-from irbridge.ir import DType, Node, Op, Value
-from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32
-from irbridge.lowering.retype import compute_in
-
-_ABOUT_TYPES = (
-    ops.Bitcast, ops.BlockScaled, ops.Cast, ops.Densify, ops.Palette, ops.QuantizedNegate, ops.Unfoldable, Held,
-    ops.CountLeadingZeros, ops.LogicalShiftRight, ops.IntegerConv, ops.IntegerMatMul, ops.Rescale, ops.DataDependent,
-)  # fmt: skip
-"""Their meaning depends on the very types."""
-_INTEGER_ARITHMETIC = (ops.Elementwise, ops.ReduceSum, ops.ReduceProd)
+from irbridge.errors import UnsupportedError
+from irbridge.ir import DType, Op, Value
+from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT16
+from irbridge.lowering.by_op import Priority
+from irbridge.lowering.retype import Retag, Retyping, retype
 
 
-def _wider_for_moving(op: Op, dtype: DType) -> DType | None:
-    if dtype is BOOL and isinstance(op, ops.Gather | ops.ScatterRows):
-        return INT8
-    if stored(dtype) is INT16 and isinstance(op, ops.Concat):
-        return INT32
-    is_float8 = dtype.is_float and dtype.bits == 8
-    return HOLDERS.get(dtype) or (FLOAT16 if is_float8 and isinstance(op, ops.Select) else None)
-
-
-def _wider_for_computing(op: Op, dtype: DType) -> DType | None:
-    if dtype.is_float:
-        return FLOAT32 if dtype.bits <= 8 else None
-    if dtype.is_integer and dtype.bits < 32 and isinstance(op, _INTEGER_ARITHMETIC):
-        return INT32
-    return HOLDERS.get(dtype)
-
-
-@LOWERINGS(Op)
-def _in_wider_type(b: Builder, op: Op, node: Node) -> list[Value] | None:
-    if isinstance(op, _ABOUT_TYPES):
+@RULES.lowers(Op, priority=Priority.TENSORS)
+def _in_lower_rank(b: Lowerer, op: Op, *operands: Value) -> list[Value] | None:
+    values = (*operands, *b.node.outputs)
+    if not all(value.type.is_static for value in values):
+        raise UnsupportedError(DATA_DEPENDENT_SIZE)
+    if all(value.rank <= level.MAX_RANK for value in values):
         return None
-    if op.moves_data:
-        wider = _wider_for_moving(op, node.output.dtype)
-        return compute_in(b, node, {node.output.dtype: wider}, lambda x, to: _moved(b, x, to)) if wider else None
-    types = {x.dtype: wider for x in node.inputs if (wider := _wider_for_computing(op, x.dtype))}
-    if types and (type_objection(node) or isinstance(op, ops.FixedMul)):
-        return compute_in(b, node, types)
-    return None
+    from irbridge.lowering.rank import reduce_rank
+
+    return reduce_rank(b, b.node, level.MAX_RANK)
 
 
 def _moved(b: Builder, x: Value, dtype: DType) -> Value:
     """Moving data makes no new values, so none needs rounding to its type afterwards."""
     if x.dtype in HOLDERS:
         return held(b, x)
-    return b.apply(Held(dtype), x) if dtype in HOLDERS else b.cast(x, dtype)
+    return b.apply(Retag(dtype), x) if dtype in HOLDERS else b.cast(x, dtype)
+
+
+def _moving(working_type: Callable[[DType], DType | None], *kinds: type[Op]) -> Retyping:
+    def applies(b: Lowerer, dtype: DType) -> bool:
+        return b.node.op.moves_data and isinstance(b.node.op, kinds) and dtype is b.node.output.dtype
+
+    return Retyping(working_type, applies, _moved)
+
+
+def _computing(working_type: Callable[[DType], DType | None], *kinds: type[Op]) -> Retyping:
+    def applies(b: Lowerer, dtype: DType) -> object:
+        op = b.node.op
+        is_operand = not op.moves_data and isinstance(op, kinds) and any(x.dtype is dtype for x in b.node.inputs)
+        return is_operand and (type_objection(b.node) or isinstance(op, ops.FixedMul))
+
+    return Retyping(working_type, applies)
+
+
+def _is_tiny_float(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits <= 8
+
+
+_WORKING_TYPES = (
+    _moving({BOOL: INT8}.get, ops.Gather, ops.ScatterRows),
+    _moving({INT16: INT32, UINT16: INT32}.get, ops.Concat),
+    _moving(HOLDERS.get, Op),
+    _moving(lambda dtype: FLOAT16 if _is_tiny_float(dtype) else None, ops.Select),
+    _computing(
+        lambda dtype: INT32 if dtype.is_integer and dtype.bits < 32 else None,
+        *(ops.Elementwise, ops.ReduceSum, ops.ReduceProd),
+    ),
+    _computing(lambda dtype: FLOAT32 if _is_tiny_float(dtype) else HOLDERS.get(dtype), Op),
+)
+
+
+@RULES.lowers(Op, priority=Priority.LATE)
+def _in_wider_type(b: Lowerer, op: Op, *operands: Value) -> list[Value] | None:
+    return None if op.depends_on_type else retype(b, _WORKING_TYPES)

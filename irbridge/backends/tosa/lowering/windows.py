@@ -8,44 +8,40 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.backends.tosa import level
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
-from irbridge.backends.tosa.objections import fixed_pads, leftovers, type_objection
-from irbridge.backends.tosa.selection import convolution_of
+from irbridge.backends.tosa.legality import fixed_pads, leftovers, type_objection
+from irbridge.backends.tosa.operator_choice import convolution_of
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value, dims
 from irbridge.ir.dtypes import INT32
-from irbridge.lowering.relayout import relayout
+from irbridge.lowering.windows import cropped_afterwards, relayout, with_window
 from irbridge.ops import Layout
 
 
-def _with_window(op: Op, window: ops.Windowed) -> Op:
-    return op.replace(conv=window) if isinstance(op, ops.IntegerConv) else window
-
-
-@LOWERINGS(ops.Convolution)
-def lower_convolution(b: Builder, op: ops.Convolution | ops.IntegerConv, node: Node) -> Value | None:
-    conv, (x, weight) = convolution_of(op), node.inputs[:2]
+@RULES.lowers(ops.Convolution)
+def lower_convolution(b: Lowerer, op: ops.Convolution | ops.IntegerConv, *operands: Value) -> Value | None:
+    conv, (x, weight) = convolution_of(op), operands[:2]
     assert conv is not None
     _, inputs, kernel = conv.split_weight(weight.shape)
     transposed = isinstance(conv, ops.ConvTranspose)
-    if type_objection(node) or x.rank > (4 if transposed else 5) or (transposed and max(conv.dilations) > 1):
+    if type_objection(b.node) or x.rank > (4 if transposed else 5) or (transposed and max(conv.dilations) > 1):
         return None
     depthwise = conv.layout is Layout.DEPTHWISE_LAST or (conv.groups > 1 and inputs == 1)
     if depthwise and (transposed or x.rank > 4) and x.dtype.is_float:
         return None  # The decompositions need fewer operators than one for each channel.
     layout = Layout.DEPTHWISE_LAST if depthwise and not transposed and x.rank <= 4 else Layout.CHANNELS_LAST
     if conv.layout is not layout:
-        return relayout(b, node, layout)
+        return relayout(b, b.node, layout)
     if conv.groups > 1 and layout is Layout.CHANNELS_LAST:
-        return _group_by_group(b, _with_window(op, conv.replace(groups=1)), conv.groups, node)
+        return _group_by_group(b, with_window(op, conv.replace(groups=1)), conv.groups, b.node)
     if x.rank == 3:
-        return _over_two_axes(b, conv, node)
+        return _over_two_axes(b, conv, b.node)
     if transposed:
-        return _cropped_afterwards(b, conv, node, dims.fixed_shape(kernel))
-    if isinstance(op, ops.IntegerConv) and op.result is INT32 and (y := _with_spare_windows(b, op, node)):
+        return _cropped_afterwards(b, conv, b.node, dims.fixed_shape(kernel))
+    if isinstance(op, ops.IntegerConv) and op.result is INT32 and (y := _with_spare_windows(b, op, b.node)):
         return y
-    fill = node.inputs[2].scalar() if isinstance(op, ops.IntegerConv) else 0
-    return _fitted(b, conv, node, dims.fixed_shape(kernel), fill, [level.MAX_KERNEL] * len(kernel))
+    fill = operands[2].scalar() if isinstance(op, ops.IntegerConv) else 0
+    return _fitted(b, conv, b.node, dims.fixed_shape(kernel), fill, [level.MAX_KERNEL] * len(kernel))
 
 
 def _group_by_group(b: Builder, op: Op, groups: int, node: Node) -> Value:
@@ -62,17 +58,13 @@ def _over_two_axes(b: Builder, window: ops.Windowed, node: Node) -> Value:
         lifted = lifted.replace(kernel=(1, *lifted.kernel))
     else:
         parameters[0] = b.unsqueeze(parameters[0], int(window.layout is Layout.CHANNELS_LAST))
-    return b.squeeze(b.apply(_with_window(node.op, lifted), b.unsqueeze(x, 1), *parameters), 1)
+    return b.squeeze(b.apply(with_window(node.op, lifted), b.unsqueeze(x, 1), *parameters), 1)
 
 
 def _cropped_afterwards(b: Builder, conv: ops.Windowed, node: Node, kernel: Sequence[int]) -> Value | None:
     wanted = fixed_pads(conv)
     pads = [(min(before, size - 1), min(after, size - 1)) for (before, after), size in zip(wanted, kernel)]
-    if pads == wanted:
-        return None
-    y = b.apply(_with_window(node.op, conv.replace(pads=tuple(pads))), *node.inputs)
-    starts = (0, *(asked[0] - done[0] for asked, done in zip(wanted, pads)), 0)
-    return b.apply(ops.Slice(starts, node.output.shape, (1,) * y.rank), y)
+    return None if pads == wanted else cropped_afterwards(b, node.op, tuple(pads), *node.inputs)
 
 
 def _with_spare_windows(b: Builder, op: ops.IntegerConv, node: Node) -> Value | None:
@@ -111,7 +103,7 @@ def _fitted(
     if x is node.inputs[0] and fitted == window:
         fitted = _without_idle_steps(window, kernel, node.output)
     return (
-        b.apply(_with_window(node.op, fitted), x, *parameters) if x is not node.inputs[0] or fitted != window else None
+        b.apply(with_window(node.op, fitted), x, *parameters) if x is not node.inputs[0] or fitted != window else None
     )
 
 
@@ -122,24 +114,23 @@ def _without_idle_steps(window: ops.Windowed, kernel: Sequence[int], result: Val
     return window.replace(strides=strides, dilations=dilations)
 
 
-@LOWERINGS(ops.Pool)
-def _pool(b: Builder, op: ops.Pool, node: Node) -> Value | None:
-    (x,) = node.inputs
-    if type_objection(node) or max(op.dilations) > 1:
+@RULES.lowers(ops.Pool)
+def _pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
+    if type_objection(b.node) or max(op.dilations) > 1:
         return None
     if not op.channels_last:
-        return relayout(b, node, Layout.CHANNELS_LAST)
+        return relayout(b, b.node, Layout.CHANNELS_LAST)
     if x.rank == 3:
-        return _over_two_axes(b, op, node)
+        return _over_two_axes(b, op, b.node)
     if x.rank > 4:
-        return _first_axis_apart(b, op, node)
+        return _first_axis_apart(b, op, b.node)
     if not isinstance(op, ops.AvgPool):
         lowest = x.dtype.range[0] if x.dtype.is_integer or x.dtype.bits == 8 else -math.inf
-        return _fitted(b, op, node, op.kernel, lowest, [size - 1 for size in op.kernel])
+        return _fitted(b, op, b.node, op.kernel, lowest, [size - 1 for size in op.kernel])
     if op.count_pads:
         padded = b.pad(x, dict(enumerate(op.pads, 1)), value=op.input_zp)
         return b.apply(op.replace(count_pads=False, pads=((0, 0), (0, 0))), padded)
-    return _fitted(b, op, node, op.kernel, None, [size - 1 for size in op.kernel])
+    return _fitted(b, op, b.node, op.kernel, None, [size - 1 for size in op.kernel])
 
 
 def _first_axis_apart(b: Builder, op: ops.Pool, node: Node) -> Value | None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tosa.element_types import HOLDERS, SIGNED, is_tosa_int4
 from irbridge.backends.tosa.lowering.matrices import integer_product
-from irbridge.backends.tosa.lowering.registry import LOWERINGS
 from irbridge.backends.tosa.lowering.unsigned import recentred
 from irbridge.backends.tosa.lowering.windows import lower_convolution
+from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
@@ -37,22 +37,21 @@ def _as_int8(b: Builder, x: Value) -> Value:
     return b.dense(wide) or wide
 
 
-@LOWERINGS(ops.IntegerConv, ops.IntegerMatMul)
-def _signed_operands(b: Builder, op: ops.IntegerConv | ops.IntegerMatMul, node: Node) -> Value | None:
-    x, y, x_zp, y_zp, *bias = node.inputs
+@RULES.lowers(ops.IntegerConv, ops.IntegerMatMul)
+def _signed_operands(b: Lowerer, op: ops.IntegerConv | ops.IntegerMatMul, *operands: Value) -> Value | None:
+    x, y, x_zp, y_zp, *bias = operands
     x, x_zp = _signed(b, x, x_zp)
     y, y_zp = _signed(b, y, y_zp, may_be_int4=isinstance(op, ops.IntegerConv) and x.dtype is INT8)
-    operands = (x, y, x_zp, y_zp, *bias)
-    return None if operands == node.inputs else b.apply(op, *operands)
+    signed = (x, y, x_zp, y_zp, *bias)
+    return None if signed == operands else b.apply(op, *signed)
 
 
-@LOWERINGS(ops.IntegerMatMul)
-def _matmul(b: Builder, op: ops.IntegerMatMul, node: Node) -> Value | None:
-    x, y, x_zp, y_zp = node.inputs
+@RULES.lowers(ops.IntegerMatMul)
+def _matmul(b: Lowerer, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Value | None:
     if x.shape[-1] == 0:
-        return b.full(node.output.shape, 0, op.result)
+        return b.full(b.node.output.shape, 0, op.result)
     if _is_plain(x_zp) and _is_plain(y_zp):
-        return integer_product(b, op, node)
+        return integer_product(b, op, b.node)
     if op.result is not INT32:
         return None
     units = (1,) * (x.rank - 1)
@@ -67,14 +66,16 @@ def _matmul(b: Builder, op: ops.IntegerMatMul, node: Node) -> Value | None:
     return b.sub(product, b.mul(sums, b.cast(offset, INT32)))
 
 
-@LOWERINGS(ops.IntegerConv)
-def _convolution(b: Builder, op: ops.IntegerConv, node: Node) -> Value | None:
-    x_zp, weight_zp = node.inputs[2:4]
+@RULES.lowers(ops.IntegerConv)
+def _convolution(b: Lowerer, op: ops.IntegerConv, *operands: Value) -> Value | None:
+    x_zp, weight_zp = operands[2:4]
     if _is_plain(x_zp) and _is_plain(weight_zp):
-        return lower_convolution(b, op, node)
+        return lower_convolution(b, op, *operands)
     if op.result is not INT32:
         return None
-    return _without_input_zero_point(b, op, node) if _is_plain(weight_zp) else _without_weight_zero_point(b, op, node)
+    return (
+        _without_input_zero_point(b, op, b.node) if _is_plain(weight_zp) else _without_weight_zero_point(b, op, b.node)
+    )
 
 
 def _without_weight_zero_point(b: Builder, op: ops.IntegerConv, node: Node) -> Value:

@@ -1,26 +1,55 @@
-"""Move a convolution or pool to another layout, between transposes that layout assignment later thins out."""
+"""Rewrites of convolutions and pools that several targets share."""
 
 from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.ir import Node, Value
-from irbridge.ops.windows import Layout, to_channels_first, to_channels_last
+from irbridge.ir import Node, Op, Value, dims
+from irbridge.ops.windows import Layout, Pads, to_channels_first, to_channels_last
 
 
-def windowed_op(node: Node) -> ops.Windowed | None:
-    op = node.op.conv if isinstance(node.op, ops.IntegerConv) else node.op
+def window_of(op: Op) -> ops.Windowed | None:
+    op = op.conv if isinstance(op, ops.IntegerConv) else op
     return op if isinstance(op, ops.Windowed) else None
 
 
+def with_window(op: Op, window: ops.Windowed) -> Op:
+    return op.replace(conv=window) if isinstance(op, ops.IntegerConv) else window
+
+
+def channels_first(b: Builder, node: Node) -> Value | None:
+    window = window_of(node.op)
+    return relayout(b, node, Layout.CHANNELS_FIRST) if window and window.channels_last else None
+
+
+def cropped_afterwards(b: Builder, op: Op, pads: Pads, *operands: Value) -> Value:
+    """A transposed convolution with the pads that a target takes, whose result is then cropped or extended.
+
+    What is added holds only the bias, so a bias must be left out of `operands` then.
+    """
+    window = window_of(op)
+    assert window is not None
+    y = b.apply(with_window(op, window.replace(pads=pads)), *operands)
+    spatial = enumerate(zip(window.pads, pads), 1 if window.channels_last else 2)
+    gains = {axis: (done[0] - wanted[0], done[1] - wanted[1]) for axis, (wanted, done) in spatial}
+    padded = b.pad(y, {axis: (dims.maximum(first, 0), dims.maximum(last, 0)) for axis, (first, last) in gains.items()})
+    ends = [gains.get(axis, (0, 0)) for axis in range(y.rank)]
+    starts = tuple(dims.maximum(-first, 0) for first, _ in ends)
+    sizes = tuple(size + first + last for size, (first, last) in zip(y.shape, ends))
+    return b.apply(ops.Slice(starts, sizes, (1,) * y.rank), padded)
+
+
 def relayout(b: Builder, node: Node, layout: Layout) -> Value:
-    """For a Windowed op or an IntegerConv. DEPTHWISE_LAST needs a Conv with one group for each input channel."""
-    window = windowed_op(node)
+    """A Windowed op or an IntegerConv in another layout, between transposes that layout assignment later thins out.
+
+    DEPTHWISE_LAST needs a Conv with one group for each input channel.
+    """
+    window = window_of(node.op)
     assert window is not None
     moved, (x, *rest) = window.replace(layout=layout), node.inputs
     if isinstance(window, ops.Convolution):
         rest[0] = _weight_from_last(b, _weight_to_last(b, rest[0], window), window.replace(layout=layout))
-    op = node.op.replace(conv=moved) if isinstance(node.op, ops.IntegerConv) else moved
+    op = with_window(node.op, moved)
     if moved.channels_last == window.channels_last:
         return b.apply(op, x, *rest)
     there, back = to_channels_last(x.rank), to_channels_first(x.rank)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.element_types import SIGNED, stored
-from irbridge.ir import DType, Node, Op
+from irbridge.ir import DType, Node, Op, SignUse
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32
+from irbridge.lowering.windows import window_of
 
 OPERATORS: dict[type[Op], str] = {
     ops.Abs: "ABS", ops.Add: "ADD", ops.And: "LOGICAL_AND", ops.ArgMax: "ARGMAX", ops.AvgPool: "AVG_POOL2D",
@@ -34,17 +35,12 @@ class GuardedPow(ops.Pow):
 
 OPERATORS[GuardedPow] = "POW"
 
-_SIGN_BLIND = (
-    ops.BitAnd, ops.BitNot, ops.BitOr, ops.BitXor, ops.Bitcast, ops.Cast, ops.CountLeadingZeros, ops.Equal,
-    ops.LogicalShiftRight, ops.Rescale, ops.ShiftLeft,
-)  # fmt: skip
 _WITH_RESULT_TYPE = frozenset(("CAST", "MATMUL", "MUL", "RESIZE", "TABLE"))
 _UNTYPED = frozenset(("COND_IF", "CUSTOM", "WHILE_LOOP"))
 
 
 def convolution_of(op: Op) -> ops.Convolution | None:
-    op = op.conv if isinstance(op, ops.IntegerConv) else op
-    return op if isinstance(op, ops.Convolution) else None
+    return window if isinstance(window := window_of(op), ops.Convolution) else None
 
 
 def convolution_name(conv: ops.Convolution) -> str:
@@ -82,10 +78,9 @@ def signature_types(node: Node) -> tuple[DType, ...]:
 
 
 def _ignores_sign(op: Op, dtype: DType) -> bool:
-    if isinstance(op, ops.RationalResize):
-        return not op.bilinear
-    # MUL keeps the low 32 bits of the product.
-    return op.moves_data or isinstance(op, _SIGN_BLIND) or (isinstance(op, ops.Mul) and dtype is UINT32)
+    """Signed overflow is undefined, but MUL keeps the low 32 bits. Changes of type have their own rules on signs."""
+    changes_type = isinstance(op, ops.Bitcast | ops.Cast | ops.Rescale)
+    return op.sign_use is SignUse.NONE or changes_type or (isinstance(op, ops.Mul) and dtype is UINT32)
 
 
 def only_relabels(node: Node) -> bool:

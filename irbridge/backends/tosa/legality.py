@@ -1,34 +1,31 @@
 """Why a node is no TOSA 1.0 operator at level 8K: the specification's ERROR_IF, REQUIRE and LEVEL_CHECK rules.
 
-What the IR's own type rules ensure is not repeated. A rule takes the op and the node, and gives a reason or None.
+What the IR's own type rules ensure is not repeated.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
-from irbridge.backends.tosa.element_types import SIGNED, Held, is_tosa_int4, stored
-from irbridge.backends.tosa.selection import OPERATORS, GuardedPow, convolution_of, only_relabels, signature_types
+from irbridge.backends.tosa.element_types import SIGNED, is_tosa_int4, stored
+from irbridge.backends.tosa.operator_choice import OPERATORS, GuardedPow, convolution_of, only_relabels, signature_types
+from irbridge.backends.tosa.rules import RULES, Site
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.formats.tosa.signatures import is_legal
-from irbridge.ir import DType, Graph, Node, TensorType, dims
+from irbridge.ir import DType, Graph, Node, Op, TensorType, Value, dims
 from irbridge.ir.dtypes import BOOL, FLOAT16, INT4, INT8, INT16, INT32, UINT8, UINT16
-from irbridge.lowering.target import ByOp
-
-RULES = ByOp()
-CAUTIONS = ByOp()
-"""Against operators that are valid, but promise less than the op does or run badly.
-
-A TOSA source has accepted that already.
-"""
+from irbridge.lowering.by_op import Priority
+from irbridge.lowering.retype import Retag
 
 DATA_DEPENDENT_SIZE = "a size depends on the data, and TOSA needs fixed sizes; cut before it with --outputs"
 
 
+@lru_cache(4096)
 def tensor_objection(type: TensorType) -> str | None:
     if not type.is_static:
         return DATA_DEPENDENT_SIZE
@@ -44,7 +41,7 @@ def tensor_objection(type: TensorType) -> str | None:
 def type_objection(node: Node) -> str | None:
     op = node.op
     if (name := OPERATORS.get(type(op))) is None:
-        if isinstance(op, Held):
+        if isinstance(op, Retag):
             return f"TOSA has no type {op.to}"
         return DATA_DEPENDENT_SIZE if isinstance(op, ops.DataDependent) else f"TOSA has no operator for {op.name}"
     types = signature_types(node)
@@ -53,11 +50,19 @@ def type_objection(node: Node) -> str | None:
     return f"TOSA has no {op.name} for {' and '.join(dict.fromkeys(dtype.name for dtype in types))}"
 
 
-@RULES(ops.Opaque)
-def _custom(op: ops.Opaque, node: Node) -> str | None:
+@RULES.rejects(Op, priority=Priority.TENSORS)
+def _tensors_and_types(at: Site, op: Op, *operands: Value) -> str | None:
+    for value in (*at.node.outputs, *operands):
+        if reason := tensor_objection(value.type):
+            return reason
+    return type_objection(at.node)
+
+
+@RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
+def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
     if op.format != "tosa" or op.payload is None:
         return op.cause or f"{op.operator} has an operand of unknown type"
-    return _lists(node.inputs, node.outputs)
+    return _lists(operands, at.node.outputs)
 
 
 def _lists(*lists: Sequence[Any]) -> str | None:
@@ -65,14 +70,14 @@ def _lists(*lists: Sequence[Any]) -> str | None:
     return f"it has a list of {longest} tensors, and TOSA allows {level.MAX_LIST}" if longest > level.MAX_LIST else None
 
 
-@RULES(ops.If, ops.While)
-def _control_flow(op: ops.If | ops.While, node: Node) -> str | None:
+@RULES.rejects(ops.If, ops.While)
+def _control_flow(at: Site, op: ops.If | ops.While, *operands: Value) -> str | None:
     if _depth(op.graphs) > level.MAX_NESTING:
         return f"control flow is nested more than {level.MAX_NESTING} deep, which TOSA does not allow"
     ends = (value.type for graph in op.graphs for value in (*graph.inputs, *graph.outputs))
     reason = next(filter(None, map(tensor_objection, ends)), None)
     # The reference model counts a branch's condition among its inputs.
-    return reason or _lists(node.inputs, node.outputs)
+    return reason or _lists(operands, at.node.outputs)
 
 
 def _depth(graphs: Sequence[Graph]) -> int:
@@ -80,15 +85,15 @@ def _depth(graphs: Sequence[Graph]) -> int:
     return 1 + max(map(_depth, nested), default=0)
 
 
-@RULES(ops.Concat)
-def _concat(op: ops.Concat, node: Node) -> str | None:
-    if stored(node.output.dtype) is INT16:
+@RULES.rejects(ops.Concat)
+def _concat(at: Site, op: ops.Concat, *operands: Value) -> str | None:
+    if stored(at.node.output.dtype) is INT16:
         return "Arm's validator takes no CONCAT of int16"
-    return _lists(node.inputs)
+    return _lists(operands)
 
 
-@RULES(ops.Slice)
-def _slice(op: ops.Slice, node: Node) -> str | None:
+@RULES.rejects(ops.Slice)
+def _slice(at: Site, op: ops.Slice, *operands: Value) -> str | None:
     if not all(type(start) is int for start in op.starts):
         return "the slice's start depends on the data"
     if any(step > 1 and size != 1 for step, size in zip(op.steps, op.sizes)):
@@ -96,43 +101,42 @@ def _slice(op: ops.Slice, node: Node) -> str | None:
     return None
 
 
-@RULES(ops.Slice, ops.Pad, ops.Tile, ops.Broadcast, ops.Transpose)
-def _not_scalar(op: ops.Movement, node: Node) -> str | None:
-    return None if node.outputs[0].shape else f"TOSA has no {op.name} of a scalar"
+@RULES.rejects(ops.Slice, ops.Pad, ops.Tile, ops.Broadcast, ops.Transpose)
+def _not_scalar(at: Site, op: ops.Movement, *operands: Value) -> str | None:
+    return None if at.node.outputs[0].shape else f"TOSA has no {op.name} of a scalar"
 
 
-@RULES(ops.Pad)
-def _pad(op: ops.Pad, node: Node) -> str | None:
+@RULES.rejects(ops.Pad)
+def _pad(at: Site, op: ops.Pad, *operands: Value) -> str | None:
     if op.symbols():
         return "the amount of padding depends on the data"
     return None if op.mode == "constant" else f"TOSA has no {op.mode} padding"
 
 
-@RULES(ops.Gather)
-def _gather(op: ops.Gather, node: Node) -> str | None:
-    data, indices = node.inputs
+@RULES.rejects(ops.Gather)
+def _gather(at: Site, op: ops.Gather, data: Value, indices: Value) -> str | None:
     fits = (data.rank, indices.rank, op.axis, op.batch_dims) == (3, 2, 1, 1) and not op.wraps
     return None if fits else "GATHER takes [N, K, C] by [N, W], with no negative index"
 
 
-@RULES(ops.Gather, ops.ScatterRows)
-def _indices(op: ops.Indexing, node: Node) -> str | None:
-    return None if node.inputs[1].dtype is INT32 else "TOSA's indices are int32"
+@RULES.rejects(ops.Gather, ops.ScatterRows)
+def _indices(at: Site, op: ops.Indexing, *operands: Value) -> str | None:
+    return None if operands[1].dtype is INT32 else "TOSA's indices are int32"
 
 
-@RULES(ops.ArgMax)
-def _argmax(op: ops.ArgMax, node: Node) -> str | None:
+@RULES.rejects(ops.ArgMax)
+def _argmax(at: Site, op: ops.ArgMax, *operands: Value) -> str | None:
     return None if op.dtype is INT32 else "TOSA's indices are int32"
 
 
-@RULES(ops.Reduce)
-def _reduce(op: ops.Reduce, node: Node) -> str | None:
+@RULES.rejects(ops.Reduce)
+def _reduce(at: Site, op: ops.Reduce, *operands: Value) -> str | None:
     return None if len(op.axes) == 1 else "TOSA reduces one axis at a time"
 
 
-@RULES(ops.Cast)
-def _cast(op: ops.Cast, node: Node) -> str | None:
-    source = node.inputs[0].dtype
+@RULES.rejects(ops.Cast)
+def _cast(at: Site, op: ops.Cast, *operands: Value) -> str | None:
+    source = operands[0].dtype
     if op.saturate and op.to.is_float:
         return "CAST does not saturate floats"
     if source.is_float and op.to.is_integer and (op.rounding != "nearest" or op.to in SIGNED):
@@ -142,22 +146,22 @@ def _cast(op: ops.Cast, node: Node) -> str | None:
     return None
 
 
-@RULES(ops.Bitcast)
-def _bitcast(op: ops.Bitcast, node: Node) -> str | None:
-    return None if only_relabels(node) else f"TOSA cannot see the bits of {node.inputs[0].dtype} as {op.to}"
+@RULES.rejects(ops.Bitcast)
+def _bitcast(at: Site, op: ops.Bitcast, *operands: Value) -> str | None:
+    return None if only_relabels(at.node) else f"TOSA cannot see the bits of {operands[0].dtype} as {op.to}"
 
 
-@RULES(ops.MatMul, ops.IntegerMatMul)
-def _matmul(op: ops.MatMul | ops.IntegerMatMul, node: Node) -> str | None:
-    a, b = node.inputs[:2]
+@RULES.rejects(ops.MatMul, ops.IntegerMatMul)
+def _matmul(at: Site, op: ops.MatMul | ops.IntegerMatMul, *operands: Value) -> str | None:
+    a, b = operands[:2]
     if a.rank != 3 or a.shape[0] != b.shape[0] or a.dtype is not b.dtype:
         return "MATMUL takes two stacks of equally many matrices of one type"
     return None
 
 
-@RULES(ops.IntegerMatMul, ops.IntegerConv)
-def _zero_points(op: ops.IntegerMatMul | ops.IntegerConv, node: Node) -> str | None:
-    for zero_point in node.inputs[2:4]:
+@RULES.rejects(ops.IntegerMatMul, ops.IntegerConv)
+def _zero_points(at: Site, op: ops.IntegerMatMul | ops.IntegerConv, *operands: Value) -> str | None:
+    for zero_point in operands[2:4]:
         if zero_point.shape != (1,) or zero_point.const is None:
             return "a zero point in TOSA is one constant"
         if zero_point.dtype is not INT8 and zero_point.scalar():
@@ -165,16 +169,16 @@ def _zero_points(op: ops.IntegerMatMul | ops.IntegerConv, node: Node) -> str | N
     return None
 
 
-@RULES(ops.AvgPool, ops.QuantizedNegate)
-def _attribute_zero_points(op: ops.AvgPool | ops.QuantizedNegate, node: Node) -> str | None:
-    if (op.input_zp or op.output_zp) and node.output.dtype is not INT8:
+@RULES.rejects(ops.AvgPool, ops.QuantizedNegate)
+def _attribute_zero_points(at: Site, op: ops.AvgPool | ops.QuantizedNegate, *operands: Value) -> str | None:
+    if (op.input_zp or op.output_zp) and at.node.output.dtype is not INT8:
         return "only int8 has zero points in TOSA"
     return None
 
 
-@RULES(ops.FixedMul)
-def _fixed_mul(op: ops.FixedMul, node: Node) -> str | None:
-    return "MUL shifts only int32" if op.shift and node.inputs[0].dtype is not INT32 else None
+@RULES.rejects(ops.FixedMul)
+def _fixed_mul(at: Site, op: ops.FixedMul, *operands: Value) -> str | None:
+    return "MUL shifts only int32" if op.shift and operands[0].dtype is not INT32 else None
 
 
 def takes_zero_point(dtype: DType, zero_point: int) -> bool:
@@ -184,9 +188,8 @@ def takes_zero_point(dtype: DType, zero_point: int) -> bool:
     return zero_point == 0 or (dtype is UINT16 and zero_point == 32768)
 
 
-@RULES(ops.Rescale)
-def _rescale(op: ops.Rescale, node: Node) -> str | None:
-    x, multiplier, _ = node.inputs
+@RULES.rejects(ops.Rescale)
+def _rescale(at: Site, op: ops.Rescale, x: Value, multiplier: Value, _: Value) -> str | None:
     if op.axis not in (None, x.rank - 1):
         return "RESCALE has its channels last"
     if not (takes_zero_point(x.dtype, op.input_zp) and takes_zero_point(op.to, op.output_zp)):
@@ -197,9 +200,9 @@ def _rescale(op: ops.Rescale, node: Node) -> str | None:
     return "double rounding needs 32-bit multipliers" if op.rounding == "double" and multiplier.dtype is INT16 else None
 
 
-@RULES(ops.Convolution, ops.IntegerConv)
-def _convolution(op: ops.Convolution | ops.IntegerConv, node: Node) -> str | None:
-    conv, (x, weight) = convolution_of(op), node.inputs[:2]
+@RULES.rejects(ops.Convolution, ops.IntegerConv)
+def _convolution(at: Site, op: ops.Convolution | ops.IntegerConv, *operands: Value) -> str | None:
+    conv, (x, weight) = convolution_of(op), operands[:2]
     assert conv is not None
     depthwise, transposed = conv.layout is ops.Layout.DEPTHWISE_LAST, isinstance(conv, ops.ConvTranspose)
     if not conv.channels_last or x.rank not in ((4,) if depthwise or transposed else (4, 5)):
@@ -214,9 +217,9 @@ def _convolution(op: ops.Convolution | ops.IntegerConv, node: Node) -> str | Non
     return _window(conv, kernel)
 
 
-@RULES(ops.Pool)
-def _pool(op: ops.Pool, node: Node) -> str | None:
-    x, pads = node.inputs[0], fixed_pads(op)
+@RULES.rejects(ops.Pool)
+def _pool(at: Site, op: ops.Pool, *operands: Value) -> str | None:
+    x, pads = operands[0], fixed_pads(op)
     if not op.channels_last or x.rank != 4 or max(op.dilations) > 1:
         return "TOSA pools over two axes, with no dilation"
     if any(max(pair) >= size for pair, size in zip(pads, op.kernel)):
@@ -249,9 +252,9 @@ def _uneven(window: ops.Windowed, spatial: Sequence[Any], kernel: Sequence[int])
     return "the windows must end with the padded input" if any(leftovers(window, spatial, kernel)) else None
 
 
-@RULES(ops.Fft2d, ops.Rfft2d)
-def _fourier(op: ops.Fft2d | ops.Rfft2d, node: Node) -> str | None:
-    sizes = dims.fixed_shape(node.inputs[0].shape[1:])
+@RULES.rejects(ops.Fft2d, ops.Rfft2d)
+def _fourier(at: Site, op: ops.Fft2d | ops.Rfft2d, *operands: Value) -> str | None:
+    sizes = dims.fixed_shape(operands[0].shape[1:])
     if any(size.bit_count() != 1 or size > level.MAX_KERNEL for size in sizes):
         return f"TOSA's Fourier transforms take powers of two up to {level.MAX_KERNEL}"
     return None
@@ -269,30 +272,32 @@ def is_resize_axis(size: int, numerator: int, denominator: int, offset: int, bor
     )
 
 
-@RULES(ops.RationalResize)
-def _resize(op: ops.RationalResize, node: Node) -> str | None:
-    sizes = dims.fixed_shape(node.inputs[0].shape[1:3])
+@RULES.rejects(ops.RationalResize)
+def _resize(at: Site, op: ops.RationalResize, *operands: Value) -> str | None:
+    sizes = dims.fixed_shape(operands[0].shape[1:3])
     legal = all(map(is_resize_axis, sizes, op.numerators, op.denominators, op.offsets, op.borders))
     return None if legal else "the sizes or the scale are beyond RESIZE's limits"
 
 
-@CAUTIONS(ops.Pow)
-def _pow(op: ops.Pow, node: Node) -> str | None:
-    return None if isinstance(op, GuardedPow) else "POW is undefined for negative, infinite and NaN operands"
+@RULES.rejects(ops.Pow, priority=Priority.LATE)
+def _pow(at: Site, op: ops.Pow, *operands: Value) -> str | None:
+    is_risky = at.dialect.is_cautious and not isinstance(op, GuardedPow)
+    return "POW is undefined for negative, infinite and NaN operands" if is_risky else None
 
 
-@CAUTIONS(ops.ReduceSum, ops.MatMul)
-def _half_sums(op: ops.ReduceSum | ops.MatMul, node: Node) -> str | None:
-    is_half = node.inputs[0].dtype is FLOAT16 and node.output.dtype is FLOAT16
-    return "the sum would be accumulated in float16" if is_half else None
+@RULES.rejects(ops.ReduceSum, ops.MatMul, priority=Priority.LATE)
+def _half_sums(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+    is_half = x.dtype is FLOAT16 and at.node.output.dtype is FLOAT16
+    return "the sum would be accumulated in float16" if is_half and at.dialect.is_cautious else None
 
 
-@CAUTIONS(ops.IntegerConv)
-def _int4_weight(op: ops.IntegerConv, node: Node) -> str | None:
-    weight = node.inputs[1]
-    return "TOSA's int4 ends at -7" if weight.dtype is INT4 and not is_tosa_int4(weight) else None
+@RULES.rejects(ops.IntegerConv, priority=Priority.LATE)
+def _int4_weight(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+    is_misread = at.dialect.is_cautious and weight.dtype is INT4 and not is_tosa_int4(weight)
+    return "TOSA's int4 ends at -7" if is_misread else None
 
 
-@CAUTIONS(ops.Rescale)
-def _apart_from_product(op: ops.Rescale, node: Node) -> str | None:
-    return "RESCALE belongs right after its product" if is_moved_accumulator(node.inputs[0], op.axis) else None
+@RULES.rejects(ops.Rescale, priority=Priority.LATE)
+def _apart_from_product(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+    is_apart = at.dialect.is_cautious and is_moved_accumulator(x, op.axis)
+    return "RESCALE belongs right after its product" if is_apart else None

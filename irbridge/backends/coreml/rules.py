@@ -1,0 +1,17 @@
+"""The rules of Core ML as a target. `legality` and the modules in `operators` fill them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from irbridge.lowering import rules
+
+
+class Dialect(NamedTuple):
+    ios: int
+    """The deployment target."""
+
+
+RULES = rules.TargetRules[Dialect]()
+Site = rules.Site[Dialect]
+Lowerer = rules.Lowerer[Dialect]

@@ -1,0 +1,20 @@
+"""The rules of TOSA as a target: `legality` rejects, the modules in `lowering` lower, and `arguments` writes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from irbridge.lowering import rules
+
+
+class Dialect(NamedTuple):
+    is_cautious: bool
+    """Whether to avoid operators that are valid, but promise less than the op does or run badly.
+
+    A TOSA source has accepted those already.
+    """
+
+
+RULES = rules.TargetRules[Dialect]()
+Site = rules.Site[Dialect]
+Lowerer = rules.Lowerer[Dialect]
