@@ -17,10 +17,12 @@ Activation = Callable[[Builder, Value], Value]
 _LONGEST_UNROLLED = 16
 
 
-def scan(b: Builder, sequence: Value, states: Sequence[Value], step: Step) -> tuple[Value, ...]:
+def scan(
+    b: Builder, sequence: Value, states: Sequence[Value], step: Step, longest_unrolled: int = _LONGEST_UNROLLED
+) -> tuple[Value, ...]:
     """Run `step(builder, sequence[t], *states)` for the next states. Gives all first states, and the last states."""
     length = sequence.shape[0]
-    if isinstance(length, int) and 0 < length <= _LONGEST_UNROLLED:
+    if isinstance(length, int) and 0 < length <= longest_unrolled:
         history = []
         for item in b.split(sequence, 0, length):
             states = step(b, b.squeeze(item, 0), *states)
@@ -85,7 +87,9 @@ def gru_step(b: Builder, op: ops.Gru, recurrence: Value, bias: Value, activation
 
 
 @decomposes(ops.Rnn, ops.Lstm, ops.Gru)
-def by_steps(b: Builder, op: ops.Rnn | ops.Lstm | ops.Gru, x: Value, *operands: Value) -> Sequence[Value]:
+def by_steps(
+    b: Builder, op: ops.Rnn | ops.Lstm | ops.Gru, x: Value, *operands: Value, longest_unrolled: int = _LONGEST_UNROLLED
+) -> Sequence[Value]:
     weight, recurrence, bias, *states = operands
     if isinstance(op, ops.Lstm):
         activations = [as_activation(f) for f in (op.gate_activation, op.cell_activation, op.output_activation)]
@@ -96,4 +100,4 @@ def by_steps(b: Builder, op: ops.Rnn | ops.Lstm | ops.Gru, x: Value, *operands: 
         )
     else:
         step = rnn_step(recurrence, as_activation(op.activation))
-    return scan(b, b.apply(ops.Linear(), x, weight, bias), states, step)
+    return scan(b, b.apply(ops.Linear(), x, weight, bias), states, step, longest_unrolled)

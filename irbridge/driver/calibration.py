@@ -1,0 +1,103 @@
+"""The samples that the quantiser calibrates on, and the runtime that it runs them on."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from irbridge import progress
+from irbridge.driver.running import state_arrays
+from irbridge.driver.samples import read_samples
+from irbridge.errors import UsageError, quoted
+from irbridge.ir import Array, Graph, Model, Port
+from irbridge.ir.evaluator import evaluate
+from irbridge.passes.quantizer.observation import Program
+
+
+class Calibrator:
+    """All samples are checked before any is run. Those that can be read only once are kept in a temporary file."""
+
+    def __init__(self, model: Model, data: Any) -> None:
+        self._samples, self._states = read_samples(model, data), state_arrays(model, {})
+        self._spool: IO[bytes] | None = None if self._samples.is_repeatable else tempfile.TemporaryFile()  # noqa: SIM115
+        self._labels: list[str] = []
+        self._dtypes = [x.dtype.numpy for x in model.input_values]
+        for label, sample in self._samples.labelled():
+            self._labels.append(label)
+            for name, array in sample.items():
+                if array.dtype.kind not in "biu" and not np.isfinite(array).all():
+                    raise UsageError(f"{label}: input {quoted(name)} holds NaN or infinity, which has no range")
+                if self._spool:
+                    np.save(self._spool, array)
+
+    def __del__(self) -> None:
+        if spool := getattr(self, "_spool", None):
+            spool.close()
+
+    def samples(self, activity: str, most: int | None = None) -> Iterator[tuple[str, list[Array]]]:
+        """Fewer than all are taken evenly from among them, unless their order matters to a state."""
+        total = len(self._labels)
+        count = min(total, most or total)
+        step = 1 if self._states else total // count
+        progress.begin(activity, count)
+        for each in islice(zip(self._labels, self._arrays()), 0, count * step, step):
+            yield each
+            progress.advance(1)
+
+    def _arrays(self) -> Iterator[list[Array]]:
+        if self._spool is None:
+            yield from (list(sample.values()) for sample in self._samples)
+            return
+        self._spool.seek(0)
+        for _ in self._labels:
+            yield [np.load(self._spool).view(dtype) for dtype in self._dtypes]
+
+    def initial_states(self) -> list[Array]:
+        return list(self._states)
+
+    def compiled(self, graph: Graph) -> Program:
+        return _Program(graph)
+
+
+class _Program:
+    """ONNX Runtime where it is installed and can run the graph. Else the evaluator, whose errors name the node."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._session = graph, None
+        if find_spec("onnxruntime"):
+            try:
+                self._session = _session(graph)
+            except Exception:  # The runtime's exceptions share no base class.
+                self._session = None
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._session:
+            try:
+                return list(self._session.run(None, {f"in{place}": array for place, array in enumerate(inputs)}))
+            except Exception:
+                self._session = None
+        return evaluate(self._graph, inputs)
+
+
+def _session(graph: Graph) -> Any:
+    import onnxruntime
+
+    from irbridge.driver.writing import Output, write_model
+    from irbridge.options import WriteOptions
+
+    inputs, outputs = ([Port(f"{side}{i}") for i in range(len(ends))] for side, ends in (("in", graph.inputs), ("out", graph.outputs)))
+    options = onnxruntime.SessionOptions()
+    # Its optimiser would round a quantised graph in ways of its own.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    with tempfile.TemporaryDirectory(prefix="irbridge-", ignore_cleanup_errors=True) as folder, progress.listening(None):
+        output = Output.chosen(Path(folder, "model.onnx"), None)
+        write_model(Model(graph.clone(), inputs, outputs), output, WriteOptions())
+        return onnxruntime.InferenceSession(str(output.path), options, providers=["CPUExecutionProvider"])

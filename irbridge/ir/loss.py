@@ -1,0 +1,33 @@
+"""What quantising a model cost. Ratios of signal to noise are in decibels; None means that there was no noise."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class OutputLoss(NamedTuple):
+    name: str
+    snr_db: float | None
+    """Of a float output."""
+    agreement: float | None
+    """Of any other: the share of its elements that are as in the float model."""
+
+
+class LayerLoss(NamedTuple):
+    node: str
+    operator: str
+    """Empty for an input."""
+    snr_db: float
+    """Of the worst output, when this layer alone is quantised."""
+
+
+class Quantization(NamedTuple):
+    activations: str
+    samples: int
+    """How many of the calibration samples the outputs were compared on."""
+    outputs: tuple[OutputLoss, ...]
+    costliest_layers: tuple[LayerLoss, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {name: [each._asdict() for each in getattr(self, name)] for name in ("outputs", "costliest_layers")}
+        return self._asdict() | lists

@@ -1,0 +1,62 @@
+"""The scale with which a row of numbers is best rounded to small integers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irbridge.ir import Array
+
+_CHUNK_ELEMENTS = 1 << 16
+"""Each candidate makes several passes over the rows, so they are taken in runs that stay in the cache."""
+_LEAST_SCALE = 1e-30
+
+
+def code_range(bits: int) -> tuple[int, int]:
+    """Integer hardware wants 8-bit weights symmetric. Narrower ones cannot spare a code."""
+    most = (1 << bits - 1) - 1
+    return -most - (bits < 8), most
+
+
+def rounded(x: Array, scale: Array, bits: int) -> Array:
+    """The codes, as floats."""
+    steps = x / scale
+    return np.clip(np.rint(steps, out=steps), *code_range(bits), out=steps)
+
+
+def best_scales(rows: Array, bits: int) -> tuple[Array, Array]:
+    """The scale of each row of a float32 matrix, and the sum of the squared errors that it leaves there.
+
+    Where the codes reach further below zero than above, the scale has the sign that gives the longer side to the
+    row's largest element.
+    """
+    run = max(_CHUNK_ELEMENTS // rows.shape[1], 1)
+    with np.errstate(all="ignore"):
+        found = [_search(np.ascontiguousarray(rows[start : start + run]), bits) for start in range(0, len(rows), run)]
+    scales, errors = zip(*found)
+    return np.concatenate(scales), np.concatenate(errors)
+
+
+def _search(rows: Array, bits: int) -> tuple[Array, Array]:
+    """Each candidate says how many steps away the largest element lies. Least squares then refits it to its codes."""
+    low, high = code_range(bits)
+    largest = np.take_along_axis(rows, np.abs(rows).argmax(1)[:, None], 1)
+    peak = np.where(np.abs(largest) > _LEAST_SCALE, np.abs(largest) if low == -high else -largest, 1)
+    unit = rows / peak
+    reaches = high * np.array([1, 0.993, 1.007, 0.985, 1.02]) if bits >= 8 else np.linspace(-1, 1.5, 8) - low
+    best, least = np.ones(len(rows), np.float32), np.full(len(rows), np.inf, np.float32)
+    codes = np.empty_like(unit)
+    for reach in reaches.astype(np.float32):
+        np.clip(np.rint(np.multiply(unit, reach, out=codes), out=codes), low, high, out=codes)
+        energy = _dot(codes, codes)
+        scale = np.where(energy > 0, _dot(unit, codes) / energy, 1 / reach)
+        codes *= scale[:, None]
+        codes -= unit
+        error = _dot(codes, codes)
+        best, least = np.where(error < least, scale, best), np.minimum(error, least)
+    # A row of zeros gets a small scale rather than none, since runtimes divide by it.
+    peak = np.where(np.abs(largest) > _LEAST_SCALE, peak, 1e-4)[:, 0]
+    return best * peak, least * np.square(peak, dtype=np.float64)
+
+
+def _dot(x: Array, y: Array) -> Array:
+    return np.einsum("ij,ij->i", x, y)

@@ -1,0 +1,134 @@
+"""Building the quantised graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.ir import Array, DType, Graph, Node, Value
+from irbridge.ir.dtypes import FLOAT32
+from irbridge.ir.graph import Origin
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.passes.compression.roles import weight_axes
+from irbridge.passes.quantization.grid import Grid
+from irbridge.passes.quantizer.distribution import Mean
+from irbridge.passes.quantizer.grids import Grids, reading_of_constant
+from irbridge.passes.quantizer.layers import Layer
+from irbridge.passes.quantizer.parameters import RoundedWeight, bias_operand, corrected_bias, round_weight
+from irbridge.passes.quantizer.placement import Placement, chosen_from
+from irbridge.passes.quantizer.ranges import choose_grid
+
+Switch = Callable[[Builder, Origin, Value, Value], Value]
+"""Given a layer, one of its float values and that value rounded: what stands for it."""
+
+
+class Plan:
+    """Every number of the quantised graph."""
+
+    def __init__(self, placement: Placement, grids: Grids, means: Mapping[Value, Mean], dtype: DType) -> None:
+        self.placement, self.grids, self.dtype = placement, grids, dtype
+        self.layers: dict[Node, tuple[Layer, RoundedWeight, Array]] = {}
+        self.noise: dict[Origin, float] = defaultdict(float)
+        """What each layer's own rounding adds, as a share of its signal's power."""
+        weights: dict[tuple[Value, int], RoundedWeight] = {}
+        for layer in filter(None, map(Layer.of, placement.nodes)):
+            x, source = layer.node.inputs[:2]
+            if (key := (source, layer.scale_axis)) not in weights:
+                weights[key] = round_weight(layer, grids[x])
+            self.layers[layer.node] = layer, weights[key], corrected_bias(layer, weights[key], means[x].array)
+            self.noise[layer.node.origin] += weights[key].noise
+        for x in dict.fromkeys(grids.makers.values()):
+            self.noise[self.owner(x)] += grids.noise(x)
+
+    def owner(self, x: Value) -> Origin:
+        """The layer that rounding the value is part of. An input's has no operator."""
+        maker = self.grids.makers[x]
+        return maker.producer.origin if maker.producer else Origin(maker.name)
+
+
+def build(plan: Plan, switch: Switch = lambda b, layer, plain, rounded: rounded) -> Graph:
+    """Any inputs that the switch makes come last."""
+    return _Insertion(plan, switch).graph()
+
+
+class _Insertion:
+    def __init__(self, plan: Plan, switch: Switch) -> None:
+        self.plan, self.placement, self.switch, self.b = plan, plan.placement, switch, Builder(literal=True)
+        self.plain: dict[Value, Value] = {}
+        self.rounded: dict[Value, Value] = {}
+        self.constants: dict[object, Value] = {}
+
+    def graph(self) -> Graph:
+        b, old = self.b, self.placement.graph
+        for x, new in [(x, b.input(x.type, x.name)) for x in old.inputs]:
+            b.origin = Origin(x.name)
+            self._define(x, new)
+        for node in old.nodes:
+            b.origin = node.origin
+            for x, new in zip(node.outputs, b.append(node.op, self._operands(node), [x.type for x in node.outputs])):
+                self._define(x, new)
+        graph = b.finish([self._outside(x) for x in old.outputs])
+        remove_dead_nodes(graph)
+        return graph
+
+    def _define(self, x: Value, new: Value) -> None:
+        self.plain[x], new.name = new, x.name
+        if x in self.placement.rounded and not self._is_only_clamped(x):
+            b, grid = self.b, self.plan.grids[x]
+            parameters = b.scalar(grid.scale, FLOAT32, x.rank), b.scalar(grid.zero_point, grid.dtype, x.rank)
+            codes = b.apply(ops.Quantize((0,) * x.rank, grid.dtype), new, *parameters)
+            self.rounded[x] = self.switch(b, self.plan.owner(x), new, grid.dequantize(b, codes, FLOAT32))
+
+    def _is_only_clamped(self, x: Value) -> bool:
+        """A layer and its clamp are rounded once, after both."""
+        users = self.placement.users.get(x, [])
+        if x.producer not in self.placement.nodes or x in self.placement.graph.outputs or len(users) != 1:
+            return False
+        result = users[0].output
+        is_in_no_curve = all(user.output not in self.placement.curves for user in self.placement.users.get(result, []))
+        return isinstance(users[0].op, ops.Clamp) and result in self.placement.rounded and is_in_no_curve
+
+    def _outside(self, x: Value) -> Value:
+        """For a user that is not quantised. Only what a quantised node makes is rounded for it."""
+        return self.rounded[x] if x in self.rounded and x.producer in self.placement.nodes else self.plain.get(x, x)
+
+    def _operands(self, node: Node) -> list[Value]:
+        if node not in self.placement.nodes:
+            return [self._outside(x) for x in node.inputs]
+        if node in self.plan.layers:
+            return [self.rounded[node.inputs[0]], *self._parameters(*self.plan.layers[node])]
+        return [self._operand(node, place, x) for place, x in enumerate(node.inputs)]
+
+    def _operand(self, node: Node, place: int, x: Value) -> Value:
+        if x.const is not None:
+            rounded = self._constant(node, place, x) if x.dtype is FLOAT32 and x.size != 0 else None
+            return self.switch(self.b, node.origin, x, rounded) if rounded else x
+        return self.plain[x] if self.placement.continues_curve(node, x) else self.rounded.get(x, self.plain[x])
+
+    def _parameters(self, layer: Layer, weight: RoundedWeight, bias: Array) -> tuple[Value, Value]:
+        b, (x, source, *_), origin = self.b, layer.node.inputs, layer.node.origin
+        if (key := (source, layer.scale_axis)) not in self.constants:
+            self.constants[key] = weight.dequantized(b)
+        corrected = bias_operand(b, layer, bias, weight, self.plan.grids[x])
+        plain_bias = b.constant(layer.bias(), FLOAT32)
+        return self.switch(b, origin, source, self.constants[key]), self.switch(b, origin, plain_bias, corrected)
+
+    def _constant(self, node: Node, place: int, x: Value) -> Value | None:
+        """Numbers and vectors stay as they are: they join a scale or an offset."""
+        if isinstance(node.op, ops.Convolution | ops.Linear) and place == 1:
+            return RoundedWeight.of(x, weight_axes(node)[1].channels).dequantized(self.b)
+        if x in chosen_from(node) and x.size != 1 and node.output in self.placement.rounded:
+            return self._on_grid(x, self.plan.grids[node.output])
+        is_matrix = isinstance(node.op, ops.Add | ops.Sub | ops.Mul) and sum(size != 1 for size in x.shape) > 1
+        if is_matrix or (isinstance(node.op, ops.MatMul | ops.Convolution | ops.Linear) and place < 2):
+            return self._on_grid(x, choose_grid([reading_of_constant(x)], self.plan.dtype).grid)
+        return None
+
+    def _on_grid(self, x: Value, grid: Grid) -> Value:
+        assert x.const is not None
+        if (x, grid) not in self.constants:
+            codes = self.b.constant(x.const.map(grid.dtype, grid.codes), name=x.name)
+            self.constants[x, grid] = grid.dequantize(self.b, codes, FLOAT32)
+        return self.constants[x, grid]

@@ -1,0 +1,77 @@
+"""Rounding a layer's weight and bias."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import UnsupportedError
+from irbridge.ir import Array, Value
+from irbridge.ir.dtypes import FLOAT32, INT8, INT32
+from irbridge.ir.tensors import DeferredTensor
+from irbridge.passes.compression.scales import best_scales, rounded
+from irbridge.passes.quantization.grid import Grid
+from irbridge.passes.quantizer.layers import Layer
+
+_LARGEST_BIAS = 1 << 29
+"""In steps. It leaves room in 32 bits for the products, and for the correction."""
+
+
+class RoundedWeight(NamedTuple):
+    source: Value
+    scale: Array
+    """It broadcasts against the weight."""
+    noise: float
+    """The power of the errors, as a share of the weight's."""
+
+    @classmethod
+    def of(cls, weight: Value, axis: int, least_scale: Array | float = 0) -> RoundedWeight:
+        array = weight.array()
+        rows = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
+        scales, errors = best_scales(rows, 8)
+        shape = [-1 if other == axis else 1 for other in range(array.ndim)]
+        scale = np.maximum(scales.reshape(shape), least_scale).astype(np.float32)
+        return cls(weight, scale, float(errors.sum() / (np.square(rows).sum(dtype=np.float64) or 1)))
+
+    def errors(self) -> Array:
+        array = self.source.array()
+        return rounded(array, self.scale, 8) * self.scale - array
+
+    def dequantized(self, b: Builder) -> Value:
+        weight = self.source.const
+        assert weight is not None
+        codes = DeferredTensor(INT8, weight.shape, partial(rounded, scale=self.scale, bits=8), weight)
+        blocks = tuple(int(size > 1) for size in self.scale.shape)
+        parameters = b.constant(self.scale, FLOAT32), b.constant(np.zeros(self.scale.shape), INT8)
+        return b.apply(ops.Dequantize(blocks), b.constant(codes, name=self.source.name), *parameters)
+
+
+def round_weight(layer: Layer, grid: Grid) -> RoundedWeight:
+    """A nearly dead channel gets a coarser scale, so that its bias fits the accumulator."""
+    weight, axis = layer.node.inputs[1], layer.scale_axis
+    if not all(np.isfinite(x.array()).all() for x in layer.node.inputs[1:]):
+        raise UnsupportedError(f"{layer.node.origin}: a weight is not finite; exempt the node with --keep-float")
+    least = np.abs(layer.bias())[layer.outputs] / (grid.scale * _LARGEST_BIAS * (1 << grid.dtype.bits - 8))
+    return RoundedWeight.of(weight, axis, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
+
+
+def corrected_bias(layer: Layer, weight: RoundedWeight, mean_input: Array | None) -> Array:
+    """Less the mean error that the rounded weight makes in each channel. A layer is linear, so one run finds it."""
+    if mean_input is None or layer.node.op.symbols() or not mean_input.size:
+        return layer.bias()
+    errors = layer.node.op.evaluate(mean_input, weight.errors())
+    return layer.bias() - errors.mean(tuple(axis for axis in range(errors.ndim) if axis != layer.channel_axis))
+
+
+def bias_operand(b: Builder, layer: Layer, bias: Array, weight: RoundedWeight, grid: Grid) -> Value:
+    """In steps of the products, as runtimes that fuse a layer expect. With 16 bits, int32 may not hold those."""
+    name, scale = "".join(x.name for x in layer.node.inputs[2:]), layer.per_output(weight.scale) * np.float32(grid.scale)
+    with np.errstate(all="ignore"):
+        steps = np.rint(bias / scale)
+    if grid.dtype is not INT8 or not (np.abs(steps) <= 2 * _LARGEST_BIAS).all():
+        return b.constant(bias, FLOAT32, name)
+    return b.apply(ops.Dequantize((int(len(scale) > 1),)), b.constant(steps, INT32, name), b.constant(scale, FLOAT32))

@@ -1,0 +1,93 @@
+"""The pass: prepare, condition, calibrate, round, and measure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from irbridge import ops
+from irbridge.errors import Problem, UsageError, printable
+from irbridge.ir import Model, Value, dims, dtypes
+from irbridge.ir.loss import Quantization
+from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
+from irbridge.passes.precision import widen_to_float32
+from irbridge.passes.quantization.islands import has_quantized_activations
+from irbridge.passes.quantizer import equalization, loss, masks
+from irbridge.passes.quantizer.grids import Grids, Observed, observe
+from irbridge.passes.quantizer.insertion import Plan, build
+from irbridge.passes.quantizer.layers import Layer
+from irbridge.passes.quantizer.observation import Calibration, Watch
+from irbridge.passes.quantizer.placement import Placement
+from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
+
+import os
+
+
+def quantize_model(
+    model: Model, activations: str, keep_float: Sequence[str] | None, calibrator: Callable[[Model], Calibration]
+) -> list[Problem]:
+    """Activations get the type of that name, and weights int8. What it costs goes to `model.quantization`."""
+    if has_quantized_activations(model.graph):
+        raise UsageError(f"{printable(model.label)} is quantised already; leave out --quantize and --calibration")
+    if problems := unknown_inputs(model) + opaque_nodes(model.graph) or widen_to_float32(model):
+        return problems
+    dtype, calibration = dtypes.INT8 if activations == "int8" else dtypes.INT16, calibrator(model)
+    prepare(model.graph, keep_float, dtype.bits)
+    reference = model.clone()
+    _condition(model, keep_float, dtype.bits, calibration)
+    placement = Placement(model.graph, exempt_nodes(model.graph, keep_float))
+    if not placement.rounded:
+        raise UsageError(f"{printable(model.label)} has no float layer that --quantize could quantise")
+    layers = [layer for layer in map(Layer.of, placement.nodes) if layer]
+    observed = observe(model, placement, [layer.node.inputs[0] for layer in layers], calibration)
+    plan = Plan(placement, Grids(placement, observed, dtype), observed.means, dtype)
+    quantized = build(plan)
+    outputs, count = loss.output_losses(reference, quantized, calibration)
+    costliest = loss.layer_losses(model, plan, _products(layers, observed), calibration)
+    _note_float_layers(model, placement, keep_float)
+    model.graph, model.quantization = quantized, Quantization(activations, count, tuple(outputs), tuple(costliest))
+    return []
+
+
+def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibration: Calibration) -> None:
+    """Changes that leave the float results as they are, and make the tensors between them suit a grid."""
+    graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
+    passages, sums = equalization.find_passages(graph, exempt), masks.find_sums_before_softmax(graph, exempt)
+    if os.environ.get("QE"): passages = []
+    extents = {x: masks.Extent() for node in sums for x in node.inputs}
+    records: list[tuple[Value, masks.Extent | equalization.ChannelRanges]] = [*extents.items()]
+    records += [(layer.node.inputs[0], ranges) for passage in passages for layer, ranges in passage.readers]
+    if not records:
+        return
+    watch = Watch(model, graph, [x for x, _ in records], calibration)
+    for _, sample in calibration.samples("Surveying the ranges"):
+        for (_, record), array in zip(records, watch(sample)):
+            record.add(array)
+    equalization.equalize(passages, bits)
+    masks.bound_masks(graph, sums, extents)
+
+
+def _products(layers: Sequence[Layer], observed: Observed) -> int:
+    """Roughly, the multiplications in one run."""
+    total = 0
+    for layer in layers:
+        x, weight = layer.node.inputs[:2]
+        if (mean := observed.means[x].array) is not None:
+            total += dims.fixed(weight.size) * (mean.size // mean.shape[layer.channel_axis] + _COST_OF_READING)
+    return total
+
+
+_COST_OF_READING = 32
+"""Switching a weight takes about as long as multiplying by it this often."""
+
+
+def _note_float_layers(model: Model, placement: Placement, keep_float: Sequence[str] | None) -> None:
+    exempt = exempt_nodes(model.graph, keep_float)
+    for node in model.graph.nodes:
+        if node in exempt:
+            model.note("kept_float", str(node.origin), "stays float, as --keep-float asks")
+        elif isinstance(node.op, ops.Recurrent):
+            detail = f"stays float, since only a fixed number of up to {LONGEST_UNROLLED} steps is unrolled"
+            model.note("warning", str(node.origin), f"{detail}; pin the length with --dim or --shape")
+        elif any(x.dtype.is_float for graph in node.op.graphs for inner in graph.walk() for x in inner.outputs):
+            model.note("warning", str(node.origin), "stays float, since branches and loops are not quantised")

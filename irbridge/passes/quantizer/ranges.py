@@ -1,0 +1,124 @@
+"""Choosing a grid by the error that it causes where its values are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge.ir import Array, DType
+from irbridge.passes.quantization.grid import Grid
+from irbridge.passes.quantizer.distribution import Distribution
+
+import os
+_CANDIDATES = np.concatenate([np.linspace(1, 0.25, 76), np.geomspace(0.24, 1e-4, 100)])
+_CLIPPING_WEIGHT = float(os.environ.get("QW", 2))
+"""Rounding errors are independent, and later sums average them out. Clipping errors have one sign, and add up."""
+_G = float(os.environ.get("QG", 1))
+_WIDE_HEADROOM = 1.5
+_LEAST_REACH = 1e-12
+_ELEMENTS_PER_DISTINCT = 8
+
+
+class Reading(NamedTuple):
+    """One use of the values on a grid: their histogram, and what the user makes of each."""
+
+    points: Array
+    shares: Array
+    results: Array
+    """Scaled to a mean square of 1, so that errors are relative, and those of several readings can be added."""
+    limits: tuple[float, float]
+    distinct: Array | None
+
+    @classmethod
+    def of(cls, seen: Distribution, function: Callable[[Array], Array] | None = None) -> Reading:
+        """Half of the histogram is stretched to where new samples may reach."""
+        (points, shares), (below, above), (low, high) = seen.histogram(), seen.growth, seen.limits
+        below, above = below * _G, above * _G
+        both = np.concatenate([points, points * np.where(points < 0, 1 + below, 1 + above), [0]])
+        points, places = np.unique(both, return_inverse=True)
+        shares = np.bincount(places, np.concatenate([shares / 2, shares / 2, [0]]), len(points))
+        results = points if function is None else _finite(function(points), points)
+        results = results / (math.sqrt(shares @ np.square(results)) or 1)
+        is_discrete = seen.distinct is not None and seen.count >= _ELEMENTS_PER_DISTINCT * len(seen.distinct)
+        limits = low * (1 + below), high * (1 + above)
+        return cls(points, shares, results, limits, seen.distinct if is_discrete else None)
+
+    def divided(self, factor: float) -> Reading:
+        """For a value that is this many times the grid's own."""
+        low, high = self.limits
+        distinct = None if self.distinct is None else self.distinct / factor
+        return self._replace(points=self.points / factor, limits=(low / factor, high / factor), distinct=distinct)
+
+    def sensitivity(self) -> float:
+        """The mean square of the slope. Zero is on every grid, so it is never rounded."""
+        if len(self.points) < 2:
+            return 0.0
+        slopes = np.gradient(self.results) / np.gradient(self.points)
+        return float(self.shares @ np.square(np.where(self.points != 0, slopes, 0)))
+
+    def clipping(self, bounds: Array, sign: int) -> Array:
+        """For each bound, the error of cutting off what lies beyond it on that side."""
+        points, shares, results = (array[::sign] for array in (sign * self.points, self.shares, self.results))
+        at_bound, first = np.interp(sign * bounds, points, results), np.searchsorted(points, sign * bounds, "right")
+        mass, total, squares = (np.append(np.cumsum((shares * results**n)[::-1])[::-1], 0)[first] for n in range(3))
+        return np.maximum(squares - 2 * at_bound * total + at_bound**2 * mass, 0)
+
+
+def _finite(results: Array, points: Array) -> Array:
+    """Outside a function's domain, its nearest finite result stands in."""
+    valid = np.isfinite(results)
+    return np.interp(points, points[valid], results[valid].astype(np.float64)) if valid.any() else points
+
+
+class Choice(NamedTuple):
+    grid: Grid
+    noise: float
+    """The expected power of the errors, as a share of the signal's, summed over the readings."""
+
+
+def choose_grid(readings: Sequence[Reading], dtype: DType) -> Choice:
+    """8 bits have a zero point. 16 bits are symmetric, as integer hardware needs them."""
+    lows = min((each.limits[0] for each in readings), default=0.0) * _CANDIDATES
+    highs = max((each.limits[1] for each in readings), default=0.0) * _CANDIDATES
+    if highs[0] - lows[0] < _LEAST_REACH:
+        return Choice(Grid(dtype, 2.0 ** (1 - dtype.bits), 0), 0.0)
+    below = _CLIPPING_WEIGHT * sum(each.clipping(lows, -1) for each in readings)
+    above = _CLIPPING_WEIGHT * sum(each.clipping(highs, 1) for each in readings)
+    spans = highs - lows[:, None] if dtype.bits == 8 else 2 * np.maximum(highs, -lows[:, None])
+    rounding = sum(each.sensitivity() for each in readings) / 12
+    noise = rounding * np.square(spans / ((1 << dtype.bits) - 1)) + np.add.outer(below, above)
+    i, j = np.unravel_index(np.argmin(noise), noise.shape)
+    if dtype.bits > 8:
+        return Choice(_wide_grid(max(-lows[i], highs[j]), dtype), float(noise[i, j]))
+    if exact := _exact_grid(readings, dtype):
+        return Choice(exact, 0.0)
+    return Choice(_spanning(lows[i], highs[j], dtype), float(noise[i, j]))
+
+
+def _spanning(low: float, high: float, dtype: DType) -> Grid:
+    first, last = dtype.range
+    scale = float(np.float32((high - low) / (last - first)))
+    return Grid(dtype, scale, int(first + round(-low / scale)))
+
+
+def _wide_grid(reach: float, dtype: DType) -> Grid:
+    """Steps are plentiful, so clipping is the greater danger. A power of two puts the corners of activation
+    functions, which lie at whole numbers, on the entries of an interpolated table."""
+    return Grid(dtype, 2.0 ** math.ceil(math.log2(_WIDE_HEADROOM * reach / dtype.range[1])), 0)
+
+
+def _exact_grid(readings: Sequence[Reading], dtype: DType) -> Grid | None:
+    """For values that are multiples of one step already, such as pixels and flags."""
+    if any(each.distinct is None for each in readings):
+        return None
+    values = np.unique(np.concatenate([[0.0], *(each.distinct for each in readings if each.distinct is not None)]))
+    span, (first, last) = values[-1] - values[0], dtype.range
+    steps = round(span / np.diff(values).min())
+    if steps > last - first or not np.allclose(places := values * steps / span, np.rint(places), rtol=0, atol=0.01):
+        return None
+    scale = float(np.float32(span / steps / ((last - first) // steps)))
+    spare = last - first - round(span / scale)
+    return Grid(dtype, scale, int(first + round(-values[0] / scale) + (spare // 2 if values[0] else 0)))
