@@ -18,7 +18,7 @@ _listener: ContextVar[Listener | None] = ContextVar("irbridge_progress", default
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener | None) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield

@@ -91,13 +91,18 @@ def _session(graph: Graph) -> Any:
     from irbridge.driver.writing import Output, write_model
     from irbridge.options import WriteOptions
 
-    inputs, outputs = ([Port(f"{side}{i}") for i in range(len(ends))] for side, ends in (("in", graph.inputs), ("out", graph.outputs)))
+    inputs, outputs = (
+        [Port(f"{side}{i}") for i in range(len(ends))] for side, ends in (("in", graph.inputs), ("out", graph.outputs))
+    )
     options = onnxruntime.SessionOptions()
     # Its optimiser would round a quantised graph in ways of its own.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    with tempfile.TemporaryDirectory(prefix="irbridge-", ignore_cleanup_errors=True) as folder, progress.listening(None):
+    with (
+        tempfile.TemporaryDirectory(prefix="irbridge-", ignore_cleanup_errors=True) as folder,
+        progress.listening(None),
+    ):
         output = Output.chosen(Path(folder, "model.onnx"), None)
         write_model(Model(graph.clone(), inputs, outputs), output, WriteOptions())
         return onnxruntime.InferenceSession(str(output.path), options, providers=["CPUExecutionProvider"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irbridge.backends.backend import Backend
 from irbridge.driver.formats import FORMATS, Format, format_named, referring_suffixes, usual_suffixes
@@ -16,6 +16,10 @@ from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Note
 from irbridge.options import WriteOptions
 from irbridge.passes.pipeline import lower
+
+if TYPE_CHECKING:
+    from irbridge.driver.calibration import Calibrator
+    from irbridge.ir.loss import Quantization
 
 
 class Output(NamedTuple):
@@ -50,19 +54,27 @@ class Conversion(NamedTuple):
     files: tuple[Path, ...]
     notes: tuple[Note, ...]
     requirements: Mapping[str, Any]
+    quantization: Quantization | None
 
 
-def prepare(model: Model, format: Format, options: WriteOptions) -> tuple[Backend, list[Problem]]:
-    """Lower the model in place. If there are no problems, the backend can write it."""
+def prepare(model: Model, format: Format, options: WriteOptions, **stages: Any) -> tuple[Backend, list[Problem]]:
+    """Lower the model in place. If there are no problems, the backend can write it. `stages` go to `lower`."""
+
+    def calibrator(shaped: Model) -> Calibrator:
+        from irbridge.driver.calibration import Calibrator
+
+        return Calibrator(shaped, options.calibration)
+
     with errors_about(model.label, "convert it"):
         backend: Backend = format.writer.create_backend(model, options)
-        return backend, lower(model, backend, options, same_format=model.format == format.name)
+        same_format = model.format == format.name
+        return backend, lower(model, backend, options, same_format=same_format, calibrator=calibrator, **stages)
 
 
-def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
+def write_model(model: Model, output: Output, options: WriteOptions, **stages: Any) -> Conversion:
     """The model is used up."""
     source = summarize(model)
-    backend, problems = prepare(model, output.format, options)
+    backend, problems = prepare(model, output.format, options, **stages)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
     destination = Destination(output.path, model.files, output.text_form, referring_suffixes())
@@ -82,4 +94,4 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Conversi
         output.path.name, output.format.name, written.version, size, inputs, outputs, lowered.states, operators
     )
     notes = tuple(dict.fromkeys([*model.notes, *renamed]))
-    return Conversion(source, result, tuple(destination.files), notes, dict(written.requirements))
+    return Conversion(source, result, tuple(destination.files), notes, dict(written.requirements), model.quantization)

@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
 from irbridge.ir.tensors import Tensor
+
+if TYPE_CHECKING:
+    from irbridge.ir.loss import Quantization
 
 
 class Port(NamedTuple):
@@ -78,6 +81,8 @@ class Model:
         self.dim_choices: list[dict[str, int]] = []
         """Enumerated shapes: if any, the only assignments of sizes to symbols that the source allows."""
         self.notes: list[Note] = []
+        self.quantization: Quantization | None = None
+        """What it cost, once the quantiser has run."""
         self.defects: list[str] = []
         """Why a damaged source can be described, but not converted or run."""
         self.native: dict[str, Any] = {}

@@ -54,6 +54,22 @@ class WriteOptions(Options):
     dequantize: bool = option(False, "Expand compressed weights to dense floats.")
     io_layout: str = option("keep", "Of image-like inputs and outputs.", choices=("keep", "nhwc", "nchw"))
     integer_io: bool = option(False, "Drop quantisation at the boundary, and report its scales.")
+    quantize: str | None = option(
+        None, "Quantise a float model's activations to this, and its weights to int8.", choices=("int8", "int16"),
+        needs=("calibration",), excludes=("weights",),
+    )  # fmt: skip
+    calibration: Any = option(None, "Samples of the inputs, for --quantize.", "FILE.npz|FOLDER", needs=("quantize",))
+    keep_float: tuple[str, ...] | None = option(
+        None, "Source nodes that --quantize, --weights and --precision fp16 leave alone. * stands for any text.",
+        "NODE,...", parse_all=values.parse_names, check=values.checked_names, needs=("quantize", "weights", "precision"),
+    )  # fmt: skip
+    weights: str | None = option(
+        None, "Compress the weights alone, without data.", choices=("int8", "int4", "palette4", "palette6", "palette8")
+    )
+    block_size: int | None = option(
+        None, "Elements of a weight that share a scale. Default: 32 for int4, else a whole channel.", "N", parse=int,
+        check=values.checked_block_size, needs=("weights",),
+    )  # fmt: skip
     opset: int | None = option(None, "The ONNX opset to write.", "N", parse=int, only_for="onnx", keeps_graph=True)
     deployment_target: str | None = option(
         None, "The oldest Apple system that must load the result.", "ios18", only_for="coreml", keeps_graph=True

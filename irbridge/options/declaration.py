@@ -25,6 +25,8 @@ class Option(NamedTuple):
     """The one format to which it applies."""
     needs: tuple[str, ...] = ()
     """The keywords of the options, one of which must be given with it."""
+    excludes: tuple[str, ...] = ()
+    """The keywords of the options that contradict it."""
     keeps_graph: bool = False
     """It asks for no graph other than the source's. Without this, giving it turns the passes on."""
 
@@ -60,6 +62,8 @@ class Options:
             each = self.declared[keyword]
             if each.needs and self.given.keys().isdisjoint(each.needs):
                 raise UsageError(f"{each.flag} needs {' or '.join(self.declared[k].flag for k in each.needs)}")
+            for other in self.given.keys() & each.excludes:
+                raise UsageError(f"{each.flag} and {self.declared[other].flag} cannot be given together")
 
     @classmethod
     def taken_from(cls, keywords: dict[str, Any]) -> Self:

@@ -82,6 +82,12 @@ def checked_names(given: Iterable[str]) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys([given] if isinstance(given, str) else given)) or None
 
 
+def checked_block_size(given: Any) -> int:
+    if not (hasattr(given, "__index__") and given > 1):
+        raise UsageError(f"--block-size must be a whole number of 2 or more, not {quoted(given)}")
+    return operator.index(given)
+
+
 def not_negative(number: Any) -> Any:
     if not number >= 0:
         raise UsageError("a tolerance or seed cannot be negative")

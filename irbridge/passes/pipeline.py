@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from irbridge import ops
 from irbridge.errors import Problem
@@ -11,6 +12,9 @@ from irbridge.ir import Model, Op
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes.runner import Job, Pass, Runner
+
+if TYPE_CHECKING:
+    from irbridge.passes.quantizer.observation import Calibration
 
 
 class Stage(Enum):
@@ -25,13 +29,19 @@ class Stage(Enum):
 
 
 def _wanted_composites(job: Job) -> frozenset[type[Op]]:
-    """Half precision can keep a norm's squares wide only if it sees the norm."""
-    return job.target.composites | ({ops.LayerNorm, ops.RmsNorm} if job.options.precision == "fp16" else set())
+    """Half precision and quantisation can keep a norm's squares wide only if they see the norm."""
+    narrows = job.options.precision == "fp16" or job.options.quantize
+    return job.target.composites | ({ops.LayerNorm, ops.RmsNorm} if narrows else set())
+
+
+def _exemptions(job: Job) -> tuple[Model, tuple[str, ...] | None]:
+    return job.model, job.options.keep_float
 
 
 PIPELINE: dict[Stage, list[Pass]] = {
     Stage.SHAPE_INTERFACE: [],
     Stage.SIMPLIFY: [
+        Pass("exemptions.check_names", _exemptions, when=lambda job: job.options.keep_float),
         Pass("simplification.simplify", lambda job: (job.graph,)),
         Pass("obstacles.find_obstacles", lambda job: (job.model, job.target, job.same_format), required=True),
     ],
@@ -40,6 +50,17 @@ PIPELINE: dict[Stage, list[Pass]] = {
     ],
     Stage.QUANTIZE: [
         Pass("dequantize.expand_compressed", when=lambda job: job.options.dequantize),
+        Pass("exemptions.warn_of_merged", _exemptions, when=lambda job: job.options.keep_float),
+        Pass(
+            "quantizer.quantize.quantize_model",
+            lambda job: (job.model, job.options.quantize, job.options.keep_float, job.calibrator),
+            when=lambda job: job.options.quantize,
+        ),
+        Pass(
+            "compression.weights.compress_weights",
+            lambda job: (job.model, job.options.weights, job.options.block_size, job.options.keep_float),
+            when=lambda job: job.options.weights,
+        ),
     ],
     Stage.LEGALIZE: [
         Pass(
@@ -49,7 +70,7 @@ PIPELINE: dict[Stage, list[Pass]] = {
         Pass("quantization.boundary.drop_boundary_quantization", when=lambda job: job.options.integer_io),
         Pass(
             "precision.change_precision",
-            lambda job: (job.model, job.options.precision),
+            lambda job: (job.model, job.options.precision, job.options.keep_float),
             when=lambda job: job.options.precision != "keep",
         ),
         Pass(
@@ -78,6 +99,8 @@ def lower(
     options: WriteOptions,
     *,
     same_format: bool,
+    calibrator: Callable[[Model], Calibration] | None = None,
+    first_stage: Stage = Stage.SHAPE_INTERFACE,
     last_stage: Stage = Stage.FINISH,
     after_stage: Callable[[Stage, Model], object] | None = None,
 ) -> list[Problem]:
@@ -85,8 +108,10 @@ def lower(
 
     `after_stage` is called as each stage ends. Later passes change the model, so one to keep is `model.clone()`.
     """
-    runner = Runner(Job(model, target, options, same_format))
+    runner = Runner(Job(model, target, options, same_format, calibrator))
     for stage, passes in PIPELINE.items():
+        if stage.value < first_stage.value:
+            continue
         if problems := runner.run(passes):
             return problems
         if after_stage:

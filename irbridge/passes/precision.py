@@ -6,6 +6,8 @@ that counts or indexes, or squares or sums. Such a result stays wide until an op
 
 from __future__ import annotations
 
+from collections.abc import Sequence, Set
+
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
@@ -15,6 +17,7 @@ from irbridge.ir import DType, Graph, Model, Node, Op, Tensor, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from irbridge.lowering.retype import compute_in
 from irbridge.passes.boundary import set_boundary_types
+from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.retyping import ConstantCaster, Retyping, extremes, types_in
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504.0, 2.0**-14
@@ -31,30 +34,37 @@ _SUMS = "kept in float32, since its squares or sums may overflow float16"
 _INDICES = "kept in float32, so that arithmetic on counts and indices stays exact"
 _HUGE = "kept in float32 for a constant beyond the range of float16, such as an attention mask's"
 _TINY = "kept in float32 for a constant that float16 would blur or lose, such as an epsilon"
+_ASKED = "kept in float32, as --keep-float asks"
 _STEPS = "kept in float32, so that quantisation steps stay where they are"
 
 
-def change_precision(model: Model, precision: str) -> list[Problem]:
+def change_precision(model: Model, precision: str, keep_float: Sequence[str] | None = None) -> list[Problem]:
     widened = {FLOAT64, BFLOAT16, FLOAT16} if precision == "fp32" else {FLOAT64, BFLOAT16}
     changed = widened & types_in(model.graph)
-    if changed:
-        inputs, outputs = ([value.type for value in side] for side in (model.graph.inputs, model.graph.outputs))
-        retyping = Retyping(dict.fromkeys(widened, FLOAT32))
-        model.graph = retyping.apply(model.graph)
-        set_boundary_types(model.graph, inputs, outputs)
-        if retyping.problems:
-            return retyping.problems
+    if problems := as_float32(model, changed):
+        return problems
     if precision == "fp16":
-        _Halving(model).run()
+        _Halving(model, exempt_nodes(model.graph, keep_float)).run()
     if changed or precision == "fp16":
         model.note("precision", "weights and arithmetic", f"are {FLOAT16 if precision == 'fp16' else FLOAT32}")
     return []
 
 
+def as_float32(model: Model, others: Set[DType]) -> list[Problem]:
+    """Compute in float32 what was in these types, between the same inputs and outputs."""
+    if not others:
+        return []
+    inputs, outputs = ([value.type for value in side] for side in (model.graph.inputs, model.graph.outputs))
+    retyping = Retyping(dict.fromkeys(others, FLOAT32))
+    model.graph = retyping.apply(model.graph)
+    set_boundary_types(model.graph, inputs, outputs)
+    return retyping.problems
+
+
 class _Halving:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, exempt: Set[Node]) -> None:
         self.model = model
-        self._kept: dict[Node, str] = {}
+        self._kept = {node: _ASKED for node in model.graph.walk() if node in exempt and _has_floats(node)}
         self._unbounded: dict[Value, str] = {}
         self._clamped: dict[Node, list[bool]] = {}
         self._misfits: dict[Tensor, str | None] = {}
@@ -139,7 +149,8 @@ def _own_reason(node: Node) -> str | None:
     if isinstance(op, ops.Cast | ops.Bitcast) and node.inputs[0].dtype.is_integer and node.inputs[0].dtype.bits > 8:
         return _INDICES
     if isinstance(op, ops.Quantize | ops.DynamicQuantize | ops.Dequantize):
-        return None if is_compressed_constant(node.output) and node.inputs[0].dtype.bits <= 8 else _STEPS
+        is_narrow = node.inputs[0].dtype.bits <= 8 or node.inputs[0].made_by(ops.Palette)
+        return None if is_narrow and is_compressed_constant(node.output) else _STEPS
     numbers = [op.value] if isinstance(op, ops.Pad) else [op.low, op.high] if isinstance(op, ops.Clamp) else []
     sizes = [abs(number) for number in numbers if number and abs(number) != float("inf")]
     if any(size < _SMALLEST_NORMAL_HALF for size in sizes):

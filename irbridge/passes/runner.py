@@ -10,13 +10,16 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irbridge.errors import Problem
 from irbridge.ir import Graph, Model, Op
 from irbridge.ir.validator import BrokenGraphError, validate_model
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
+
+if TYPE_CHECKING:
+    from irbridge.passes.quantizer.observation import Calibration
 
 
 class Job(NamedTuple):
@@ -27,6 +30,8 @@ class Job(NamedTuple):
     options: WriteOptions
     same_format: bool = False
     """The model was read from the target's format."""
+    calibrator: Callable[[Model], Calibration] | None = None
+    """Gives the samples of `options.calibration`, for the model as it is then."""
 
     @property
     def graph(self) -> Graph:

@@ -23,6 +23,12 @@ def _arrangement(value: Value) -> tuple[tuple[int, ...], tuple[int, ...]] | None
     return (tensor.split, tensor.perm) if isinstance(tensor, ViewTensor) and not tensor.keeps_order else None
 
 
+def identity(value: Value) -> Hashable:
+    """Equal for constants that are the same arrangement of the same data."""
+    assert value.const is not None
+    return _storage(value.const), _arrangement(value), value.shape
+
+
 def share_constants(graph: Graph, target: Target) -> None:
     groups: dict[Hashable, list[Value]] = {}
     for value in graph.constants():

@@ -11,6 +11,7 @@ from irbridge.driver.summary import ModelSummary
 from irbridge.ir import Note
 
 if TYPE_CHECKING:
+    from irbridge.ir.loss import Quantization
     from irbridge.verify.results import Verification
 
 REPORT_VERSION = 1
@@ -26,8 +27,11 @@ class Report:
         files: tuple[Path, ...],
         notes: tuple[Note, ...],
         requirements: Mapping[str, Any],
+        quantization: Quantization | None = None,
     ) -> None:
         self.source, self.result, self.files, self.notes, self.requirements = source, result, files, notes, requirements
+        self.quantization = quantization
+        """With `quantize`: the loss against the float model, on the calibration samples."""
         self.verification: Verification | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -40,7 +44,7 @@ class Report:
             "requirements": dict(self.requirements),
             "notes": [note._asdict() for note in self.notes],
             "verification": None if self.verification is None else self.verification.to_dict(),
-        }
+        } | ({"quantization": self.quantization.to_dict()} if self.quantization else {})
 
     def __str__(self) -> str:
         from irbridge.report.text import report_text

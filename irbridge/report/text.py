@@ -13,9 +13,11 @@ from irbridge.ir import Note
 from irbridge.report.records import Report
 
 if TYPE_CHECKING:
+    from irbridge.ir.loss import OutputLoss, Quantization
     from irbridge.report.inspection import Inspection
 
 _MOST_LINES = 12
+_COSTLIEST_SHOWN = 5
 _LONGEST_FORMULA = 160
 
 
@@ -55,6 +57,20 @@ def note_lines(notes: Iterable[Note]) -> list[str]:
     return group_by_cause(Problem(note.subject, note.detail) for note in notes)
 
 
+def output_loss(loss: OutputLoss) -> str:
+    if loss.agreement is not None:
+        return f"{loss.agreement:.1%} of the elements are equal"
+    return "no noise" if loss.snr_db is None else f"{loss.snr_db:.1f} dB"
+
+
+def quantization_lines(found: Quantization) -> Iterator[str]:
+    samples = f"{found.samples} calibration sample{'s' * (found.samples != 1)}"
+    outputs = shortened([f"{loss.name}: {output_loss(loss)}" for loss in found.outputs])
+    yield from labelled("accuracy", [f"signal to noise against the float model, on {samples}", *outputs])
+    layers = found.costliest_layers[:_COSTLIEST_SHOWN]
+    yield from labelled("costliest", (f"{x.node} ({x.operator or 'input'}): {x.snr_db:.1f} dB alone" for x in layers))
+
+
 def report_text(report: Report) -> str:
     result = report.result
     facts = f"{format_title(result)}, {byte_size(result.size)}, {sum(result.operators.values())} operators"
@@ -63,6 +79,8 @@ def report_text(report: Report) -> str:
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
     lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind == "warning")))
     lines += labelled("changes", shortened(note_lines(note for note in report.notes if note.kind != "warning")))
+    if report.quantization:
+        lines += quantization_lines(report.quantization)
     if report.verification is not None:
         lines.append(str(report.verification))
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Set
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from irbridge.ir.dtypes import FLOAT32
 from irbridge.ir.tensors import ArrayTensor, DeferredTensor
 from irbridge.passes.quantizer.layers import Layer
 
-import os
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 _MOST_STRETCH = float(os.environ.get("QM", 16))
 _DEVIATIONS = float(os.environ.get("QD", 4))

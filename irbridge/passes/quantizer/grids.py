@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.placement import Curve, Placement, chosen_from
 from irbridge.passes.quantizer.ranges import Choice, Reading, choose_grid
 
-import os
 _SHARING_COST = float(os.environ.get("QS", 1.1))
 """The most by which sharing a grid may multiply the noise of the values on it."""
 

@@ -43,7 +43,11 @@ class Noise:
         return self.error / self.signal if self.signal else 0.0
 
     def loss(self, name: str, is_float: bool) -> OutputLoss:
-        return OutputLoss(name, decibels(self.share), None) if is_float else OutputLoss(name, None, self.equal / max(self.count, 1))
+        return (
+            OutputLoss(name, decibels(self.share), None)
+            if is_float
+            else OutputLoss(name, None, self.equal / max(self.count, 1))
+        )
 
 
 def decibels(share: float) -> float | None:
@@ -76,7 +80,9 @@ def layer_losses(model: Model, plan: Plan, products: int, calibration: Calibrati
     if not (floats and (layers := list(switches.inputs))):
         return []
     watch, noises = Watch(model, graph, floats, calibration), {layer: [Noise() for _ in floats] for layer in layers}
-    for _, sample in calibration.samples("Ranking the layers", min(max(runs // len(layers), 1), _MOST_SAMPLES_PER_LAYER)):
+    for _, sample in calibration.samples(
+        "Ranking the layers", min(max(runs // len(layers), 1), _MOST_SAMPLES_PER_LAYER)
+    ):
         states = watch.states
         wanted = watch(sample, [np.array(False)] * len(layers))
         next_states = watch.states
@@ -86,7 +92,9 @@ def layer_losses(model: Model, plan: Plan, products: int, calibration: Calibrati
                 noise.add(*pair)
         watch.states = next_states
     worst = sorted(((max(noise.share for noise in noises[layer]), layer) for layer in layers), reverse=True)
-    return [LayerLoss(*layer, found) for share, layer in worst[:_LISTED_LAYERS] if (found := decibels(share)) is not None]
+    return [
+        LayerLoss(*layer, found) for share, layer in worst[:_LISTED_LAYERS] if (found := decibels(share)) is not None
+    ]
 
 
 class _Switches:

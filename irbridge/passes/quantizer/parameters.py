@@ -69,7 +69,10 @@ def corrected_bias(layer: Layer, weight: RoundedWeight, mean_input: Array | None
 
 def bias_operand(b: Builder, layer: Layer, bias: Array, weight: RoundedWeight, grid: Grid) -> Value:
     """In steps of the products, as runtimes that fuse a layer expect. With 16 bits, int32 may not hold those."""
-    name, scale = "".join(x.name for x in layer.node.inputs[2:]), layer.per_output(weight.scale) * np.float32(grid.scale)
+    name, scale = (
+        "".join(x.name for x in layer.node.inputs[2:]),
+        layer.per_output(weight.scale) * np.float32(grid.scale),
+    )
     with np.errstate(all="ignore"):
         steps = np.rint(bias / scale)
     if grid.dtype is not INT8 or not (np.abs(steps) <= 2 * _LARGEST_BIAS).all():

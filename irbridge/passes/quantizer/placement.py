@@ -78,9 +78,11 @@ class Placement:
     def _consider(self, node: Node) -> None:
         if curve := self._curve_through(node):
             self.curves[node.output] = curve
-        elif isinstance(node.op, ops.Cast) or not (isinstance(node.op, _ARITHMETIC + _LAYERS) or candidates(node)):
-            return
-        elif not (any(map(is_activation, node.inputs)) or is_activation(node.output)):
+        elif (
+            isinstance(node.op, ops.Cast)
+            or not (isinstance(node.op, _ARITHMETIC + _LAYERS) or candidates(node))
+            or not (any(map(is_activation, node.inputs)) or is_activation(node.output))
+        ):
             return
         self.nodes[node] = None
 

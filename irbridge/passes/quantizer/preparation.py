@@ -7,13 +7,13 @@ from functools import partial
 
 from irbridge import ops
 from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import FLOAT32
 from irbridge.lowering.decompositions import decompose
 from irbridge.lowering.decompositions.recurrent import by_steps
 from irbridge.passes.exemptions import exempt_nodes
-from irbridge.passes.quantization.constants import is_constant
 from irbridge.passes.simplification import simplify
 
 LONGEST_UNROLLED = 1024

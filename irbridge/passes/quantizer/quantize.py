@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 
 from irbridge import ops
@@ -10,7 +11,7 @@ from irbridge.ir import Model, Value, dims, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
-from irbridge.passes.precision import widen_to_float32
+from irbridge.passes.precision import as_float32
 from irbridge.passes.quantization.islands import has_quantized_activations
 from irbridge.passes.quantizer import equalization, loss, masks
 from irbridge.passes.quantizer.grids import Grids, Observed, observe
@@ -19,8 +20,7 @@ from irbridge.passes.quantizer.layers import Layer
 from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.placement import Placement
 from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
-
-import os
+from irbridge.passes.retyping import types_in
 
 
 def quantize_model(
@@ -29,7 +29,8 @@ def quantize_model(
     """Activations get the type of that name, and weights int8. What it costs goes to `model.quantization`."""
     if has_quantized_activations(model.graph):
         raise UsageError(f"{printable(model.label)} is quantised already; leave out --quantize and --calibration")
-    if problems := unknown_inputs(model) + opaque_nodes(model.graph) or widen_to_float32(model):
+    others = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT64} & types_in(model.graph)
+    if problems := unknown_inputs(model) + opaque_nodes(model.graph) or as_float32(model, others):
         return problems
     dtype, calibration = dtypes.INT8 if activations == "int8" else dtypes.INT16, calibrator(model)
     prepare(model.graph, keep_float, dtype.bits)
@@ -53,7 +54,8 @@ def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibr
     """Changes that leave the float results as they are, and make the tensors between them suit a grid."""
     graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
     passages, sums = equalization.find_passages(graph, exempt), masks.find_sums_before_softmax(graph, exempt)
-    if os.environ.get("QE"): passages = []
+    if os.environ.get("QE"):
+        passages = []
     extents = {x: masks.Extent() for node in sums for x in node.inputs}
     records: list[tuple[Value, masks.Extent | equalization.ChannelRanges]] = [*extents.items()]
     records += [(layer.node.inputs[0], ranges) for passage in passages for layer, ranges in passage.readers]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from irbridge.ir import Array, DType
 from irbridge.passes.quantization.grid import Grid
 from irbridge.passes.quantizer.distribution import Distribution
 
-import os
 _CANDIDATES = np.concatenate([np.linspace(1, 0.25, 76), np.geomspace(0.24, 1e-4, 100)])
 _CLIPPING_WEIGHT = float(os.environ.get("QW", 2))
 """Rounding errors are independent, and later sums average them out. Clipping errors have one sign, and add up."""
