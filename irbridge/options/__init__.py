@@ -61,7 +61,8 @@ class WriteOptions(Options):
     calibration: Any = option(None, "Samples of the inputs, for --quantize.", "FILE.npz|FOLDER", needs=("quantize",))
     keep_float: tuple[str, ...] | None = option(
         None, "Source nodes that --quantize, --weights and --precision fp16 leave alone. * stands for any text.",
-        "NODE,...", parse_all=values.parse_names, check=values.checked_names, needs=("quantize", "weights", "precision"),
+        "NODE,...", parse_all=values.parse_names, check=values.checked_names,
+        needs=("quantize", "weights", "precision"),
     )  # fmt: skip
     weights: str | None = option(
         None, "Compress the weights alone, without data.", choices=("int8", "int4", "palette4", "palette6", "palette8")

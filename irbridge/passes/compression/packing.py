@@ -98,7 +98,7 @@ def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int) -> 
         return scales
 
     scale, dtype = _stored(blocking.reduced(array, search), weight.dtype), dtypes.integer(bits, signed=True)
-    encode = partial(blocking.encoded, partial(rounded, bits=bits), scale, dtype)
+    encode = partial(blocking.encoded, partial(rounded, bits=bits, kernel=blocking.axes.kernel), scale, dtype)
     codes = DeferredTensor(dtype, weight.shape, encode, weight)
     return Packed(codes, None, ArrayTensor(scale, weight.dtype), blocking.blocks, _snr(array, blocking, sum(errors)))
 

@@ -13,6 +13,8 @@ class WeightAxes(NamedTuple):
     """The axis along which a scale may vary and still be applied to the result instead."""
     summed: int
     """The axis that the products are summed along, or else the one that is read at once."""
+    kernel: tuple[int, ...] = ()
+    """The axes along which neighbouring elements meet neighbouring inputs, in one sum."""
 
 
 def weight_axes(node: Node) -> dict[int, WeightAxes]:
@@ -23,7 +25,10 @@ def weight_axes(node: Node) -> dict[int, WeightAxes]:
     if isinstance(op, ops.Recurrent):
         return dict.fromkeys((1, 2), WeightAxes(0, 1))
     if isinstance(op, ops.Convolution):
-        return {1: _of_convolution(op, node.inputs[1].rank, node.inputs[1].shape[0] == op.groups)}
+        rank = node.inputs[1].rank
+        axes = _of_convolution(op, rank, node.inputs[1].shape[0] == op.groups)
+        kernel = tuple(axis for axis in range(rank) if axis not in axes[:2])
+        return {1: axes._replace(kernel=kernel) if isinstance(op, ops.Conv) else axes}
     if isinstance(op, ops.MatMul):
         rows, columns = node.output.rank - 2, node.output.rank - 1
         return {0: WeightAxes(rows, columns), 1: WeightAxes(columns, rows)}

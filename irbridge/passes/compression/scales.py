@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from irbridge.ir import Array
@@ -9,6 +11,9 @@ from irbridge.ir import Array
 _CHUNK_ELEMENTS = 1 << 16
 """Each candidate makes several passes over the rows, so they are taken in runs that stay in the cache."""
 _LEAST_SCALE = 1e-30
+_MOST_TAPS = 1024
+
+_CORRELATION = 0.7
 
 
 def code_range(bits: int) -> tuple[int, int]:
@@ -17,10 +22,25 @@ def code_range(bits: int) -> tuple[int, int]:
     return -most - (bits < 8), most
 
 
-def rounded(x: Array, scale: Array, bits: int) -> Array:
-    """The codes, as floats."""
-    steps = x / scale
-    return np.clip(np.rint(steps, out=steps), *code_range(bits), out=steps)
+def rounded(x: Array, scale: Array, bits: int, kernel: tuple[int, ...] = ()) -> Array:
+    """The codes, as floats. Along the `kernel` axes, each tap makes up for the errors of the taps before it.
+
+    Neighbouring pixels are alike, so errors of opposite signs in neighbouring taps all but cancel in the result.
+    """
+    if not 1 < math.prod(x.shape[axis] for axis in kernel) <= _MOST_TAPS:
+        steps = x / scale
+        return np.clip(np.rint(steps, out=steps), *code_range(bits), out=steps)
+    front = range(len(kernel))
+    taps, scales = (np.moveaxis(each, kernel, front) for each in (x, np.broadcast_to(scale, x.shape)))
+    codes, errors = np.empty(taps.shape, np.float32), np.empty(taps.shape, np.float32)
+    # The best guess of a pixel from its earlier neighbours, if correlation falls geometrically along each axis.
+    steps_back = [(back, -((-_CORRELATION) ** sum(back))) for back in np.ndindex(*[2] * len(kernel)) if any(back)]
+    for tap in np.ndindex(taps.shape[: len(kernel)]):
+        earlier = [(tuple(np.subtract(tap, back)), share) for back, share in steps_back]
+        wanted = taps[tap] - sum(share * errors[other] for other, share in earlier if min(other) >= 0)
+        codes[tap] = np.clip(np.rint(wanted / scales[tap]), *code_range(bits))
+        errors[tap] = codes[tap] * scales[tap] - wanted
+    return np.moveaxis(codes, front, kernel)
 
 
 def best_scales(rows: Array, bits: int) -> tuple[Array, Array]:

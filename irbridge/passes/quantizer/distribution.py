@@ -72,18 +72,3 @@ def _growth(reaches: list[float]) -> float:
     if len(reaches) < 2:
         return 0.25
     return (float(np.mean(reaches[:-1])) - reaches[-1]) / reaches[0] if reaches[0] else 0.0
-
-
-class Mean:
-    """Of each element, over the samples that have the first one's shape."""
-
-    def __init__(self) -> None:
-        self.array: Array | None = None
-        self._count = 0
-
-    def add(self, array: Array) -> None:
-        if self.array is None:
-            self.array = np.zeros(array.shape, np.float32)
-        if array.shape == self.array.shape and np.isfinite(array).all():
-            self._count += 1
-            self.array += (array - self.array) / self._count

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Set
 from functools import partial
 from typing import NamedTuple
@@ -16,8 +15,8 @@ from irbridge.ir.tensors import ArrayTensor, DeferredTensor
 from irbridge.passes.quantizer.layers import Layer
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
-_MOST_STRETCH = float(os.environ.get("QM", 16))
-_DEVIATIONS = float(os.environ.get("QD", 4))
+_MOST_STRETCH = 16
+_DEVIATIONS = 4
 _SURE_COUNT = 256
 _WORTHWHILE = 0.9
 """The share of the expected noise that may remain."""
@@ -66,7 +65,7 @@ def find_passages(graph: Graph, exempt: Set[Node]) -> list[Passage]:
     }
     passages = []
     for node, layer in layers.items():
-        has_own_scales = node.inputs[1].shape[layer.scale_axis] == layer.output_count > 1
+        has_own_scales = node.inputs[1].shape[layer.axes.channels] == layer.output_count > 1
         if has_own_scales and (readers := _readers(graph, users, layers, layer)):
             passages.append(Passage(layer, [(each, ChannelRanges(each.channel_axis)) for each in readers]))
     return passages
@@ -131,7 +130,7 @@ def equalize(passages: list[Passage], bits: int) -> int:
 def _relative_noise(layer: Layer, ranges: ChannelRanges, stretches: list[Array], bits: int) -> Array:
     """In the layer's result, from rounding its input and its weight. It is 1 for the first of the stretches."""
     weight, reach, noises = np.abs(layer.node.inputs[1].array()), ranges.reach, []
-    others = tuple(axis for axis in range(weight.ndim) if axis != layer.scale_axis)
+    others = tuple(axis for axis in range(weight.ndim) if axis != layer.axes.channels)
     for stretch in stretches:
         shrunk = weight / stretch[layer.inputs].astype(np.float32)
         step = (reach * stretch).max() * (2 if ranges.low.any() else 1) / (1 << bits)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +11,13 @@ from irbridge.build.builder import Builder
 from irbridge.ir import DType, Graph, Model, Node, Value
 from irbridge.ir.dtypes import FLOAT32
 from irbridge.passes.quantization.grid import Grid
-from irbridge.passes.quantizer.distribution import Distribution, Mean
+from irbridge.passes.quantizer.distribution import Distribution
 from irbridge.passes.quantizer.masks import MASKED, negligible_distance
 from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.placement import Curve, Placement, chosen_from
 from irbridge.passes.quantizer.ranges import Choice, Reading, choose_grid
 
-_SHARING_COST = float(os.environ.get("QS", 1.1))
+_SHARING_COST = 1.1
 """The most by which sharing a grid may multiply the noise of the values on it."""
 
 
@@ -26,26 +25,19 @@ class Observed(NamedTuple):
     distributions: dict[Value, Distribution]
     before_softmax: dict[Node, Distribution]
     """Of the input, without what lies so far below its row's maximum that it has no effect."""
-    means: dict[Value, Mean]
 
 
-def observe(model: Model, placement: Placement, averaged: list[Value], calibration: Calibration) -> Observed:
+def observe(model: Model, placement: Placement, calibration: Calibration) -> Observed:
     graph, b = model.graph, Builder()
     found = Observed(
         {x: Distribution() for x in placement.rounded},
         {node: Distribution() for node in placement.nodes if isinstance(node.op, ops.Softmax)},
-        {x: Mean() for x in averaged},
     )
-    records: dict[Value, list[Distribution | Mean]] = {x: [seen] for x, seen in found.distributions.items()}
-    for x, mean in found.means.items():
-        records.setdefault(x, []).append(mean)
-    for node, seen in found.before_softmax.items():
-        records.setdefault(_effective_input(b, node), []).append(seen)
+    records = found.distributions | {_effective_input(b, node): seen for node, seen in found.before_softmax.items()}
     watch = Watch(model, Graph(graph.inputs, graph.nodes + b.nodes, graph.outputs), list(records), calibration)
     for _, sample in calibration.samples("Calibrating"):
-        for array, kept in zip(watch(sample), records.values()):
-            for record in kept:
-                record.add(array)
+        for array, seen in zip(watch(sample), records.values()):
+            seen.add(array)
     return found
 
 
@@ -128,7 +120,7 @@ class Grids:
         if result in placement.rounded and (factor := curve.factor):
             self._parents[result] = curve.source, factor
         elif result.dtype is FLOAT32:
-            self._read(curve.source, curve, Reading.of(seen[curve.source], curve))
+            self._read(curve.source, curve, Reading.of(seen[curve.source], curve.results))
         else:
             self._read(curve.source, curve.source, Reading.of(seen[curve.source]))
 

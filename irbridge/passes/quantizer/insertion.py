@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -13,10 +13,9 @@ from irbridge.ir.graph import Origin
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.passes.compression.roles import weight_axes
 from irbridge.passes.quantization.grid import Grid
-from irbridge.passes.quantizer.distribution import Mean
 from irbridge.passes.quantizer.grids import Grids, reading_of_constant
 from irbridge.passes.quantizer.layers import Layer
-from irbridge.passes.quantizer.parameters import RoundedWeight, bias_operand, corrected_bias, round_weight
+from irbridge.passes.quantizer.parameters import RoundedWeight, bias_operand, round_weight
 from irbridge.passes.quantizer.placement import Placement, chosen_from
 from irbridge.passes.quantizer.ranges import choose_grid
 
@@ -27,7 +26,7 @@ Switch = Callable[[Builder, Origin, Value, Value], Value]
 class Plan:
     """Every number of the quantised graph."""
 
-    def __init__(self, placement: Placement, grids: Grids, means: Mapping[Value, Mean], dtype: DType) -> None:
+    def __init__(self, placement: Placement, grids: Grids, dtype: DType) -> None:
         self.placement, self.grids, self.dtype = placement, grids, dtype
         self.layers: dict[Node, tuple[Layer, RoundedWeight, Array]] = {}
         self.noise: dict[Origin, float] = defaultdict(float)
@@ -35,9 +34,9 @@ class Plan:
         weights: dict[tuple[Value, int], RoundedWeight] = {}
         for layer in filter(None, map(Layer.of, placement.nodes)):
             x, source = layer.node.inputs[:2]
-            if (key := (source, layer.scale_axis)) not in weights:
+            if (key := (source, layer.axes.channels)) not in weights:
                 weights[key] = round_weight(layer, grids[x])
-            self.layers[layer.node] = layer, weights[key], corrected_bias(layer, weights[key], means[x].array)
+            self.layers[layer.node] = layer, weights[key], layer.bias()
             self.noise[layer.node.origin] += weights[key].noise
         for x in dict.fromkeys(grids.makers.values()):
             self.noise[self.owner(x)] += grids.noise(x)
@@ -53,6 +52,16 @@ def build(plan: Plan, switch: Switch = lambda b, layer, plain, rounded: rounded)
     return _Insertion(plan, switch).graph()
 
 
+def build_probe(plan: Plan) -> tuple[Graph, dict[Value, Value]]:
+    """The float graph, with more nodes that give each layer's input as it is when quantised. Those are by the float
+    inputs. They start anew from the float result of each layer, so they hold only the errors made since then."""
+    insertion = _Probe(plan, lambda b, layer, plain, rounded: rounded)
+    old, b = plan.placement.graph, insertion.b
+    insertion.copy(old.inputs)
+    graph = Graph(old.inputs, old.nodes + b.nodes, old.outputs)
+    return graph, {node.inputs[0]: insertion.rounded[node.inputs[0]] for node in plan.layers}
+
+
 class _Insertion:
     def __init__(self, plan: Plan, switch: Switch) -> None:
         self.plan, self.placement, self.switch, self.b = plan, plan.placement, switch, Builder(literal=True)
@@ -62,16 +71,23 @@ class _Insertion:
 
     def graph(self) -> Graph:
         b, old = self.b, self.placement.graph
-        for x, new in [(x, b.input(x.type, x.name)) for x in old.inputs]:
+        self.copy([b.input(x.type, x.name) for x in old.inputs])
+        graph = b.finish([self._outside(x) for x in old.outputs])
+        remove_dead_nodes(graph)
+        return graph
+
+    def copy(self, inputs: Sequence[Value]) -> None:
+        b, old = self.b, self.placement.graph
+        for x, new in zip(old.inputs, inputs):
             b.origin = Origin(x.name)
             self._define(x, new)
         for node in old.nodes:
             b.origin = node.origin
-            for x, new in zip(node.outputs, b.append(node.op, self._operands(node), [x.type for x in node.outputs])):
+            for x, new in zip(node.outputs, self._results(node)):
                 self._define(x, new)
-        graph = b.finish([self._outside(x) for x in old.outputs])
-        remove_dead_nodes(graph)
-        return graph
+
+    def _results(self, node: Node) -> Sequence[Value]:
+        return self.b.append(node.op, self._operands(node), [x.type for x in node.outputs])
 
     def _define(self, x: Value, new: Value) -> None:
         self.plain[x], new.name = new, x.name
@@ -109,7 +125,7 @@ class _Insertion:
 
     def _parameters(self, layer: Layer, weight: RoundedWeight, bias: Array) -> tuple[Value, Value]:
         b, (x, source, *_), origin = self.b, layer.node.inputs, layer.node.origin
-        if (key := (source, layer.scale_axis)) not in self.constants:
+        if (key := (source, layer.axes.channels)) not in self.constants:
             self.constants[key] = weight.dequantized(b)
         corrected = bias_operand(b, layer, bias, weight, self.plan.grids[x])
         plain_bias = b.constant(layer.bias(), FLOAT32)
@@ -118,7 +134,7 @@ class _Insertion:
     def _constant(self, node: Node, place: int, x: Value) -> Value | None:
         """Numbers and vectors stay as they are: they join a scale or an offset."""
         if isinstance(node.op, ops.Convolution | ops.Linear) and place == 1:
-            return RoundedWeight.of(x, weight_axes(node)[1].channels).dequantized(self.b)
+            return RoundedWeight.of(x, weight_axes(node)[1]).dequantized(self.b)
         if x in chosen_from(node) and x.size != 1 and node.output in self.placement.rounded:
             return self._on_grid(x, self.plan.grids[node.output])
         is_matrix = isinstance(node.op, ops.Add | ops.Sub | ops.Mul) and sum(size != 1 for size in x.shape) > 1
@@ -132,3 +148,9 @@ class _Insertion:
             codes = self.b.constant(x.const.map(grid.dtype, grid.codes), name=x.name)
             self.constants[x, grid] = grid.dequantize(self.b, codes, FLOAT32)
         return self.constants[x, grid]
+
+
+class _Probe(_Insertion):
+    def _results(self, node: Node) -> Sequence[Value]:
+        is_exact = node in self.plan.layers or node not in self.placement.nodes
+        return node.outputs if is_exact else super()._results(node)

@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.ir import Array, Node, dims
 from irbridge.ir.types import replaced
-from irbridge.passes.compression.roles import weight_axes
+from irbridge.passes.compression.roles import WeightAxes, weight_axes
 from irbridge.passes.quantization.channels import Channels
 
 
@@ -39,9 +39,8 @@ class Layer(NamedTuple):
         return op.channel_axis if isinstance(op, ops.Convolution) else self.node.output.rank - 1
 
     @property
-    def scale_axis(self) -> int:
-        """Of the weight."""
-        return weight_axes(self.node)[1].channels
+    def axes(self) -> WeightAxes:
+        return weight_axes(self.node)[1]
 
     @property
     def output_count(self) -> int:

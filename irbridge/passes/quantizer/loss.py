@@ -9,7 +9,7 @@ import numpy as np
 
 from irbridge.build.builder import Builder
 from irbridge.errors import UsageError, quoted
-from irbridge.ir import Array, Graph, Model, TensorType, Value
+from irbridge.ir import Array, Graph, Model, TensorType, Value, dims
 from irbridge.ir.dtypes import BOOL
 from irbridge.ir.graph import Origin
 from irbridge.ir.loss import LayerLoss, OutputLoss
@@ -19,6 +19,8 @@ from irbridge.passes.quantizer.observation import Calibration, Watch
 _MOST_SAMPLES = 128
 _PRODUCTS_FOR_LAYERS = 1e11
 """The multiplications to spend on finding the costliest layers, which takes a run for each layer and sample."""
+_COST_OF_SWITCHING = 100
+"""Switching a weight takes about as long as multiplying by it this often."""
 _FEWEST_LAYERS, _MOST_LAYERS, _MOST_SAMPLES_PER_LAYER, _LISTED_LAYERS = 12, 64, 8, 10
 
 
@@ -71,7 +73,8 @@ def output_losses(model: Model, quantized: Graph, calibration: Calibration) -> t
 
 def layer_losses(model: Model, plan: Plan, products: int, calibration: Calibration) -> list[LayerLoss]:
     """The layers with the most noise of their own are quantised one at a time, and judged at the outputs."""
-    runs = int(_PRODUCTS_FOR_LAYERS / max(products, 1))
+    weights = sum(dims.fixed(x.size) for x in model.graph.constants())
+    runs = int(_PRODUCTS_FOR_LAYERS / max(products + _COST_OF_SWITCHING * weights, 1))
     ranked = sorted(plan.noise, key=lambda layer: -plan.noise[layer])
     suspects = ranked[: min(max(runs // 2, _FEWEST_LAYERS), _MOST_LAYERS)]
     switches = _Switches(suspects)

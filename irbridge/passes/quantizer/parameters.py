@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from irbridge.errors import UnsupportedError
 from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import FLOAT32, INT8, INT32
 from irbridge.ir.tensors import DeferredTensor
+from irbridge.passes.compression.roles import WeightAxes
 from irbridge.passes.compression.scales import best_scales, rounded
 from irbridge.passes.quantization.grid import Grid
 from irbridge.passes.quantizer.layers import Layer
@@ -23,28 +23,31 @@ _LARGEST_BIAS = 1 << 29
 
 class RoundedWeight(NamedTuple):
     source: Value
+    axes: WeightAxes
     scale: Array
     """It broadcasts against the weight."""
     noise: float
     """The power of the errors, as a share of the weight's."""
 
     @classmethod
-    def of(cls, weight: Value, axis: int, least_scale: Array | float = 0) -> RoundedWeight:
-        array = weight.array()
+    def of(cls, weight: Value, axes: WeightAxes, least_scale: Array | float = 0) -> RoundedWeight:
+        array, axis = weight.array(), axes.channels
         rows = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
         scales, errors = best_scales(rows, 8)
         shape = [-1 if other == axis else 1 for other in range(array.ndim)]
         scale = np.maximum(scales.reshape(shape), least_scale).astype(np.float32)
-        return cls(weight, scale, float(errors.sum() / (np.square(rows).sum(dtype=np.float64) or 1)))
+        return cls(weight, axes, scale, float(errors.sum() / (np.square(rows).sum(dtype=np.float64) or 1)))
 
-    def errors(self) -> Array:
-        array = self.source.array()
-        return rounded(array, self.scale, 8) * self.scale - array
+    def codes(self, array: Array) -> Array:
+        return rounded(array, self.scale, 8, self.axes.kernel)
+
+    def values(self) -> Array:
+        return self.codes(self.source.array()) * self.scale
 
     def dequantized(self, b: Builder) -> Value:
         weight = self.source.const
         assert weight is not None
-        codes = DeferredTensor(INT8, weight.shape, partial(rounded, scale=self.scale, bits=8), weight)
+        codes = DeferredTensor(INT8, weight.shape, self.codes, weight)
         blocks = tuple(int(size > 1) for size in self.scale.shape)
         parameters = b.constant(self.scale, FLOAT32), b.constant(np.zeros(self.scale.shape), INT8)
         return b.apply(ops.Dequantize(blocks), b.constant(codes, name=self.source.name), *parameters)
@@ -52,18 +55,19 @@ class RoundedWeight(NamedTuple):
 
 def round_weight(layer: Layer, grid: Grid) -> RoundedWeight:
     """A nearly dead channel gets a coarser scale, so that its bias fits the accumulator."""
-    weight, axis = layer.node.inputs[1], layer.scale_axis
+    weight, axis = layer.node.inputs[1], layer.axes.channels
     if not all(np.isfinite(x.array()).all() for x in layer.node.inputs[1:]):
         raise UnsupportedError(f"{layer.node.origin}: a weight is not finite; exempt the node with --keep-float")
     least = np.abs(layer.bias())[layer.outputs] / (grid.scale * _LARGEST_BIAS * (1 << grid.dtype.bits - 8))
-    return RoundedWeight.of(weight, axis, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
+    return RoundedWeight.of(weight, layer.axes, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
 
 
-def corrected_bias(layer: Layer, weight: RoundedWeight, mean_input: Array | None) -> Array:
-    """Less the mean error that the rounded weight makes in each channel. A layer is linear, so one run finds it."""
-    if mean_input is None or layer.node.op.symbols() or not mean_input.size:
+def corrected_bias(layer: Layer, weight: RoundedWeight, mean: Array, rounded_mean: Array) -> Array:
+    """Less the mean error in each channel. A layer is linear, so that follows from the means of its input."""
+    op = layer.node.op
+    if op.symbols() or not mean.size:
         return layer.bias()
-    errors = layer.node.op.evaluate(mean_input, weight.errors())
+    errors = op.evaluate(rounded_mean, weight.values()) - op.evaluate(mean, weight.source.array())
     return layer.bias() - errors.mean(tuple(axis for axis in range(errors.ndim) if axis != layer.channel_axis))
 
 

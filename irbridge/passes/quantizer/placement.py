@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     source: Value
     nodes: tuple[Node, ...]
 
-    def __call__(self, points: Array) -> Array:
+    def results(self, points: Array) -> Array:
         arrays = {self.source: points.astype(np.float32)}
         for node in self.nodes:
             operands = [arrays[x] if x in arrays else x.array().reshape(1) for x in node.inputs]
@@ -78,11 +78,7 @@ class Placement:
     def _consider(self, node: Node) -> None:
         if curve := self._curve_through(node):
             self.curves[node.output] = curve
-        elif (
-            isinstance(node.op, ops.Cast)
-            or not (isinstance(node.op, _ARITHMETIC + _LAYERS) or candidates(node))
-            or not (any(map(is_activation, node.inputs)) or is_activation(node.output))
-        ):
+        elif not _has_integer_form(node):
             return
         self.nodes[node] = None
 
@@ -114,6 +110,11 @@ class Placement:
             return False
         first, last = x.operands[0], x.operands[-1]
         return bool((x.made_by(ops.Mul) and first is last) or (x.made_by(ops.Pow) and last.scalar() == 2))
+
+
+def _has_integer_form(node: Node) -> bool:
+    is_known = isinstance(node.op, _ARITHMETIC + _LAYERS) or (candidates(node) and not isinstance(node.op, ops.Cast))
+    return bool(is_known) and any(map(is_activation, (*node.inputs, *node.outputs)))
 
 
 def is_activation(x: Value) -> bool:

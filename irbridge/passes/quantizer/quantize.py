@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 
 from irbridge import ops
 from irbridge.errors import Problem, UsageError, printable
-from irbridge.ir import Model, Value, dims, dtypes
+from irbridge.ir import Model, Value, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
 from irbridge.passes.precision import as_float32
 from irbridge.passes.quantization.islands import has_quantized_activations
 from irbridge.passes.quantizer import equalization, loss, masks
-from irbridge.passes.quantizer.grids import Grids, Observed, observe
+from irbridge.passes.quantizer.correction import correct_biases
+from irbridge.passes.quantizer.grids import Grids, observe
 from irbridge.passes.quantizer.insertion import Plan, build
-from irbridge.passes.quantizer.layers import Layer
 from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.placement import Placement
 from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
@@ -39,12 +38,11 @@ def quantize_model(
     placement = Placement(model.graph, exempt_nodes(model.graph, keep_float))
     if not placement.rounded:
         raise UsageError(f"{printable(model.label)} has no float layer that --quantize could quantise")
-    layers = [layer for layer in map(Layer.of, placement.nodes) if layer]
-    observed = observe(model, placement, [layer.node.inputs[0] for layer in layers], calibration)
-    plan = Plan(placement, Grids(placement, observed, dtype), observed.means, dtype)
+    plan = Plan(placement, Grids(placement, observe(model, placement, calibration), dtype), dtype)
+    products = correct_biases(model, plan, calibration)
     quantized = build(plan)
     outputs, count = loss.output_losses(reference, quantized, calibration)
-    costliest = loss.layer_losses(model, plan, _products(layers, observed), calibration)
+    costliest = loss.layer_losses(model, plan, products, calibration)
     _note_float_layers(model, placement, keep_float)
     model.graph, model.quantization = quantized, Quantization(activations, count, tuple(outputs), tuple(costliest))
     return []
@@ -54,8 +52,6 @@ def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibr
     """Changes that leave the float results as they are, and make the tensors between them suit a grid."""
     graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
     passages, sums = equalization.find_passages(graph, exempt), masks.find_sums_before_softmax(graph, exempt)
-    if os.environ.get("QE"):
-        passages = []
     extents = {x: masks.Extent() for node in sums for x in node.inputs}
     records: list[tuple[Value, masks.Extent | equalization.ChannelRanges]] = [*extents.items()]
     records += [(layer.node.inputs[0], ranges) for passage in passages for layer, ranges in passage.readers]
@@ -67,20 +63,6 @@ def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibr
             record.add(array)
     equalization.equalize(passages, bits)
     masks.bound_masks(graph, sums, extents)
-
-
-def _products(layers: Sequence[Layer], observed: Observed) -> int:
-    """Roughly, the multiplications in one run."""
-    total = 0
-    for layer in layers:
-        x, weight = layer.node.inputs[:2]
-        if (mean := observed.means[x].array) is not None:
-            total += dims.fixed(weight.size) * (mean.size // mean.shape[layer.channel_axis] + _COST_OF_READING)
-    return total
-
-
-_COST_OF_READING = 32
-"""Switching a weight takes about as long as multiplying by it this often."""
 
 
 def _note_float_layers(model: Model, placement: Placement, keep_float: Sequence[str] | None) -> None:

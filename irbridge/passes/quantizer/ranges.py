@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,9 +13,6 @@ from irbridge.passes.quantization.grid import Grid
 from irbridge.passes.quantizer.distribution import Distribution
 
 _CANDIDATES = np.concatenate([np.linspace(1, 0.25, 76), np.geomspace(0.24, 1e-4, 100)])
-_CLIPPING_WEIGHT = float(os.environ.get("QW", 2))
-"""Rounding errors are independent, and later sums average them out. Clipping errors have one sign, and add up."""
-_G = float(os.environ.get("QG", 1))
 _WIDE_HEADROOM = 1.5
 _LEAST_REACH = 1e-12
 _ELEMENTS_PER_DISTINCT = 8
@@ -36,7 +32,6 @@ class Reading(NamedTuple):
     def of(cls, seen: Distribution, function: Callable[[Array], Array] | None = None) -> Reading:
         """Half of the histogram is stretched to where new samples may reach."""
         (points, shares), (below, above), (low, high) = seen.histogram(), seen.growth, seen.limits
-        below, above = below * _G, above * _G
         both = np.concatenate([points, points * np.where(points < 0, 1 + below, 1 + above), [0]])
         points, places = np.unique(both, return_inverse=True)
         shares = np.bincount(places, np.concatenate([shares / 2, shares / 2, [0]]), len(points))
@@ -85,8 +80,8 @@ def choose_grid(readings: Sequence[Reading], dtype: DType) -> Choice:
     highs = max((each.limits[1] for each in readings), default=0.0) * _CANDIDATES
     if highs[0] - lows[0] < _LEAST_REACH:
         return Choice(Grid(dtype, 2.0 ** (1 - dtype.bits), 0), 0.0)
-    below = _CLIPPING_WEIGHT * sum(each.clipping(lows, -1) for each in readings)
-    above = _CLIPPING_WEIGHT * sum(each.clipping(highs, 1) for each in readings)
+    below = sum(each.clipping(lows, -1) for each in readings)
+    above = sum(each.clipping(highs, 1) for each in readings)
     spans = highs - lows[:, None] if dtype.bits == 8 else 2 * np.maximum(highs, -lows[:, None])
     rounding = sum(each.sensitivity() for each in readings) / 12
     noise = rounding * np.square(spans / ((1 << dtype.bits) - 1)) + np.add.outer(below, above)

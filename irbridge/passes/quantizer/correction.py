@@ -1,0 +1,45 @@
+"""Bias correction: each layer takes back the mean of the errors that reach it, and of those that its weight makes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irbridge.ir import Array, Model, dims
+from irbridge.passes.quantizer.insertion import Plan, build_probe
+from irbridge.passes.quantizer.observation import Calibration, Watch
+from irbridge.passes.quantizer.parameters import corrected_bias
+
+_MOST_SAMPLES = 256
+
+
+class _Means:
+    """Of each element of a tensor and of its quantised twin, over the samples that have the first one's shape."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._count = 0
+
+    def add(self, *pair: Array) -> None:
+        self.arrays = self.arrays or [np.zeros(pair[0].shape, np.float32) for _ in pair]
+        if all(array.shape == self.arrays[0].shape and np.isfinite(array).all() for array in pair):
+            self._count += 1
+            for mean, array in zip(self.arrays, pair):
+                mean += (array - mean) / self._count
+
+
+def correct_biases(model: Model, plan: Plan, calibration: Calibration) -> int:
+    """Returns roughly how many multiplications the layers take in one run."""
+    if not plan.layers:
+        return 0
+    graph, twins = build_probe(plan)
+    watch, means = Watch(model, graph, [*twins, *twins.values()], calibration), {x: _Means() for x in twins}
+    for _, sample in calibration.samples("Correcting the biases", _MOST_SAMPLES):
+        arrays = watch(sample)
+        for each, *pair in zip(means.values(), arrays, arrays[len(twins) :]):
+            each.add(*pair)
+    products = 0
+    for node, (layer, weight, _) in plan.layers.items():
+        mean, rounded_mean = means[node.inputs[0]].arrays
+        plan.layers[node] = layer, weight, corrected_bias(layer, weight, mean, rounded_mean)
+        products += dims.fixed(weight.source.size) * (mean.size // mean.shape[layer.channel_axis])
+    return products
