@@ -7,11 +7,13 @@ PORT has those fields of `Port` that are not at their default. A format may add 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.ir import Model, Port, dtypes
+from irbridge.ir.model import Pixels
 
 KEY = "irbridge.boundary"
 _VERSION = 1
@@ -76,4 +78,15 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         (float(quantization[0]), int(quantization[1])) if quantization else None,
         fields["image"].encode().decode() if "image" in fields else None,
         stored_name if name != stored_name else None,
+        fields["former_name"].encode().decode() if "former_name" in fields else None,
+        _pixels(*fields["pixels"]) if "pixels" in fields else None,
+        bool(fields.get("softmax")),
+        fields["role"] if fields.get("role") in ("probabilities", "label") else None,
+        max(int(fields["capacity"]), 1) if "capacity" in fields else None,
     )
+
+
+def _pixels(axis: int, mean: Sequence[float], std: Sequence[float]) -> Pixels:
+    if axis not in range(4) or len(mean) != len(std) or not all(std) or not all(map(math.isfinite, (*mean, *std))):
+        raise ValueError(axis, mean, std)
+    return Pixels(int(axis), tuple(map(float, mean)), tuple(map(float, std)))

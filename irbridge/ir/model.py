@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
@@ -14,6 +15,18 @@ from irbridge.ir.tensors import Tensor
 
 if TYPE_CHECKING:
     from irbridge.ir.loss import Quantization
+
+LABELS_KEY = "class_labels"
+"""In `Model.metadata`: the labels of the classes, as a JSON list."""
+
+
+class Pixels(NamedTuple):
+    """An input takes pixels of 0..255 where the original took `(pixel / 255 - mean) / std`."""
+
+    axis: int
+    """That of the channels, in the original."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
 
 class Port(NamedTuple):
@@ -35,6 +48,15 @@ class Port(NamedTuple):
     """The colour layout of a port that the source describes as an image, such as "RGB" or "GRAYSCALE"."""
     alias: str | None = None
     """What the file that was read calls this port, where `name` was restored from its metadata."""
+    former_name: str | None = None
+    """The original's name, where this port was renamed on purpose."""
+    pixels: Pixels | None = None
+    softmax: bool = False
+    """This output is the softmax of the original."""
+    role: Literal["probabilities", "label"] | None = None
+    """Of a classifier's outputs: one for each of `Model.labels`, or the best label (for strings, its position)."""
+    capacity: int | None = None
+    """This input gives the tokens' consecutive positions in a cache that holds so many."""
 
 
 class State(NamedTuple):
@@ -104,6 +126,20 @@ class Model:
     @property
     def output_names(self) -> list[str]:
         return [port.name for port in self.outputs] + [state.name for state in self.states]
+
+    @property
+    def labels(self) -> tuple[str | int, ...]:
+        """The names of the classes, all strings or all integers. They are kept in the metadata, and travel with it."""
+        try:
+            found = json.loads(self.metadata.get(LABELS_KEY, "[]"))
+            "".join(map(str, found)).encode()  # JSON can spell half of a surrogate pair.
+        except (ValueError, TypeError, RecursionError):  # Another tool's entry under the same key.
+            return ()
+        return tuple(found) if isinstance(found, list) and set(map(type, found)) in ({str}, {int}) else ()
+
+    @labels.setter
+    def labels(self, labels: Sequence[str | int]) -> None:
+        self.metadata[LABELS_KEY] = json.dumps(labels)
 
     def note(self, kind: str, subject: str, detail: str) -> None:
         self.notes.append(Note(kind, subject, detail))
