@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Generic, cast
+from typing import Generic, NamedTuple, cast
 
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import Replacement
 from irbridge.errors import Problem
 from irbridge.ir import DType, Model, Node, Op
 from irbridge.lowering.rules import Dialect, Lowerer, TargetRules
+
+
+class IntegerLimits(NamedTuple):
+    """What integer forms may use. The forms that do without are longer, and as precise."""
+
+    gathers: bool = True
+    wide_products: bool = True
+    """Of two 16-bit matrices."""
+    resamples: bool = True
+    """Interpolation of 16 bits, and large padded averages."""
 
 
 class Target(Generic[Dialect]):
@@ -23,6 +33,7 @@ class Target(Generic[Dialect]):
     """An input or output may have rank 0."""
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
+    integer_limits = IntegerLimits()
     keeps_own_graphs = False
     """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()
@@ -45,6 +56,10 @@ class Target(Generic[Dialect]):
     def boundary_problems(self, model: Model) -> list[Problem]:
         """The inputs, outputs and states that the target cannot hold, even once they are adapted."""
         return []
+
+    def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
+        """What to tell the user, once all the problems are known. The model is lowered as far as it could be."""
+        return problems
 
     def objection(self, node: Node) -> str | None:
         """None if the target can write the node as it is. Else why not, in words for the user, with any way out."""

@@ -64,6 +64,10 @@ class WriteOptions(Options):
         "NODE,...", parse_all=values.parse_names, check=values.checked_names,
         needs=("quantize", "weights", "precision"),
     )  # fmt: skip
+    npu: str | None = option(
+        None, "Write only what Vela compiles for this unit. Implies --integer-io.",
+        choices=("ethos-u55", "ethos-u65", "ethos-u85"), only_for="tosa", excludes=("weights", "dequantize"),
+    )  # fmt: skip
     weights: str | None = option(
         None, "Compress the weights alone, without data.", choices=("int8", "int4", "palette4", "palette6", "palette8")
     )

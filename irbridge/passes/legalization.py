@@ -37,4 +37,5 @@ def legalize_the_rest(model: Model, target: Target, literal: bool) -> list[Probl
         problems = legalizer.problems(graph)
     if problems and any(value.dtype is UNKNOWN for value in graph.outputs):
         return problems  # The unknown type is only a consequence of these.
-    return target.boundary_problems(model) + problems
+    problems = target.boundary_problems(model) + problems
+    return problems and target.explained(model, problems)

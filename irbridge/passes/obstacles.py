@@ -39,7 +39,7 @@ def unfixed_sizes(model: Model) -> list[Problem]:
     # Sizes that follow from an unpinned input may well be fixed once that is pinned.
     candidates = [] if problems else [n for n in graph.nodes if not isinstance(n.op, ops.Opaque)]
     if sources := _sources_of_sizes(candidates, set(symbols_of(graph.inputs))):
-        cut = ",".join(_tensors_before(graph, set(sources)))
+        cut = ",".join(tensors_before(graph, set(sources)))
         cause = "the output size depends on the data" + (f"; cut before it with --outputs {cut}" if cut else "")
         problems += [Problem(str(node.origin), cause) for node in sources]
     return problems
@@ -57,7 +57,7 @@ def _sources_of_sizes(nodes: list[Node], known: set[str]) -> list[Node]:
     return sources
 
 
-def _tensors_before(graph: Graph, sources: set[Node]) -> list[str]:
+def tensors_before(graph: Graph, sources: set[Node]) -> list[str]:
     """The named tensors at which the graph can end so that none of these nodes is left."""
     origins = {node.origin for node in sources}
     affected: set[Value] = set()

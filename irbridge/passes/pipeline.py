@@ -65,9 +65,14 @@ PIPELINE: dict[Stage, list[Pass]] = {
     Stage.LEGALIZE: [
         Pass(
             "quantization.fuse.fuse_quantization",
+            lambda job: (job.model, job.target.integer_limits),
             when=lambda job: job.target.integer_arithmetic and job.has(ops.Quantize, ops.Dequantize),
         ),
-        Pass("quantization.boundary.drop_boundary_quantization", when=lambda job: job.options.integer_io),
+        Pass(
+            "quantization.boundary.drop_boundary_quantization",
+            lambda job: (job.model, not job.options.npu),
+            when=lambda job: job.options.integer_io or job.options.npu,
+        ),
         Pass(
             "precision.change_precision",
             lambda job: (job.model, job.options.precision, job.options.keep_float),

@@ -12,4 +12,8 @@ __all__ = ["RULES", "create_backend"]
 
 
 def create_backend(model: Model, options: WriteOptions) -> Backend:
+    if options.npu:
+        from irbridge.backends.tosa.npu.backend import NpuBackend
+
+        return NpuBackend(model, options)
     return TosaBackend(model, options)

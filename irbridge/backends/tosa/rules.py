@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from irbridge.lowering import rules
+
+if TYPE_CHECKING:
+    from irbridge.backends.tosa.npu.units import Unit
 
 
 class Dialect(NamedTuple):
@@ -13,6 +16,8 @@ class Dialect(NamedTuple):
 
     A TOSA source has accepted those already.
     """
+    unit: Unit | None = None
+    """The NPU whose limits hold too."""
 
 
 RULES = rules.TargetRules[Dialect]()

@@ -18,6 +18,7 @@ from irbridge.passes.compression.roles import WeightAxes
 from irbridge.passes.compression.scales import best_scales, rounded
 
 _SLAB_ELEMENTS = 1 << 20
+_LEAST_IMPORTANCE = 0.1
 
 
 class Packed(NamedTuple):
@@ -89,11 +90,17 @@ class Blocking(NamedTuple):
         return codes
 
 
-def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int) -> Packed:
+def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int, gains: Array | None = None) -> Packed:
+    """`gains` says how large the input is that each column of a matrix meets, relative to the others."""
     errors: list[float] = []
+    importance = None
+    if gains is not None:
+        powers = np.square(gains.astype(np.float32)) + _LEAST_IMPORTANCE * np.square(gains.astype(np.float32)).mean()
+        size = blocking.size or len(powers)
+        importance = np.pad(powers / powers.mean(), (0, -len(powers) % size)).reshape(-1, size)
 
     def search(rows: Array) -> Array:
-        scales, row_errors = best_scales(rows, bits)
+        scales, row_errors = best_scales(rows, bits, importance)
         errors.append(row_errors.sum())
         return scales
 

@@ -43,20 +43,24 @@ def rounded(x: Array, scale: Array, bits: int, kernel: tuple[int, ...] = ()) -> 
     return np.moveaxis(codes, front, kernel)
 
 
-def best_scales(rows: Array, bits: int) -> tuple[Array, Array]:
+def best_scales(rows: Array, bits: int, importance: Array | None = None) -> tuple[Array, Array]:
     """The scale of each row of a float32 matrix, and the sum of the squared errors that it leaves there.
 
     Where the codes reach further below zero than above, the scale has the sign that gives the longer side to the
-    row's largest element.
+    row's largest element. `importance` weighs each element's error in the search. Its rows repeat over the matrix.
     """
     run = max(_CHUNK_ELEMENTS // rows.shape[1], 1)
     with np.errstate(all="ignore"):
-        found = [_search(np.ascontiguousarray(rows[start : start + run]), bits) for start in range(0, len(rows), run)]
+        found = []
+        for places in (np.arange(start, min(start + run, len(rows))) for start in range(0, len(rows), run)):
+            found.append(
+                _search(rows[places], bits, None if importance is None else importance[places % len(importance)])
+            )
     scales, errors = zip(*found)
     return np.concatenate(scales), np.concatenate(errors)
 
 
-def _search(rows: Array, bits: int) -> tuple[Array, Array]:
+def _search(rows: Array, bits: int, importance: Array | None) -> tuple[Array, Array]:
     """Each candidate says how many steps away the largest element lies. Least squares then refits it to its codes."""
     low, high = code_range(bits)
     largest = np.take_along_axis(rows, np.abs(rows).argmax(1)[:, None], 1)
@@ -67,12 +71,16 @@ def _search(rows: Array, bits: int) -> tuple[Array, Array]:
     codes = np.empty_like(unit)
     for reach in reaches.astype(np.float32):
         np.clip(np.rint(np.multiply(unit, reach, out=codes), out=codes), low, high, out=codes)
-        energy = _dot(codes, codes)
-        scale = np.where(energy > 0, _dot(unit, codes) / energy, 1 / reach)
+        weighted = codes if importance is None else codes * importance
+        energy = _dot(weighted, codes)
+        scale = np.where(energy > 0, _dot(weighted, unit) / energy, 1 / reach)
         codes *= scale[:, None]
         codes -= unit
-        error = _dot(codes, codes)
+        error = _dot(codes if importance is None else codes * importance, codes)
         best, least = np.where(error < least, scale, best), np.minimum(error, least)
+    if importance is not None:
+        codes = rounded(unit, best[:, None], bits) * best[:, None] - unit
+        least = _dot(codes, codes)
     # A row of zeros gets a small scale rather than none, since runtimes divide by it.
     peak = np.where(np.abs(largest) > _LEAST_SCALE, peak, 1e-4)[:, 0]
     return best * peak, least * np.square(peak, dtype=np.float64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from irbridge import ops, progress
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import quoted
-from irbridge.ir import Graph, Model, Node, Value
+from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.passes.compression.packing import Blocking, Packed, as_integers, as_palette
 from irbridge.passes.compression.roles import WeightAxes, weight_axes
 from irbridge.passes.exemptions import exempt_nodes
@@ -99,7 +100,7 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
         return None, "stays float, since it is not finite"
     reason = _sensitivity(uses) if scheme.bits < 8 else None
     if reason is None:
-        pack = as_palette if scheme.name.startswith("palette") else as_integers
+        pack = as_palette if scheme.name.startswith("palette") else partial(as_integers, gains=_input_gains(uses))
         packed = pack(weight, array, Blocking.of(weight.shape, axes, scheme.block_size), scheme.bits)
         if packed.snr_db < _LEAST_SNR[scheme.bits]:
             reason = f"its values are too uneven for {scheme.name}"
@@ -110,6 +111,21 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
     if packed.nbytes > _MOST_BYTES * weight.nbytes:
         return None, "stays float, since with its scales it would be hardly smaller"
     return packed, reason and f"gets int8, since {reason}"
+
+
+def _input_gains(uses: list[Use]) -> Array | None:
+    """A norm gives all channels one size before it applies its gains, so those show which of them are large."""
+    x = uses[0].node.inputs[0]
+    if not all(isinstance(use.node.op, ops.Linear) and use.axes for use in uses):
+        return None
+    while x.made_by(ops.Cast) or (x.made_by(ops.Add) and x.operands[1].const is not None):
+        x = x.operands[0]
+    is_scaled = x.made_by(ops.LayerNorm) or x.made_by(ops.RmsNorm) or x.made_by(ops.Mul)
+    for factor in x.operands[:2] if is_scaled else ():
+        if factor.const is not None and factor.rank and factor.size == factor.shape[-1] == x.shape[-1]:
+            gains = factor.array().reshape(-1).astype(np.float32)
+            return gains if np.isfinite(gains).all() and gains.any() else None
+    return None
 
 
 def _sensitivity(uses: list[Use]) -> str | None:

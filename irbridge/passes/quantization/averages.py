@@ -20,7 +20,7 @@ from irbridge.passes.quantization.scaled import Scaled, compact, varying_axes
 
 _MOST_NUMERATOR = 2048
 _MOST_RATIO = 16
-_LARGEST_KERNEL = 64
+_LARGEST_KERNEL, _LARGEST_PADDED = 64, 8
 _LAYOUT_OF_PLANE: dict[tuple[int, ...], ops.Layout] = {
     (2, 3): ops.Layout.CHANNELS_FIRST,
     (1, 2): ops.Layout.CHANNELS_LAST,
@@ -62,6 +62,8 @@ def _pool_on_one_grid(r: Region, node: Node, grid: Grid) -> Value | None:
         return None
     if grid.dtype is not INT8 and source.zero_point != grid.zero_point:
         return None
+    if not (r.limits.resamples or pool.count_pads) and max(pool.kernel) > _LARGEST_PADDED and any(map(any, pool.pads)):
+        return None
     codes = r.scaled(node.inputs[0]).data
     if pool.count_pads:
         codes = r.b.pad(codes, dict(enumerate(pool.pads, 1 if pool.channels_last else 2)), value=source.zero_point)
@@ -89,7 +91,25 @@ def _interpolation(r: Region, node: Node) -> Scaled | None:
     if resize.mode == "nearest":
         return None
     x, axes = r.scaled(node.inputs[0]), resize.resized_axes(node.inputs[0].shape)
-    return _bilinear(r.b, resize, x, axes) or reduce(lambda done, axis: _by_taps(r.b, resize, done, axis), axes, x)
+    if found := _bilinear(r, resize, x):
+        sums, weight, back = found
+        total = Scaled.of(sums, x.scale / weight, -x.data.dtype.range[0] * weight).plus(-x.zero_point * x.scale)
+        total = arithmetic.as_int32(r.b, total.with_error(x.error.max()))
+        return total._replace(data=r.b.transpose(total.data, back))
+    return reduce(lambda done, axis: _by_taps(r.b, resize, done, axis), axes, x)
+
+
+@rounds(ops.Resize)
+def _interpolation_on_one_grid(r: Region, node: Node, grid: Grid) -> Value | None:
+    """The weights add up to one, so the zero point passes through. An NPU does this in one step."""
+    assert isinstance(node.op, ops.Resize)
+    source = dequantized_from(node.inputs[0])
+    if source is None or source.signed != grid or grid.dtype is not INT8:
+        return None
+    if not (found := _bilinear(r, node.op, r.scaled(node.inputs[0]))):
+        return None
+    sums, weight, back = found
+    return r.b.transpose(arithmetic.rescale(r.b, Scaled.of(sums, 1), np.full(1, 1 / weight), INT8), back)
 
 
 def _by_taps(b: Builder, resize: ops.Resize, x: Scaled, axis: int) -> Scaled:
@@ -105,7 +125,11 @@ def _by_taps(b: Builder, resize: ops.Resize, x: Scaled, axis: int) -> Scaled:
     return reduce(lambda total, term: arithmetic.add(b, total, term), terms)
 
 
-def _bilinear(b: Builder, resize: ops.Resize, x: Scaled, axes: list[int]) -> Scaled | None:
+def _bilinear(r: Region, resize: ops.Resize, x: Scaled) -> tuple[Value, int, tuple[int, ...]] | None:
+    """The weighted sums with channels last, the sum of the weights, and the permutation that leads back."""
+    b, axes = r.b, resize.resized_axes(x.data.shape)
+    if not (r.limits.resamples or x.data.dtype is INT8):
+        return None
     if resize.mode != "linear" or resize.antialias or x.grid is None or x.data.rank != 4 or len(axes) > 2:
         return None
     spatial = sorted([*axes, *(axis for axis in (2, 3, 1) if axis not in axes)][:2])
@@ -116,9 +140,7 @@ def _bilinear(b: Builder, resize: ops.Resize, x: Scaled, axes: list[int]) -> Sca
     batch, channels = (axis for axis in range(4) if axis not in spatial)
     perm, weight = (batch, *spatial, channels), numerators[0] * numerators[1]
     data = b.apply(ops.RationalResize(numerators, denominators, offsets, borders, True), b.transpose(x.data, perm))
-    sums = Scaled.of(data, x.scale / weight, -x.data.dtype.range[0] * weight).plus(-x.zero_point * x.scale)
-    sums = arithmetic.as_int32(b, sums.with_error(x.error.max()))
-    return sums._replace(data=b.transpose(sums.data, inverse_permutation(perm)))
+    return data, weight, inverse_permutation(perm)
 
 
 def _rational_steps(resize: ops.Resize, axis: int, size: int) -> tuple[int, int, int, int] | None:

@@ -25,12 +25,12 @@ class Crossing(NamedTuple):
     nodes: list[Node]
 
 
-def drop_boundary_quantization(model: Model) -> None:
+def drop_boundary_quantization(model: Model, insists: bool = True) -> None:
     """A port gets the source's integer type, scale and zero point. A float port that has none is noted."""
     graph, users, results = model.graph, model.graph.users(), set(model.graph.outputs)
     inputs = {i: found for i, x in enumerate(model.input_values) if (found := _after_input(x, users, results))}
     outputs = {i: found for i, y in enumerate(model.output_values) if (found := _before_output(y))}
-    if not (inputs or outputs or _is_integer_already(model)):
+    if insists and not (inputs or outputs or _is_integer_already(model)):
         raise UsageError(
             f"{model.label}: --integer-io needs an input that is quantised, or an output that is dequantised, to 8 or "
             "16 bits with one constant scale, and there is none; quantise the model's activations first, or cut it "

@@ -6,6 +6,7 @@ from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
+from irbridge.lowering.target import IntegerLimits
 
 # Importing these registers their rules.
 from irbridge.passes.quantization import averages, elementwise, norms, products, quotients, selection, softmax, tables  # noqa: F401
@@ -16,11 +17,12 @@ from irbridge.passes.quantization.region import Region
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import StaysFloat
 
+_NO_LIMITS = IntegerLimits()
 _EXACT_RULES = (selection.before_dequantize, selection.before_sign_change, tables.table_of_truth)
 """These round nothing, so they need no Quantize to follow."""
 
 
-def fuse_quantization(model: Model) -> None:
+def fuse_quantization(model: Model, limits: IntegerLimits = _NO_LIMITS) -> None:
     """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
     if not has_quantized_activations(model.graph):
         return
@@ -34,7 +36,7 @@ def fuse_quantization(model: Model) -> None:
         if not isinstance(node.op, ops.Quantize):
             return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
         if b not in regions:
-            regions[b] = Region(b)
+            regions[b] = Region(b, limits)
         try:
             return regions[b].attempt(node.op.to.bits, lambda: _integer_form(regions[b], node))
         except StaysFloat as failure:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -142,7 +143,7 @@ def _matrix_product(r: Region, node: Node) -> Scaled:
     # With no zero points in 16 bits, (x - p)(y - q) is spelled out as xy - qx - py + pq.
     p, q, scale = x.zero_point, y.zero_point, x.scale * y.scale
     x, y = Scaled.of(x.data, 1, None if p else x.peak), Scaled.of(y.data, 1, None if q else y.peak)
-    product = _exact_product(b, x, y)
+    product = _exact_product(b, x, y) if r.limits.wide_products else _product_of_bytes(b, x, y)
     for operand, axis, other_zero_point in ((x, rank - 1, q), (y, rank - 2, p)):
         if other_zero_point:
             product = arithmetic.add(b, product, arithmetic.total(b, operand, axis).times(-other_zero_point))
@@ -151,6 +152,20 @@ def _matrix_product(r: Region, node: Node) -> Scaled:
 
 def _as_int16(b: Builder, x: Scaled) -> Scaled:
     return x if x.data.dtype is INT16 else x._replace(data=arithmetic.rescale(b, x, np.ones(1), INT16), zero_point=0)
+
+
+def _product_of_bytes(b: Builder, x: Scaled, y: Scaled) -> Scaled:
+    """Of int16 matrices, as the four products of their high and low bytes."""
+    low, one, other, high = (_exact_product(b, p, q) for p, q in itertools.product(_bytes(b, x), _bytes(b, y)))
+    return arithmetic.add(b, high, arithmetic.add(b, arithmetic.add(b, one, other), low))
+
+
+def _bytes(b: Builder, x: Scaled) -> list[Scaled]:
+    wide = arithmetic.as_int32(b, x).data
+    high = b.apply(ops.ShiftRight(), wide, 8)
+    low = b.sub(wide, b.apply(ops.ShiftLeft(), high, 8))
+    low, high = (arithmetic.rescale(b, Scaled.of(v, 1), np.ones(1), INT8, z) for v, z in ((low, -128), (high, 0)))
+    return [Scaled.of(low, 1, zero_point=-128), Scaled.of(high, 256)]
 
 
 def _exact_product(b: Builder, x: Scaled, y: Scaled) -> Scaled:

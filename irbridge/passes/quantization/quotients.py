@@ -11,10 +11,11 @@ from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT32
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.grid import Grid, to_signed
+from irbridge.passes.quantization.lookups import gathered
 from irbridge.passes.quantization.region import Region, rounds
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled
-from irbridge.passes.quantization.tables import find_curve, gathered
+from irbridge.passes.quantization.tables import find_curve
 
 
 @rounds(ops.Div)
@@ -28,11 +29,11 @@ def _quotient(r: Region, node: Node, grid: Grid) -> Value | None:
     most = (1 << grid.dtype.bits) * grid.scale / x.scale.item()
     reciprocals = np.clip(np.nan_to_num(1 / curve.values(b).astype(np.float64)), -most, most)
     codes, largest = to_signed(b, curve.source), float(np.abs(reciprocals).max()) or 1.0
-    limit = gathered(b, codes, np.ceil(np.minimum(most / np.abs(reciprocals), x.peak.max())), INT32)
+    limit = gathered(r, codes, np.ceil(np.minimum(most / np.abs(reciprocals), x.peak.max())), INT32)
     cut = b.maximum(b.minimum(x.data, limit), b.sub(0, limit))
     unit = largest / 2**30
     shift = min(max(math.ceil(math.log2(2 * most / unit)) - 28, 0), 62)
-    product = b.apply(ops.FixedMul(shift), cut, gathered(b, codes, reciprocals / unit, INT32))
+    product = b.apply(ops.FixedMul(shift), cut, gathered(r, codes, reciprocals / unit, INT32))
     scale = x.scale.item() * unit * 2**shift
     error = x.error.max() * largest + x.reach.max() * unit / 2 + scale / 2
     return requantize(b, Scaled.of(product, scale, 1.01 * 2**28).with_error(error), grid)

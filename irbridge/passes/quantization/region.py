@@ -17,6 +17,7 @@ from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.lowering.by_op import ByOp
+from irbridge.lowering.target import IntegerLimits
 from irbridge.passes.quantization.constants import folded, parameters, real_values
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, dequantized_from, to_signed, unsigned_excess
 from irbridge.passes.quantization.requantize import requantize
@@ -35,8 +36,8 @@ _DEEPEST = 48
 class Region:
     """One for each graph. It remembers its answers, so that a value with several users is computed once."""
 
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, limits: IntegerLimits) -> None:
+        self.b, self.limits = b, limits
         self.bits = 8
         """The width of the codes that are being worked out, by which rules choose their precision."""
         self._answers: dict[Any, Any] = {}

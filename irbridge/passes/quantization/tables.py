@@ -9,12 +9,12 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
-from irbridge.ir import Array, DType, Node, Value
-from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32
+from irbridge.ir import Array, Node, Value
+from irbridge.ir.dtypes import BOOL, INT8, INT16
 from irbridge.ir.evaluator import evaluate_node
-from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.constants import folded
 from irbridge.passes.quantization.grid import Grid, dequantized_from, is_sign_change, to_signed
+from irbridge.passes.quantization.lookups import look_up
 from irbridge.passes.quantization.region import Region, rounds, scales
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat
@@ -84,13 +84,14 @@ def table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
     if curve is None or curve.uses_only(_NEED_NO_TABLE):
         return None
     if curve.source.dtype.bits == grid.dtype.bits == 8:
-        table = r.b.constant(grid.codes(curve.values(r.b)), INT8)
-        return r.b.apply(ops.Table(), to_signed(r.b, curve.source), table)
+        source, entries = to_signed(r.b, curve.source), grid.codes(curve.values(r.b))
+        is_identity = np.array_equal(entries, np.arange(-128, 128))  # As where only the scale is multiplied.
+        return source if is_identity else r.b.apply(ops.Table(), source, r.b.constant(entries, INT8))
     if curve.uses_only(_EXACT_IN_INTEGERS):
         return None
     spare = 1 << 16 - grid.dtype.bits
     codes = np.nan_to_num(curve.values(r.b).astype(np.float64) / grid.scale) + grid.zero_point
-    found = look_up(r.b, to_signed(r.b, curve.source), np.clip(codes, *grid.dtype.range) * spare, 0.9 * spare)
+    found = look_up(r, to_signed(r.b, curve.source), np.clip(codes, *grid.dtype.range) * spare, 0.9 * spare)
     return requantize(r.b, found, Grid(grid.dtype, spare, 0))
 
 
@@ -115,34 +116,4 @@ def _table_of_values(r: Region, node: Node) -> Scaled | None:
     if not np.isfinite(values).all():
         raise StaysFloat("its result is not quantised, and is not finite for every input")
     unit = float(np.abs(values).max()) / INT16.range[1] or 1.0
-    return look_up(r.b, to_signed(r.b, curve.source), values / unit, 16 if r.bits == 8 else 0.5).times(unit)
-
-
-def look_up(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Scaled:
-    """`wanted` has a number within int16's range for each code.
-
-    A Table interpolates between 513 entries. Where that misses by more than the tolerance, all entries are stored.
-    """
-    stride = (1 << 16) // wanted.size
-    places = np.arange(wanted.size) * stride + INT16.range[0]
-    entries = _fitted_entries(places, wanted)
-    error = float(np.abs(ops.Table().evaluate(places.astype(np.int16), entries) / 128 - wanted).max())
-    if error <= tolerance and np.abs(np.diff(entries)).max() <= INT16.range[1]:
-        index = codes if stride == 1 else arithmetic.rescale(b, Scaled.of(codes, 1), np.full(1, stride), INT16)
-        return Scaled.of(b.apply(ops.Table(), index, b.constant(entries, INT16)), 1 / 128, 1 << 22).with_error(error)
-    return Scaled.of(gathered(b, codes, wanted, INT16), 1).with_error(0.5)
-
-
-def gathered(b: Builder, codes: Value, wanted: Array, dtype: DType) -> Value:
-    """`wanted` has a number for each code, which is rounded."""
-    return b.gather(b.constant(np.rint(wanted), dtype), b.sub(b.cast(codes, INT32), codes.dtype.range[0]), 0)
-
-
-def _fitted_entries(places: Array, wanted: Array) -> Array:
-    """Moving each entry by half of what its chords miss at their middles halves the worst error."""
-    knots = np.arange(513) * 128 + INT16.range[0]
-    entries = np.interp(knots, places, wanted)
-    if wanted.size > knots.size:
-        sag = np.interp(knots[:-1] + 64, places, wanted) - (entries[:-1] + entries[1:]) / 2
-        entries += (np.append(sag, sag[-1]) + np.append(sag[0], sag)) / 4
-    return np.clip(np.rint(entries), *INT16.range)
+    return look_up(r, to_signed(r.b, curve.source), values / unit, 16 if r.bits == 8 else 0.5).times(unit)

@@ -1,0 +1,55 @@
+"""TOSA for one NPU as a target."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.backend import Written
+from irbridge.backends.tosa.backend import TosaBackend
+
+# Importing these registers their rules.
+from irbridge.backends.tosa.npu import choices, picking, windows  # noqa: F401
+from irbridge.backends.tosa.npu.limits import FLOATS, has_floats
+from irbridge.backends.tosa.npu.resizing import spell_out_interpolations
+from irbridge.backends.tosa.npu.units import UNITS
+from irbridge.backends.tosa.rules import Dialect
+from irbridge.errors import Problem
+from irbridge.formats.destination import Destination
+from irbridge.ir import Model, Node
+from irbridge.options import WriteOptions
+from irbridge.passes.cuts import advised_cut
+from irbridge.passes.quantization.islands import has_quantized_activations
+
+
+class NpuBackend(TosaBackend):
+    def __init__(self, model: Model, options: WriteOptions) -> None:
+        super().__init__(model, options)
+        self._unit, self._source = UNITS[str(options.npu)], model.graph.clone()
+        self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
+        self.title, self.integer_limits = f"TOSA for an {self._unit.title}", self._unit.limits
+        self.dialect = Dialect(is_cautious=True, unit=self._unit)
+
+    def prepare(self, model: Model) -> None:
+        super().prepare(model)
+        if self._unit.is_basic:
+            spell_out_interpolations(model.graph)
+
+    def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
+        """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""
+        refused = [node for node in model.graph.walk() if self.objection(node)]
+        floats = [node for node in refused if has_floats(node)]
+        if floats and not self._is_quantized:
+            return [Problem("the model", f"it computes in float, and {FLOATS}; add --quantize int8 --calibration FILE")]
+        if islands := [note for note in model.notes if note.kind == "float_island"]:
+            refused = [node for node in refused if not _only_borders_floats(node)]
+            problems = [problem for problem in problems if problem.cause != FLOATS]
+            problems += [Problem(note.subject, f"{note.detail}, and {FLOATS}") for note in islands]
+        cut = advised_cut(self._source, {node.origin for node in refused})
+        return [*problems, Problem("the NPU's part", cut)] if cut else problems
+
+    def write(self, model: Model, destination: Destination) -> Written:
+        written = super().write(model, destination)
+        return written._replace(requirements={**written.requirements, "npu": self._unit.title})
+
+
+def _only_borders_floats(node: Node) -> bool:
+    return isinstance(node.op, ops.BlockScaled)

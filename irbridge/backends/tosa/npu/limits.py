@@ -1,0 +1,111 @@
+"""What a unit lacks altogether."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.tosa.legality import fixed_pads
+from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject
+from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.build.constness import is_constant
+from irbridge.errors import UnsupportedError
+from irbridge.ir import Node, Op, Value
+from irbridge.ir.dtypes import BOOL
+
+FLOATS = "an NPU has no floats"
+_LARGEST_PADDED_POOL = 8
+_MISSING: dict[tuple[type[Op], ...], str] = {
+    (ops.Equal, ops.Greater, ops.GreaterEqual, ops.And, ops.Or, ops.Xor, ops.Not): "booleans",
+    (ops.ReduceAny, ops.ReduceAll): "booleans",
+    (ops.BitAnd, ops.BitOr, ops.BitXor, ops.LogicalShiftRight): "bit operations",
+    (ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder): "integer division",
+    (ops.ScatterRows, ops.ScatterND, ops.ScatterElements): "scatter",
+    (ops.If, ops.While): "branches or loops",
+    (ops.TopK,): "sorting",
+}
+
+
+def has_floats(node: Node) -> bool:
+    return any(x.dtype.is_float for x in (*node.inputs, *node.outputs))
+
+
+def lacking(at: Site | Lowerer, what: str) -> str:
+    assert at.dialect.unit is not None
+    return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
+
+
+def _refuse(b: Lowerer, objection: str | None) -> None:
+    """Formulas over other missing ops would only hide the cause. Constants are left to be computed."""
+    if objection and not all(map(is_constant, b.node.outputs)):
+        raise UnsupportedError(objection)
+
+
+@all_reject(Op)
+def _floats(at: Site, op: Op, *operands: Value) -> str | None:
+    return FLOATS if has_floats(at.node) and not isinstance(op, ops.Opaque) else None
+
+
+@all_lower(Op)
+def _refuse_floats(b: Lowerer, op: Op, *operands: Value) -> list[Value | None] | None:
+    if not has_floats(b.node):
+        return None
+    _refuse(b, FLOATS)
+    constants = [b.dense(x) for x in b.node.outputs]
+    return constants if all(constants) else None
+
+
+@all_reject(ops.Opaque)
+def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str:
+    return "an NPU runs no custom operator"
+
+
+@all_reject(ops.Rescale, ops.Table)
+def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
+    is_fixed = all(each.const is not None for each in parameters)
+    return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"
+
+
+@all_reject(ops.IntegerConv)
+def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
+    assert at.dialect.unit is not None
+    is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_basic
+    is_fixed = all(each.const is not None for each in parameters)
+    return None if is_fixed or is_plain else f"an {at.dialect.unit.title} needs this weight and bias to be constant"
+
+
+@basic_reject(*(kind for kinds in _MISSING for kind in kinds))
+def _missing(at: Site, op: Op, *operands: Value) -> str | None:
+    what = next(what for kinds, what in _MISSING.items() if isinstance(op, kinds))
+    return None if has_floats(at.node) else lacking(at, what)
+
+
+@basic_lower(*(kind for kinds in _MISSING for kind in kinds))
+def _refuse_missing(b: Lowerer, op: Op, *operands: Value) -> None:
+    _refuse(b, _missing(b.site, op, *operands))
+
+
+@basic_reject(ops.Cast, ops.Select, ops.ReduceProd, ops.BitNot)
+def _without_kernel(at: Site, op: Op, *operands: Value) -> str | None:
+    if has_floats(at.node) or (isinstance(op, ops.Cast) and BOOL not in (op.to, operands[0].dtype)):
+        return None
+    return lacking(at, "booleans" if isinstance(op, ops.Cast | ops.Select) else op.name)
+
+
+@basic_reject(ops.ReduceMax, ops.ReduceMin)
+def _wide_extremes(at: Site, op: ops.Reduce, x: Value) -> str | None:
+    return lacking(at, "reduction of int32 to its extreme") if x.dtype.is_integer and x.dtype.bits > 16 else None
+
+
+@basic_reject(ops.IntegerMatMul)
+def _wide_product(at: Site, op: ops.IntegerMatMul, x: Value, *others: Value) -> str | None:
+    return lacking(at, "product of 16-bit matrices") if x.dtype.bits > 8 else None
+
+
+@basic_lower(ops.IntegerMatMul)
+def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) -> None:
+    _refuse(b, _wide_product(b.site, op, *operands))
+
+
+@basic_reject(ops.AvgPool)
+def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
+    is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
+    return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None

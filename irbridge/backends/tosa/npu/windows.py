@@ -1,0 +1,43 @@
+"""Transposed convolutions with strides that a basic unit cannot upscale by."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.tosa.legality import fixed_pads
+from irbridge.backends.tosa.npu.limits import lacking
+from irbridge.backends.tosa.npu.picking import interleaved
+from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
+from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.ir import Value, dims
+
+
+@basic_reject(ops.IntegerConv)
+def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+    conv = op.conv
+    if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
+        return None  # TOSA's own rules come first.
+    is_doubling = all(step == 2 or step == x.shape[a] == weight.shape[a] == 1 for a, step in enumerate(conv.strides, 1))
+    return None if is_doubling or conv.strides == (1, 1) else lacking(at, "transposed convolution of these strides")
+
+
+@basic_lower(ops.IntegerConv)
+def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
+    """The results whose places leave one remainder by the stride use the same taps, so they are a plain convolution."""
+    conv, zero = op.conv, others[1].scalar()
+    if _long_strides(b.site, op, x, weight) is None or max(conv.dilations) > 1 or zero is None:
+        return None
+    shape, pads, starts = dims.fixed_shape(b.node.output.shape), [], [0] * 4
+    for axis, (stride, (cut, _)) in enumerate(zip(conv.strides, fixed_pads(conv)), 1):
+        weight = b.pad(weight, {axis: (0, -dims.fixed(weight.shape[axis]) % stride)}, value=zero)
+        first, last = min(cut // stride, 0), (cut + shape[axis] - 1) // stride
+        pads.append((weight.shape[axis] // stride - 1 - first, max(last + 1 - dims.fixed(x.shape[axis]), 0)))
+        starts[axis] = cut - first * stride
+    plain = op.replace(conv=ops.Conv((1, 1), (1, 1), tuple(pads), conv.layout))
+
+    def taps(kernel: Value, axis: int) -> list[Value]:
+        stride = conv.strides[axis - 1]
+        parts = (b.slice(kernel, axis, phase, kernel.shape[axis] // stride, stride) for phase in range(stride))
+        return [b.dense(flipped) or flipped for flipped in (b.reverse(part, axis) for part in parts)]
+
+    rows = [interleaved(b, [b.apply(plain, x, each, *others) for each in taps(row, 2)], 2) for row in taps(weight, 1)]
+    return b.apply(ops.Slice(tuple(starts), shape, (1,) * 4), interleaved(b, rows, 1))

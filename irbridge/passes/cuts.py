@@ -1,0 +1,50 @@
+"""Where to cut a graph so that some of its nodes are left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+
+from irbridge.build.constness import is_constant
+from irbridge.ir import Graph, Node, Value
+from irbridge.ir.graph import Origin
+from irbridge.passes.obstacles import tensors_before
+
+
+def advised_cut(graph: Graph, origins: Set[Origin]) -> str | None:
+    """Before all of these nodes or after all of them, whichever keeps more of the model."""
+    refused = {node for node in graph.nodes if any(each.origin in origins for each in _with_nested(node))}
+    if not refused:
+        return None
+    later, earlier = _reached(graph.nodes, refused, forwards=True), _reached(graph.nodes, refused, forwards=False)
+    head, tail = (_weight(node for node in graph.nodes if node not in gone) for gone in (later, earlier))
+    if head >= tail and head and (names := tensors_before(graph, refused)):
+        return f"cut it with --outputs {_listed(names)}, and run the rest on the CPU"
+    used = [x for node in graph.nodes if node not in earlier for x in node.inputs]
+    starts = [x for x in dict.fromkeys(used) if (x.producer in earlier and not is_constant(x)) or x in graph.inputs]
+    if not (tail and all(x.name for x in starts)) or any(x.producer in earlier for x in graph.outputs):
+        return None
+    return f"cut it with --inputs {_listed(x.name for x in starts)}, and run what comes before on the CPU"
+
+
+def _with_nested(node: Node) -> list[Node]:
+    return [node, *(inner for graph in node.op.graphs for inner in graph.walk())]
+
+
+def _reached(nodes: list[Node], starts: Set[Node], *, forwards: bool) -> set[Node]:
+    found, values = set(), set[Value]()
+    for node in nodes if forwards else reversed(nodes):
+        near, far = (node.inputs, node.outputs) if forwards else (node.outputs, node.inputs)
+        if node in starts or not values.isdisjoint(near):
+            found.add(node)
+            values.update(far)
+    return found
+
+
+def _weight(nodes: Iterable[Node]) -> int:
+    """The elements of the results that are computed, as a measure of the work."""
+    results = (x for node in nodes if not node.op.moves_data for x in node.outputs if not is_constant(x))
+    return sum(x.size if isinstance(x.size, int) else 1 for x in results)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ",".join(name.replace(",", "\\,") for name in names)
