@@ -64,7 +64,7 @@ class Replay:
         for node in graph.nodes:
             b.origin = node.origin
             try:
-                results = self._step(b, node, [self._mapped(value, values) for value in node.inputs], bound)
+                results = self.step(b, node, [self._mapped(value, values) for value in node.inputs], bound)
             except IRBridgeError as error:
                 raise type(error)(f"{node.origin}: {error}") from None
             if node.op.defines:
@@ -81,7 +81,7 @@ class Replay:
             self._constants[value] = self.constant(value)
         return self._constants[value]
 
-    def _step(self, b: Builder, node: Node, operands: list[Value], sizes: dict[str, Dim]) -> Sequence[Value]:
+    def step(self, b: Builder, node: Node, operands: list[Value], sizes: dict[str, Dim]) -> Sequence[Value]:
         op = node.op
         if isinstance(op, ops.If):
             then, otherwise = op.graphs

@@ -18,6 +18,7 @@ from irbridge.ops.casts import Bitcast, Cast
 from irbridge.ops.compression import BlockScaled, Densify, Dequantize, DynamicQuantize, Palette, Quantize
 from irbridge.ops.control_flow import If, Opaque, Payload, Unfoldable, While
 from irbridge.ops.convolution import Conv, Convolution, ConvTranspose, IntegerConv
+from irbridge.ops.detection import PickDetections
 from irbridge.ops.elementwise import (
     Abs,
     Acos,
@@ -101,6 +102,7 @@ from irbridge.ops.normalization import (
     Softmax,
 )
 from irbridge.ops.pooling import AvgPool, MaxPool, Pool
+from irbridge.ops.random import Random
 from irbridge.ops.recurrent import Gru, Lstm, Recurrent, Rnn
 from irbridge.ops.reductions import (
     AlongAxis,
@@ -219,10 +221,12 @@ __all__ = [
     "Pad",
     "Palette",
     "Payload",
+    "PickDetections",
     "Pool",
     "Pow",
     "Quantize",
     "QuantizedNegate",
+    "Random",
     "RationalResize",
     "Reciprocal",
     "Recurrent",

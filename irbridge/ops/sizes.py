@@ -58,7 +58,12 @@ class DataDependent(Op):
 
 
 class BindDim(DataDependent):
-    """Passes an integer scalar through, and names its value so that attributes and types can use it."""
+    """Passes an integer scalar through, and names its value so that attributes and types can use it.
+
+    `expected` is the value that it has unless the data is out of range. A target of fixed sizes may rely on it.
+    """
+
+    expected: int | None = None
 
     on_unsigned = SignUse.NONE
 

@@ -32,6 +32,9 @@ class ReadOptions(Options):
         None, "End the graph at these tensors.", "A,B", parse_all=values.parse_names, check=values.checked_names
     )
     function: str | None = option(None, "Which function of a multi-function Core ML model.", "NAME", only_for="coreml")
+    stage: int | None = option(
+        None, "One stage of a Core ML pipeline, counted from 0. Default: all.", "N", parse=int, only_for="coreml"
+    )
 
     @property
     def pinned(self) -> dict[str, int]:
@@ -51,6 +54,7 @@ class WriteOptions(Options):
     precision: str = option(
         "keep", "Of weights and arithmetic. Inputs and outputs keep their types.", choices=("keep", "fp32", "fp16")
     )
+    fixed_size: bool = option(False, "Pad a result whose size depends on the data, and add its count as an output.")
     dequantize: bool = option(False, "Expand compressed weights to dense floats.")
     io_layout: str = option("keep", "Of image-like inputs and outputs.", choices=("keep", "nhwc", "nchw"))
     integer_io: bool = option(False, "Drop quantisation at the boundary, and report its scales.")

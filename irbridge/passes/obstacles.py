@@ -29,13 +29,18 @@ def opaque_nodes(graph: Graph) -> list[Problem]:
     return [Problem(str(n.origin), n.op.cause) for n in graph.walk() if isinstance(n.op, ops.Opaque) and n.op.cause]
 
 
-def unfixed_sizes(model: Model) -> list[Problem]:
+def unfixed_inputs(model: Model) -> list[Problem]:
     graph, problems = model.graph, []
     for name, value in zip(model.input_names, graph.inputs):
         for symbol in dims.symbols_in(value.shape):
             example = model.dim_defaults.get(symbol, 1)
             cause = f"dimension {quoted(symbol)} has no fixed size; pass --dim {symbol}={example}, or --shape"
             problems.append(Problem(f"input {quoted(name)}", cause))
+    return problems
+
+
+def unfixed_sizes(model: Model) -> list[Problem]:
+    graph, problems = model.graph, unfixed_inputs(model)
     # Sizes that follow from an unpinned input may well be fixed once that is pinned.
     candidates = [] if problems else [n for n in graph.nodes if not isinstance(n.op, ops.Opaque)]
     if sources := _sources_of_sizes(candidates, set(symbols_of(graph.inputs))):

@@ -43,6 +43,11 @@ PIPELINE: dict[Stage, list[Pass]] = {
     Stage.SIMPLIFY: [
         Pass("exemptions.check_names", _exemptions, when=lambda job: job.options.keep_float),
         Pass("simplification.simplify", lambda job: (job.graph,)),
+        Pass(
+            "padding.fixing.fix_sizes",
+            lambda job: (job.model, job.options.fixed_size),
+            when=lambda job: (job.options.fixed_size or job.target.static_shapes) and job.has(ops.DataDependent),
+        ),
         Pass("obstacles.find_obstacles", lambda job: (job.model, job.target, job.same_format), required=True),
     ],
     Stage.RAISE: [

@@ -144,7 +144,7 @@ def _own_reason(node: Node) -> str | None:
         return _SUMS
     if isinstance(op, ops.ReduceMean | ops.BatchNorm) or getattr(op, "result", None) is FLOAT32:
         return _SUMS
-    if isinstance(op, ops.Iota | ops.NonMaxSuppression):
+    if isinstance(op, ops.Iota | ops.NonMaxSuppression | ops.PickDetections):
         return _INDICES
     if isinstance(op, ops.Cast | ops.Bitcast) and node.inputs[0].dtype.is_integer and node.inputs[0].dtype.bits > 8:
         return _INDICES

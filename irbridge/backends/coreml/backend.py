@@ -6,7 +6,7 @@ from typing import Any
 
 from irbridge import ops, progress
 from irbridge.backends.backend import Backend, Written, note_grown_weights
-from irbridge.backends.coreml import boundary, legality, operators, versions  # noqa: F401
+from irbridge.backends.coreml import boundary, legality, operators, pipeline, versions  # noqa: F401
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs
 from irbridge.backends.coreml.function import ModelBuilder
 from irbridge.backends.coreml.rules import RULES, Dialect
@@ -23,6 +23,7 @@ from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT64
 from irbridge.lowering.retype import retag_widened_inputs
 from irbridge.options import WriteOptions
+from irbridge.passes.legalization import legalize_the_rest
 
 _STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
 
@@ -40,6 +41,7 @@ class CoreMLBackend(Backend[Dialect]):
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
         self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
+        self._ends_in_suppression = False
         self._compressed_bytes = 0
         """The size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
@@ -68,9 +70,23 @@ class CoreMLBackend(Backend[Dialect]):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
         retag_widened_inputs(model, CARRIERS.get)
         boundary.start_states_at_zero(model)
+        self._ends_in_suppression = pipeline.find_ending(model) is not None
         unpacking = (node for node in model.graph.walk() if node.op.decompresses)
         if any(is_compressed_constant(node.output) and self.objection(node) for node in unpacking):
             self._compressed_bytes = sum(x.const.nbytes for x in model.graph.constants() if x.const is not None)
+
+    def objection(self, node: Node) -> str | None:
+        is_stage = self._ends_in_suppression and isinstance(node.op, ops.PickDetections)
+        return None if is_stage else super().objection(node)
+
+    def _ending(self, model: Model, destination: Destination) -> pipeline.Ending | None:
+        """MIL text has no pipelines, so there the suppression becomes part of the program."""
+        ending = pipeline.find_ending(model) if self._ends_in_suppression and not destination.as_text else None
+        if self._ends_in_suppression and not ending:
+            self._ends_in_suppression = False
+            if problems := legalize_the_rest(model, self, literal=False):
+                raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
+        return ending
 
     def lower(self, b: Builder, node: Node) -> Replacement:
         """Only a decomposition can get rid of a type that has no carrier."""
@@ -78,11 +94,16 @@ class CoreMLBackend(Backend[Dialect]):
         return super().lower(b, node) if is_carried else None
 
     def write(self, model: Model, destination: Destination) -> Written:
-        ios = self._given or self._oldest_version(model)
-        boundary.warn_of_empty_ports(model)
-        builder = ModelBuilder(model, ios, destination.as_text, self._state_records)
+        ending = self._ending(model, destination)
+        program = pipeline.first_stage(model, ending) if ending else model
+        ios = self._given or self._oldest_version(program)
+        boundary.warn_of_empty_ports(program)
+        builder = ModelBuilder(program, ios, destination.as_text, self._state_records)
         builder.build()
         message, weights = builder.message, builder.encoder.blobs
+        written = Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
+        if ending:
+            message, written = pipeline.assemble(model, ending, message, written)
         note_grown_weights(model, f"iOS {ios}", self._compressed_bytes, weights.total_bytes)
         progress.begin("Writing", weights.total_bytes)
         if destination.as_text:
@@ -94,7 +115,7 @@ class CoreMLBackend(Backend[Dialect]):
         else:
             with destination.bundle(package.MANIFEST, "rootModelIdentifier") as folder:
                 package.write_package(folder, message, weights)
-        return Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
+        return written
 
     def _oldest_version(self, model: Model) -> int:
         if model.states or not model.inputs or enumerates_several_inputs(model):

@@ -1,4 +1,4 @@
-"""Reads Core ML programs: packages, compiled bundles and MIL text."""
+"""Reads Core ML programs, pipelines and legacy networks: packages, compiled bundles, .mlmodel files and MIL text."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ def read(source: Source, options: ReadOptions) -> Model:
 
 
 def operator_names() -> list[str]:
-    """The MIL operations that are read."""
+    """The MIL operations that are read, and then the layers of legacy networks."""
     from irbridge.frontends.coreml import operators  # noqa: F401
+    from irbridge.frontends.coreml.networks import layers, registry  # noqa: F401
     from irbridge.frontends.coreml.registry import RULES
 
-    return sorted(RULES)
+    return sorted(RULES) + sorted(f"NeuralNetwork.{kind}" for kind in (*registry.RULES, *registry.CONTROL_FLOW))

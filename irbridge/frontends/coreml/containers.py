@@ -1,14 +1,16 @@
-"""From any kind of source to a program, its description, and the folder that its weights lie in."""
+"""From any kind of source to a model, its description, and the folder that its weights lie in."""
 
 from __future__ import annotations
 
 import os
 import re
+from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import package, text_attributes
 from irbridge.formats.coreml.schema import Message, spec
@@ -16,22 +18,39 @@ from irbridge.frontends.coreml.compiled_metadata import METADATA_NAME, describe
 from irbridge.frontends.source import Folder, Source, decoded
 from irbridge.ir.source_file import SourceFile
 
-_TEXT_NAME = "model.mil"
+_TEXT_NAME, _BUNDLE_NAME, _ESPRESSO_NAME = "model.mil", "coremldata.bin", "model.espresso.net"
 _LARGEST_PART = (1 << 31) - 1
 """What protobuf can parse. Weights do not count, since they have files of their own."""
-_ONLY_PROGRAMS = "irbridge reads only ML Programs"
-_LEGACY = f"{_ONLY_PROGRAMS}; export it again with coremltools and convert_to='mlprogram'"
-_PIPELINE = f"{_ONLY_PROGRAMS}; convert the stages that are programs one by one"
+PROGRAM = "mlProgram"
+NETWORKS = ("neuralNetwork", "neuralNetworkClassifier", "neuralNetworkRegressor")
+_READ_KINDS = (PROGRAM, *NETWORKS, "nonMaximumSuppression", "pipeline")
+_COMPILED_NETWORK = "compiled NeuralNetwork"
+_TOP = PurePosixPath()
 
 
 class Container(NamedTuple):
-    program: Message
+    body: Message
+    """The program, or the message of whatever other `kind` of model it is."""
     description: Message
     folder: Folder | None = None
     model_path: PurePosixPath = PurePosixPath()
     """What `@model_path` means, within `folder`."""
     defects: tuple[str, ...] = ()
     types_stripped: bool = False
+    kind: str = PROGRAM
+    stages: tuple[Container, ...] = ()
+
+    def placed(self, folder: Folder, model_path: PurePosixPath = _TOP) -> Container:
+        """The stages of one specification share its folder."""
+        stages = tuple(stage.placed(folder, model_path) for stage in self.stages)
+        return self._replace(folder=folder, model_path=model_path, stages=stages)
+
+    @property
+    def unread_kind(self) -> str | None:
+        """What it is, or one of its stages, that irbridge does not read."""
+        if self.kind not in _READ_KINDS:
+            return self.kind if self.kind.startswith("compiled") else self.kind[0].upper() + self.kind[1:]
+        return next(filter(None, (stage.unread_kind for stage in self.stages)), None)
 
 
 def open_container(source: Source) -> Container:
@@ -54,7 +73,7 @@ def _from_object(native: Any) -> Container:
     message = native.get_spec() if hasattr(native, "get_spec") else native
     container = _from_protobuf(message.SerializeToString())
     if weights := getattr(native, "weights_dir", None):
-        return container._replace(folder=Folder(Path(weights).parent, Path(weights)))
+        return container.placed(Folder(Path(weights).parent, Path(weights)))
     return container
 
 
@@ -79,23 +98,32 @@ def _from_protobuf(content: bytes) -> Container:
         model = spec.Model.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         raise InvalidModelError("its Core ML specification is damaged or cut short") from None
+    return _from_specification(model)
+
+
+def _from_specification(model: Message, depth: int = 0) -> Container:
     if (kind := model.WhichOneof("Type")) is None:
         raise InvalidModelError("its Core ML specification holds no model; it may be cut short")
-    if kind != "mlProgram":
-        title = kind[0].upper() + kind[1:]
-        if kind.startswith("neuralNetwork"):
-            raise UnsupportedError(f"it is a legacy {title} model, and {_LEGACY}")
-        if kind.startswith("pipeline"):
-            raise UnsupportedError(f"it is a pipeline of models ({title}), and {_PIPELINE}")
-        raise UnsupportedError(f"it is a {title} model, and {_ONLY_PROGRAMS}")
-    if (version := model.mlProgram.version) != 1:
+    if kind.startswith("pipeline"):
+        pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
+        _check_stages(len(pipeline.models), depth)
+        stages = tuple(_from_specification(stage, depth + 1) for stage in pipeline.models)
+        return Container(pipeline, model.description, kind="pipeline", stages=stages)
+    if kind == PROGRAM and (version := model.mlProgram.version) != 1:
         raise UnsupportedError(f"its program has version {version}, and irbridge reads version 1")
-    return Container(model.mlProgram, model.description)
+    return Container(getattr(model, kind), model.description, kind=kind)
+
+
+def _check_stages(length: int, depth: int) -> None:
+    if not length:
+        raise InvalidModelError("the pipeline has no stages")
+    if depth > limits.MAX_NESTING:
+        raise InvalidModelError(f"pipelines are nested beyond the limit of {limits.MAX_NESTING}")
 
 
 def _from_file(path: Path) -> Container:
     folder = Folder(path.parent, path)
-    return _from_protobuf(_content(folder, path.name))._replace(folder=folder)
+    return _from_protobuf(_content(folder, path.name)).placed(folder)
 
 
 def _from_package(path: Path) -> Container:
@@ -106,15 +134,15 @@ def _from_package(path: Path) -> Container:
     folder.locate(root)
     folder.opened[path / package.MANIFEST] = manifest
     relative = PurePosixPath(package.DATA, root.replace("\\", "/"))
-    return _from_protobuf(_content(folder, str(relative)))._replace(folder=folder, model_path=relative.parent)
+    return _from_protobuf(_content(folder, str(relative))).placed(folder, relative.parent)
 
 
 def _from_compiled(path: Path) -> Container:
     if not (path / _TEXT_NAME).exists():
         if (path / "model0").is_dir():
-            raise UnsupportedError(f"it is a compiled pipeline, and {_PIPELINE} (model0, model1, ...)")
-        if (path / "model.espresso.net").exists():
-            raise UnsupportedError(f"it is a compiled legacy NeuralNetwork model, and {_LEGACY}")
+            return _compiled_pipeline(Folder(path, path / _BUNDLE_NAME), PurePosixPath())
+        if (path / _ESPRESSO_NAME).exists():
+            return Container(None, spec.ModelDescription(), kind=_COMPILED_NETWORK)
         raise InvalidModelError(f"the folder has neither {package.MANIFEST} nor {_TEXT_NAME}")
     folder = Folder(path, path / _TEXT_NAME)
     content = _content(folder, _TEXT_NAME)
@@ -125,10 +153,32 @@ def _from_compiled(path: Path) -> Container:
     return _within_pipeline(container, folder)
 
 
+def _compiled_pipeline(folder: Folder, place: PurePosixPath) -> Container:
+    names = takewhile(lambda name: folder.locate(str(name)).is_dir(), (place / f"model{n}" for n in count()))
+    _check_stages(len(places := list(names)), len(place.parts))
+    has_metadata = folder.locate(metadata := str(place / METADATA_NAME)).is_file()
+    described = describe(_content(folder, metadata)) if has_metadata else spec.ModelDescription()
+    stages = tuple(_compiled_stage(folder, stage) for stage in places)
+    return Container(None, described, folder, place, kind="pipeline", stages=stages)
+
+
+def _compiled_stage(folder: Folder, place: PurePosixPath) -> Container:
+    """Only a program is kept in a documented form."""
+    if folder.locate(text := str(place / _TEXT_NAME)).is_file():
+        try:
+            return _from_text(decoded(_content(folder, text)), None).placed(folder, place)
+        except InvalidModelError as error:
+            raise InvalidModelError(f"{text}: {error}") from None
+    if folder.locate(str(place / "model0")).is_dir():
+        return _compiled_pipeline(folder, place)
+    is_network = folder.locate(str(place / _ESPRESSO_NAME)).is_file()
+    return Container(None, spec.ModelDescription(), kind=_COMPILED_NETWORK if is_network else "compiled")
+
+
 def _within_pipeline(container: Container, folder: Folder) -> Container:
     """The stages of a compiled pipeline may share weight files, which lie in the bundle around them."""
     bundle = stage = Path(os.path.abspath(folder.root))
-    while re.fullmatch(r"model\d+", bundle.name) and (bundle.parent / "coremldata.bin").is_file():
+    while re.fullmatch(r"model\d+", bundle.name) and (bundle.parent / _BUNDLE_NAME).is_file():
         bundle = bundle.parent
     if bundle == stage:
         return container

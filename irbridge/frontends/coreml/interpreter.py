@@ -93,7 +93,7 @@ class Interpreter:
             raise InvalidModelError(f"it gives {len(results)} results, but declares {len(operation.outputs)}")
         if not rule.keeps_types:
             return results
-        return [self._conformed(environment.b, x, declared) for x, declared in zip(results, operation.outputs)]
+        return [self.conformed(environment.b, x, declared) for x, declared in zip(results, operation.outputs)]
 
     def declared_type(self, named_type: Message) -> tuple[types.ElementType, types.Sizes | None] | None:
         """None for what is no plain tensor."""
@@ -104,7 +104,7 @@ class Interpreter:
             self._declared_types[key] = types.read_tensor_type(tensor)
         return self._declared_types[key]
 
-    def _conformed(self, b: Builder, item: Item, named_type: Message) -> Item:
+    def conformed(self, b: Builder, item: Item, named_type: Message) -> Item:
         """Check a result against its declaration, and take from that any size that was not inferred."""
         if not isinstance(item, Value) or (declared := self.declared_type(named_type)) is None:
             return item

@@ -19,12 +19,13 @@ _IMAGE_LAYOUTS = {code: name for name, code in description.COLOR_SPACES.items()}
 
 
 class Ports:
-    """`described` is the message that lists the function's features, and may be empty."""
+    """`described` is the message that lists the function's features, and may be empty. A pipeline has no function."""
 
-    def __init__(self, function: Message, described: Message, record: boundary_record.BoundaryRecord) -> None:
-        self._function, self._described, self._record = function, described, record
+    def __init__(self, function: Message | None, described: Message, record: boundary_record.BoundaryRecord) -> None:
+        self._function: Message = function
+        self._described, self._record = described, record
         self._features = {x.name: x for x in (*described.output, *described.state, *described.input)}
-        self._flexibility = text_attributes.read_flexible_shapes(function.attributes)
+        self._flexibility = text_attributes.read_flexible_shapes(function.attributes) if function else {}
         recorded_symbols, self._state_names, self._buffers = _checked_extras(record.extra)
         self.symbols = Symbols(recorded_symbols)
         self.states: list[StateCell] = []
@@ -46,8 +47,13 @@ class Ports:
                 self.states.append(self._state(scope, name, by_name[name].stateType.wrappedType))
                 environment.define(name, self.states[-1])
 
+    def input_of(self, function: Message, name: str) -> DeclaredInput:
+        """An input of a pipeline, as the stage that takes it declares it."""
+        self._function, self._flexibility = function, text_attributes.read_flexible_shapes(function.attributes)
+        return self._input(name, next(x.type for x in function.inputs if x.name == name))
+
     def _input(self, name: str, value_type: Message) -> DeclaredInput:
-        port = self._described_port(name, self._record.input(name))
+        port = self.described_port(name, self._record.input(name))
         if types.PIXEL_FORMAT in value_type.tensorType.attributes:
             return self._pixel_buffer(name, port, value_type.tensorType)
         dtype, shape = self._tensor_type(name, value_type)
@@ -104,9 +110,9 @@ class Ports:
 
     def outputs(self, names: Sequence[str]) -> list[tuple[str, Port]]:
         ordered = _in_order(names, self._described.output)
-        return [(name, self._described_port(name, self._record.output(name))) for name in ordered]
+        return [(name, self.described_port(name, self._record.output(name))) for name in ordered]
 
-    def _described_port(self, name: str, port: Port) -> Port:
+    def described_port(self, name: str, port: Port) -> Port:
         if name not in self._features:
             return port
         self.features[port.name] = feature = self._features[name]

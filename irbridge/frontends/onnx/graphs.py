@@ -24,7 +24,6 @@ from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.types import TypeRuleError
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 class _InlinedScope(Scope):
@@ -142,8 +141,6 @@ class GraphReader:
             raise InvalidModelError(f"the model imports no opset for its domain {quoted(node.domain)}")
         if rule := model.rule(node.domain, operator, opset):
             return self._apply(rule, node, operands)
-        if not node.domain and operator.startswith(_RANDOM):
-            raise UnsupportedError(f"{operator} draws random numbers, which no other runtime would repeat")
         is_typed = not any(operand and operand.dtype is UNKNOWN for operand in operands)
         if function is None and is_typed and node.domain in _STANDARD_DOMAINS:
             function = schema_function(node, opset, operands)

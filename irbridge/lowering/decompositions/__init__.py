@@ -32,6 +32,7 @@ from irbridge.lowering.decompositions import (  # noqa: F401
     resize,
     scatters,
     sorting,
+    suppression,
     transcendental,
 )
 from irbridge.lowering.decompositions.registry import decomposes

@@ -44,10 +44,10 @@ def test_assignment_to_a_slice_of_rank_five(tmp_path):
 
 
 def test_only_the_unread_node_is_blamed(tmp_path):
-    body = "r = RandomNormalLike(x) t = Slice(r, start, end) y = Relu(t)"
+    body = "r = Unique(x) t = Slice(r, start, end) y = Relu(t)"
     model = onnx_model(IMAGE, body, start=[0], end=[2**63 - 1])
     del model.graph.value_info[:]
-    with pytest.raises(irbridge.UnsupportedError, match=r"\(1 problem\)\n.*random"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"\(1 problem\)\n.*Unique"):
         irbridge.convert(model, tmp_path / "m.mlpackage")
 
 

@@ -137,14 +137,14 @@ def test_a_pixel_buffer_with_enumerated_sizes(path, tmp_path):
 
 
 def test_an_operator_without_meaning_in_the_ir_is_copied(path):
-    @mb.program([mb.TensorSpec((2, 3))], opset_version=ct.target.iOS16)
+    @mb.program([mb.TensorSpec((1, 2, 3))], opset_version=ct.target.iOS16)
     def program(x):
-        return mb.add(x=x, y=mb.random_uniform(shape=mb.shape(x=x), low=1.0, high=2.0, seed=3))
+        return mb.resize_nearest_neighbor(x=x, target_size_height=5, target_size_width=4)
 
     options = {"minimum_deployment_target": ct.target.iOS16, "compute_precision": ct.precision.FLOAT32}
     source = ct.convert(program, pass_pipeline=ct.PassPipeline.EMPTY, skip_model_load=True, **options)
     irbridge.convert(source, path)
-    (random,) = coreml_runtime.load(path).find_ops(op_type="random_uniform")
-    assert (random.shape.val.tolist(), random.high.val, random.seed.val) == ([2, 3], 2, 3)
+    (resize,) = coreml_runtime.load(path).find_ops(op_type="resize_nearest_neighbor")
+    assert (resize.target_size_height.val, resize.target_size_width.val) == (5, 4)
     with pytest.raises(irbridge.UnsupportedError, match="--deployment-target ios16"):
         irbridge.convert(source, path, deployment_target="ios18")

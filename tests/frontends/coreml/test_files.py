@@ -82,8 +82,11 @@ def test_a_stage_of_a_compiled_pipeline_reaches_the_weights_around_it(source, tm
         irbridge.load(stage)
     (tmp_path / "coremldata.bin").touch()
     assert_computes(stage)
-    with pytest.raises(irbridge.UnsupportedError, match="pipeline"):
+    assert_computes(tmp_path)
+    (tmp_path / "model1").mkdir()
+    with pytest.raises(irbridge.UnsupportedError, match=r"stage 1 is a compiled model.*--stage 0"):
         irbridge.load(tmp_path)
+    assert irbridge.load(tmp_path, stage=0).output_names == irbridge.load(stage).output_names
 
 
 def test_a_download_cache_of_links(package, tmp_path):

@@ -104,10 +104,10 @@ def test_a_compiled_bundle_has_its_order_and_images_in_its_metadata(tmp_path):
 
 def test_what_is_not_read_is_named_together_and_can_be_cut_off(tmp_path):
     body = """tensor<fp32, [2]> r = relu(x = x);
-    tensor<fp32, [2]> noise = random_normal(shape = tensor<int32, [1]>([2]));
+    tensor<fp32, [2]> noise = mystery(shape = tensor<int32, [1]>([2]));
     tensor<fp32, [2]> y = add(x = r, y = noise, saturate = bool(true));"""
     source = text_program("tensor<fp32, [2]> x", body)
-    with pytest.raises(irbridge.UnsupportedError, match=r"(?s)'noise'.*random_normal.*'y'.*'saturate'"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"(?s)'noise'.*mystery.*'y'.*'saturate'"):
         irbridge.convert(source, tmp_path / "m.onnx")
     assert irbridge.run(source, {"x": np.float32([-1, 2])}, outputs=["r"])["r"].tolist() == [0, 2]
 
@@ -125,9 +125,7 @@ def test_nearest_neighbours_at_an_undocumented_ratio_are_refused():
         irbridge.run(model, {"x0": x})
 
 
-@pytest.mark.parametrize(
-    ("kind", "words"), [("neuralNetwork", "legacy NeuralNetwork"), ("pipeline", "pipeline"), ("scaler", "Scaler")]
-)
+@pytest.mark.parametrize(("kind", "words"), [("treeEnsembleRegressor", "TreeEnsembleRegressor"), ("scaler", "Scaler")])
 def test_other_kinds_of_model_are_refused_by_name(kind, words):
     model = ct.proto.Model_pb2.Model(specificationVersion=4)
     model.description.input.add(name="x")

@@ -8,9 +8,9 @@ from irbridge.backends.coreml.operators import (  # noqa: F401
     indexing,
     layers,
     movement,
+    random,
     recurrent,
     reductions,
     resize,
-    suppression,
     windows,
 )

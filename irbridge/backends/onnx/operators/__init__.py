@@ -11,6 +11,7 @@ from irbridge.backends.onnx.operators import (
     movement,
     normalization,
     palettes,
+    random,
     recurrent,
     reductions,
     resize,
@@ -19,5 +20,5 @@ from irbridge.backends.onnx.operators import (
 
 __all__ = [
     "casts", "compression", "control_flow", "elementwise", "indexing", "integer_products",
-    "matrices", "movement", "normalization", "palettes", "recurrent", "reductions", "resize", "windows",
+    "matrices", "movement", "normalization", "palettes", "random", "recurrent", "reductions", "resize", "windows",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from irbridge.frontends.coreml.operators import (  # noqa: F401
     linear_algebra,
     lists,
     normalization,
+    random,
     recurrent,
     reductions,
     resizing,

@@ -35,10 +35,15 @@ def classify(b: Builder, site: Site, probabilities: Value, classes: Labels) -> V
     """The best class and the dictionary of probabilities both become tensors, since the IR has no strings."""
     labels, names = classes.items, [output.name for output in site.operation.outputs]
     require(labels and len(names) == 2, "it needs classes, and gives two results")
+    site.interpreter.classifier = classifier = Classifier(labels, *names)
+    return [best_class(b, probabilities, classifier, site.interpreter.notes), probabilities]
+
+
+def best_class(b: Builder, probabilities: Value, classifier: Classifier, notes: list[Note]) -> Value:
+    labels = classifier.labels
     best = b.reshape(b.apply(ops.ArgMax(0), b.reshape(probabilities, (len(labels),))), (1,))
-    site.interpreter.classifier = Classifier(labels, *names)
     if isinstance(labels[0], str):
         detail = "the label is the best class's position in the metadata entry 'class_labels'"
-        site.interpreter.notes.append(Note("retyped", f"output {quoted(names[0])}", detail))
-        return [best, probabilities]
-    return [b.gather(b.constant(labels, dtypes.INT64), best, 0), probabilities]
+        notes.append(Note("retyped", f"output {quoted(classifier.label_output)}", detail))
+        return best
+    return b.gather(b.constant(labels, dtypes.INT64), best, 0)

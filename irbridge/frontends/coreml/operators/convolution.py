@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.coreml.operators.operands import as_type, widened
+from irbridge.errors import UnsupportedError
+from irbridge.frontends.coreml.operators.operands import as_type, rescaled, widened
 from irbridge.frontends.coreml.registry import Ints, Site, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
@@ -71,6 +74,31 @@ def conv(
     return b.apply(ops.Conv(strides, dilations, pads, groups=groups), x, *_parameters(b, x, weight, bias))
 
 
+@reads("conv_quantized")
+def conv_quantized(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    quantization_type: str,
+    quant_scale: Value,
+    quant_bias: Value,
+    bias: Value | None = None,
+    nbits: int = 8,
+    strides: Ints | None = None,
+    pad_type: str = "valid",
+    pad: Ints | None = None,
+    dilations: Ints | None = None,
+    groups: int = 1,
+) -> Value:
+    """Each weight has a byte of its own, whatever `nbits` is. Only the weights are scaled, and not the bias."""
+    if not choice("'quantization_type'", quantization_type, {"linear": True, "lut": False}):
+        raise UnsupportedError("the operation has no parameter for the table that 'lut' needs")
+    require(weight.dtype.is_integer and weight.rank, "the weight must hold integers")
+    scale, shift = (given.array("a scale or bias").astype(np.float32).ravel() for given in (quant_scale, quant_bias))
+    filters = rescaled(b, weight, scale, shift, 0)
+    return conv(b, x, filters, bias and b.cast(bias, x.dtype), strides, pad_type, pad, dilations, groups)
+
+
 @reads("conv_transpose")
 def conv_transpose(
     b: Builder,
@@ -120,12 +148,23 @@ def pool(
     ceil_mode: bool = False,
     exclude_padding_from_average: bool | None = None,
 ) -> Value:
-    kind, kernel, strides = (
-        site.operation.type,
-        _per_axis("kernel_sizes", kernel_sizes, x),
-        _per_axis("strides", strides, x),
-    )
+    kind = site.operation.type
     require(kind == "avg_pool" or exclude_padding_from_average is None, "only an average can exclude padding")
+    return pooled(b, kind, x, kernel_sizes, pad_type, strides, pad, ceil_mode, bool(exclude_padding_from_average))
+
+
+def pooled(
+    b: Builder,
+    kind: str,
+    x: Value,
+    kernel: Ints,
+    pad_type: str,
+    strides: Ints | None,
+    pad: Ints | None = None,
+    ceil_mode: bool = False,
+    excludes_padding: bool = False,
+) -> Value:
+    kernel, strides = _per_axis("kernel_sizes", kernel, x), _per_axis("strides", strides, x)
     pads, dilations = _pads(pad_type, pad, x.shape[2:], kernel, strides), (1,) * len(kernel)
     windows = zip(x.shape[2:], kernel, strides, (before + after for before, after in pads))
     extras = [_overhang(*window) if ceil_mode else 0 for window in windows]
@@ -136,7 +175,7 @@ def pool(
     if kind == "l2_pool":
         mean = b.apply(average.replace(count_pads=True), b.mul(wide := widened(b, x), wide))
         return b.cast(b.sqrt(b.mul(mean, math.prod(kernel))), x.dtype)
-    if exclude_padding_from_average or all(pair == (0, 0) for pair in pads):
+    if excludes_padding or all(pair == (0, 0) for pair in pads):
         return b.apply(average, x)
     if reach == pads:
         return b.apply(average.replace(count_pads=True), x)

@@ -10,7 +10,7 @@ from irbridge.frontends.coreml.operators.operands import widened
 from irbridge.frontends.coreml.registry import Site, reads
 from irbridge.ir import DType, Expr, Op, Value, dtypes
 
-_UNARY: dict[str, Op] = {
+UNARY: dict[str, Op] = {
     "abs": ops.Abs(),
     "acos": ops.Acos(),
     "acosh": ops.Acosh(),
@@ -63,9 +63,9 @@ _SHIFTED = {"inverse": (ops.Reciprocal(), 1e-4), "log": (ops.Log(), 1e-45), "rsq
 """Each adds an epsilon to its operand, by default this one in the operand's type."""
 
 
-@reads(*_UNARY)
+@reads(*UNARY)
 def unary(b: Builder, site: Site, x: Value) -> Value:
-    op = _UNARY[site.operation.type]
+    op = UNARY[site.operation.type]
     if x.dtype.is_integer and isinstance(op, ops.Ceil | ops.Floor | ops.Round):
         return x
     return b.apply(op, x)

@@ -66,7 +66,7 @@ def scatter_slices(b: Builder, data: Value, indices: Value, updates: Value, axis
     return b.transpose(b.apply(op, b.transpose(data, perm), places, updates), inverse_permutation(perm))
 
 
-def _in_mode(b: Builder, mode: str, data: Value, updates: Value, scatter: Callable[..., Value]) -> Value:
+def in_mode(b: Builder, mode: str, data: Value, updates: Value, scatter: Callable[..., Value]) -> Value:
     combine = choice("'mode'", mode, _COMBINATIONS)
     if mode == "div":
         return b.div(data, scatter(b.full(data.shape, 1, data.dtype), updates, combine))
@@ -91,7 +91,7 @@ def scatter_on_axis(
             return scatter_slices(b, into, indices, updates, axis, ops.ScatterND(combine, wraps))
         return b.apply(ops.ScatterElements(axis, combine, wraps), into, indices, updates)
 
-    return _in_mode(b, mode, data, updates, scatter)
+    return in_mode(b, mode, data, updates, scatter)
 
 
 @reads("scatter_nd")
@@ -107,7 +107,7 @@ def scatter_nd(
     def scatter(into: Value, updates: Value, combine: Combine) -> Value:
         return b.apply(ops.ScatterND(combine, _wraps(site, indices)), into, _wide(b, indices), updates)
 
-    return _in_mode(b, mode, data, updates, scatter)
+    return in_mode(b, mode, data, updates, scatter)
 
 
 @reads("reverse_sequence")

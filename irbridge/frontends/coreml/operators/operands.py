@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.ir import DType, Value, dtypes
+from irbridge.ir import Array, DType, Value, dims, dtypes
 from irbridge.ir.types import replaced, require, wrap_axis
 
 
@@ -26,3 +28,21 @@ def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
     """A scalar or a vector, shaped to broadcast along one axis."""
     require(vector.rank <= 1, f"a parameter must be a scalar or a vector, not {vector.type}")
     return b.reshape(vector, replaced((1,) * rank, wrap_axis(axis, rank), vector.size))
+
+
+def rescaled(b: Builder, codes: Value, scale: Array, bias: Array, axis: int) -> Value:
+    """codes * scale + bias, as scale * (codes - zero point)."""
+    channels = dims.fixed(codes.shape[axis])
+    require({scale.size, bias.size} <= {1, channels}, f"there must be one scale and bias, or {channels} of them")
+    scale, bias = (
+        x.reshape([-1 if a == axis else 1 for a in range(codes.rank)]) for x in np.broadcast_arrays(scale, bias)
+    )
+    op = ops.Dequantize(tuple(int(size > 1) for size in scale.shape))
+    if not bias.any():
+        return b.apply(op, codes, b.constant(scale))
+    with np.errstate(all="ignore"):
+        if (is_flat := ~np.isfinite(bias / scale)).any():  # A channel of equal weights has the scale 0.
+            values = codes.array("the quantised weight")
+            codes = b.constant(np.where(is_flat, 0, values).astype(values.dtype), codes.dtype)
+            scale = np.where(is_flat, np.ones_like(scale), scale)
+        return b.apply(op, codes, b.constant(scale), b.constant(-bias / scale))

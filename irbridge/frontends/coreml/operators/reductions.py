@@ -45,9 +45,13 @@ _REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
 
 @reads(*_REDUCTIONS)
 def reduction(b: Builder, site: Site, x: Value, axes: Ints | None = None, keep_dims: bool = False) -> Value:
+    return reduced(b, site.operation.type, x, axes, keep_dims)
+
+
+def reduced(b: Builder, operation: str, x: Value, axes: Ints | None, keep_dims: bool) -> Value:
     axes = sorted({wrap_axis(axis, x.rank) for axis in (range(x.rank) if axes is None else axes)})
-    reduced = b.cast(_REDUCTIONS[site.operation.type](b, x, axes), x.dtype)
-    return reduced if keep_dims else b.squeeze(reduced, *axes)
+    result = b.cast(_REDUCTIONS[operation](b, x, axes), x.dtype)
+    return result if keep_dims else b.squeeze(result, *axes)
 
 
 @reads("reduce_argmax", "reduce_argmin")

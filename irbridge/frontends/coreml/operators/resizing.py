@@ -11,6 +11,7 @@ import numpy as np
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
+from irbridge.formats.coreml.types import Sizes
 from irbridge.frontends.coreml.operators.operands import along
 from irbridge.frontends.coreml.registry import Site, reads
 from irbridge.frontends.rules import choice
@@ -35,7 +36,7 @@ def _with_last(x: Value, sizes: Shape) -> Shape:
     return (*x.shape[: x.rank - len(sizes)], *sizes)
 
 
-def _linear(b: Builder, x: Value, sizes: Shape, mode: str) -> Value:
+def linear(b: Builder, x: Value, sizes: Shape, mode: str) -> Value:
     shape, coordinates = _with_last(x, sizes), choice("'sampling_mode'", mode, _COORDINATES)
     if coordinates is None:
         for axis in range(x.rank - len(sizes), x.rank):
@@ -76,11 +77,15 @@ def _ratio(scale: float) -> Fraction:
     raise UnsupportedError(f"the scale {scale} needs a fixed input size; pass --shape")
 
 
-def _scaled_sizes(site: Site, x: Value, scales: tuple[float, float]) -> Shape:
+def _declared_sizes(site: Site) -> Sizes:
+    declared = site.interpreter.declared_type(site.operation.outputs[0]) if site.operation.outputs else None
+    return (declared and declared[1]) or ()
+
+
+def scaled_sizes(x: Value, scales: tuple[float, float], declared: Sizes = ()) -> Shape:
     """floor(size * scale). Where that is within rounding of the declared size, the declaration decides."""
     require(x.rank >= 2 and all(0 < scale < dims.LARGEST_SIZE for scale in scales), "needs two axes and scales above 0")
-    declared = site.interpreter.declared_type(site.operation.outputs[0]) if site.operation.outputs else None
-    wanted = (None, None, *((declared and declared[1]) or ()))[-2:]
+    wanted = (None, None, *declared)[-2:]
     sizes: list[Dim] = []
     for size, scale, known in zip(x.shape[-2:], scales, wanted):
         if not isinstance(size, int):
@@ -105,17 +110,20 @@ def upsample_bilinear(
     """The scales only give the sizes; sampling then goes by the ratio of the sizes."""
     require(not (align_corners and half_pixel_centers), "corners cannot be aligned with half-pixel centres")
     unaligned = "DEFAULT" if half_pixel_centers is False else "UNALIGN_CORNERS"
-    sizes = _scaled_sizes(site, x, (scale_factor_height, scale_factor_width))
-    return _linear(b, x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned)
+    sizes = scaled_sizes(x, (scale_factor_height, scale_factor_width), _declared_sizes(site))
+    return linear(b, x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned)
 
 
 @reads("upsample_nearest_neighbor")
 def upsample_nearest_neighbor(
     b: Builder, site: Site, x: Value, scale_factor_height: float = 1, scale_factor_width: float = 1
 ) -> Value:
+    return nearest_by_scales(b, x, (scale_factor_height, scale_factor_width), _declared_sizes(site))
+
+
+def nearest_by_scales(b: Builder, x: Value, scales: tuple[float, float], declared: Sizes = ()) -> Value:
     """coremltools' own tests hold an enlargement that gives a whole size, such as 10 by 4.5, to PyTorch's result."""
-    scales = scale_factor_height, scale_factor_width
-    sizes = _scaled_sizes(site, x, scales)
+    sizes = scaled_sizes(x, scales, declared)
     exact = all(
         scale >= 1 and isinstance(old, int) and old * scale == new
         for old, new, scale in zip(x.shape[-2:], sizes, scales)
@@ -127,7 +135,7 @@ def upsample_nearest_neighbor(
 def resize_bilinear(
     b: Builder, x: Value, target_size_height: int = 1, target_size_width: int = 1, sampling_mode: str = "DEFAULT"
 ) -> Value:
-    return _linear(b, x, (target_size_height, target_size_width), sampling_mode)
+    return linear(b, x, (target_size_height, target_size_width), sampling_mode)
 
 
 @reads("resize_nearest_neighbor")
@@ -152,7 +160,7 @@ def resize(
         may_be_zero = size == 0 or (b.known_dims(shape) is None and dims.is_equal(size, 0) is None)
         sizes = replaced(sizes, place, size + old * (1 - dims.minimum(size, 1))) if may_be_zero else sizes
     if choice("'interpolation_mode'", interpolation_mode, {"LINEAR": True, "NEAREST_NEIGHBOR": False}):
-        return _linear(b, x, sizes, sampling_mode)
+        return linear(b, x, sizes, sampling_mode)
     if sampling_mode not in ("DEFAULT", "UNALIGN_CORNERS"):
         raise UnsupportedError("Core ML does not document the nearest neighbour in this sampling mode")
     return _nearest(b, x, sizes)

@@ -13,7 +13,9 @@ from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require
 
 
-def _kept_boxes(b: Builder, boxes: Value, scores: Value, op: ops.NonMaxSuppression, per_class: bool) -> Value:
+def _kept_boxes(
+    b: Builder, boxes: Value, scores: Value, op: ops.NonMaxSuppression, per_class: bool, *overlap: Value
+) -> Value:
     """From boxes [N, 4, B] of centres and sizes and scores [N, K, B], to indices [N, max_boxes] that end in -1."""
     require(boxes.rank == scores.rank == 3 and boxes.shape[1] == 4 and op.max_per_class > 0, "wrong boxes or scores")
     boxes, scores = widened(b, boxes), widened(b, scores)
@@ -23,7 +25,7 @@ def _kept_boxes(b: Builder, boxes: Value, scores: Value, op: ops.NonMaxSuppressi
     if per_class:
         own_class = b.equal(b.unsqueeze(b.apply(ops.ArgMax(1), scores), 1), b.iota(scores.shape[1], axis=1, rank=3))
         competing = b.select(own_class, scores, -math.inf)
-    batch, _, box = b.split(b.apply(op, corners, competing), 1, 3)
+    batch, _, box = b.split(b.apply(op, corners, competing, *overlap), 1, 3)
     rows, best = b.concat([batch, box], 1), b.squeeze(best, 1)
     kept = b.apply(
         ops.ScatterND(), b.full(best.shape, -math.inf, best.dtype), rows, b.apply(ops.GatherND(), best, rows)
@@ -48,9 +50,26 @@ def suppression_with_threshold(
     max_boxes: int,
     per_class_suppression: bool = False,
 ) -> Values:
+    return padded_survivors(b, boxes, scores, iou_threshold, score_threshold, max_boxes, per_class_suppression)
+
+
+def padded_survivors(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    overlap: Value | float,
+    least_score: Value | float,
+    max_boxes: int,
+    per_class: bool,
+) -> Values:
     """The boxes run along axis 1. As in coremltools' tests, the best one is kept if none passes the threshold."""
-    op = ops.NonMaxSuppression(b.new_symbol("count"), max_boxes, iou_threshold, score_threshold)
-    indices = _kept_boxes(b, b.move_axis(boxes, 1, 2), b.move_axis(scores, 1, 2), op, per_class_suppression)
+    competing, given = scores, []
+    if isinstance(least_score, Value):
+        competing, least_score = b.select(b.greater(scores, b.reshape(least_score, ())), scores, -math.inf), -math.inf
+    if isinstance(overlap, Value):
+        given, overlap = [b.reshape(overlap, ())], 0.0
+    op = ops.NonMaxSuppression(b.new_symbol("count"), max_boxes, overlap, least_score)
+    indices = _kept_boxes(b, b.move_axis(boxes, 1, 2), b.move_axis(competing, 1, 2), op, per_class, *given)
     best = b.unsqueeze(b.apply(ops.ArgMax(1), b.reduce(ops.ReduceMax, scores, [2], keep=False)), 1)
     indices = b.select(b.logical_and(b.less(indices, 0), b.equal(b.iota(max_boxes), 0)), best, indices)
     count = b.sum(b.cast(b.greater_equal(indices, 0), INT32), [1], keep=False)

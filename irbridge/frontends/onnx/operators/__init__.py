@@ -36,6 +36,7 @@ RARE_FAMILIES = {
     "packed_weights": "GatherBlockQuantized MatMulNBits",
     "quantized_operators": """QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool
         QLinearLeakyRelu QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere""",
+    "random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     "recurrent": "DynamicQuantizeLSTM GRU LSTM RNN",
     "regions": "MaxRoiPool NonMaxSuppression RoiAlign",
     "resize": "Resize Upsample",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -12,7 +13,7 @@ from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims, dtypes
 from irbridge.ir.dims import LARGEST_SIZE
-from irbridge.ir.types import TypeRuleError, broadcast_shapes, dims_fit, require, wrap_axis
+from irbridge.ir.types import TypeRuleError, broadcast_shapes, dims_fit, replaced, require, wrap_axis
 
 _CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
@@ -140,10 +141,37 @@ def slice_by_attributes(b: Builder, x: Value, *, starts: Ints, ends: Ints, axes:
 
 @reads("Slice", since=10)
 def strided_slice(
-    b: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    b: Builder,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+    *,
+    node: NodeFacts,
 ) -> Value:
     bounds = sizes_of(b, starts, "'starts'"), sizes_of(b, ends, "'ends'")
-    return _slice(b, x, *bounds, fixed_integers(b, axes, "'axes'"), fixed_integers(b, steps, "'steps'"))
+    along, strides = fixed_integers(b, axes, "'axes'"), fixed_integers(b, steps, "'steps'")
+    y = _slice(b, x, *bounds, along, strides)
+    if y.type.is_static or b.known_dims(starts) is not None or min(strides, default=1) < 1:
+        return y
+    from irbridge.build.differences import known_differences
+
+    for axis, length, step in zip_longest(along or range(len(bounds[0])), known_differences(ends, starts), strides):
+        axis = wrap_axis(axis, x.rank)
+        size = -(-length // (step or 1)) if length else node.declared_size(0, axis)
+        if isinstance(size, int) and isinstance(whole := x.shape[axis], int) and 0 < size <= whole:
+            y = _with_expected_size(b, y, axis, size)
+    return y
+
+
+def _with_expected_size(b: Builder, y: Value, axis: int, expected: int) -> Value:
+    """A window that starts at run time has its full size, unless it reaches past the end."""
+    if (op := y.made_by(ops.Slice)) is None or isinstance(y.shape[axis], int):
+        return y
+    size = b.new_symbol("size")
+    b.emit(ops.BindDim(size, expected), b.dims([y.shape[axis]], shape=()))
+    return b.apply(op.replace(sizes=replaced(op.sizes, axis, size)), y.operands[0])
 
 
 def _slice(b: Builder, x: Value, starts: Shape, ends: Shape, axes: Sequence[int], steps: Sequence[int]) -> Value:

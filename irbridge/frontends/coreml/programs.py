@@ -1,0 +1,144 @@
+"""An ML Program, alone or as a stage: choose the function, read it, and attach what travels with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import InvalidModelError, UnsupportedError, UsageError, quoted
+from irbridge.formats import boundary_record
+from irbridge.formats.coreml import description
+from irbridge.formats.coreml.description import NATIVE_KEY, Classifier, NativeFacts
+from irbridge.formats.coreml.schema import OPSET_BY_NAME, Message
+from irbridge.frontends.coreml.constants import Constants
+from irbridge.frontends.coreml.containers import Container
+from irbridge.frontends.coreml.features import StageResults
+from irbridge.frontends.coreml.interpreter import Interpreter, opset_named
+from irbridge.frontends.coreml.items import Environment, Item, walk
+from irbridge.frontends.coreml.ports import Ports
+from irbridge.frontends.scope import ModelScope, Scope, adopt_flexibility
+from irbridge.ir import Model, Note, Origin, Value
+from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.types import UNKNOWN_TYPE
+from irbridge.options import ReadOptions
+
+
+def read_program(container: Container, options: ReadOptions) -> Model:
+    name, notes = _function_name(container, options.function)
+    function = _function(container, name)
+    metadata = description.read_metadata(container.description.metadata)
+    record = boundary_record.decode(metadata.pop(boundary_record.KEY, None))
+    ports = Ports(function, description.described_function(container.description, name), record)
+    model = _read_function(container, function, ports, options)
+    model.metadata = metadata | model.metadata
+    model.version = OPSET_BY_NAME[function.opset].tag if function.opset in OPSET_BY_NAME else "unknown"
+    model.notes += notes
+    return model
+
+
+def _function(container: Container, name: str) -> Message:
+    function = container.body.functions[name]
+    if function.opset not in function.block_specializations:
+        raise InvalidModelError(f"the function {quoted(name)} has no body for its opset {quoted(function.opset)}")
+    return function
+
+
+def main_function(container: Container) -> Message:
+    return _function(container, _function_name(container, None)[0])
+
+
+def run_program(stage: Container, scope: Scope, arguments: Mapping[str, Value]) -> StageResults:
+    function, constants, environment = main_function(stage), Constants(stage), Environment(scope)
+    if stage.defects:
+        raise InvalidModelError(stage.defects[0])
+    block = function.block_specializations[function.opset]
+    counts = Counter(operation.type for operation in walk(block.operations))
+    interpreter = Interpreter(constants, opset_named(function.opset), counts.total())
+    for declared in function.inputs:
+        environment.replace(declared.name, _argument(scope.b, arguments[declared.name], declared, interpreter))
+    values = {name: _output(name, item) for name, item in zip(block.outputs, interpreter.run(block, environment))}
+    return StageResults(values, counts, interpreter.notes, interpreter.classifier, defects=_missing(constants))
+
+
+def _argument(b: Builder, x: Value, declared: Message, interpreter: Interpreter) -> Value:
+    """A feature, in the type that the function declares."""
+    if x.dtype is UNKNOWN or (type := interpreter.declared_type(declared)) is None:
+        return x
+    b.origin, (element, sizes) = Origin(declared.name), type
+    if sizes is not None and len(sizes) != x.rank and sizes.count(None) < 2:
+        x = b.reshape(x, [-1 if size is None else size for size in sizes])
+    return _output(declared.name, interpreter.conformed(b, b.cast(x, element.dtype), declared))
+
+
+def _missing(constants: Constants) -> tuple[str, ...]:
+    return tuple(f"the weight file {quoted(name)} is missing" for name in constants.missing_files)
+
+
+def _function_name(container: Container, wanted: str | None) -> tuple[str, list[Note]]:
+    names = sorted(container.body.functions)
+    listed = ", ".join(map(quoted, names[:20]))
+    if not names:
+        raise InvalidModelError("the program has no function")
+    if wanted is not None:
+        if wanted not in names:
+            raise UsageError(f"--function names {quoted(wanted)}, but the model has {listed}")
+        return wanted, []
+    name = next(name for name in (container.description.defaultFunctionName, "main", *names) if name in names)
+    detail = f"read as the default among {listed}; choose another with --function"
+    return name, [Note("warning", f"function {quoted(name)}", detail)] if len(names) > 1 else []
+
+
+def _read_function(container: Container, function: Message, ports: Ports, options: ReadOptions) -> Model:
+    block, constants = function.block_specializations[function.opset], Constants(container)
+    counts = Counter(operation.type for operation in walk(block.operations))
+    scope = ModelScope(options.replace(inputs=None, outputs=None) if container.defects else options)
+    environment, interpreter = Environment(scope), None
+    ports.declare(scope, environment)
+    if container.types_stripped:
+        results = _skim(block, environment, constants)
+    else:
+        interpreter = Interpreter(constants, opset_named(function.opset), counts.total())
+        results = interpreter.run(block, environment)
+    tensors = {name: _output(name, item) for name, item in zip(block.outputs, results)}
+    outputs = dict(ports.outputs(block.outputs))
+    model = scope.finish([(port, tensors[name]) for name, port in outputs.items()], [x.value for x in ports.states])
+    adopt_flexibility(model, scope.sizes, ports.symbols.ranges, ports.symbols.defaults, ports.symbols.choices)
+    model.operators = counts
+    model.defects = [*container.defects, *_missing(constants)]
+    if interpreter:
+        model.notes += dict.fromkeys(interpreter.notes)
+        classifier = adopt_classifier(model, interpreter.classifier)
+        model.native[NATIVE_KEY] = NativeFacts(opset_named(function.opset), ports.features, classifier)
+    return model
+
+
+def _skim(block: Message, environment: Environment, constants: Constants) -> list[Item]:
+    """Without types nothing can be computed, but the weight files can be looked for."""
+    for operation in walk(block.operations):
+        inline = (binding.value for argument in operation.inputs.values() for binding in argument.arguments)
+        for value in (*operation.attributes.values(), *inline):
+            if value.HasField("blobFileValue"):
+                constants.reader(value.blobFileValue.fileName)
+    results = (UNKNOWN_TYPE,) * len(block.outputs)
+    return list(environment.b.append(ops.Opaque(NATIVE_KEY, "func", "its types are stripped", results), (), results))
+
+
+def _output(name: str, item: Item) -> Value:
+    if not isinstance(item, Value):
+        raise UnsupportedError(f"the output {quoted(name)} is no numeric tensor")
+    return item
+
+
+def adopt_classifier(model: Model, classifier: Classifier | None) -> Classifier | None:
+    names = {port.alias or port.name: port.name for port in model.outputs}
+    if classifier is None or not names.keys() & {classifier.label_output, classifier.probabilities_output}:
+        return None
+    label, scores = (names.get(name, name) for name in (classifier.label_output, classifier.probabilities_output))
+    model.labels = classifier.labels
+    if {label, scores} <= set(names.values()):
+        roles: dict[str, Any] = {label: "label", scores: "probabilities"}
+        model.outputs = [port._replace(role=roles.get(port.name)) for port in model.outputs]
+    return Classifier(classifier.labels, label, scores)
