@@ -7,6 +7,8 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value
+from irbridge.ir.dtypes import BOOL, INT8, INT32
+from irbridge.lowering.by_op import Priority
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.constants import real_values
 from irbridge.passes.quantization.region import Region, scales
@@ -61,6 +63,18 @@ def _times(x: Scaled, factor: Array) -> Scaled:
     if not np.isfinite(factor).all():
         raise StaysFloat("a constant factor is not finite")
     return x.times(factor)
+
+
+@scales(ops.Cast, priority=Priority.EARLY)
+def _from_integers(r: Region, node: Node) -> Scaled | None:
+    """Flags and small counts, such as an attention mask is made of."""
+    (x,) = node.inputs
+    if x.dtype.is_float or node.output.dtype.bits < 32 or (x.dtype.kind == "u" and x.dtype.bits > 16):
+        return None
+    if x.dtype is BOOL:
+        return Scaled.of(r.b.cast(x, INT8), 1, peak=1)
+    within = r.b.clamp(x, *INT32.range) if x.dtype.bits > 32 else x
+    return Scaled.of(r.b.cast(within, INT32), 1, min(max(map(abs, x.dtype.range)), 1 << 31))
 
 
 @scales(ops.Neg)

@@ -9,7 +9,17 @@ from irbridge.ir import Model, Node, Value, dtypes
 from irbridge.lowering.target import IntegerLimits
 
 # Importing these registers their rules.
-from irbridge.passes.quantization import averages, elementwise, norms, products, quotients, selection, softmax, tables  # noqa: F401
+from irbridge.passes.quantization import (  # noqa: F401
+    averages,
+    comparisons,
+    elementwise,
+    norms,
+    products,
+    quotients,
+    selection,
+    softmax,
+    tables,
+)
 from irbridge.passes.quantization.constants import parameters
 from irbridge.passes.quantization.grid import CODE_TYPES, Grid, grid_of, unsigned_excess, with_sign_of
 from irbridge.passes.quantization.islands import has_quantized_activations, note_islands
@@ -18,7 +28,13 @@ from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import StaysFloat
 
 _NO_LIMITS = IntegerLimits()
-_EXACT_RULES = (selection.before_dequantize, selection.before_sign_change, tables.table_of_truth)
+_EXACT_RULES = (
+    selection.before_dequantize,
+    selection.before_sign_change,
+    tables.table_of_truth,
+    comparisons.on_one_grid,
+    comparisons.by_thresholds,
+)
 """These round nothing, so they need no Quantize to follow."""
 
 

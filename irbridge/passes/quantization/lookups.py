@@ -12,9 +12,11 @@ from irbridge.ir import Array, DType, Value
 from irbridge.ir.dtypes import INT8, INT16, INT32
 from irbridge.passes.quantization import arithmetic
 from irbridge.passes.quantization.region import Region
-from irbridge.passes.quantization.scaled import Scaled, StaysFloat
+from irbridge.passes.quantization.scaled import Scaled
 
 _ALL_INT16 = np.arange(1 << 16) + INT16.range[0]
+_STEEPEST = INT16.range[1]
+"""The most by which neighbouring entries may differ."""
 _INTERVALS, _FRACTIONS = 512, 128
 """Of a 16-bit Table, and within each of its intervals."""
 
@@ -58,8 +60,8 @@ def _by_pieces(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Sca
     A finer table holds what is missing, and is zero at both ends, which is where codes outside its run saturate to.
     """
     entries = _fitted_entries(_ALL_INT16, wanted)
-    if _is_too_steep(entries):
-        entries = np.zeros_like(entries)
+    for place in range(1, len(entries)):
+        entries[place] = np.clip(entries[place], entries[place - 1] - _STEEPEST, entries[place - 1] + _STEEPEST)
     missing, wide = wanted - _interpolated(_ALL_INT16, entries), b.cast(codes, INT32)
     terms = [_table(b, codes, entries)]
     while (errors := np.abs(missing)).max() > tolerance:
@@ -82,12 +84,12 @@ def _widest_piece(missing: Array, first: int, tolerance: float) -> tuple[int, in
         places = start + np.arange(_INTERVALS * step)
         part = np.where((places >= 0) & (places < len(missing)), missing[np.clip(places, 0, len(missing) - 1)], 0)
         unit = int(np.clip(13 - np.ceil(np.log2(np.abs(part).max())), 0, 7))
-        entries = np.clip(np.rint(np.append(part[::step], 0) * 2**unit), *INT16.range)
+        entries = np.clip(np.rint(np.append(part[::step], 0) * 2**unit), -_STEEPEST // 2 + 1, _STEEPEST // 2)
         entries[[0, -2, -1]] = 0
         left = np.abs(part - _interpolated(_ALL_INT16[::zoom], entries) / 2**unit)
-        if left[: -2 * step].max() <= tolerance and not _is_too_steep(entries):
-            return start, zoom, entries, unit
-    raise StaysFloat("its result jumps by more than half of its range, which no 16-bit table can follow")
+        if left[: -2 * step].max() <= tolerance:
+            break
+    return start, zoom, entries, unit  # With an entry for each code, only a steep jump leaves work for the next.
 
 
 def _table(b: Builder, index: Value, entries: Array) -> Value:
@@ -99,7 +101,7 @@ def _interpolated(places: Array, entries: Array) -> Array:
 
 
 def _is_too_steep(entries: Array) -> bool:
-    return bool(np.abs(np.diff(entries)).max() > INT16.range[1])
+    return bool(np.abs(np.diff(entries)).max() > _STEEPEST)
 
 
 def _fitted_entries(places: Array, wanted: Array) -> Array:

@@ -19,7 +19,7 @@ from irbridge.passes.quantization.region import Region, rounds, scales
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled, StaysFloat
 
-_LONGEST_CHAIN = 64
+_LONGEST_CHAIN, _HUGE = 64, 1e8
 _NEED_NO_TABLE = (ops.Dequantize, ops.Cast, ops.Clamp)
 _EXACT_IN_INTEGERS = (*_NEED_NO_TABLE, ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.LeakyRelu, ops.PRelu)
 
@@ -39,6 +39,12 @@ class Curve(NamedTuple):
             operands = [arrays[x] if x in arrays else _number(b, node, x) for x in node.inputs]
             (arrays[node.output],) = evaluate_node(node, operands, {})
         return arrays[self.nodes[-1].output].reshape(-1)
+
+    @property
+    def has_huge_number(self) -> bool:
+        """Such as a mask's, beside which 32 bits hold nothing else."""
+        numbers = (x.scalar() for node in self.nodes for x in node.inputs if x.dtype.is_float)
+        return any(abs(number or 0) > _HUGE for number in numbers)
 
     def uses_only(self, kinds: tuple[type, ...]) -> bool:
         return all(isinstance(node.op, kinds) for node in self.nodes if node.output.dtype.is_float)
@@ -87,7 +93,7 @@ def table_of_codes(r: Region, node: Node, grid: Grid) -> Value | None:
         source, entries = to_signed(r.b, curve.source), grid.codes(curve.values(r.b))
         is_identity = np.array_equal(entries, np.arange(-128, 128))  # As where only the scale is multiplied.
         return source if is_identity else r.b.apply(ops.Table(), source, r.b.constant(entries, INT8))
-    if curve.uses_only(_EXACT_IN_INTEGERS):
+    if curve.uses_only(_EXACT_IN_INTEGERS) and not curve.has_huge_number:
         return None
     spare = 1 << 16 - grid.dtype.bits
     codes = np.nan_to_num(curve.values(r.b).astype(np.float64) / grid.scale) + grid.zero_point

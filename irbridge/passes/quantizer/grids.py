@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Graph, Model, Node, Value
-from irbridge.ir.dtypes import FLOAT32
+from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.grid import Grid
 from irbridge.passes.quantizer.distribution import Distribution
 from irbridge.passes.quantizer.masks import MASKED, negligible_distance
@@ -57,6 +57,7 @@ class Grids:
         self._readings: dict[Value, dict[object, Reading]] = {x: {} for x in placement.rounded}
         self._choices: dict[Value, Choice] = {}
         self._joins: list[tuple[Node, Value]] = []
+        self._compared: list[Node] = []
         for node in placement.nodes:
             self._connect(node)
         for x in placement.rounded:
@@ -66,6 +67,8 @@ class Grids:
         """For each value, the earliest one on its grid that it is a selection of."""
         for node, x in reversed(self._joins):
             self._join_if_cheap(node, x)
+        for node in self._compared:
+            self._join(*node.inputs)
 
     def __getitem__(self, x: Value) -> Grid:
         root, factor = self._root(x)
@@ -96,6 +99,8 @@ class Grids:
         if curve := placement.curves.get(node.output):
             self._connect_curve(node.output, curve)
             return
+        if node.output.dtype is BOOL and all(x in seen for x in node.inputs):
+            self._compared.append(node)
         chosen = chosen_from(node) if node.output in placement.rounded else ()
         varying = [x for x in dict.fromkeys(chosen) if x in seen]
         for x in (x for x in node.inputs if x in seen and x not in varying):
@@ -123,6 +128,16 @@ class Grids:
             self._read(curve.source, curve, Reading.of(seen[curve.source], curve.results))
         else:
             self._read(curve.source, curve.source, Reading.of(seen[curve.source]))
+
+    def _join(self, x: Value, y: Value) -> None:
+        """Only codes of one grid can be compared exactly."""
+        (own, own_factor), (other, other_factor) = self._root(x), self._root(y)
+        if own is not other:
+            self._parents[own] = other, other_factor / own_factor
+            self._readings[other] |= {
+                k: each.divided(other_factor / own_factor) for k, each in self._readings[own].items()
+            }
+            self._choices.pop(other, None)
 
     def _join_if_cheap(self, node: Node, x: Value) -> None:
         """On the grid of the result that is selected from it, an operand is rounded once instead of twice."""

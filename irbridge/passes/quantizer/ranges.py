@@ -25,6 +25,8 @@ class Reading(NamedTuple):
     shares: Array
     results: Array
     """Scaled to a mean square of 1, so that errors are relative, and those of several readings can be added."""
+    sensitivity: float
+    """The mean square of the slope of the results. Zero is on every grid, so it is never rounded."""
     limits: tuple[float, float]
     distinct: Array | None
 
@@ -35,24 +37,19 @@ class Reading(NamedTuple):
         both = np.concatenate([points, points * np.where(points < 0, 1 + below, 1 + above), [0]])
         points, places = np.unique(both, return_inverse=True)
         shares = np.bincount(places, np.concatenate([shares / 2, shares / 2, [0]]), len(points))
-        results = points if function is None else _finite(function(points), points)
-        results = results / (math.sqrt(shares @ np.square(results)) or 1)
+        apart = np.maximum(np.abs(points) / 256, (high - low or 1) / 65536)
+        results, before, after = (_results(function, points + side * apart) for side in (0, -1, 1))
+        size = math.sqrt(shares @ np.square(results)) or 1
+        sensitivity = float(shares @ np.square(np.where(points != 0, (after - before) / (2 * apart * size), 0)))
         is_discrete = seen.distinct is not None and seen.count >= _ELEMENTS_PER_DISTINCT * len(seen.distinct)
         limits = low * (1 + below), high * (1 + above)
-        return cls(points, shares, results, limits, seen.distinct if is_discrete else None)
+        return cls(points, shares, results / size, sensitivity, limits, seen.distinct if is_discrete else None)
 
     def divided(self, factor: float) -> Reading:
         """For a value that is this many times the grid's own."""
-        low, high = self.limits
+        limits = self.limits[0] / factor, self.limits[1] / factor
         distinct = None if self.distinct is None else self.distinct / factor
-        return self._replace(points=self.points / factor, limits=(low / factor, high / factor), distinct=distinct)
-
-    def sensitivity(self) -> float:
-        """The mean square of the slope. Zero is on every grid, so it is never rounded."""
-        if len(self.points) < 2:
-            return 0.0
-        slopes = np.gradient(self.results) / np.gradient(self.points)
-        return float(self.shares @ np.square(np.where(self.points != 0, slopes, 0)))
+        return Reading(self.points / factor, self.shares, self.results, self.sensitivity * factor**2, limits, distinct)
 
     def clipping(self, bounds: Array, sign: int) -> Array:
         """For each bound, the error of cutting off what lies beyond it on that side."""
@@ -62,9 +59,11 @@ class Reading(NamedTuple):
         return np.maximum(squares - 2 * at_bound * total + at_bound**2 * mass, 0)
 
 
-def _finite(results: Array, points: Array) -> Array:
+def _results(function: Callable[[Array], Array] | None, points: Array) -> Array:
     """Outside a function's domain, its nearest finite result stands in."""
-    valid = np.isfinite(results)
+    if function is None:
+        return points
+    valid = np.isfinite(results := function(points))
     return np.interp(points, points[valid], results[valid].astype(np.float64)) if valid.any() else points
 
 
@@ -83,7 +82,7 @@ def choose_grid(readings: Sequence[Reading], dtype: DType) -> Choice:
     below = sum(each.clipping(lows, -1) for each in readings)
     above = sum(each.clipping(highs, 1) for each in readings)
     spans = highs - lows[:, None] if dtype.bits == 8 else 2 * np.maximum(highs, -lows[:, None])
-    rounding = sum(each.sensitivity() for each in readings) / 12
+    rounding = sum(each.sensitivity for each in readings) / 12
     noise = rounding * np.square(spans / ((1 << dtype.bits) - 1)) + np.add.outer(below, above)
     i, j = np.unravel_index(np.argmin(noise), noise.shape)
     if dtype.bits > 8:

@@ -7,9 +7,8 @@ from irbridge.backends.backend import Written
 from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
-from irbridge.backends.tosa.npu import choices, picking, windows  # noqa: F401
+from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, windows  # noqa: F401
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats
-from irbridge.backends.tosa.npu.resizing import spell_out_interpolations
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem
@@ -27,11 +26,6 @@ class NpuBackend(TosaBackend):
         self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
         self.title, self.integer_limits = f"TOSA for an {self._unit.title}", self._unit.limits
         self.dialect = Dialect(is_cautious=True, unit=self._unit)
-
-    def prepare(self, model: Model) -> None:
-        super().prepare(model)
-        if self._unit.is_basic:
-            spell_out_interpolations(model.graph)
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
         """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""

@@ -1,4 +1,4 @@
-"""A basic unit doubles an image. Any other resizing is done by picking, or as a product with constant weights."""
+"""A basic unit only repeats pixels 2, 4 or 8 times. It can resize in other ways by picking, and by convolutions."""
 
 from __future__ import annotations
 
@@ -6,60 +6,55 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.backends.tosa.npu.limits import has_floats, lacking
+from irbridge.backends.tosa.npu.picking import interleaved
 from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
-from irbridge.build.rewrite import Replacement, Rewriter, rewrite
-from irbridge.ir import Array, Graph, Node, Value, dims
+from irbridge.ir import Array, Value, dims
 from irbridge.ir.dtypes import INT8, INT16, INT32, INT48
 from irbridge.ir.types import replaced
 
-_LARGEST_MATRIX = 1 << 20
+_LARGEST_MATRIX, _MOST_PHASES = 1 << 20, 64
 _POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
-
-
-def _is_repeating(op: ops.RationalResize, x: Value, factors: tuple[int, ...]) -> bool:
-    """By one of these factors along both axes, with pixel centres at halves."""
-    forms = [ops.RationalResize((2 * f,) * 2, (2, 2), (1 - f,) * 2, (f - 1,) * 2, op.bilinear) for f in factors]
-    return op in forms and x.shape[1:3] != (1, 1)
 
 
 @basic_reject(ops.RationalResize)
 def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
-    """`spell_out_interpolations` has seen to what follows a bilinear one."""
-    is_native = _is_repeating(op, x, (2,) if op.bilinear else (2, 4, 8)) and (x.dtype is INT8 or not op.bilinear)
+    """Vela's own bilinear resize is open to TensorFlow Lite's alone, since TOSA's does not divide its sums."""
+    forms = [ops.RationalResize((2 * f,) * 2, (2, 2), (1 - f,) * 2, (f - 1,) * 2, False) for f in (2, 4, 8)]
+    is_native = op in forms and x.shape[1:3] != (1, 1)
     return None if is_native or has_floats(at.node) else lacking(at, "such resizing")
 
 
 @basic_lower(ops.RationalResize)
-def _nearest(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
-    if op.bilinear or _other_resize(b.site, op, x) is None:
+def _resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
+    if _other_resize(b.site, op, x) is None:
         return None
+    if op.bilinear:
+        return (_by_phases(b, op, x) or _sums(b, op, x)) if x.dtype is INT8 else None
     for axis in (2, 1):
         x = b.gather(x, op.taps(axis, dims.fixed(x.shape[axis]))[0][:, 0], axis)
     return x
 
 
-def spell_out_interpolations(graph: Graph) -> None:
-    """The unit's own bilinear resize includes a division by the sum of its weights, so it needs just that to follow."""
-    users = graph.users()
-
-    def rule(b: Rewriter, node: Node) -> Replacement:
-        op = node.op
-        if not (isinstance(op, ops.RationalResize) and op.bilinear and node.inputs[0].dtype is INT8):
+def _by_phases(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
+    """With a whole factor, every so many results have the same weights, and are a small depthwise convolution."""
+    shape, kernels = dims.fixed_shape(b.node.output.shape), []
+    for axis, (n, d, offset) in enumerate(zip(op.numerators, op.denominators, op.offsets), 1):
+        if n % d or shape[axis] != x.shape[axis] * (n // d) or not -n <= offset <= d:
             return None
-        following = users.get(node.output, [])
-        is_divided = len(following) == 1 and node.output not in graph.outputs and _divides(following[0], 16)
-        return None if is_divided and _is_repeating(op, node.inputs[0], (2,)) else _sums(b, op, node.inputs[0])
+        places = np.arange(n // d)[:, None] * d + offset
+        kernels.append(np.maximum(n - np.abs(places - n * np.arange(-1, 2)), 0))
+        x = b.pad(x, {axis: (1, 1)}, "edge")
+    if kernels[0].max() * kernels[1].max() > INT8.range[1] or len(kernels[0]) * len(kernels[1]) > _MOST_PHASES:
+        return None
+    conv = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.DEPTHWISE_LAST, shape[3])
 
-    rewrite(graph, rule, literal=True)
+    def phase(row: Array, column: Array) -> Value:
+        weight = b.constant(np.broadcast_to(np.outer(row, column)[:, :, None, None], (3, 3, shape[3], 1)), INT8)
+        return b.apply(ops.IntegerConv(conv), x, weight, *[b.scalar(0, INT8, 1)] * 2)
 
-
-def _divides(node: Node, divisor: int) -> bool:
-    if node.op != ops.Rescale(INT8):
-        return False
-    multiplier, shift = (x.scalar() for x in node.inputs[1:])
-    return multiplier is not None and shift is not None and multiplier * divisor == 1 << int(shift)
+    return interleaved(b, [interleaved(b, [phase(row, column) for column in kernels[1]], 2) for row in kernels[0]], 1)
 
 
 def _sums(b: Builder, op: ops.RationalResize, x: Value) -> Value:

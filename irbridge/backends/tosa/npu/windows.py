@@ -1,4 +1,4 @@
-"""Transposed convolutions with strides that a basic unit cannot upscale by."""
+"""Convolutions that a basic unit lacks: over three axes, and transposed ones with most strides."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
         return None  # TOSA's own rules come first.
     is_doubling = all(step == 2 or step == x.shape[a] == weight.shape[a] == 1 for a, step in enumerate(conv.strides, 1))
-    return None if is_doubling or conv.strides == (1, 1) else lacking(at, "transposed convolution of these strides")
+    is_native = conv.strides == (1, 1) or (is_doubling and x.dtype.bits == 8)
+    return None if is_native else lacking(at, "transposed convolution of these strides")
 
 
 @basic_lower(ops.IntegerConv)
@@ -41,3 +42,23 @@ def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *o
 
     rows = [interleaved(b, [b.apply(plain, x, each, *others) for each in taps(row, 2)], 2) for row in taps(weight, 1)]
     return b.apply(ops.Slice(tuple(starts), shape, (1,) * 4), interleaved(b, rows, 1))
+
+
+@basic_reject(ops.IntegerConv)
+def _three_axes(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
+    is_plain = isinstance(op.conv, ops.Conv) and op.conv.layout is ops.Layout.CHANNELS_LAST and op.conv.groups == 1
+    return lacking(at, "convolution over three axes") if is_plain and x.rank == 5 else None
+
+
+@basic_lower(ops.IntegerConv)
+def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
+    """Each plane of the result is one plain convolution of the planes that it sees, side by side as channels."""
+    conv, zero = op.conv, others[0].scalar()
+    if _three_axes(b.site, op, x) is None or zero is None:
+        return None
+    shape, padded = b.node.output.shape, b.pad(x, {1: conv.pads[0]}, value=zero)
+    starts = (tap * conv.dilations[0] for tap in range(dims.fixed(weight.shape[1])))
+    planes = b.concat([b.slice(padded, 1, start, shape[1], conv.strides[0]) for start in starts], -1)
+    filters = b.reshape(b.move_axis(weight, 1, -2), (weight.shape[0], *weight.shape[2:4], -1))
+    plain = op.replace(conv=conv.replace(strides=conv.strides[1:], dilations=conv.dilations[1:], pads=conv.pads[1:]))
+    return b.reshape(b.apply(plain, b.reshape(planes, (-1, *planes.shape[2:])), filters, *others), shape)

@@ -1,0 +1,33 @@
+"""Rescales that Vela would move into the operator before them, where they do not work. A copy keeps them apart."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.tosa.accumulators import is_moved_accumulator
+from irbridge.backends.tosa.npu.units import all_lower, all_reject
+from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.ir import Value
+from irbridge.ir.dtypes import INT32
+
+_WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
+
+
+@all_reject(ops.Rescale)
+def _misplaced(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+    assert at.dialect.unit is not None
+    if is_moved_accumulator(x, op.axis) or x.dtype.bits > 32 or x.dtype.kind != "i":
+        return None
+    while x.made_by(ops.Reshape):
+        x = x.operands[0]
+    if op.axis is not None and x.producer and isinstance(x.producer.op, _WRITTEN_IN_PARTS):
+        return "Vela would give each part of the operand the multipliers of the first channels"
+    is_fused = x.made_by(ops.ReduceMin) and x.dtype is not INT32 and not op.input_zp and at.dialect.unit.is_basic
+    return "Vela would make it part of a pool that cannot rescale" if is_fused else None
+
+
+@all_lower(ops.Rescale)
+def _after_a_copy(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
+    if _misplaced(b.site, op, x) is None:
+        return None
+    copy = b.maximum(x, INT32.range[0]) if x.dtype is INT32 else b.cast(x, INT32)
+    return b.apply(op.replace(input_zp=0), b.sub(copy, op.input_zp), *factors)
