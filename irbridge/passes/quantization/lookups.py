@@ -71,9 +71,9 @@ def _by_pieces(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Sca
         index = arithmetic.rescale(b, Scaled.of(place, 1), np.ones(1), INT16)
         terms.append(b.apply(ops.ShiftRight(round=True), _table(b, index, fix), unit))
         run = missing[max(start, 0) : start + length]
-        run -= _interpolated(_ALL_INT16[::zoom], fix)[max(-start, 0) :][: len(run)] / 2**unit
-    worst = float(errors.max()) + len(terms) / _FRACTIONS
-    return Scaled.of(reduce(b.add, terms), 1 / _FRACTIONS, (1 << 22) + 256).with_error(worst)
+        added = np.floor(_interpolated(_ALL_INT16[::zoom], fix) * _FRACTIONS / 2**unit + 0.5) / _FRACTIONS
+        run -= added[max(-start, 0) :][: len(run)]
+    return Scaled.of(reduce(b.add, terms), 1 / _FRACTIONS, (1 << 22) + 256).with_error(float(errors.max()))
 
 
 def _widest_piece(missing: Array, first: int, tolerance: float) -> tuple[int, int, Array, int]:
