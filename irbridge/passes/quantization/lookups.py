@@ -67,8 +67,8 @@ def _by_pieces(b: Builder, codes: Value, wanted: Array, tolerance: float) -> Sca
     while (errors := np.abs(missing)).max() > tolerance:
         start, zoom, fix, unit = _widest_piece(missing, int(np.argmax(errors > tolerance)), tolerance)
         length = (1 << 16) // zoom
-        place = b.sub(b.mul(b.clamp(b.sub(wide, int(_ALL_INT16[0]) + start), 0, length), zoom), 1 << 15)
-        index = arithmetic.rescale(b, Scaled.of(place, 1), np.ones(1), INT16)
+        within = b.sub(b.mul(b.clamp(b.sub(wide, int(_ALL_INT16[0]) + start), 0, length), zoom), 1 << 15)
+        index = arithmetic.rescale(b, Scaled.of(within, 1), np.ones(1), INT16)
         terms.append(b.apply(ops.ShiftRight(round=True), _table(b, index, fix), unit))
         run = missing[max(start, 0) : start + length]
         added = np.floor(_interpolated(_ALL_INT16[::zoom], fix) * _FRACTIONS / 2**unit + 0.5) / _FRACTIONS

@@ -8,7 +8,7 @@ from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
 from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, windows  # noqa: F401
-from irbridge.backends.tosa.npu.limits import FLOATS, has_floats
+from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unheld_tensors
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem
@@ -26,6 +26,10 @@ class NpuBackend(TosaBackend):
         self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
         self.title, self.integer_limits = f"TOSA for an {self._unit.title}", self._unit.limits
         self.dialect = Dialect(is_cautious=True, unit=self._unit)
+
+    def boundary_problems(self, model: Model) -> list[Problem]:
+        unheld = unheld_tensors(model, self._unit.title) if self._unit.is_basic else []
+        return super().boundary_problems(model) + unheld
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
         """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""

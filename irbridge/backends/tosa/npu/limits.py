@@ -7,9 +7,9 @@ from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.constness import is_constant
-from irbridge.errors import UnsupportedError
-from irbridge.ir import Node, Op, Value
-from irbridge.ir.dtypes import BOOL
+from irbridge.errors import Problem, UnsupportedError, quoted
+from irbridge.ir import Model, Node, Op, Value
+from irbridge.ir.dtypes import BOOL, INT32, INT48
 
 FLOATS = "an NPU has no floats"
 _LARGEST_PADDED_POOL = 8
@@ -109,3 +109,27 @@ def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) ->
 def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
     is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
+
+
+@basic_reject(ops.ShiftLeft, ops.ShiftRight)
+def _narrow_shift(at: Site, op: Op, x: Value, amount: Value) -> str | None:
+    return lacking(at, "shift of fewer than 32 bits") if x.dtype.bits < 32 else None
+
+
+@basic_lower(ops.ShiftLeft, ops.ShiftRight)
+def _wide_shift(b: Lowerer, op: Op, x: Value, amount: Value) -> Value | None:
+    return b.cast(b.apply(op, b.cast(x, INT32), b.cast(amount, INT32)), x.dtype) if x.dtype.bits < 32 else None
+
+
+def unheld_tensors(model: Model, title: str) -> list[Problem]:
+    """A basic unit stores no booleans, and no 48-bit sums: it must rescale those as it computes them."""
+    graph, users, ends = model.graph, model.graph.users(), []
+    for side, names, values in (
+        ("input", model.input_names, graph.inputs),
+        ("output", model.output_names, graph.outputs),
+    ):
+        ends += [(f"{side} {quoted(name)}", x) for name, x in zip(names, values)]
+    problems = [Problem(end, f"an {title} stores no {x.dtype}") for end, x in ends if x.dtype in (BOOL, INT48)]
+    cause = f"an {title} stores no int48, so these sums can have just one scale and user"
+    sums = (node for node in graph.nodes if node.outputs and node.output.dtype is INT48)
+    return problems + [Problem(str(node.origin), cause) for node in sums if len(users.get(node.output, ())) > 1]
