@@ -70,14 +70,15 @@ def run(
 ) -> dict[str, Array]:
     """Evaluate a model, or anything that `load` reads with these options, with NumPy. Returns the outputs by name.
 
-    `data` maps the inputs' names to arrays, or is an .npz file. Pass one `state` dictionary to consecutive calls
-    of a stateful model; it may start empty.
+    `data` maps the inputs' names to arrays, or is an .npz file or a picture. Pass one `state` dictionary to
+    consecutive calls of a stateful model; it may start empty.
     """
-    from irbridge.driver.running import read_arrays, run_model
+    from irbridge.driver.running import run_model
+    from irbridge.driver.samples import read_sample
     from irbridge.ir import Model
 
     model = model if isinstance(model, Model) and not options else load(model, **options)
-    return run_model(model, {} if data is None else read_arrays(data), state)
+    return run_model(model, {} if data is None else read_sample(model, data), state)
 
 
 @takes(ReadOptions, VerifyOptions)

@@ -13,7 +13,8 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from irbridge.driver.running import input_arrays
+from irbridge.driver.pictures import SUFFIXES, is_picture, picture_for
+from irbridge.driver.running import input_arrays, read_arrays
 from irbridge.errors import UsageError, printable, quoted
 from irbridge.ir import Array, Graph, Model
 
@@ -30,12 +31,23 @@ def read_samples(model: Model, data: Any) -> Samples:
     if isinstance(data, Samples):
         return data
     if isinstance(data, str | os.PathLike):
-        return Samples(model, _files_in(Path(data)) if os.path.isdir(data) else [Path(data)], os.path.isdir(data))
-    if isinstance(data, Mapping | np.ndarray):
+        is_folder = os.path.isdir(data)
+        return Samples(model, _files_in(model, Path(data)) if is_folder else [Path(data)], is_folder)
+    if isinstance(data, Mapping | np.ndarray) or is_picture(data):
         return Samples(model, [data], False)
     if isinstance(data, bytes) or not isinstance(data, Iterable):
         raise UsageError(f"the data is {type(data).__name__}; give a file, a folder, a dictionary, or dictionaries")
     return Samples(model, data, True)
+
+
+def read_sample(model: Model, data: Any) -> dict[str, Any]:
+    """The arrays of one sample by name, not yet checked against the inputs."""
+    if isinstance(data, Mapping):
+        return {name: picture_for(model, name, x) if is_picture(x) else x for name, x in data.items()}
+    if is_picture(data) or Path(data).suffix.lower() == ".npy":
+        with _opened(model, data, _label(data, None)) as arrays:
+            return {name: np.asarray(array) for name, array in arrays.items()}
+    return read_arrays(data)
 
 
 class Samples:
@@ -74,11 +86,13 @@ class Samples:
             raise UsageError("the data holds no sample")
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(model: Model, folder: Path) -> list[Path]:
     with _errors_naming(printable(str(folder))):
         files = [file for file in folder.iterdir() if file.suffix.lower() in _READERS and file.name[0] != "."]
+        if not any(port.image for port in model.inputs):  # The pictures that the arrays were made from are left alone.
+            files = [file for file in files if not is_picture(file)] or files
         if not files:
-            raise UsageError(f"the folder holds no sample; a sample's name ends in {' or '.join(_READERS)}")
+            raise UsageError("the folder holds no sample; a sample's name ends in .npz or .npy, or is a picture's")
     return sorted(files)
 
 
@@ -137,7 +151,11 @@ def _opened(model: Model, part: Any, label: str) -> Iterator[_Arrays]:
             with _READERS.get(Path(part).suffix.lower(), _read_npz)(model, Path(part)) as arrays:
                 yield arrays
         elif isinstance(part, Mapping):
-            yield {name: np.asarray(part[key]) for name, key in _input_keys(part).items()}
+            given = read_sample(model, {name: part[key] for name, key in _input_keys(part).items()})
+            yield {name: np.asarray(array) for name, array in given.items()}
+        elif is_picture(part):
+            with _read_picture(model, part) as arrays:
+                yield arrays
         elif hasattr(part, "__array__"):
             yield {_only_input(model): np.asarray(part)}
         else:
@@ -199,5 +217,12 @@ def _read_npy(model: Model, path: Path) -> Iterator[_Arrays]:
         yield {_only_input(model): _StoredArray(file)}
 
 
+@contextmanager
+def _read_picture(model: Model, picture: Any) -> Iterator[_Arrays]:
+    name = _only_input(model)
+    yield {name: picture_for(model, name, picture)}
+
+
 _READERS: dict[str, Callable[[Model, Path], AbstractContextManager[_Arrays]]] = {".npz": _read_npz, ".npy": _read_npy}
 """By suffix: from a file to the arrays that it holds for the model's inputs."""
+_READERS.update(dict.fromkeys(SUFFIXES, _read_picture))

@@ -131,6 +131,7 @@ class ModelScope(Scope):
         ports = [self._ports[value] for value in graph.inputs if value in self._ports]
         model = Model(graph, ports, [port for port, _ in outputs], list(self._states.values()))
         model.dim_ranges.update(self.options.ranges)
+        model.dim_choices = self.options.choices
         return model
 
     def _cut_output(self, name: str) -> Value:
@@ -185,4 +186,5 @@ def adopt_flexibility(
     model.dim_defaults = {name: size for name, size in defaults.items() if name not in sizes and allowed(name, size)}
     fitting = [choice for choice in choices if all(allowed(*item) for item in choice.items())]
     remaining = [{name: size for name, size in choice.items() if name not in sizes} for choice in fitting]
-    model.dim_choices = [] if bounded else [choice for choice in remaining if choice]
+    if not bounded:
+        model.dim_choices = [choice for choice in remaining if choice]

@@ -24,9 +24,14 @@ class Pixels(NamedTuple):
     """An input takes pixels of 0..255 where the original took `(pixel / 255 - mean) / std`."""
 
     axis: int
-    """That of the channels, in the original."""
+    """That of the channels in the original, once leading axes of size 1 have brought that to rank 4."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    @property
+    def is_identity(self) -> bool:
+        """The original took the same pixels."""
+        return not any(self.mean) and set(self.std) == {1 / 255}
 
 
 class Port(NamedTuple):
@@ -57,6 +62,12 @@ class Port(NamedTuple):
     """Of a classifier's outputs: one for each of `Model.labels`, or the best label (for strings, its position)."""
     capacity: int | None = None
     """This input gives the tokens' consecutive positions in a cache that holds so many."""
+
+    @property
+    def image_axis(self) -> int:
+        """Where an image has its channels, counted as in `Pixels.axis`."""
+        axis = self.pixels.axis if self.pixels else 1
+        return self.perm.index(axis) if self.perm and axis in self.perm else axis
 
 
 class State(NamedTuple):

@@ -31,6 +31,10 @@ class Target(Generic[Dialect]):
     """Every size must be fixed."""
     scalar_ports = True
     """An input or output may have rank 0."""
+    has_images = False
+    """It has a type of input for one picture, which the graph sees as float32 [1, channels, height, width]."""
+    has_classifiers = False
+    """It has types of output for the best label, and for the probabilities by label."""
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
     integer_limits = IntegerLimits()

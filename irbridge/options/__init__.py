@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
-from irbridge.options import values
+from irbridge.options import interface, values
 from irbridge.options.declaration import Options, check_choice, option
 
 __all__ = ["Options", "ReadOptions", "VerifyOptions", "WriteOptions", "check_choice"]
@@ -21,8 +22,8 @@ class ReadOptions(Options):
         {}, "Pin an input's shape.", "INPUT=1,3,224,224", flag="--shape",
         parse_all=values.parse_shapes, check=values.checked_shapes,
     )  # fmt: skip
-    dims: Mapping[str, tuple[int, int]] = option(
-        {}, "Pin or bound a named dimension.", "NAME=N|MIN..MAX", flag="--dim",
+    dims: Mapping[str, tuple[int, int] | frozenset[int]] = option(
+        {}, "Pin or bound a named dimension, or list its sizes.", "NAME=N|MIN..MAX|A,B,C", flag="--dim",
         parse_all=values.parse_dims, check=values.checked_dims,
     )  # fmt: skip
     inputs: tuple[str, ...] | None = option(
@@ -38,11 +39,17 @@ class ReadOptions(Options):
 
     @property
     def pinned(self) -> dict[str, int]:
-        return {name: low for name, (low, high) in self.dims.items() if low == high}
+        return {name: min(sizes) for name, sizes in self.dims.items() if min(sizes) == max(sizes)}
 
     @property
     def ranges(self) -> dict[str, tuple[int, int]]:
-        return {name: bounds for name, bounds in self.dims.items() if bounds[0] != bounds[1]}
+        return {name: (min(sizes), max(sizes)) for name, sizes in self.dims.items() if min(sizes) != max(sizes)}
+
+    @property
+    def choices(self) -> list[dict[str, int]]:
+        """Every combination of the sizes that are listed."""
+        listed = {name: sorted(self.dims[name]) for name in self.ranges if isinstance(self.dims[name], frozenset)}
+        return [dict(zip(listed, sizes)) for sizes in product(*listed.values()) if sizes]
 
     @property
     def is_whole(self) -> bool:
@@ -78,6 +85,29 @@ class WriteOptions(Options):
     block_size: int | None = option(
         None, "Elements of a weight that share a scale. Default: 32 for int4, else a whole channel.", "N", parse=int,
         check=values.checked_block_size, needs=("weights",),
+    )  # fmt: skip
+    images: Mapping[str, interface.ImageInput] = option(
+        {}, "The input takes pixels of 0..255, and the network gets (pixel / 255 - mean) / std.", "NAME[=rgb|bgr|gray]",
+        flag="--image", parse_all=interface.parse_images, check=interface.checked_images,
+    )  # fmt: skip
+    mean: tuple[float, ...] | None = option(
+        None, "Of an image, in its channel order. Default: 0.", "X[,X,X]", parse=interface.parse_numbers,
+        check=interface.checked_mean, needs=("images",),
+    )  # fmt: skip
+    std: tuple[float, ...] | None = option(
+        None, "Of an image, in its channel order. Default: 1.", "X[,X,X]", parse=interface.parse_numbers,
+        check=interface.checked_std, needs=("images",),
+    )  # fmt: skip
+    labels: tuple[str, ...] | tuple[int, ...] | None = option(
+        None, "One label a line. The first output becomes their probabilities.", "FILE", check=interface.checked_labels
+    )
+    rename: Mapping[str, str] = option(
+        {}, "Rename an input or output. Other options use the old name.", "OLD=NEW", parse_all=interface.parse_renames,
+        check=interface.checked_renames, keeps_graph=True,
+    )  # fmt: skip
+    metadata: Mapping[str, str] = option(
+        {}, "Set an entry, such as author, license, description or version.", "KEY=VALUE",
+        parse_all=interface.parse_metadata, check=interface.checked_metadata, keeps_graph=True,
     )  # fmt: skip
     opset: int | None = option(None, "The ONNX opset to write.", "N", parse=int, only_for="onnx", keeps_graph=True)
     deployment_target: str | None = option(

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from math import prod
 from typing import Any
 
 from irbridge.errors import UsageError, quoted
 
 _SIZE = r"\d{1,18}"
+MOST_CHOICES = 128
+"""As many enumerated shapes as Core ML takes."""
 
 
 def parse_assignments(
@@ -41,11 +44,11 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
 
 
 def parse_dims(texts: Sequence[str]) -> dict[str, Any]:
-    def bounds(text: str) -> tuple[int, int]:
-        numbers = _numbers(text, rf"{_SIZE}(\.\.{_SIZE})?")
-        return numbers[0], numbers[-1]
+    def sizes(text: str) -> tuple[int, int] | frozenset[int]:
+        numbers = _numbers(text, rf"{_SIZE}(\.\.{_SIZE}|(,{_SIZE})*)")
+        return frozenset(numbers) if "," in text else (numbers[0], numbers[-1])
 
-    return parse_assignments(texts, "batch=1 or seq=1..512", bounds)
+    return parse_assignments(texts, "batch=1, seq=1..512 or seq=16,32,64", sizes)
 
 
 def parse_names(texts: Sequence[str]) -> list[str]:
@@ -57,14 +60,20 @@ def checked_shapes(shapes: Mapping[str, Iterable[int]]) -> dict[str, tuple[int, 
     return {name: checked_sizes(shape, f"the shape of {quoted(name)}") for name, shape in shapes.items()}
 
 
-def checked_dims(dims: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
-    """The lower and upper bound of each, which are equal where it is pinned."""
-    bounds = {}
+def checked_dims(dims: Mapping[str, Any]) -> dict[str, tuple[int, int] | frozenset[int]]:
+    """The set of each one's sizes, or its lower and upper bound, which are equal where it is pinned."""
+    bounds: dict[str, tuple[int, int] | frozenset[int]] = {}
     for name, given in dims.items():
         sizes = checked_sizes(given if isinstance(given, Iterable) else (given, given), f"dimension {quoted(name)}")
-        if len(sizes) != 2 or sizes[0] > sizes[1]:
-            raise UsageError(f"dimension {quoted(name)} needs a size, or a lower and an upper bound in order")
-        bounds[name] = sizes[0], sizes[1]
+        if isinstance(given, Set) and sizes:
+            bounds[name] = frozenset(sizes)
+        elif len(sizes) == 2 and sizes[0] <= sizes[1]:
+            bounds[name] = sizes[0], sizes[1]
+        else:
+            needed = "a size, or a lower and an upper bound in order, or a set of sizes"
+            raise UsageError(f"dimension {quoted(name)} needs {needed}")
+    if (count := prod(len(sizes) for sizes in bounds.values() if isinstance(sizes, Set))) > MOST_CHOICES:
+        raise UsageError(f"--dim lists {count} combinations of sizes, and the limit is {MOST_CHOICES}; use a range")
     return bounds
 
 

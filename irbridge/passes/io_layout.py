@@ -23,7 +23,7 @@ _KEEPING_AXES = (ops.BatchNorm, ops.InstanceNorm, ops.LocalResponseNorm, ops.Blo
 def set_io_layout(model: Model, layout: str) -> None:
     graph, users = model.graph, model.graph.users()
     wanted, perm = (3, to_channels_last(_RANK)) if layout == "nhwc" else (1, to_channels_first(_RANK))
-    axes = [[_channel_axis(value, users) for value in side] for side in (model.input_values, model.output_values)]
+    axes = [[channel_axis(value, users) for value in side] for side in (model.input_values, model.output_values)]
     inputs, outputs = ([i for i, axis in enumerate(side) if axis in (1, 3) and axis != wanted] for side in axes)
     if all(axis is None for side in axes for axis in side):
         model.note("warning", "--io-layout", "no rank-4 input or output is tied to a convolution, pool or resize")
@@ -48,10 +48,10 @@ def _transposing(perm: Perm) -> Adapter:
 def _recorded(model: Model, side: str, port: Port, perm: Perm, layout: str) -> Port:
     model.note("transposed", f"{side} {quoted(port.name)}", f"is now {layout.upper()}")
     total = tuple((port.perm or _IDENTITY)[axis] for axis in perm)
-    return port._replace(perm=None if total == _IDENTITY else total, image=None)
+    return port._replace(perm=None if total == _IDENTITY else total, image=port.image if port.pixels else None)
 
 
-def _channel_axis(port: Value, users: dict[Value, list[Node]]) -> int | None:
+def channel_axis(port: Value, users: dict[Value, list[Node]]) -> int | None:
     """The port's axis that the nearest op with a layout takes for channels."""
     queue, seen = deque([(port, _IDENTITY)] if port.rank == _RANK else []), {port}
     while queue:

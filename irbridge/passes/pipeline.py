@@ -39,7 +39,10 @@ def _exemptions(job: Job) -> tuple[Model, tuple[str, ...] | None]:
 
 
 PIPELINE: dict[Stage, list[Pass]] = {
-    Stage.SHAPE_INTERFACE: [],
+    Stage.SHAPE_INTERFACE: [
+        Pass("images.take_pixels", lambda job: (job.model, job.options), when=lambda job: job.options.images),
+        Pass("labels.add_labels", lambda job: (job.model, job.options.labels), when=lambda job: job.options.labels),
+    ],
     Stage.SIMPLIFY: [
         Pass("exemptions.check_names", _exemptions, when=lambda job: job.options.keep_float),
         Pass("simplification.simplify", lambda job: (job.graph,)),
@@ -87,6 +90,28 @@ PIPELINE: dict[Stage, list[Pass]] = {
             "io_layout.set_io_layout",
             lambda job: (job.model, job.options.io_layout),
             when=lambda job: job.options.io_layout != "keep",
+        ),
+        Pass(
+            "images.as_float_planes",
+            lambda job: (job.model, job.options.images),
+            when=lambda job: job.target.has_images and any(port.pixels for port in job.model.inputs),
+        ),
+        Pass(
+            "labels.add_label_output",
+            lambda job: (job.model, bool(job.options.labels)),
+            when=lambda job: job.target.has_classifiers and any(port.role for port in job.model.outputs),
+        ),
+        Pass(
+            "naming.rename_ports",
+            lambda job: (job.model, job.options.rename),
+            when=lambda job: job.options.rename,
+            required=True,
+        ),
+        Pass(
+            "naming.add_metadata",
+            lambda job: (job.model, job.options.metadata),
+            when=lambda job: job.options.metadata,
+            required=True,
         ),
         Pass("legalization.legalize_types_and_ports", lambda job: (job.model, job.target), required=True),
         Pass("legalization.prepare_for_target", lambda job: (job.model, job.target), required=True),

@@ -9,9 +9,11 @@ import numpy as np
 
 from irbridge.errors import UsageError
 from irbridge.ir import Array, Model, Port, Shape, TensorType
-from irbridge.ir.dtypes import are_integers_of_one_width
+from irbridge.ir.dtypes import UINT8, are_integers_of_one_width
+from irbridge.ir.model import Pixels
 from irbridge.ir.types import inverse_permutation
 from irbridge.ops.casts import saturate_to
+from irbridge.ops.normalization import softmax
 
 
 class TypedPort(NamedTuple):
@@ -35,10 +37,20 @@ class TypedPort(NamedTuple):
         if port.quantization:
             scale, zero_point = port.quantization
             array = ((array.astype(np.float64) - zero_point) * np.float32(scale)).astype(np.float32)
-        return array.transpose(inverse_permutation(port.perm)) if port.perm and len(port.perm) == array.ndim else array
+        if port.perm and len(port.perm) == array.ndim:
+            array = array.transpose(inverse_permutation(port.perm))
+        if port.pixels:
+            mean, std = _statistics(port.pixels, array.ndim)
+            array = ((array / 255 - mean) / std).astype(np.float32)
+            array = np.rint(array) if port.pixels.is_identity else array
+        return array
 
     def from_original(self, array: Array) -> Array:
         port, dtype = self.port, self.type.dtype
+        if port.pixels:
+            array = with_unit_axes(array, 4)
+            mean, std = _statistics(port.pixels, array.ndim)
+            array = saturate_to(np.rint((array.astype(np.float64) * std + mean) * 255), UINT8)
         if port.perm and len(port.perm) == array.ndim:
             array = array.transpose(port.perm)
         if port.quantization:
@@ -48,6 +60,35 @@ class TypedPort(NamedTuple):
         if port.original_dtype and self._holds_other_bits():
             array = array.astype(port.original_dtype.numpy).view(dtype.numpy)
         return with_unit_axes(array, self.type.rank)
+
+
+def _statistics(pixels: Pixels, rank: int) -> tuple[Array, Array]:
+    shape = (-1, *(1,) * min(3 - pixels.axis, rank - 1))
+    return np.reshape(pixels.mean, shape), np.reshape(pixels.std, shape)
+
+
+def comparable(own: TypedPort, other: TypedPort, array: Array) -> Array:
+    """The data of an output as the first source would have it, but after any softmax that only the other port has."""
+    array = own.to_original(array)
+    if other.port.softmax and not own.port.softmax and array.ndim:
+        rows = array.reshape(len(array) if array.ndim > 1 and array.size > len(array) else 1, -1)
+        return softmax(rows.astype(np.float64), 1).reshape(array.shape).astype(array.dtype)
+    return array
+
+
+def is_implied(each: TypedPort) -> bool:
+    """Whether an output that the other model lacks says nothing more than the probabilities do."""
+    return each.port.role == "label"
+
+
+def as_pixels_allow(own: TypedPort, other: TypedPort, array: Array, seed: int | None) -> Array:
+    """Data for an input that the other port, if only it takes pixels, can be given exactly. With `seed`, new data."""
+    if own.port.pixels or not other.port.pixels:
+        return array
+    pixels = other.from_original(own.to_original(array))
+    if seed is not None:
+        pixels = np.random.default_rng(seed).integers(0, 256, list(pixels.shape)).astype(pixels.dtype)
+    return own.from_original(other.to_original(pixels)).astype(array.dtype)
 
 
 def with_unit_axes(array: Array, rank: int) -> Array:
@@ -69,7 +110,7 @@ def outputs_of(model: Model) -> list[TypedPort]:
 
 def pair(first: Sequence[TypedPort], second: Sequence[TypedPort]) -> list[int | None]:
     """For each of the first, its place among the second: by name where the names agree, else by position."""
-    names, others = [each.port.name for each in first], [each.port.name for each in second]
+    names, others = ([each.port.former_name or each.port.name for each in side] for side in (first, second))
     if names != others and (set(names) <= set(others) or set(others) <= set(names)) and others:
         return [others.index(name) if name in others else None for name in names]
     return [index if index < len(second) else None for index in range(len(first))]

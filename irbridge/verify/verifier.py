@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from irbridge.driver.pictures import is_picture
 from irbridge.driver.reading import errors_about
-from irbridge.driver.running import fitted, input_arrays, read_arrays
+from irbridge.driver.running import fitted, input_arrays
+from irbridge.driver.samples import read_sample
 from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Model
 from irbridge.options import VerifyOptions
@@ -68,11 +70,17 @@ def _inputs(a: Model, b: Model, options: VerifyOptions) -> tuple[list[Array], li
     with errors_about(a.label, "make its inputs"):
         if options.data is None:
             first = samples.sample_inputs(a, samples.choose_sizes(a, b, places), options.seed)
+        elif is_picture(options.data) and len(own) == len(places) == 1 and not own[0].port.image:
+            (pixels,) = input_arrays(b, read_sample(b, options.data))
+            data = own[0].from_original(ports.inputs_of(b)[0].to_original(pixels))
+            first = input_arrays(a, {own[0].port.name: data})
         else:
-            first = input_arrays(a, read_arrays(options.data))
+            first = input_arrays(a, read_sample(a, options.data))
     second, sizes = [], dict[str, int]()
     with errors_about(b.label, "make its inputs"):
         for place, each in zip(places, ports.inputs_of(b)):
+            seed = options.seed + place if options.data is None else None
+            first[place] = ports.as_pixels_allow(own[place], each, first[place], seed)
             data = each.from_original(own[place].to_original(first[place]))
             second.append(fitted(data, each.type, f"input {quoted(each.port.name)}", sizes))
     return first, second
@@ -85,14 +93,17 @@ def _compare_outputs(
     first, second = ports.outputs_of(a), ports.outputs_of(b)
     places, outputs = ports.pair(first, second), []
     for each, array, place in zip(first, expected, places):
+        if place is None and ports.is_implied(each):
+            outputs.append(OutputComparison(each.port.name, True, None, None, "not compared"))
+            continue
         if place is None:
             outputs.append(OutputComparison(each.port.name, False, None, None, "", f"{b.label} has no such output"))
             continue
-        want, got = each.to_original(array), second[place].to_original(actual[place])
+        want, got = ports.comparable(each, second[place], array), ports.comparable(second[place], each, actual[place])
         if each.port.was_scalar or second[place].port.was_scalar or {want.ndim, got.ndim} == {0, 1}:
             got = ports.with_unit_axes(got, want.ndim)
         outputs.append(compare(each.port.name, got, want, tolerance))
-    extra = (each.port.name for place, each in enumerate(second) if place not in places)
+    extra = (each.port.name for place, each in enumerate(second) if place not in places and not ports.is_implied(each))
     return outputs + [OutputComparison(name, False, None, None, "", f"{a.label} has no such output") for name in extra]
 
 

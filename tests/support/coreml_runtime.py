@@ -99,7 +99,7 @@ def run(path, feeds, state=None):
     for feature, y in zip(description.output, results):
         if feature.type.HasField("multiArrayType"):
             array = feature.type.multiArrayType
-            assert y.dtype == ARRAY_TYPES[array.dataType] and list(array.shape) in ([], list(y.shape))
+            assert y.dtype == ARRAY_TYPES[array.dataType] and (not array.shape or admits(array, y.shape))
     return {feature.name: y for feature, y in zip(description.output, results)}
 
 
@@ -118,6 +118,9 @@ def _results(op, values, opset):
         case "coreml_update_state":
             values[op.state] = values[op.value]
             return [values[op.value]]
+        case "classify":  # The best label, and the probabilities in the order of the labels.
+            scores = values[op.probabilities].ravel()
+            return [np.asarray(op.classes.val)[scores.argmax()], scores]
         case "cond":
             return _run_block(op.blocks[0 if values[op.pred] else 1], values, opset)
         case "while_loop":

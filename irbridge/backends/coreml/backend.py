@@ -33,6 +33,7 @@ class CoreMLBackend(Backend[Dialect]):
 
     rules = RULES
     scalar_ports = False
+    has_images = has_classifiers = True
     composites = frozenset({ops.LayerNorm, ops.Gelu, ops.Silu, ops.Attention})
 
     def __init__(self, model: Model, options: WriteOptions) -> None:

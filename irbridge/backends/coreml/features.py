@@ -7,7 +7,7 @@ import re
 from irbridge.formats.coreml import types
 from irbridge.formats.coreml.description import COLOR_SPACES, Flexibility, image_channels
 from irbridge.formats.coreml.schema import Message
-from irbridge.ir import DType, Port, Shape, Value
+from irbridge.ir import DType, Port, Value
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, UINT8
 
 _PIXEL_FORMAT = re.compile(r"FMT_\w+", re.ASCII)
@@ -16,7 +16,7 @@ _PIXEL_FORMAT = re.compile(r"FMT_\w+", re.ASCII)
 def color_space(port: Port, value: Value) -> int | None:
     """That of a port which was an image in the source, and still has the form of one."""
     space = COLOR_SPACES.get(port.image or "")
-    if space is None or port.perm or value.dtype not in (FLOAT16, FLOAT32) or value.rank != 4:
+    if space is None or port.image_axis != 1 or value.dtype not in (FLOAT16, FLOAT32) or value.rank != 4:
         return None
     return space if value.shape[:2] == (1, image_channels(space)) else None
 
@@ -43,9 +43,3 @@ def describe_image(image: Message, space: int, shapes: Flexibility) -> None:
         side.lowerBound, side.upperBound = low, high
     for *_, height, width in shapes.choices:
         image.enumeratedSizes.sizes.add(height=height, width=width)
-
-
-def output_shapes(shape: Shape) -> Flexibility:
-    """An output whose shape is not fixed is described without one."""
-    sizes = tuple(size for size in shape if isinstance(size, int))
-    return Flexibility(sizes if len(sizes) == len(shape) else ())

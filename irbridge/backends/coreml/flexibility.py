@@ -1,4 +1,4 @@
-"""The shapes that each input may have. Core ML needs a default and bounds for every size that is not fixed."""
+"""The shapes that inputs and outputs may have. Core ML needs a default and bounds for every size that is open."""
 
 from __future__ import annotations
 
@@ -7,32 +7,50 @@ from collections.abc import Mapping
 from irbridge.errors import quoted
 from irbridge.formats.coreml.description import Flexibility
 from irbridge.ir import Dim, Expr, Model, Shape, dims
+from irbridge.ir.liveness import symbols_of
 
 _USUAL_BOUNDS = 1, 4096
 
 
-def input_flexibility(model: Model, ios: int) -> list[Flexibility]:
-    shapes = [value.shape for value in model.input_values]
-    names = dims.symbols_in(size for shape in shapes for size in shape)
-    if not names:
-        return [Flexibility(dims.fixed_shape(shape)) for shape in shapes]
-    choices = [choice for choice in model.dim_choices if all(name in choice for name in names)]
-    bounds = {name: _bounds(model, name) for name in names}
-    defaults = _defaults(model, bounds, choices)
-    if choices and ios < 18 and enumerates_several_inputs(model):
-        model.note("range", "the inputs", "before iOS 18 only one input has enumerated shapes, so they became ranges")
-        choices = []
-    lows, highs = ({name: pair[end] for name, pair in bounds.items()} for end in (0, 1))
-    return [
-        Flexibility(_at(shape, defaults)) if not dims.symbols_in(shape)
-        else Flexibility(_at(shape, defaults), choices=tuple(_at(shape, choice) for choice in choices)) if choices
-        else Flexibility(_at(shape, defaults), ranges=tuple(zip(_at(shape, lows), _at(shape, highs))))
-        for shape in shapes
-    ]  # fmt: skip
+class PortShapes:
+    """Either every flexible input has enumerated shapes, as many as the others and taken together, or none has."""
+
+    def __init__(self, model: Model, ios: int) -> None:
+        names = symbols_of(model.input_values)
+        self._bounds = {name: _bounds(model, name) for name in names}
+        self._choices = [choice for choice in model.dim_choices if names and all(name in choice for name in names)]
+        self._defaults = _defaults(model, self._bounds, self._choices) if names else {}
+        unlisted = [name for name in names if not any(name in choice for choice in model.dim_choices)]
+        if 0 < len(unlisted) < len(names):
+            flags = " ".join(f"--dim {name}=N" for name in unlisted)
+            detail = f"Core ML does not mix enumerated shapes with ranges, so all became ranges; pass {flags}"
+            model.note("range", "the inputs", detail)
+        elif self._choices and ios < 18 and enumerates_several_inputs(model):
+            detail = "before iOS 18 only one input has enumerated shapes, so they became ranges"
+            model.note("range", "the inputs", detail)
+            self._choices = []
+
+    def of_input(self, shape: Shape) -> Flexibility:
+        default = _at(shape, self._defaults)
+        if not dims.symbols_in(shape):
+            return Flexibility(default)
+        if self._choices:
+            return Flexibility(default, choices=tuple(_at(shape, choice) for choice in self._choices))
+        lows, highs = (_at(shape, {name: pair[end] for name, pair in self._bounds.items()}) for end in (0, 1))
+        return Flexibility(default, ranges=tuple(zip(lows, highs)))
+
+    def of_output(self, shape: Shape) -> Flexibility:
+        """One that is neither fixed nor follows from enumerated inputs is described without a shape."""
+        if not (names := dims.symbols_in(shape)):
+            return Flexibility(dims.fixed_shape(shape))
+        choices = self._choices if self._bounds.keys() >= set(names) else []
+        shapes = tuple(dict.fromkeys(_at(shape, choice) for choice in choices))
+        return Flexibility(_at(shape, self._defaults), choices=shapes) if len(shapes) > 1 else Flexibility()
 
 
 def enumerates_several_inputs(model: Model) -> bool:
-    return bool(model.dim_choices) and sum(not value.type.is_static for value in model.input_values) > 1
+    is_enumerated = any(choice.keys() >= set(symbols_of(model.input_values)) for choice in model.dim_choices)
+    return is_enumerated and sum(not value.type.is_static for value in model.input_values) > 1
 
 
 def _at(shape: Shape, sizes: Mapping[str, Dim]) -> tuple[int, ...]:

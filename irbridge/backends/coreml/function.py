@@ -8,16 +8,18 @@ from typing import Any
 
 from irbridge.backends.coreml import boundary, features
 from irbridge.backends.coreml.encoder import Encoder
-from irbridge.backends.coreml.flexibility import input_flexibility
+from irbridge.backends.coreml.flexibility import PortShapes
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Block, Operation, Variable, remove_unused
+from irbridge.errors import UsageError
 from irbridge.formats import boundary_record
 from irbridge.formats.coreml import description, types, values
-from irbridge.formats.coreml.description import COLOR_SPACES, Classifier, Flexibility
+from irbridge.formats.coreml.description import COLOR_SPACES, Flexibility
 from irbridge.formats.coreml.identifiers import sanitized
 from irbridge.formats.coreml.schema import OPSETS, Message, spec
 from irbridge.ir import Model, Port, Shape, Value, dims
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT8, UNKNOWN
+from irbridge.ir.model import LABELS_KEY
 from irbridge.ir.names import UniqueNames
 
 
@@ -38,11 +40,12 @@ class ModelBuilder:
         self.input_names, self.output_names, self._state_names = _legal_names(names, sides)
         self.encoder = Encoder(self._main, names, ios)
         self._extra: dict[str, Any] = {description.SYMBOLS_KEY: {}, "buffers": []}
-        self._metadata = dict(model.metadata)
+        self._metadata, self._shapes = dict(model.metadata), PortShapes(model, ios)
 
     def build(self) -> None:
         model, w = self._model, self._writer
-        ports = zip(self.input_names, model.inputs, model.input_values, input_flexibility(model, w.ios))
+        shapes = [self._shapes.of_input(value.shape) for value in model.input_values]
+        ports = zip(self.input_names, model.inputs, model.input_values, shapes)
         arguments = [self._input(*port) for port in ports]
         held = model.graph.inputs[len(arguments) :]
         states = [self._state(name, value) for name, value in zip(self._state_names, held)]
@@ -56,9 +59,10 @@ class ModelBuilder:
         self.encoder.block(block, self._main)
         self._write_metadata()
 
-    def _feature(self, side: Message, name: str, original_name: str) -> Message:
+    def _feature(self, side: Message, name: str, port: Port) -> Message:
         feature = side.add(name=name)
-        if self._facts and (original := self._facts.features.get(original_name)):
+        described = self._facts.features if self._facts else {}
+        if original := described.get(port.former_name or port.name) or described.get(port.name):
             feature.shortDescription, feature.type.isOptional = original.shortDescription, original.type.isOptional
         return feature.type
 
@@ -68,7 +72,7 @@ class ModelBuilder:
         return declaration.type
 
     def _input(self, name: str, port: Port, value: Value, shapes: Flexibility) -> Variable:
-        feature = self._feature(self.message.description.input, name, port.name)
+        feature = self._feature(self.message.description.input, name, port)
         if not value.type.is_static:
             self._extra[description.SYMBOLS_KEY][name] = list(map(dims.symbol_name, value.shape))
         if features.is_pixel_buffer(port, value) and (self._has_pixel_buffers or value.shape[0] == 1):
@@ -96,7 +100,7 @@ class ModelBuilder:
         return w.op("pixel_buffer_to_tensor", UINT8, shape, input=buffer)
 
     def _state(self, name: str, value: Value) -> Variable:
-        feature = self._feature(self.message.description.state, name, name)
+        feature = self._feature(self.message.description.state, name, Port(name))
         features.describe_array(feature.stateType.arrayType, value.dtype, Flexibility(dims.fixed_shape(value.shape)))
         declaration = self._function.inputs.add(name=name)
         types.set_tensor_type(declaration.type.stateType.wrappedType, value.dtype, value.shape)
@@ -111,36 +115,38 @@ class ModelBuilder:
         plain = w.block((), [result for index, result in enumerate(results) if index not in classified])
         remaining, outputs = iter(plain.outputs), []
         for index, (name, port, value) in enumerate(zip(self.output_names, model.outputs, model.output_values)):
-            feature = self._feature(self.message.description.output, name, port.name)
+            feature = self._feature(self.message.description.output, name, port)
             outputs.append(classified.get(index) or next(remaining))
             outputs[-1].name = name
             if index in classified:
-                self._describe_class_output(feature, name, port)
+                self._describe_class_output(feature, name, is_label=index == next(iter(classified)))
             elif space := features.color_space(port, value):
-                features.describe_image(feature.imageType, space, features.output_shapes(value.shape))
+                features.describe_image(feature.imageType, space, self._shapes.of_output(value.shape))
             else:
-                features.describe_array(feature.multiArrayType, value.dtype, features.output_shapes(value.shape))
+                features.describe_array(feature.multiArrayType, value.dtype, self._shapes.of_output(value.shape))
         return plain._replace(outputs=outputs)
 
     def _classified(self, results: Sequence[Variable]) -> dict[int, Variable]:
-        """By the position of their outputs, the results of `classify`, if the source had it and both are left."""
-        classifier, names = self._facts and self._facts.classifier, [port.name for port in self._model.outputs]
-        if not classifier or not {classifier.label_output, classifier.probabilities_output} <= set(names):
+        """By the position of their outputs, the results of `classify`, if the model is a classifier."""
+        roles, labels = [port.role for port in self._model.outputs], self._model.labels
+        if not labels or not {"label", "probabilities"} <= set(roles):
             return {}
-        places = names.index(classifier.label_output), names.index(classifier.probabilities_output)
-        label_type = UNKNOWN if isinstance(classifier.labels[0], str) else INT64
+        places = roles.index("label"), roles.index("probabilities")
+        if dims.is_equal(self._model.output_values[places[1]].size, len(labels)) is False:
+            raise UsageError(f"the metadata entry '{LABELS_KEY}' does not have one label for each probability")
+        label_type = UNKNOWN if isinstance(labels[0], str) else INT64
         pair = Variable(label_type, ()), Variable(label_type, ())
         operation = Operation("classify", {"operands": [self._writer.cast(results[places[1]], FLOAT32)]}, pair)
-        operation.custom = partial(_write_classify, classifier)
+        operation.custom = partial(_write_classify, labels)
         self._writer.operations.append(operation)
-        self._metadata.pop(description.CLASS_LABELS_KEY, None)
+        self._metadata.pop(LABELS_KEY, None)
+        for place in places:  # The description says it, so the record need not.
+            self._model.outputs[place] = self._model.outputs[place]._replace(role=None)
         return dict(zip(places, pair))
 
-    def _describe_class_output(self, feature: Message, name: str, port: Port) -> None:
-        assert self._facts and self._facts.classifier
-        classifier = self._facts.classifier
-        kind = "string" if isinstance(classifier.labels[0], str) else "int64"
-        if port.name == classifier.label_output:
+    def _describe_class_output(self, feature: Message, name: str, is_label: bool) -> None:
+        kind = "string" if isinstance(self._model.labels[0], str) else "int64"
+        if is_label:
             getattr(feature, f"{kind}Type").SetInParent()
             self.message.description.predictedFeatureName = name
         else:
@@ -166,12 +172,12 @@ def _legal_names(names: UniqueNames, sides: Sequence[Sequence[str]]) -> list[lis
     return [[old or names.claim(sanitized(name)) for old, name in zip(*pair)] for pair in zip(kept, sides)]
 
 
-def _write_classify(classifier: Classifier, message: Message, operands: list[str], results: list[str]) -> None:
+def _write_classify(labels: Sequence[Any], message: Message, operands: list[str], results: list[str]) -> None:
     message.type = "classify"
     message.inputs["probabilities"].arguments.add().name = operands[0]
-    values.set_labels(message.inputs["classes"].arguments.add().value, classifier.labels)
+    values.set_labels(message.inputs["classes"].arguments.add().value, labels)
     values.set_string(message.attributes["name"], results[0])
     label, scores = (message.outputs.add(name=name).type for name in results)
-    types.set_tensor_type(label, UNKNOWN if isinstance(classifier.labels[0], str) else INT64, ())
+    types.set_tensor_type(label, UNKNOWN if isinstance(labels[0], str) else INT64, ())
     scores.dictionaryType.keyType.CopyFrom(label)
     types.set_tensor_type(scores.dictionaryType.valueType, FLOAT64, ())

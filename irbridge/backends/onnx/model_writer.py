@@ -15,6 +15,7 @@ from irbridge.backends.onnx.messages import MessageBuilder, declare
 from irbridge.errors import UnsupportedError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.destination import Destination
+from irbridge.formats.onnx.metadata import fill_own_fields
 from irbridge.formats.onnx.protos import Message, ModelProto
 from irbridge.formats.onnx.states import StatePair, encode_states
 from irbridge.ir import ArrayTensor, Model, State, Tensor, TensorType, dims, dtypes
@@ -31,6 +32,7 @@ def write_model(model: Model, dialect: Dialect, destination: Destination) -> Wri
     inputs, outputs = ([wire.name for wire, _ in ends] for ends in (draft.inputs, draft.outputs))
     header = _header(dialect, builder)
     _add_metadata(header, model, inputs, outputs)
+    fill_own_fields(header, model.metadata)
     count = len(model.inputs)
     states = zip(model.states, draft.inputs[count:])
     defaults = [(wire.name, _initial_value(state, type)) for state, (wire, type) in states]

@@ -9,6 +9,7 @@ from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.boundary_record import BoundaryRecord
 from irbridge.formats.onnx.flexibility import decode_flexibility
+from irbridge.formats.onnx.metadata import without_repeats
 from irbridge.formats.onnx.passthrough import SourceFacts
 from irbridge.formats.onnx.protos import Message, ModelProto, TypeProto
 from irbridge.formats.onnx.states import StatePair, decode_states
@@ -96,7 +97,7 @@ class _ModelReader:
         reader.read_initializers(skipped=[pair.input for pair in states])
         reader.read_nodes(self.graph.node)
         model = self._finish(states, old_states)
-        model.format, model.operators, model.metadata = "onnx", self.operators, self.metadata
+        model.format, model.operators, model.metadata = "onnx", self.operators, without_repeats(self.metadata)
         opset = self.context.opsets.get("")
         model.version = f"opset {opset}" if opset else "no standard opset"
         if self.proto.training_info:

@@ -1,0 +1,148 @@
+"""The values of the options that shape a result's interface: images, labels, names and metadata."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from irbridge.errors import UsageError, printable, quoted
+from irbridge.options.declaration import check_choice
+from irbridge.options.values import parse_assignments
+
+COLORS = {"rgb": "RGB", "bgr": "BGR", "gray": "GRAYSCALE"}
+"""From what users write to what `Port.image` has."""
+
+
+class ImageInput(NamedTuple):
+    """None leaves the colour to the number of channels, and the numbers to --mean and --std."""
+
+    color: str | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+def parse_images(texts: Sequence[str]) -> dict[str, Any]:
+    images: dict[str, Any] = {}
+    for text in texts:
+        name, _, color = text.rpartition("=")
+        name, fields = (name, {"color": color}) if name else (text, {})
+        if images.setdefault(name, fields) != fields:
+            raise ValueError(f"{quoted(name)} is given twice, differently")
+    return images
+
+
+def parse_numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.strip("[]() ").split(",")]
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not of the form 0.5 or 0.485,0.456,0.406") from None
+
+
+def parse_renames(texts: Sequence[str]) -> dict[str, str]:
+    return parse_assignments(texts, "old=new", str)
+
+
+def parse_metadata(texts: Sequence[str]) -> dict[str, str]:
+    return parse_assignments(texts, "key=value", str, str.partition)
+
+
+def checked_images(given: Any) -> dict[str, ImageInput]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f'images must be a dictionary such as {{"NAME": {{"color": "rgb"}}}}, not {quoted(given)}')
+    return {name: _image(name, fields or {}) for name, fields in given.items()}
+
+
+def _image(name: str, fields: Any) -> ImageInput:
+    if not isinstance(fields, Mapping) or not fields.keys() <= set(ImageInput._fields):
+        raise UsageError(f"the image {quoted(name)} takes a dictionary of color, mean and std, not {quoted(fields)}")
+    color, mean, std = map(fields.get, ImageInput._fields)
+    if color is not None:
+        check_choice(f"the colour of {quoted(name)}", color := str(color).lower(), list(COLORS))
+    return ImageInput(
+        color and COLORS[color], None if mean is None else checked_mean(mean), None if std is None else checked_std(std)
+    )
+
+
+def _finite_numbers(given: Any, flag: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+    except (TypeError, ValueError):
+        numbers = ()
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise UsageError(f"{flag} takes one finite number, or one for each channel, not {quoted(given)}")
+    return numbers
+
+
+def checked_mean(given: Any) -> tuple[float, ...]:
+    return _finite_numbers(given, "--mean")
+
+
+def checked_std(given: Any) -> tuple[float, ...]:
+    if min(numbers := _finite_numbers(given, "--std")) <= 0:
+        raise UsageError("--std must be positive, since the pixels are divided by it")
+    return numbers
+
+
+def checked_labels(given: Any) -> tuple[str, ...] | tuple[int, ...]:
+    if isinstance(given, str | os.PathLike):
+        return _read_labels(given)
+    labels = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping | set | bytes) else []
+    if labels and all(isinstance(label, str) for label in labels):
+        return tuple(_text(label, "a label") for label in labels)
+    if labels and all(hasattr(label, "__index__") and abs(label) < 2**31 for label in labels):
+        return tuple(map(operator.index, labels))
+    raise UsageError("labels must be a file, or a list of strings or of 32-bit integers in the order of the classes")
+
+
+def _read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
+    name = printable(os.fspath(path))
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+    except OSError as error:
+        raise UsageError(f"{name}: cannot read the labels: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{name}: the labels are not UTF-8 text; save the file as that") from None
+    if "\0" in text:
+        raise UsageError(f"{name}: the labels are not UTF-8 text; save the file as that")
+    labels = tuple(line.strip() for line in text.rstrip().split("\n"))
+    if "" in labels:
+        raise UsageError(f"{name}: line {labels.index('') + 1} is empty; each class needs a label, one on a line")
+    return labels
+
+
+def checked_renames(given: Any) -> dict[str, str]:
+    renames = _texts(given, "--rename")
+    for old in (old for old, new in renames.items() if not new):
+        raise UsageError(f"--rename gives {quoted(old)} an empty name")
+    return renames
+
+
+def checked_metadata(given: Any) -> dict[str, str]:
+    entries = _texts(given, "--metadata")
+    for key in (key for key in entries if not key or key.startswith("irbridge.")):
+        raise UsageError(
+            f"--metadata cannot set {quoted(key)}: a key is not empty, and 'irbridge.*' are irbridge's own"
+        )
+    return entries
+
+
+def _texts(given: Any, flag: str) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{flag} takes a dictionary of strings, not {quoted(given)}")
+    return {_text(key, f"a key of {flag}"): _text(item, f"a value of {flag}") for key, item in given.items()}
+
+
+def _text(given: Any, what: str) -> str:
+    if not isinstance(given, str) or given.encode(errors="replace").decode() != given:
+        raise UsageError(f"{what} must be a string of valid Unicode, not {quoted(given)}")
+    return str(given)
+
+
+def checked_capacity(given: Any) -> int:
+    if isinstance(given, bool) or not (hasattr(given, "__index__") and 0 < given <= 2**24):
+        raise UsageError(f"--kv-cache must be a number of tokens from 1 to {2**24}, not {quoted(given)}")
+    return operator.index(given)

@@ -1,0 +1,169 @@
+"""Inputs that take pixels, with their normalisation inside the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import Problem, UsageError, quoted
+from irbridge.ir import Array, DType, Graph, Model, Node, Port, TensorType, Value, dims
+from irbridge.ir.dtypes import FLOAT32, UINT8, UNKNOWN
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.ir.model import Pixels
+from irbridge.ir.types import inverse_permutation, replaced
+from irbridge.ops.windows import to_channels_first
+from irbridge.options import WriteOptions
+from irbridge.options.interface import ImageInput
+from irbridge.passes.boundary import adapt_inputs
+from irbridge.passes.io_layout import channel_axis
+
+_RANK = 4
+_CHANNELS = {"RGB": 3, "BGR": 3, "GRAYSCALE": 1}
+
+
+def take_pixels(model: Model, options: WriteOptions) -> None:
+    """Each input that the options name becomes uint8."""
+    for name, image in options.images.items():
+        index = next((i for i, port in enumerate(model.inputs) if name in (port.name, port.alias)), None)
+        if index is None:
+            listed = ", ".join(quoted(port.name) for port in model.inputs[:20]) or "none"
+            raise UsageError(f"--image names {quoted(name)}, which is no input; the inputs are {listed}")
+        if model.graph.inputs[index].dtype is not UNKNOWN:  # That is reported later, with all else that is unknown.
+            image = image._replace(mean=image.mean or options.mean, std=image.std or options.std)
+            # Rounding to few bits would blur weights that absorb a factor of 1/255, or a sum that absorbs the mean.
+            _take_pixels(model, index, image, may_fold=options.precision != "fp16" and not options.quantize)
+
+
+def _take_pixels(model: Model, index: int, image: ImageInput, may_fold: bool) -> None:
+    port, x = model.inputs[index], model.graph.inputs[index]
+    subject = f"input {quoted(port.name)}"
+    if port.image or port.pixels:
+        raise UsageError(f"--image names {subject}, which takes an image already")
+    is_pixels = not port.quantization and x.dtype.bits == 8 and UINT8 in (x.dtype, port.original_dtype)
+    if not (x.dtype.is_float or is_pixels) or x.rank not in (3, _RANK):
+        raise UsageError(f"--image needs floats or uint8 of rank 3 or 4, but {subject} is {x.type}")
+    if is_pixels and (image.mean or image.std):
+        raise UsageError(f"{subject} is uint8, so the network normalises it itself; leave out --mean and --std")
+    axis = _channel_axis(model.graph, x, subject, image.color)
+    channels = dims.fixed(_padded(x)[axis])
+    color = image.color or ("RGB" if channels == 3 else "GRAYSCALE")
+    mean = _per_channel(image.mean or (0.0,), channels, "--mean", subject)
+    std = _per_channel(image.std or (1 / 255 if is_pixels else 1.0,), channels, "--std", subject)
+    model.inputs[index] = port._replace(image=color, pixels=Pixels(port.perm[axis] if port.perm else axis, mean, std))
+    if is_pixels:
+        return
+    model.inputs[index] = model.inputs[index]._replace(original_dtype=None)
+    model.note("image", subject, f"takes {color} pixels of 0..255")
+    if max(*mean, *std) > 2:
+        model.note("warning", subject, "--mean and --std apply after the division by 255, so these look too large")
+    own_axis, offset, factor = axis + x.rank - _RANK, 255 * np.array(mean), 1 / (255 * np.array(std))
+    if may_fold:
+        offset, factor = _folded(model.graph, x, own_axis, offset, factor)
+    adapter = partial(_normalised, dtype=x.dtype, axis=own_axis, offset=offset, factor=factor)
+    adapt_inputs(model.graph, {index: (x.type.with_dtype(UINT8), adapter)})
+
+
+def _padded(x: Value) -> dims.Shape:
+    return (1,) * (_RANK - x.rank) + x.shape
+
+
+def _channel_axis(graph: Graph, x: Value, subject: str, color: str | None) -> int:
+    """In rank 4. A convolution, pool or resize decides it; without one, the sizes must leave no doubt."""
+    tied, shape = channel_axis(x, graph.users()), _padded(x)
+    counts = [_CHANNELS[color]] if color else [1, 3]
+    fitting = [axis for axis in ((tied,) if tied in (1, 3) else (1, 3)) if axis and shape[axis] in counts]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise UsageError(f"--image cannot tell which axis of {subject}, {x.type}, holds the channels")
+    way_out = "; pin them with --shape" * any(dims.symbols_in([shape[axis]]) for axis in ([tied] if tied else (1, 3)))
+    raise UsageError(f"--image needs {' or '.join(map(str, counts))} channels, but {subject} is {x.type}{way_out}")
+
+
+def _per_channel(numbers: tuple[float, ...], channels: int, flag: str, subject: str) -> tuple[float, ...]:
+    if len(numbers) not in (1, channels):
+        raise UsageError(
+            f"{flag} has {len(numbers)} numbers, but {subject} has {channels} channel{'s' * (channels > 1)}"
+        )
+    return numbers * (channels // len(numbers))
+
+
+def _normalised(b: Builder, pixels: Value, dtype: DType, axis: int, offset: Array, factor: Array) -> Value:
+    def per_channel(numbers: Array) -> Value:
+        numbers = numbers[:1] if (numbers == numbers[0]).all() else numbers
+        return b.constant(numbers.reshape(replaced((1,) * pixels.rank, axis, -1)), dtype)  # type: ignore[arg-type]
+
+    return b.mul(b.sub(b.cast(pixels, dtype), per_channel(offset)), per_channel(factor))
+
+
+def _first_convolution(graph: Graph, x: Value, axis: int) -> Node | None:
+    """The dense float32 convolution that alone reads these channels, if only transposes lie before it."""
+    users = graph.users()
+    while len(users.get(x, ())) == 1 and x not in graph.outputs:
+        (node,) = users[x]
+        if isinstance(op := node.op, ops.Conv):
+            is_dense = node.inputs[0] is x and all(parameter.const is not None for parameter in node.inputs[1:])
+            is_plain = op.groups == 1 and op.layout is not ops.Layout.DEPTHWISE_LAST and op.channel_axis == axis
+            return node if is_dense and is_plain and x.dtype is node.output.dtype is FLOAT32 else None
+        if not isinstance(op, ops.Transpose):
+            break
+        x, axis = node.output, op.perm.index(axis)
+    return None
+
+
+def _folded(graph: Graph, x: Value, axis: int, offset: Array, factor: Array) -> tuple[Array, Array]:
+    """What is left of `(x - offset) * factor`. Padding is zero after the normalisation, so it keeps the offset out."""
+    if (node := _first_convolution(graph, x, axis)) is None or not isinstance(op := node.op, ops.Conv):
+        return offset, factor
+    b, (operand, weight, *bias) = Builder(), node.inputs
+    along = [-1 if each == op.channel_axis else 1 for each in range(weight.rank)]
+    scaled = weight.array() * factor.reshape(along)
+    if offset.any() and all(pair == (0, 0) for pair in op.pads):
+        shift = (scaled * offset.reshape(along)).reshape(len(scaled), -1).sum(1)
+        bias, offset = [b.constant((bias[0].array() if bias else 0) - shift, FLOAT32)], np.zeros(1)
+    node.inputs = (operand, b.constant(scaled, FLOAT32, weight.name), *bias)
+    return offset, np.ones(1)
+
+
+def as_float_planes(model: Model, required: Collection[str]) -> list[Problem]:
+    """For a target whose images are float32 [1, channels, height, width]. Those in `required` must become one."""
+    problems = []
+    for index, (port, x) in enumerate(zip(model.inputs, model.input_values)):
+        if port.pixels is None or x.rank not in (3, _RANK):
+            continue
+        if (batch := _padded(x)[0]) == 1:
+            _as_float_planes(model, index, port, port.image_axis)
+            continue
+        flags = " ".join(f"--dim {name}=1" for name in dims.symbols_in([batch]))
+        cause = f"has a batch of {batch}, and an image input takes one picture{f'; pass {flags}' * bool(flags)}"
+        if port.name in required or port.alias in required:
+            problems.append(Problem(f"input {quoted(port.name)}", cause))
+        else:
+            model.note("warning", f"input {quoted(port.name)}", cause)
+    return problems
+
+
+def _as_float_planes(model: Model, index: int, port: Port, axis: int) -> None:
+    graph, old = model.graph, model.graph.inputs[index]
+    identity = tuple(range(_RANK))
+    perm = identity if axis == 1 else to_channels_first(_RANK)
+    if old.rank == _RANK and old.dtype.is_float and perm == identity:
+        return
+    floats: list[Value] = []
+
+    def adapter(b: Builder, planes: Value) -> Value:
+        floats.append(b.reshape(b.transpose(planes, inverse_permutation(perm)), old.shape))
+        return b.cast(floats[0], old.dtype) if old.dtype.is_float else b.bitcast(b.cast(floats[0], UINT8), old.dtype)
+
+    widenings = [node for node in graph.users().get(old, ()) if isinstance(node.op, ops.Cast) and node.op.to.is_float]
+    adapt_inputs(graph, {index: (ops.Transpose(perm).infer(TensorType(FLOAT32, _padded(old))), adapter)})
+    for node in widenings if old.dtype is UINT8 else ():
+        node.inputs = (floats[0],)
+    remove_dead_nodes(graph)
+    total = tuple((port.perm or identity)[each] for each in perm)
+    model.inputs[index] = port._replace(perm=None if total == identity else total, original_dtype=None)
+    model.notes = [note for note in model.notes if note[:2] != ("transposed", f"input {quoted(port.name)}")]

@@ -1,0 +1,108 @@
+"""Make a model a classifier: its first output becomes the probabilities of the labels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.errors import Problem, UsageError, quoted
+from irbridge.ir import Model, Port, Value, dims
+from irbridge.ir.dtypes import INT64, UNKNOWN
+from irbridge.ir.names import UniqueNames
+from irbridge.passes.boundary import adapt_output
+
+_LABEL_OUTPUT = "classLabel"
+_KEEPING_VALUES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Cast, ops.Quantize, ops.Dequantize)
+
+
+def add_labels(model: Model, labels: Sequence[str | int]) -> None:
+    """A model that is a classifier already gets them in place of its own."""
+    if not model.outputs:
+        raise UsageError("--labels needs an output, and the model has none")
+    roles = [port.role for port in model.outputs]
+    index = roles.index("probabilities") if "probabilities" in roles else 0
+    port, scores = model.outputs[index], model.graph.outputs[index]
+    if scores.dtype is UNKNOWN:  # The node that was not read is reported later.
+        return
+    axis = _class_axis(port, scores, len(labels))
+    model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
+    if not (port.role or port.softmax or _is_probabilities(scores, len(labels))):
+        if len(labels) == 1:
+            raise UsageError(f"--labels has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid")
+        adapt_output(model.graph, index, lambda b, x: b.softmax(x, axis))
+        model.outputs[index] = model.outputs[index]._replace(softmax=True)
+        model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
+    if "label" in roles:
+        _set_label(model, roles.index("label"), model.graph.outputs[index])
+    for label in [label for label, count in Counter(labels).items() if count > 1][:5]:
+        model.note("warning", f"label {quoted(label)}", "names several classes, so a dictionary holds only one of them")
+
+
+def _class_axis(port: Port, scores: Value, count: int) -> int:
+    """Beside it there is at most a batch."""
+    output = f"output {quoted(port.name)} is {scores.type}"
+    if not scores.dtype.is_float:
+        raise UsageError(f"--labels needs float scores, but {output}; choose another with --outputs")
+    axes = [axis for axis, size in enumerate(scores.shape) if size != 1 and (axis or scores.rank == 1)]
+    if len(axes) > 1 or not scores.rank:
+        raise UsageError(f"--labels needs one score for each class, but {output}; choose another with --outputs")
+    axis = axes[0] if axes else 0 if scores.shape[0] == count else scores.rank - 1
+    if scores.shape[axis] != count:
+        raise UsageError(f"--labels has {count} label{'s' * (count != 1)}, but {output}")
+    return axis
+
+
+def _unwrapped(value: Value) -> Value:
+    while value.producer and isinstance(value.producer.op, _KEEPING_VALUES):
+        value = value.operands[0]
+    return value
+
+
+def _is_probabilities(scores: Value, count: int) -> bool:
+    """Whether they end in a sigmoid or a softmax, which may be spelled out as a division by their sum."""
+    last = _unwrapped(scores)
+    if softmax := last.made_by(ops.Softmax):
+        return last.shape[softmax.axis] == count
+    if last.made_by(ops.Exp):
+        return bool(_unwrapped(last.operands[0]).made_by(ops.LogSoftmax))
+    quotients = [last.operands] if last.made_by(ops.Div) else []
+    for x, factor in (last.operands, last.operands[::-1]) if last.made_by(ops.Mul) else ():
+        quotients += [(x, y.operands[0]) for y in [_unwrapped(factor)] if y.made_by(ops.Reciprocal)]
+    sums = [(_unwrapped(x), _unwrapped(total)) for x, total in quotients]
+    is_spelled_out = any(total.made_by(ops.ReduceSum) and _unwrapped(total.operands[0]) is x for x, total in sums)
+    return is_spelled_out or bool(last.made_by(ops.Sigmoid))
+
+
+def _set_label(model: Model, index: int, probabilities: Value) -> None:
+    labels = model.labels
+
+    def best(b: Builder, old: Value) -> Value:
+        place = b.reshape(b.apply(ops.ArgMax(0), b.reshape(probabilities, (len(labels),))), (1,))
+        return place if isinstance(labels[0], str) else b.gather(b.constant(labels, INT64), place, 0)
+
+    adapt_output(model.graph, index, best)
+
+
+def add_label_output(model: Model, is_required: bool) -> list[Problem]:
+    """For a target whose classifiers take one sample, and give its best label too."""
+    roles = [port.role for port in model.outputs]
+    if "probabilities" not in roles or "label" in roles or not model.labels:
+        return []
+    index = roles.index("probabilities")
+    scores, subject = model.graph.outputs[index], f"output {quoted(model.outputs[index].name)}"
+    if scores.size != len(model.labels) or not scores.dtype.is_float:
+        flags = " ".join(f"--dim {name}=1" for name in dims.symbols_in(scores.shape))
+        cause = f"is {scores.type}, and a classifier gives the float probabilities of one sample"
+        cause += f"; pass {flags}" if flags else ""
+        if is_required:
+            return [Problem(subject, cause)]
+        model.note("warning", subject, cause)
+        return []
+    name = UniqueNames([*model.input_names, *model.output_names]).claim(_LABEL_OUTPUT)
+    model.graph.outputs.insert(len(roles), scores)
+    model.outputs.append(Port(name, role="label"))
+    _set_label(model, len(roles), scores)
+    model.note("added", f"output {quoted(name)}", "is the most probable label")
+    return []

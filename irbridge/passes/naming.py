@@ -1,0 +1,39 @@
+"""The names and the metadata that the user gives a model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from irbridge.errors import UsageError, quoted
+from irbridge.ir import Model, Port
+
+
+def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
+    """All at once, so that two may swap. A port answers to its name in the source's file too."""
+    ports, used = [*model.inputs, *model.outputs], set()
+    current = {port.name for port in ports}
+
+    def renamed(side: str, port: Port) -> Port:
+        others = [name for name in (port.alias, port.former_name) if name and name not in current]
+        if (old := next((name for name in (port.name, *others) if name in renames), None)) is None:
+            return port
+        used.add(old)
+        new, first = renames[old], port.former_name or port.name
+        if new != port.name:
+            model.note("renamed", f"{side} {quoted(port.name)}", f"is called {quoted(new)}")
+        return port._replace(name=new, alias=None, former_name=None if new == first else first)
+
+    inputs, outputs = [renamed("input", x) for x in model.inputs], [renamed("output", y) for y in model.outputs]
+    for name in (name for name in renames if name not in used):
+        listed = ", ".join(quoted(port.name) for port in ports[:20])
+        raise UsageError(f"--rename names {quoted(name)}, which is no input or output; those are {listed}")
+    pairs = {(old.name, new.name) for old, new in zip(ports, inputs + outputs)}
+    holders = Counter([*(new for _, new in pairs), *(state.name for state in model.states)])
+    for name in (name for name in renames.values() if holders[name] > 1):
+        raise UsageError(f"--rename would give two inputs, outputs or states the name {quoted(name)}")
+    model.inputs, model.outputs = inputs, outputs
+
+
+def add_metadata(model: Model, entries: Mapping[str, str]) -> None:
+    model.metadata.update(entries)
