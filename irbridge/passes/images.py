@@ -9,6 +9,7 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.rewrite import rewrite
 from irbridge.errors import Problem, UsageError, quoted
 from irbridge.ir import Array, DType, Graph, Model, Node, Port, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT32, UINT8, UNKNOWN
@@ -34,8 +35,8 @@ def take_pixels(model: Model, options: WriteOptions) -> None:
             raise UsageError(f"--image names {quoted(name)}, which is no input; the inputs are {listed}")
         if model.graph.inputs[index].dtype is not UNKNOWN:  # That is reported later, with all else that is unknown.
             image = image._replace(mean=image.mean or options.mean, std=image.std or options.std)
-            # Rounding to few bits would blur weights that absorb a factor of 1/255, or a sum that absorbs the mean.
-            _take_pixels(model, index, image, may_fold=options.precision != "fp16" and not options.quantize)
+            # Half precision would blur weights that absorb a factor of 1/255, or a sum that absorbs the mean.
+            _take_pixels(model, index, image, may_fold=options.precision != "fp16")
 
 
 def _take_pixels(model: Model, index: int, image: ImageInput, may_fold: bool) -> None:
@@ -127,6 +128,18 @@ def _folded(graph: Graph, x: Value, axis: int, offset: Array, factor: Array) -> 
         bias, offset = [b.constant((bias[0].array() if bias else 0) - shift, FLOAT32)], np.zeros(1)
     node.inputs = (operand, b.constant(scaled, FLOAT32, weight.name), *bias)
     return offset, np.ones(1)
+
+
+def pixels_as_codes(model: Model) -> None:
+    """Pixels are quantised data with a scale of 1. Said so, they reach a quantised network without any float."""
+    pixels = {x for port, x in zip(model.inputs, model.graph.inputs) if port.pixels and x.dtype is UINT8}
+
+    def rule(b: Builder, node: Node) -> Value | None:
+        if node.op != ops.Cast(FLOAT32) or (x := node.inputs[0]) not in pixels:
+            return None
+        return b.apply(ops.Dequantize((0,) * x.rank), x, b.scalar(1, FLOAT32, x.rank), b.scalar(0, UINT8, x.rank))
+
+    rewrite(model.graph, rule)
 
 
 def as_float_planes(model: Model, required: Collection[str]) -> list[Problem]:

@@ -72,6 +72,10 @@ PIPELINE: dict[Stage, list[Pass]] = {
     ],
     Stage.LEGALIZE: [
         Pass(
+            "images.pixels_as_codes",
+            when=lambda job: job.target.integer_arithmetic and job.options.images and job.has(ops.Quantize),
+        ),
+        Pass(
             "quantization.fuse.fuse_quantization",
             lambda job: (job.model, job.target.integer_limits),
             when=lambda job: job.target.integer_arithmetic and job.has(ops.Quantize, ops.Dequantize),

@@ -172,3 +172,14 @@ def test_mistakes(tmp_path, model, options, message):
 def test_core_ml_takes_one_picture_at_a_time(tmp_path):
     with pytest.raises(UnsupportedError, match="--dim n=1"):
         irbridge.convert(network(("n", 3, 6, 8)), tmp_path / "m.mlpackage", **IMAGE)
+
+
+def test_pixels_reach_a_network_that_is_quantised_already(tmp_path):
+    model, path = network(pad=1), tmp_path / "m.tosa"
+    samples = [{"x": planes((PIXELS / np.float32(255) - MEAN) / STD)}]
+    irbridge.convert(model, tmp_path / "int8.onnx", quantize="int8", calibration=samples)
+    report = irbridge.convert(tmp_path / "int8.onnx", path, integer_io=True, **IMAGE)
+    (port,), want = report.result.outputs, expected(model)
+    got = (result(path, planes()).astype(np.float32) - port.zero_point) * port.scale
+    np.testing.assert_allclose(got, want, atol=0.03 * np.abs(want).max())
+    assert report.requirements["profiles"] == ["pro_int"]

@@ -140,8 +140,6 @@ class ModelBuilder:
         operation.custom = partial(_write_classify, labels)
         self._writer.operations.append(operation)
         self._metadata.pop(LABELS_KEY, None)
-        for place in places:  # The description says it, so the record need not.
-            self._model.outputs[place] = self._model.outputs[place]._replace(role=None)
         return dict(zip(places, pair))
 
     def _describe_class_output(self, feature: Message, name: str, is_label: bool) -> None:
@@ -161,7 +159,10 @@ class ModelBuilder:
                 fields := self._state_records.get(state.name, {}) | ({"name": state.name} if name != state.name else {})
             )
         }
-        if record := boundary_record.encode(self._model, self.input_names, self.output_names, **self._extra):
+        recorded = self._model.with_graph(self._model.graph)
+        if self.message.description.predictedFeatureName:  # The description has the roles, so the record need not.
+            recorded.outputs = [port._replace(role=None) for port in recorded.outputs]
+        if record := boundary_record.encode(recorded, self.input_names, self.output_names, **self._extra):
             self._metadata[boundary_record.KEY] = record
         description.write_metadata(self.message.description.metadata, self._metadata)
 
