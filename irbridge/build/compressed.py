@@ -30,9 +30,13 @@ def is_compressed_constant(value: Value) -> bool:
 
 
 def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
-    if weight.producer is None or any(part.const is None for part in weight.operands):
+    if weight.producer is None:
         return None
     unpack, parts = weight.producer.op, weight.operands
+    is_scaled_palette = isinstance(unpack, ops.Dequantize) and parts[0].made_by(ops.Palette)
+    stored = (*parts[0].operands, *parts[1:]) if is_scaled_palette and isinstance(op, ops.Transpose) else parts
+    if any(part.const is None for part in stored):
+        return None
     if isinstance(unpack, ops.Palette) and isinstance(op, ops.Transpose):
         table = b.transpose(parts[1], (*op.perm, weight.rank, weight.rank + 1))
         return b.apply(ops.Palette(op.perm.index(unpack.vector_axis)), b.apply(op, parts[0]), table)

@@ -11,7 +11,8 @@ from irbridge.ir import Graph, Model, Node
 
 
 def exempt_nodes(graph: Graph, patterns: Sequence[str] | None) -> set[Node]:
-    tests = [_test(pattern) for pattern in patterns or ()]
+    if not (tests := [_test(pattern) for pattern in patterns or ()]):
+        return set()
     return {node for node in graph.walk() if any(test(node.origin.name) for test in tests)}
 
 

@@ -77,7 +77,11 @@ PIPELINE: dict[Stage, list[Pass]] = {
         ),
         Pass(
             "quantization.fuse.fuse_quantization",
-            lambda job: (job.model, job.target.integer_limits),
+            lambda job: (
+                job.model,
+                job.target.integer_limits,
+                job.options.keep_float if job.options.quantize else None,
+            ),
             when=lambda job: job.target.integer_arithmetic and job.has(ops.Quantize, ops.Dequantize),
         ),
         Pass(

@@ -25,6 +25,7 @@ class OnnxBackend(Backend[Dialect]):
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(model, options.opset)
+        self._compresses = bool(options.weights)
         self.title = f"ONNX opset {options.opset}" if options.opset else "ONNX"
         native = (kind for kind in _OPTIONAL_COMPOSITES if self.dialect.has_kernel(RULES.forms[kind].operator, FLOAT32))
         self.composites = frozenset(native)
@@ -33,7 +34,7 @@ class OnnxBackend(Backend[Dialect]):
         return dtype if dtype in TYPE_OPSETS else self.dialect.stored(dtype)
 
     def prepare(self, model: Model) -> None:
-        use_packed_operators(model, self.dialect)
+        use_packed_operators(model, self.dialect, is_newly_compressed=self._compresses)
 
     def write(self, model: Model, destination: Destination) -> Written:
         for subject, operator in self.dialect.narrowed.items():

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
 from irbridge.lowering.target import IntegerLimits
+from irbridge.passes.exemptions import exempt_nodes
 
 # Importing these registers their rules.
 from irbridge.passes.quantization import (  # noqa: F401
@@ -38,10 +41,13 @@ _EXACT_RULES = (
 """These round nothing, so they need no Quantize to follow."""
 
 
-def fuse_quantization(model: Model, limits: IntegerLimits = _NO_LIMITS) -> None:
+def fuse_quantization(
+    model: Model, limits: IntegerLimits = _NO_LIMITS, keep_float: Sequence[str] | None = None
+) -> None:
     """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
     if not has_quantized_activations(model.graph):
         return
+    exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
     regions: dict[Rewriter, Region] = {}
     reasons: dict[Node, str] = {}
     biases: dict[tuple[Value, bytes], Value] = {}
@@ -52,7 +58,7 @@ def fuse_quantization(model: Model, limits: IntegerLimits = _NO_LIMITS) -> None:
         if not isinstance(node.op, ops.Quantize):
             return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
         if b not in regions:
-            regions[b] = Region(b, limits)
+            regions[b] = Region(b, limits, exempt)
         try:
             return regions[b].attempt(node.op.to.bits, lambda: _integer_form(regions[b], node))
         except StaysFloat as failure:

@@ -6,7 +6,7 @@ arithmetic. `codes` gives it rounded to a grid. Rules for each are registered by
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
+from irbridge.ir.graph import Origin
 from irbridge.lowering.by_op import ByOp
 from irbridge.lowering.target import IntegerLimits
 from irbridge.passes.quantization.constants import folded, parameters, real_values
@@ -36,8 +37,8 @@ _DEEPEST = 48
 class Region:
     """One for each graph. It remembers its answers, so that a value with several users is computed once."""
 
-    def __init__(self, b: Builder, limits: IntegerLimits) -> None:
-        self.b, self.limits = b, limits
+    def __init__(self, b: Builder, limits: IntegerLimits, exempt: Set[Origin]) -> None:
+        self.b, self.limits, self._exempt = b, limits, exempt
         self.bits = 8
         """The width of the codes that are being worked out, by which rules choose their precision."""
         self._answers: dict[Any, Any] = {}
@@ -90,6 +91,8 @@ class Region:
         return answer
 
     def _check(self, x: Value) -> None:
+        if x.producer and x.producer.origin in self._exempt and not x.made_by(ops.Dequantize):
+            raise StaysFloat("--keep-float names it")
         if self._depth > _DEEPEST:
             raise StaysFloat(f"more than {_DEEPEST} operations follow each other with no quantisation between them")
         if not all(value.type.is_static and value.size != 0 for value in (x, *x.operands)):

@@ -10,6 +10,8 @@ from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.parameters import corrected_bias
 
 _MOST_SAMPLES = 256
+_HALF_TRUSTED = 16
+"""The mean of a few rounding errors is mostly chance. That of this many counts by half."""
 
 
 class _Means:
@@ -17,14 +19,14 @@ class _Means:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self._count = 0
+        self.count = 0
 
     def add(self, *pair: Array) -> None:
         self.arrays = self.arrays or [np.zeros(pair[0].shape, np.float32) for _ in pair]
         if all(array.shape == self.arrays[0].shape and np.isfinite(array).all() for array in pair):
-            self._count += 1
+            self.count += 1
             for mean, array in zip(self.arrays, pair):
-                mean += (array - mean) / self._count
+                mean += (array - mean) / self.count
 
 
 def correct_biases(model: Model, plan: Plan, calibration: Calibration) -> int:
@@ -40,6 +42,9 @@ def correct_biases(model: Model, plan: Plan, calibration: Calibration) -> int:
     products = 0
     for node, (layer, weight, _) in plan.layers.items():
         mean, rounded_mean = means[node.inputs[0]].arrays
+        places = mean.size // mean.shape[layer.channel_axis]
+        trust = (seen := places * means[node.inputs[0]].count) / (seen + _HALF_TRUSTED)
+        rounded_mean = mean + np.float32(trust) * (rounded_mean - mean)
         plan.layers[node] = layer, weight, corrected_bias(layer, weight, mean, rounded_mean)
-        products += dims.fixed(weight.source.size) * (mean.size // mean.shape[layer.channel_axis])
+        products += dims.fixed(weight.source.size) * places
     return products

@@ -21,6 +21,8 @@ from irbridge.passes.quantizer.placement import Placement
 from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
 from irbridge.passes.retyping import types_in
 
+_FEW_SAMPLES = 8
+
 
 def quantize_model(
     model: Model, activations: str, keep_float: Sequence[str] | None, calibrator: Callable[[Model], Calibration]
@@ -43,7 +45,10 @@ def quantize_model(
     quantized = build(plan)
     outputs, count = loss.output_losses(reference, quantized, calibration)
     costliest = loss.layer_losses(model, plan, products, calibration)
-    _note_float_layers(model, placement, keep_float)
+    _note_float_layers(model, keep_float)
+    if count < _FEW_SAMPLES:
+        detail = f"has only {count} sample{'s' * (count > 1)}, so other inputs may lose much more than is reported"
+        model.note("warning", "--calibration", f"{detail}; give 32 or more")
     model.graph, model.quantization = quantized, Quantization(activations, count, tuple(outputs), tuple(costliest))
     return []
 
@@ -65,7 +70,7 @@ def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibr
     masks.bound_masks(graph, sums, extents)
 
 
-def _note_float_layers(model: Model, placement: Placement, keep_float: Sequence[str] | None) -> None:
+def _note_float_layers(model: Model, keep_float: Sequence[str] | None) -> None:
     exempt = exempt_nodes(model.graph, keep_float)
     for node in model.graph.nodes:
         if node in exempt:

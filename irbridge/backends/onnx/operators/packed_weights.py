@@ -21,11 +21,12 @@ from irbridge.backends.onnx.graph_writer import GraphWriter, Input
 from irbridge.backends.onnx.rules import writes
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Array, Model, Node, Tensor, TensorType, Value, dims
-from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT32, INT64, UINT4, UINT8
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT32, INT64, UINT4, UINT8
 from irbridge.ir.tensors import DeferredTensor
+from irbridge.lowering.embeddings import rows_before_decompressing
 
 _BLOCK_SIZES = (16, 32, 64, 128, 256)
-_BITS = {INT4: 4, UINT4: 4, UINT8: 8}
+_BITS = {INT4: 4, UINT4: 4, INT8: 8, UINT8: 8}
 
 
 class PackedMatrix(ops.Unfoldable):
@@ -82,9 +83,11 @@ class _Bytes(Tensor):
 
 
 def _packed_rows(matrix: Tensor, multiple: int) -> Tensor:
-    """Bytes, with each row padded to a multiple of this many elements. int4 moves up by 8, to be unsigned."""
+    """Bytes, with each row padded to a multiple of this many elements. Signed ones move up, to be unsigned."""
     if matrix.dtype is INT4:
         matrix = matrix.map(UINT4, lambda piece: piece + 8)
+    elif matrix.dtype is INT8:
+        matrix = matrix.map(UINT8, lambda piece: piece.view(np.uint8) ^ 128)
     rows, columns = matrix.shape
     if extra := -columns % multiple:
         pad = partial(np.pad, pad_width=[(0, 0), (0, extra)])
@@ -144,16 +147,27 @@ class _Packer:
             parts = [Value.of(_packed_rows(data.const, _block_size(weight) or 0), data.name), scale]
             zeros = DeferredTensor(data.dtype, scale.const.shape, partial(np.zeros, scale.const.shape, np.uint8))
             zero_point = (given[0].const if given else None) or zeros
-            middle = 0 if data.dtype is INT4 else 1 << data.dtype.bits - 1  # What the operators assume.
+            middle = 0 if data.dtype.kind == "i" else 1 << data.dtype.bits - 1  # What the operators assume.
             if any((piece != middle).any() for piece in zero_point.pieces()):
                 parts.append(Value.of(_packed_rows(zero_point, 8 // data.dtype.bits), given[0].name if given else ""))
             self._parts[key] = parts
         return self._parts[key]
 
 
-def use_packed_operators(model: Model, dialect: Dialect) -> None:
+def use_packed_operators(model: Model, dialect: Dialect, *, is_newly_compressed: bool) -> None:
     tables = {_identity(table) for node in model.graph.walk() if (table := _table_of(node))}
-    if dialect.from_onnx and not model.operators["GatherBlockQuantized"]:
+    if dialect.from_onnx and not (model.operators["GatherBlockQuantized"] or is_newly_compressed):
         tables.clear()
     if (all_layers := dialect.from_onnx and model.operators["MatMulNBits"] > 0) or tables:
         rewrite(model.graph, _Packer(tables, all_layers).rule)
+    if is_newly_compressed:
+        rewrite(model.graph, _rows_first)
+
+
+def _rows_first(b: Rewriter, node: Node) -> Replacement:
+    """For a table of int8 with a scale for each row, standard operators do as well."""
+    unpack = node.inputs[0].made_by(ops.Dequantize) if isinstance(node.op, ops.Gather) else None
+    if unpack is None or unpack.blocks != (1, 0) or node.inputs[0].operands[0].dtype is not INT8:
+        return None
+    assert isinstance(node.op, ops.Gather)
+    return rows_before_decompressing(b, node.op, *node.inputs) if b.is_used_once(node.inputs[0]) else None

@@ -9,10 +9,9 @@ from irbridge.backends.tosa import level
 from irbridge.backends.tosa.element_types import HOLDERS
 from irbridge.backends.tosa.lowering.holding import packed, stays_packed, unpacked
 from irbridge.backends.tosa.rules import RULES, Lowerer
-from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32
-from irbridge.ir.types import replaced
+from irbridge.lowering.embeddings import rows_before_decompressing
 from irbridge.lowering.retype import Retag
 
 
@@ -42,23 +41,7 @@ def _as_slice(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value 
 
 @RULES.lowers(ops.Gather)
 def _before_decompressing(b: Lowerer, op: ops.Gather, table: Value, indices: Value) -> Value | None:
-    """Only the rows that are asked for are expanded, not the whole table."""
-    if op.batch_dims or op.wraps or not is_compressed_constant(table):
-        return None
-    data, *parameters = table.operands
-    axis, ones = op.axis, (1,) * indices.rank
-    if table.made_by(ops.Palette) and parameters[0].shape[axis] == parameters[0].shape[-1] == 1 and b.node.output.rank:
-        palette = b.reshape(parameters[0], replaced(parameters[0].shape, axis, *ones))
-        return b.apply(ops.Palette(), b.apply(op, data, indices), palette)
-    if (dequantize := table.made_by(ops.Dequantize)) is None:
-        return None
-    block = dequantize.blocks[axis]
-    if block:
-        parameters = [b.apply(op, parameter, b.div(indices, block)) for parameter in parameters]
-    else:
-        parameters = [b.reshape(parameter, replaced(parameter.shape, axis, *ones)) for parameter in parameters]
-    blocks = (*dequantize.blocks[:axis], *(min(block, 1),) * indices.rank, *dequantize.blocks[axis + 1 :])
-    return b.apply(ops.Dequantize(blocks), b.apply(op, data, indices), *parameters)
+    return None if op.wraps else rows_before_decompressing(b, op, table, indices)
 
 
 @RULES.lowers(ops.Gather)
