@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from irbridge import ops
 from irbridge.build.constness import is_constant
+from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
@@ -81,6 +82,8 @@ def _reshaped(b: Builder, shape: Shape, unpack: ops.Dequantize, parts: tuple[Val
         elif all(scale.shape[axis] == data.shape[axis] for axis in old):
             for axis in new:
                 blocks[axis], counts[axis] = 1, shape[axis]
+        elif len(new) == 1 and len(old) == 2 and [scale.shape[axis] for axis in old] == [data.shape[old[0]], 1]:
+            blocks[new[0]], counts[new[0]] = dims.fixed(data.shape[old[1]]), scale.shape[old[0]]
         elif any(scale.shape[axis] != 1 for axis in old):
             return None
     parameters = (b.reshape(part, counts) for part in parts[1:])

@@ -53,8 +53,14 @@ class Rewriter(Builder):
         if self._uses is None:
             nodes = [*self._kept, *(node for node, _ in self._pending), *filter(None, [self._current])]
             used = [*self.graph.outputs, *(operand for node in nodes for operand in node.inputs)]
-            self._uses = Counter(map(self._resolved, used))
+            self._uses = Counter(map(self.current, used))
         return self._uses[value] == 1
+
+    def current(self, value: Value) -> Value:
+        """What stands for a value after the replacements so far."""
+        while value in self._substitutes:
+            value = self._substitutes[value]
+        return value
 
     def sweep(self) -> bool:
         changed, pending, substitutes = False, self._pending, self._substitutes
@@ -62,7 +68,7 @@ class Rewriter(Builder):
             node, generation = pending.pop()
             remapped = bool(substitutes) and not substitutes.keys().isdisjoint(node.inputs)
             if remapped:
-                node.inputs = tuple([self._resolved(value) for value in node.inputs])
+                node.inputs = tuple([self.current(value) for value in node.inputs])
             offered = generation == 0 or (self._again and generation < _MOST_GENERATIONS)
             if offered and (results := self._offer(node, remapped and self._refolds)) is not None:
                 self._replace(node, results, generation)
@@ -73,14 +79,9 @@ class Rewriter(Builder):
             else:
                 self._kept.append(node)
         self.graph.nodes = self._kept
-        self.graph.outputs = [self._resolved(value) for value in self.graph.outputs]
+        self.graph.outputs = [self.current(value) for value in self.graph.outputs]
         remove_dead_nodes(self.graph)
         return changed
-
-    def _resolved(self, value: Value) -> Value:
-        while value in self._substitutes:
-            value = self._substitutes[value]
-        return value
 
     def _offer(self, node: Node, refold: bool) -> Sequence[Value] | None:
         self.origin, self._current = node.origin, node

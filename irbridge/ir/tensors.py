@@ -215,6 +215,15 @@ class DeferredTensor(Tensor):
             return np.asarray(self.function(*operands)).astype(self.dtype.numpy, copy=False).reshape(self.shape)
 
 
+def reinterpreted(tensor: Tensor, dtype: DType, shape: Sequence[int]) -> Tensor:
+    """A tensor of bytes as the canonical bytes of another type. One that lies in a file stays there."""
+    stored = tensor.base if isinstance(tensor, ViewTensor) and tensor.keeps_order else tensor
+    if isinstance(stored, FileTensor):
+        return FileTensor(stored.file, stored.offset, dtype, shape)
+    count = math.prod(shape)
+    return DeferredTensor(dtype, shape, lambda data: dtypes.unpack(data.ravel().view(np.uint8), dtype, count), stored)
+
+
 def _materialise(root: Tensor) -> Array:
     """Compute each tensor under `root` once, without recursion, and drop it after its last use."""
     order: list[Tensor] = []

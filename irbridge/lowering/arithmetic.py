@@ -31,5 +31,15 @@ def in_result_type(b: Builder, op: Op, *operands: Value, keeps_storage: bool = F
     return b.apply(op.replace(result=None), *widened)
 
 
+def is_whole(x: Value, depth: int = 5) -> bool:
+    """Whether the floats are known to have no fraction."""
+    op = x.producer.op if x.producer and depth else None
+    if isinstance(op, ops.Clamp) and any(bound % 1 for bound in (op.low, op.high) if bound is not None):
+        return False
+    if isinstance(op, ops.Clamp | ops.Reshape | ops.Add | ops.Sub):
+        return all(is_whole(operand, depth - 1) for operand in x.operands)
+    return isinstance(op, ops.Floor | ops.Ceil)
+
+
 def ignores_nan(op: Op, x: Value) -> bool:
     return x.dtype.is_float and vars(op).get("ignore_nan", False)

@@ -17,6 +17,12 @@ def with_window(op: Op, window: ops.Windowed) -> Op:
     return op.replace(conv=window) if isinstance(op, ops.IntegerConv) else window
 
 
+def is_pointwise(conv: ops.Convolution, weight: Value) -> bool:
+    """Whether it is a linear layer over the last axis."""
+    is_dense = isinstance(conv, ops.Conv) and conv.layout is Layout.CHANNELS_LAST and conv.groups == 1
+    return is_dense and {*weight.shape[1:-1], *conv.strides} == {1} and not any(map(any, conv.pads))
+
+
 def channels_first(b: Builder, node: Node) -> Value | None:
     window = window_of(node.op)
     return relayout(b, node, Layout.CHANNELS_FIRST) if window and window.channels_last else None

@@ -73,6 +73,8 @@ class Clamp(Elementwise):
 
     def simplify(self, b: Builder, x: Value) -> Value | None:
         least, most = x.dtype.range if x.dtype.is_integer else (-math.inf, math.inf)
+        if earlier := x.made_by(Clamp):
+            least, most = max(least, earlier.limits[0]), min(most, earlier.limits[1])
         low, high = self.limits
         return x if low <= least and high >= most and not self.ignore_nan else None
 

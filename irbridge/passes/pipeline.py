@@ -54,7 +54,7 @@ PIPELINE: dict[Stage, list[Pass]] = {
         Pass("obstacles.find_obstacles", lambda job: (job.model, job.target, job.same_format), required=True),
     ],
     Stage.RAISE: [
-        Pass("composites.recover_composites", lambda job: (job.graph, _wanted_composites(job)), _wanted_composites),
+        Pass("raising.composites.recover_composites", lambda job: (job.graph, _wanted_composites(job))),
     ],
     Stage.QUANTIZE: [
         Pass("dequantize.expand_compressed", when=lambda job: job.options.dequantize),

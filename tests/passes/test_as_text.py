@@ -3,7 +3,6 @@
 
 from irbridge import ops
 from irbridge.ir import dtypes
-from irbridge.passes.composites import recover_composites
 from irbridge.passes.dequantize import expand_compressed
 from irbridge.passes.io_layout import set_io_layout
 from irbridge.passes.layout import assign_layouts
@@ -11,6 +10,7 @@ from irbridge.passes.legalization import legalize_the_rest, legalize_types_and_p
 from irbridge.passes.precision import change_precision
 from irbridge.passes.quantization.boundary import drop_boundary_quantization
 from irbridge.passes.quantization.fuse import fuse_quantization
+from irbridge.passes.raising.composites import recover_composites
 from irbridge.passes.simplification import simplify, simplify_legalized
 from tests.support.graph_text import assert_becomes
 from tests.support.graphs import Permissive

@@ -8,7 +8,7 @@ from onnx.helper import make_node
 import irbridge
 from irbridge import ops
 from irbridge.ir.evaluator import evaluate
-from irbridge.passes.composites import recover_composites
+from irbridge.passes.raising.composites import recover_composites
 from irbridge.passes.simplification import simplify
 from tests.support import tosa_reference
 from tests.support.graphs import build, op_counts

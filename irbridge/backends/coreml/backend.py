@@ -34,7 +34,11 @@ class CoreMLBackend(Backend[Dialect]):
     rules = RULES
     scalar_ports = False
     has_images = has_classifiers = True
-    composites = frozenset({ops.LayerNorm, ops.Gelu, ops.Silu, ops.Attention})
+    composites = frozenset(
+        {ops.LayerNorm, ops.InstanceNorm, ops.Softmax, ops.Attention, ops.Linear, ops.MatMul, ops.Conv}
+        | {ops.Gelu, ops.Silu, ops.HardSwish, ops.HardSigmoid, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign}
+        | {ops.IsNan, ops.Dequantize, ops.DynamicQuantize, ops.IntegerMatMul}
+    )
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self._rounds_states = options.precision == "fp16"
@@ -69,6 +73,10 @@ class CoreMLBackend(Backend[Dialect]):
         ]
         if problems := problems + list(boundary.problems(model, self.dialect.ios)):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
+        if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
+            from irbridge.lowering.float_products import multiply_as_floats
+
+            multiply_as_floats(model.graph)
         retag_widened_inputs(model, CARRIERS.get)
         boundary.start_states_at_zero(model)
         self._ends_in_suppression = pipeline.find_ending(model) is not None

@@ -17,7 +17,13 @@ from irbridge.ir.dtypes import FLOAT32
 from irbridge.lowering.rules import Site
 from irbridge.options import WriteOptions
 
-_OPTIONAL_COMPOSITES = (ops.Gelu, ops.LayerNorm, ops.RmsNorm)
+_COMPOSITES = frozenset(
+    {ops.Softmax, ops.LogSoftmax, ops.InstanceNorm, ops.Linear, ops.MatMul, ops.Conv, ops.Gather, ops.Round, ops.IsNan}
+    | {ops.HardSigmoid, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign, ops.DynamicQuantize, ops.IntegerMatMul}
+)
+_OPTIONAL_COMPOSITES = (ops.Gelu, ops.HardSwish, ops.LayerNorm, ops.RmsNorm, ops.Attention)
+_FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.Dequantize})
+"""An ONNX source has chosen its own spelling of these. A runtime folds Cast and Mul, but not DequantizeLinear."""
 
 
 class OnnxBackend(Backend[Dialect]):
@@ -28,7 +34,7 @@ class OnnxBackend(Backend[Dialect]):
         self._compresses = bool(options.weights)
         self.title = f"ONNX opset {options.opset}" if options.opset else "ONNX"
         native = (kind for kind in _OPTIONAL_COMPOSITES if self.dialect.has_kernel(RULES.forms[kind].operator, FLOAT32))
-        self.composites = frozenset(native)
+        self.composites = _COMPOSITES.union(native, () if self.dialect.from_onnx else _FROM_OTHER_FORMATS)
 
     def port_dtype(self, dtype: DType) -> DType:
         return dtype if dtype in TYPE_OPSETS else self.dialect.stored(dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from irbridge import ops
 from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.tosa import lowering  # noqa: F401
 from irbridge.backends.tosa.constants import stored_bytes
@@ -25,6 +26,7 @@ class TosaBackend(Backend[Dialect]):
     static_shapes = True
     integer_arithmetic = True
     keeps_own_graphs = True
+    composites = frozenset({ops.DynamicQuantize, ops.IntegerMatMul})
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self._compressed_bytes = 0

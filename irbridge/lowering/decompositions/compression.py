@@ -69,13 +69,13 @@ def quantize(b: Builder, op: ops.Quantize, x: Value, scale: Value, zero_point: V
 
 @decomposes(ops.DynamicQuantize)
 def dynamic_quantize(b: Builder, op: ops.DynamicQuantize, x: Value) -> tuple[Value, Value, Value]:
-    flat = b.reshape(x, (x.size,))
-    low, high = b.minimum(b.reduce(ops.ReduceMin, flat, [0]), 0), b.maximum(b.reduce(ops.ReduceMax, flat, [0]), 0)
+    """Halves round up. That is within the one step that quantising may differ by, and to even takes ten more ops."""
+    axes = range(x.rank)
+    low, high = b.minimum(b.reduce(ops.ReduceMin, x, axes), 0), b.maximum(b.reduce(ops.ReduceMax, x, axes), 0)
     scale = b.select(b.greater(high, low), b.div(b.sub(high, low), 255), 1)
-    zero_point = b.round(b.div(b.neg(low), scale))
-    data = b.add(b.round(b.div(x, b.reshape(scale, (1,) * x.rank))), b.reshape(zero_point, (1,) * x.rank))
-    data, zero_point = (b.cast(whole, UINT8, rounding="nearest") for whole in (data, zero_point))
-    return data, b.reshape(scale, ()), b.reshape(zero_point, ())
+    zero_point = b.clamp(b.floor(b.sub(0.5, b.div(low, scale))), 0, 255)
+    data = b.clamp(b.add(b.floor(b.add(b.div(x, scale), 0.5)), zero_point), 0, 255)
+    return b.cast(data, UINT8), b.reshape(scale, ()), b.reshape(b.cast(zero_point, UINT8), ())
 
 
 @decomposes(ops.Palette)

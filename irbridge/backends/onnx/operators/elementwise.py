@@ -56,6 +56,15 @@ def gelu(w: GraphWriter, op: ops.Gelu, x: Value) -> Wire:
     return w.node("Gelu", x, approximate="tanh" if op.approximate else None)
 
 
+@RULES.lowers(ops.Gelu)
+def gelu_that_runtimes_fuse(b: Lowerer, op: ops.Gelu, x: Value) -> Value:
+    """Before opset 20. ONNX Runtime knows the spellings of PyTorch's exporter, and runs each as one kernel."""
+    if op.approximate:
+        gate = b.tanh(b.mul(b.add(x, b.mul(b.pow(x, 3), 0.044715)), math.sqrt(2 / math.pi)))
+        return b.mul(b.mul(x, 0.5), b.add(gate, 1))
+    return b.mul(b.mul(x, 0.5), b.add(b.erf(b.div(x, math.sqrt(2))), 1))
+
+
 @writes(ops.Clamp, "Clip")
 def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Wire:
     if x.dtype.is_float and op.limits == (0, math.inf):

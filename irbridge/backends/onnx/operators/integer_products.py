@@ -12,6 +12,9 @@ from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
 from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import INT8, INT32, UINT8
 
+_LARGEST_SAFE_WEIGHT = 64
+"""Two of its products with 255 fit in int16."""
+
 
 def _moved_to_unsigned(array: Array) -> Array:
     return array.astype(np.int16) + 128
@@ -29,9 +32,13 @@ def _operand(w: GraphWriter, x: Value, wire: Wire) -> Wire:
     return w.cast(w.node("Add", w.cast(wire, INT32), w.constant(128, INT32)), UINT8)
 
 
-def _zero_point(w: GraphWriter, zero_point: Value) -> Wire:
+def _vector(w: GraphWriter, zero_point: Value) -> Wire:
     """A scalar, or a vector along the last axis."""
-    return _operand(w, zero_point, w.reshaped(zero_point, () if zero_point.size == 1 else zero_point.shape[-1:]))
+    return w.reshaped(zero_point, () if zero_point.size == 1 else zero_point.shape[-1:])
+
+
+def _zero_point(w: GraphWriter, zero_point: Value) -> Wire:
+    return _operand(w, zero_point, _vector(w, zero_point))
 
 
 def _are_bytes(*values: Value) -> bool:
@@ -40,8 +47,23 @@ def _are_bytes(*values: Value) -> bool:
 
 @writes(ops.IntegerMatMul, "MatMulInteger", typed_by=None)
 def integer_matmul(w: GraphWriter, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Wire:
-    operands = [_operand(w, value, wire) for value, wire in zip((x, y), w.broadcasting([x, y], least_rank=2))]
-    return w.node("MatMulInteger", *operands, _zero_point(w, x_zp), _zero_point(w, y_zp))
+    left, right = w.broadcasting([x, y], least_rank=2)
+    weight = (
+        (right, _vector(w, y_zp)) if _stays_signed(w, x, y, y_zp) else (_operand(w, y, right), _zero_point(w, y_zp))
+    )
+    return w.node("MatMulInteger", _operand(w, x, left), weight[0], _zero_point(w, x_zp), weight[1])
+
+
+def _stays_signed(w: GraphWriter, x: Value, weight: Value, zero_point: Value) -> bool:
+    """Signed weights run twice as fast, and those of 7 bits cannot saturate.
+
+    Symmetric ones after dynamic quantisation are what ONNX Runtime's quantiser wrote, so they come back as they were.
+    """
+    if w.dialect.from_onnx or weight.dtype is not INT8 or weight.const is None or zero_point.const is None:
+        return False
+    if (x.operands[0] if x.made_by(ops.Reshape) else x).made_by(ops.DynamicQuantize) and not zero_point.array().any():
+        return True
+    return np.abs(weight.array(), dtype=np.int16).max(initial=0) <= _LARGEST_SAFE_WEIGHT
 
 
 @RULES.rejects(ops.IntegerMatMul)

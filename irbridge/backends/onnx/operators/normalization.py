@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
 from irbridge.ir import Value
 
 
@@ -35,6 +35,15 @@ def layer_norm(w: GraphWriter, op: ops.LayerNorm, x: Value, *parameters: Value) 
 @writes(ops.RmsNorm, "RMSNormalization")
 def rms_norm(w: GraphWriter, op: ops.RmsNorm, x: Value, *scale: Value) -> Wire:
     return _norm_over_last_axes(w, "RMSNormalization", op, x, scale)
+
+
+@RULES.lowers(ops.RmsNorm)
+def rms_norm_that_runtimes_fuse(b: Lowerer, op: ops.RmsNorm, x: Value, *scale: Value) -> Value | None:
+    """Before opset 23. ONNX Runtime runs this spelling as one kernel."""
+    if x.dtype.bits < 32:
+        return None
+    unit = b.div(x, b.sqrt(b.add(b.mean(b.pow(x, 2), range(op.axis, x.rank)), op.epsilon)))
+    return b.mul(unit, scale[0]) if scale else unit
 
 
 @writes(ops.InstanceNorm, "InstanceNormalization")

@@ -10,6 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT48, UINT32
+from irbridge.lowering.arithmetic import is_whole
 from irbridge.lowering.retype import Retag
 
 _SIGN_BIT = 1 << 31
@@ -75,8 +76,7 @@ def _float_to_integer(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if not (x.dtype.is_float and op.to.is_integer and x.dtype.bits > 8):
         return None
     if op.rounding == "trunc":
-        is_whole = x.made_by(ops.Floor) or x.made_by(ops.Ceil)
-        return b.cast(x if is_whole else b.apply(ops.Trunc(), x), op.to, rounding="nearest")
+        return b.cast(x if is_whole(x) else b.apply(ops.Trunc(), x), op.to, rounding="nearest")
     x = b.cast(x, FLOAT32)
     if op.to is not UINT32:
         return b.cast(b.cast(b.clamp(x, *op.to.range), INT32, rounding="nearest"), op.to)

@@ -10,8 +10,8 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import MICROSOFT, reads
-from irbridge.ir import DType, Tensor, Value, dims, dtypes
-from irbridge.ir.tensors import DeferredTensor, FileTensor
+from irbridge.ir import DType, Value, dims, dtypes
+from irbridge.ir.tensors import reinterpreted
 from irbridge.ir.types import replaced, require, wrap_axis
 
 
@@ -31,12 +31,7 @@ def _unpacked(b: Builder, packed: Value, dtype: DType, shape: tuple[int, ...], r
         return b.slice(b.reshape(packed, padded), -1, 0, shape[-1])
     if (stored := packed.const) is None:
         raise UnsupportedError(f"{role} is computed at run time, and only a constant is supported")
-    tensor: Tensor
-    if isinstance(stored, FileTensor):
-        tensor = FileTensor(stored.file, stored.offset, dtype, padded)
-    else:
-        tensor = DeferredTensor(dtype, padded, lambda data: dtypes.unpack(data.reshape(-1), dtype, count), stored)
-    return b.slice(b.constant(tensor, name=packed.name), -1, 0, shape[-1])
+    return b.slice(b.constant(reinterpreted(stored, dtype, padded), name=packed.name), -1, 0, shape[-1])
 
 
 def _packed_zero_points(b: Builder, given: Value | None, dtype: DType, shape: tuple[int, ...]) -> Value:

@@ -13,6 +13,8 @@ from irbridge.ir import Value, dtypes
 from irbridge.ir.op import Op
 from irbridge.ir.types import require
 
+_SMALLEST_WEIGHT = 256
+"""Bytes that are widened at run time are a compressed weight from this many on, and are not folded."""
 _PLAIN: dict[str, Op] = {
     "ABS": ops.Abs(),
     "ADD": ops.Add(),
@@ -92,7 +94,9 @@ def cast(b: Builder, call: Call, x: Value) -> Value:
         require(x.dtype.is_integer and x.dtype.bits != 48, "input_unsigned needs an integer input")
         x = b.bitcast(x, dtypes.integer(x.dtype.bits, signed=False))
     rounds = x.dtype.is_float and call.result_dtype.is_integer
-    return b.apply(ops.Cast(call.result_dtype, "nearest" if rounds else "trunc"), x)
+    is_weight = x.const is not None and x.dtype is dtypes.INT8 and x.const.size >= _SMALLEST_WEIGHT
+    stays = is_weight and call.result_dtype.bits > 8
+    return b.apply(ops.Cast(call.result_dtype, "nearest" if rounds else "trunc", keeps_storage=stays), x)
 
 
 @reads(*_REDUCTIONS)
