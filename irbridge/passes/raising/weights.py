@@ -42,9 +42,11 @@ class _Reader:
         parameters = [found for part in (scale, *offset) if (found := self._parameter(part, data))]
         if len(parameters) != 1 + len(offset):
             return None
-        if result := _dequantize(b, data, parameters):
-            return self._picked(result, wide) if self.lookup else result
-        return None
+        if (result := _dequantize(b, data, parameters)) is None or self.lookup is None:
+            return result
+        # Rows of sub-byte integers can be picked from a matrix only if it is in blocks.
+        is_blockwise = data.rank > 2 and result.operands[1].size != data.shape[0]
+        return self._picked(result, wide) if data.dtype.bits == 8 or is_blockwise else None
 
     def _picked(self, table: Value, like: Value) -> Value:
         """The rows are looked up in a matrix, which is the form that targets keep packed."""
