@@ -109,6 +109,9 @@ class WriteOptions(Options):
         {}, "Set an entry, such as author, license, description or version.", "KEY=VALUE",
         parse_all=interface.parse_metadata, check=interface.checked_metadata, keeps_graph=True,
     )  # fmt: skip
+    requantize: bool = option(
+        False, "Let integer TOSA become quantised operators, each within one step, instead of exact arithmetic."
+    )
     opset: int | None = option(None, "The ONNX opset to write.", "N", parse=int, only_for="onnx", keeps_graph=True)
     deployment_target: str | None = option(
         None, "The oldest Apple system that must load the result.", "ios18", only_for="coreml", keeps_graph=True

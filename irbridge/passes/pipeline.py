@@ -34,6 +34,12 @@ def _wanted_composites(job: Job) -> frozenset[type[Op]]:
     return job.target.composites | ({ops.LayerNorm, ops.RmsNorm} if narrows else set())
 
 
+def _keeps_fixed_point(job: Job) -> bool:
+    if job.options.requantize or job.target.integer_arithmetic:
+        return False
+    return any(type(node.op) in (ops.Rescale, ops.AvgPool) and node.output.dtype.bits == 8 for node in job.graph.walk())
+
+
 def _exemptions(job: Job) -> tuple[Model, tuple[str, ...] | None]:
     return job.model, job.options.keep_float
 
@@ -57,6 +63,12 @@ PIPELINE: dict[Stage, list[Pass]] = {
         Pass("raising.composites.recover_composites", lambda job: (job.graph, _wanted_composites(job))),
     ],
     Stage.QUANTIZE: [
+        Pass(
+            "requantization.requantize.requantize_model",
+            lambda job: (job.model, job.target),
+            when=lambda job: job.options.requantize,
+        ),
+        Pass("requantization.requantize.suggest_requantizing", when=_keeps_fixed_point),
         Pass("dequantize.expand_compressed", when=lambda job: job.options.dequantize),
         Pass("exemptions.warn_of_merged", _exemptions, when=lambda job: job.options.keep_float),
         Pass(

@@ -78,7 +78,9 @@ def report_text(report: Report) -> str:
     for name, needed in report.requirements.items():
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
     lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind == "warning")))
-    lines += labelled("changes", shortened(note_lines(note for note in report.notes if note.kind != "warning")))
+    changes = (note for note in report.notes if note.kind not in ("warning", "hint"))
+    lines += labelled("changes", shortened(note_lines(changes)))
+    lines += labelled("hints", note_lines(note for note in report.notes if note.kind == "hint"))
     if report.quantization:
         lines += quantization_lines(report.quantization)
     if report.verification is not None:
