@@ -50,11 +50,15 @@ class Rewriter(Builder):
 
     def is_used_once(self, value: Value) -> bool:
         """Whether only one operand or graph output is this value, so that merging its producer repeats no work."""
+        return self.count_uses()[value] == 1
+
+    def count_uses(self) -> Counter[Value]:
+        """The counts are kept up to date from the first call on. Nodes that died before it still count."""
         if self._uses is None:
             nodes = [*self._kept, *(node for node, _ in self._pending), *filter(None, [self._current])]
             used = [*self.graph.outputs, *(operand for node in nodes for operand in node.inputs)]
             self._uses = Counter(map(self.current, used))
-        return self._uses[value] == 1
+        return self._uses
 
     def current(self, value: Value) -> Value:
         """What stands for a value after the replacements so far."""

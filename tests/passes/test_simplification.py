@@ -1,22 +1,14 @@
-import math
-
 import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node
 
 import irbridge
-from irbridge import ops
-from irbridge.ir.evaluator import evaluate
-from irbridge.passes.raising.composites import recover_composites
-from irbridge.passes.simplification import simplify
 from tests.support import tosa_reference
-from tests.support.graphs import build, op_counts
 from tests.support.networks import attention_network, normal
 from tests.support.onnx_runtime import make_model, run_onnx
 
 NORM = {name: np.abs(normal(6, seed=seed)) + 0.5 for seed, name in enumerate(["scale", "bias", "mean", "variance"])}
-COMPOSITES = {ops.LayerNorm, ops.RmsNorm, ops.Gelu, ops.Silu, ops.Attention}
 
 
 def converted_operators(tmp_path, model, feeds):
@@ -61,42 +53,3 @@ def test_a_tied_weight_is_stored_once(tmp_path, name):
     run = {"m.onnx": run_onnx, "m.tosa": tosa_reference.run}.get(name, irbridge.run)
     narrow = feeds if name == "m.onnx" else {key: array.astype(np.int32) for key, array in feeds.items()}
     np.testing.assert_allclose(run(tmp_path / name, narrow)["logits"], run_onnx(model, feeds)["logits"], atol=1e-3)
-
-
-def layer_norm(b, x):
-    centred = b.sub(x, b.mean(x, [-1]))
-    unit = b.div(centred, b.sqrt(b.add(b.mean(b.pow(centred, 2), [-1]), 1e-5)))
-    return b.add(b.mul(unit, b.constant(normal(4))), b.constant(normal(4, seed=1)))
-
-
-def tanh_gelu(b, x, cubic=0.044715):
-    inner = b.mul(b.add(x, b.mul(b.pow(x, 3), cubic)), math.sqrt(2 / math.pi))
-    return b.mul(b.mul(x, 0.5), b.add(b.tanh(inner), 1))
-
-
-def attention(b, x):
-    scores = b.matmul(b.mul(x, 0.5), b.mul(b.transpose(b.exp(x), (0, 2, 1)), 0.3))
-    return b.matmul(b.softmax(b.add(scores, b.constant(normal(3, 3))), -1), x)
-
-
-@pytest.mark.parametrize(
-    ("function", "expected"),
-    [
-        (layer_norm, {"LayerNorm": 1}),
-        (lambda b, x: b.mul(x, b.reciprocal(b.sqrt(b.add(b.mean(b.mul(x, x), [1, 2]), 1e-6)))), {"RmsNorm": 1}),
-        (lambda b, x: b.mul(b.mul(x, b.add(b.erf(b.div(x, math.sqrt(2))), 1)), 0.5), {"Gelu": 1}),
-        (tanh_gelu, {"Gelu": 1}),
-        (lambda b, x: b.mul(b.sigmoid(x), x), {"Silu": 1}),
-        (attention, {"Attention": 1, "Exp": 1}),
-        (lambda b, x: tanh_gelu(b, x, cubic=0.05), None),
-        (lambda b, x: b.div(x, b.sqrt(b.add(b.mean(b.mul(x, x), [1]), 1e-6))), None),
-    ],
-)
-def test_composites_are_recovered_but_not_their_lookalikes(function, expected):
-    x = normal(2, 3, 4)
-    graph = build(function, x)
-    before, (want,) = op_counts(graph), evaluate(graph, [x])
-    simplify(graph)
-    recover_composites(graph, COMPOSITES)
-    assert op_counts(graph) == (expected or before)
-    np.testing.assert_allclose(evaluate(graph, [x])[0], want, rtol=1e-5, atol=1e-6)

@@ -10,9 +10,9 @@ from irbridge import ops
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT32
-from irbridge.ir.evaluator import evaluate_op
 from irbridge.lowering.windows import is_pointwise
 from irbridge.ops.windows import Pads
+from irbridge.passes.quantization.channels import Channels
 from irbridge.passes.raising.layers import either_way, is_zero
 
 _MOST_TERMS = INT32.range[1] // 255**2
@@ -55,10 +55,12 @@ def _codes(x: Value) -> _Codes | None:
 
 def _data_and_zero_point(b: Rewriter, x: Value, zero_point: Value) -> tuple[Value, Value] | None:
     """8-bit integers with the same difference."""
+    x, perm = _untransposed(x)
     data, zero = _codes(x), _codes(zero_point)
     if not (data and zero and data.offset == zero.offset and data.integers.dtype is zero.integers.dtype):
         return None
-    return (b.reshape(data.integers, x.shape), b.reshape(zero.integers, (1,))) if zero_point.size == 1 else None
+    integers = b.transpose(b.reshape(data.integers, x.shape), perm)
+    return (integers, b.reshape(zero.integers, (1,))) if zero_point.size == 1 else None
 
 
 def _from_floats(b: Rewriter, node: Node) -> Value | None:
@@ -171,41 +173,46 @@ def _origin(x: Value) -> Value:
     return x.operands[0] if x.made_by(ops.Reshape) else x
 
 
-def _convolution_with_zero_point(b: Rewriter, sums: Value, totals: Value, zero_point: Value) -> Value | None:
+def _convolution_with_zero_point(b: Rewriter, result: Value, totals: Value, zero_point: Value) -> Value | None:
+    sums, perm = _untransposed(result)
     op = sums.made_by(ops.IntegerConv)
     if op is None or not isinstance(op.conv, ops.Conv) or any(map(any, op.conv.pads)):
         return None
     x, weight, x_zp, weight_zp, *bias = sums.operands
     if x_zp.scalar() != 0 or weight.const is None or weight_zp.const is None or (given := b.dense(totals)) is None:
         return None
-    kernel = op.conv.split_weight(weight.shape)[2]
-    units = (1,) * len(kernel)
-    one_window = ops.IntegerConv(op.conv.replace(strides=units, dilations=units))
-    ones = np.ones(dims.fixed_shape(op.conv.join_shape(1, x.shape[op.conv.channel_axis], kernel)), x.dtype.numpy)
-    operands = [ones, weight.array(), x_zp.array(), weight_zp.array()]
-    shape = op.conv.join_shape(1, sums.shape[op.conv.channel_axis], units)
-    (wanted,) = evaluate_op(one_window, operands, [sums.type.with_shape(shape)])
-    if given.shape != shape or (given.array() != wanted).any():
+    channels = Channels(op.conv, weight)
+    wanted = channels.along_result(channels.sums(weight.array()) - channels.taps * weight_zp.array().astype(np.int64))
+    if not np.array_equal(given.array(), wanted.transpose(perm)):
         return None
-    x, pads = _without_padding(x, zero_point, op.conv)
+    x, pads = _without_padding(b, x, zero_point, op.conv)
+    if not (pair := _data_and_zero_point(b, x, zero_point)):
+        return None
+    whole = op.replace(conv=op.conv.replace(pads=pads))
+    return b.transpose(b.apply(whole, pair[0], weight, pair[1], weight_zp, *bias), perm)
+
+
+def _untransposed(x: Value, then: tuple[int, ...] | None = None) -> tuple[Value, tuple[int, ...]]:
+    """The source of any transpose, and the permutation that does that transpose and `then`."""
+    then = tuple(range(x.rank)) if then is None else then
     transpose = x.made_by(ops.Transpose)
-    if not (pair := _data_and_zero_point(b, x.operands[0] if transpose else x, zero_point)):
-        return None
-    data = b.apply(transpose, pair[0]) if transpose else pair[0]
-    return b.apply(op.replace(conv=op.conv.replace(pads=pads)), data, weight, pair[1], weight_zp, *bias)
+    return (x.operands[0], tuple(transpose.perm[axis] for axis in then)) if transpose else (x, then)
 
 
-def _without_padding(x: Value, zero_point: Value, conv: ops.Conv) -> tuple[Value, Pads]:
+def _without_padding(b: Rewriter, x: Value, zero_point: Value, conv: ops.Conv) -> tuple[Value, Pads]:
     """Padding with a number that is not a constant is padding with 0 between two exclusive ors."""
 
-    def flipped(value: Value) -> Value | None:
-        pairs = either_way(value, ops.BitXor)
-        return next((data for data, bits in pairs if _codes(bits) == _codes(zero_point) and bits.size == 1), None)
+    def flipped(value: Value, perm: tuple[int, ...] | None) -> tuple[Value, tuple[int, ...]] | None:
+        value, perm = _untransposed(value, perm)
+        for data, bits in either_way(value, ops.BitXor):
+            if bits.size == 1 and _codes(bits) == _codes(zero_point):
+                return _untransposed(data, perm)
+        return None
 
-    padded = flipped(x)
-    pad = padded.made_by(ops.Pad) if padded else None
-    if padded and pad and pad == ops.Pad(pad.pads) and (source := flipped(padded.operands[0])):
-        *others, pads = conv.split_shape(pad.pads)  # type: ignore[arg-type]
-        if others == [(0, 0), (0, 0)]:
-            return source, pads  # type: ignore[return-value]
+    padded, perm = flipped(x, None) or (x, ())
+    pad = padded.made_by(ops.Pad)
+    if perm and pad and pad == ops.Pad(pad.pads) and (source := flipped(padded.operands[0], perm)):
+        pads = [pad.pads[axis] for axis in perm]
+        if pads.pop(conv.channel_axis) == pads.pop(0) == (0, 0):
+            return b.transpose(*source), tuple(pads)
     return x, conv.pads

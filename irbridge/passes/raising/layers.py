@@ -22,6 +22,7 @@ def raise_layers(graph: Graph, wanted: Set[type[Op]], present: Set[type[Op]]) ->
             by_root.setdefault(root, []).append(recover)
 
     def rule(b: Rewriter, node: Node) -> Replacement:
+        b.count_uses()
         for recover in by_root.get(type(node.op), ()):
             if (result := recover(b, node.output)) and result.type == node.output.type:
                 return result
@@ -169,13 +170,17 @@ def _is_corner(x: Value) -> bool:
 def _window_after_slice(b: Rewriter, y: Value) -> Value | None:
     """Elements that were cut off because no window reaches them."""
     x, *parameters = y.operands
-    if not (y.producer and _is_corner(x) and (window := window_of(y.producer.op))):
+    transpose = x.made_by(ops.Transpose)
+    if not (
+        y.producer and _is_corner(cut := x.operands[0] if transpose else x) and (window := window_of(y.producer.op))
+    ):
         return None
-    (*others, kept), (*same, whole) = window.split_shape(x.shape), window.split_shape(x.operands[0].shape)
+    uncut = b.apply(transpose, cut.operands[0]) if transpose else cut.operands[0]
+    (*others, kept), (*same, whole) = window.split_shape(x.shape), window.split_shape(uncut.shape)
     reaches_padding = any(after and size != full for (_, after), size, full in zip(window.pads, kept, whole))
     if isinstance(window, ops.ConvTranspose) or others != same or reaches_padding:
         return None
-    return b.apply(y.producer.op, x.operands[0], *parameters)
+    return b.apply(y.producer.op, uncut, *parameters)
 
 
 def _slice_after_window(b: Rewriter, y: Value) -> Value | None:

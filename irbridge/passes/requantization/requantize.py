@@ -165,7 +165,7 @@ def _table(planner: _Planner, op: ops.Table, x: Value, table: Value) -> _Plan | 
     if x.dtype is not INT8 or table.const is None:
         return None
     known, result = planner.plans.get(x), planner.result
-    found = (known and activation_of(table.array(), known.zero_point)) or activation_of(table.array(), None)
+    found = activation_of(table.array(), known.zero_point if known else None)
     if found is None:
         return None
     planner.scales.tie(x, found.input_scale, None)

@@ -67,17 +67,23 @@ def _fitted(op: Op, scale: float, zero_point: int, entries: Array, free: Array) 
     return Activation(op, float(np.float32(scale)), zero_point, float(np.float32(1 / gain)), int(offset))
 
 
+def _best_input(op: Op, zero_points: Array, entries: Array, free: Array) -> tuple[float, int]:
+    """(scale, zero point). For each zero point, a grid over the scale's logarithm closes in on its best place."""
+    exponents, rows = np.full(len(zero_points), -4.5), np.arange(len(zero_points))
+    for width in 4.5 / 4.0 ** np.arange(6):
+        grid = exponents[:, None] + np.linspace(-width, width, 11)
+        rest = _line(op.evaluate((_CODES[free] - zero_points[:, None, None]) * 2 ** grid[..., None]), entries[free])[2]
+        exponents = grid[rows, rest.argmin(1)]
+    best = rest.min(1).argmin()
+    return 2 ** exponents[best], int(zero_points[best])
+
+
 def _search(op: Op, entries: Array, free: Array, known: int | None) -> Activation | None:
-    """A grid over the input's zero point and the logarithm of its scale, which closes in on its best point."""
-    exponent, width, zero_point = -4.5, 4.5, known or 0
-    for spread in (16, 4, 1, 1, 0, 0):
-        exponents = exponent + np.linspace(-width, width, 25)
-        places = np.unique(np.clip(zero_point + np.arange(-8, 9) * spread * (known is None), -128, 127))
-        values = op.evaluate((_CODES[free] - places[:, None, None]) * 2 ** exponents[:, None])
-        rest = _line(values, entries[free])[2]
-        row, column = np.unravel_index(rest.argmin(), rest.shape)
-        exponent, width, zero_point = exponents[column], width / 4, int(places[row])
-    return _fitted(op, 2**exponent, zero_point, entries, free)
+    candidates = np.array([known])
+    if known is None:
+        rough = _best_input(op, np.arange(-128, 128, 8), entries, free)[1]
+        candidates = np.arange(max(rough - 8, -128), min(rough + 9, 128))
+    return _fitted(op, *_best_input(op, candidates, entries, free), entries, free)
 
 
 def _leaky(entries: Array, free: Array, known: int | None) -> Activation | None:
