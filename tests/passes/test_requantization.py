@@ -10,8 +10,10 @@ from onnxruntime import quantization
 
 import irbridge
 from irbridge import ops
-from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 from irbridge.report.text import report_text
+from tests.passes.quantization.layers import Net
+from tests.passes.quantization.test_layers import FAMILIES
 from tests.support import coreml_runtime, tosa_reference
 from tests.support.graphs import as_model, build
 from tests.support.networks import normal, residual_network
@@ -167,3 +169,16 @@ def test_the_default_is_exact_and_names_the_option(network, tmp_path):
     np.testing.assert_array_equal(got["logits"], want["logits"])
     for start, name in ((middle, "same.tosa"), (source, "plain.mlpackage")):
         assert "--requantize" not in report_text(irbridge.convert(start, tmp_path / name))
+
+
+@pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_kind_of_layer_is_within_one_step(family, dtype, tmp_path):
+    n = Net(dtype)
+    irbridge.save(n.model(*family(n)), tmp_path / "m.tosa")
+    irbridge.convert(tmp_path / "m.tosa", tmp_path / "m.onnx", requantize=True)
+    feeds = {name: x.view(np.int8) if x.dtype == np.uint8 else x for name, x in n.feeds.items()}
+    results = run_onnx(tmp_path / "m.onnx", feeds), tosa_reference.run(tmp_path / "m.tosa", feeds)
+    for name, want in results[1].items():
+        got, want = (x.view(dtype.numpy) if x.dtype == np.int8 else x for x in (results[0][name], want))
+        assert np.abs(got.astype(int) - want).max() <= 1, name

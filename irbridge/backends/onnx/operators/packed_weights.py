@@ -160,14 +160,20 @@ def use_packed_operators(model: Model, dialect: Dialect, *, is_newly_compressed:
         tables.clear()
     if (all_layers := dialect.from_onnx and model.operators["MatMulNBits"] > 0) or tables:
         rewrite(model.graph, _Packer(tables, all_layers).rule)
-    if is_newly_compressed:
+    if (is_newly_compressed or not dialect.from_onnx) and any(map(_looks_up_bytes, model.graph.walk())):
         rewrite(model.graph, _rows_first)
 
 
-def _rows_first(b: Rewriter, node: Node) -> Replacement:
-    """For a table of int8 with a scale for each row, standard operators do as well."""
+def _looks_up_bytes(node: Node) -> bool:
     unpack = node.inputs[0].made_by(ops.Dequantize) if isinstance(node.op, ops.Gather) else None
-    if unpack is None or unpack.blocks != (1, 0) or node.inputs[0].operands[0].dtype is not INT8:
+    return (
+        unpack is not None and unpack.blocks in ((0, 0), (1, 0)) and node.inputs[0].operands[0].dtype in (INT8, UINT8)
+    )
+
+
+def _rows_first(b: Rewriter, node: Node) -> Replacement:
+    """For a table of bytes with one scale, or one for each row, standard operators do as well."""
+    if not _looks_up_bytes(node):
         return None
     assert isinstance(node.op, ops.Gather)
     return rows_before_decompressing(b, node.op, *node.inputs) if b.is_used_once(node.inputs[0]) else None
