@@ -68,7 +68,7 @@ class _Reader:
         """The constant behind x. If x is rows that are looked up, the whole table, as [rows, *a row's shape]."""
         chain: list[Node] = []
         while x.const is None:
-            if x.producer is None or len(chain) > 8:
+            if x.producer is None or not x.operands or len(chain) > 8:
                 return None
             chain.append(x.producer)
             x = x.operands[0]

@@ -19,6 +19,8 @@ _FUNCTIONS = (
     ops.Elu(),
 )
 _CODES = np.arange(-128.0, 128)
+_FEWEST_LEVELS = 16
+"""A table with fewer holds truths or classes, for which a step is no rounding."""
 _MOST_MISS, _MOST_USUAL_MISS = 1.0, 0.3
 """In steps, before rounding. The true function misses each entry by up to 0.5, and by 0.25 on average."""
 
@@ -39,7 +41,7 @@ def activation_of(table: Array, input_zp: int | None) -> Activation | None:
     """It is checked against every entry, so a wrong guess is only ever refused."""
     entries = table.astype(np.float64)
     free = (entries > -128) & (entries < 127)
-    if free.sum() < 8:
+    if len(np.unique(entries[free])) < _FEWEST_LEVELS:
         return None
     with np.errstate(all="ignore"):
         guesses = [_leaky(entries, free, input_zp), *(_search(op, entries, free, input_zp) for op in _FUNCTIONS)]
