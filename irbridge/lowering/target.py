@@ -38,6 +38,8 @@ class Target(Generic[Dialect]):
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
     integer_limits = IntegerLimits()
+    short_blocks = False
+    """The last block of a compressed weight may be shorter than the others, at no cost."""
     keeps_own_graphs = False
     """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()

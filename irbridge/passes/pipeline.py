@@ -78,7 +78,7 @@ PIPELINE: dict[Stage, list[Pass]] = {
         ),
         Pass(
             "compression.weights.compress_weights",
-            lambda job: (job.model, job.options.weights, job.options.block_size, job.options.keep_float),
+            lambda job: (job.model, job.options, job.target),
             when=lambda job: job.options.weights,
         ),
     ],

@@ -7,6 +7,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Model, Port, TensorType
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32
 from irbridge.ir.graph import Origin
+from tests.support import tosa_reference
 
 NETWORKS = {}
 
@@ -193,3 +194,23 @@ def classified(b):
 @network
 def volume(b):
     return b.apply(ops.InstanceNorm(1e-5), b.conv(b.feed(2, 4, 3, 4, 4), 6, groups=2), b.weight(6), b.weight(6))
+
+
+def decibels(results, wanted):
+    """The signal-to-noise ratio of the worst output."""
+    pairs = [(np.asarray(got, float), np.asarray(want, float)) for got, want in zip(results, wanted, strict=True)]
+    return min(10 * np.log10(np.square(want).sum() / (np.square(got - want).sum() + 1e-30)) for got, want in pairs)
+
+
+def as_codes(port, real):
+    if port.scale is None:
+        return real
+    limits = np.iinfo(port.dtype)
+    return np.clip(np.rint(real / port.scale) + port.zero_point, limits.min, limits.max).astype(port.dtype)
+
+
+def run_as_application(path, report, feeds):
+    """Integer TOSA on Arm's reference model, from and to real numbers by the scales in the report."""
+    results = tosa_reference.run(path, {port.name: as_codes(port, feeds[port.name]) for port in report.result.inputs})
+    ends = zip(report.result.outputs, results.values())
+    return [y if port.scale is None else port.scale * (y.astype(float) - port.zero_point) for port, y in ends]

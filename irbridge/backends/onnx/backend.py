@@ -28,6 +28,7 @@ _FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.Dequantize})
 
 class OnnxBackend(Backend[Dialect]):
     rules = RULES
+    short_blocks = True
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(model, options.opset)

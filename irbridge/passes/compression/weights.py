@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from irbridge import ops, progress
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import quoted
 from irbridge.ir import Array, Graph, Model, Node, Value
+from irbridge.lowering.target import Target
+from irbridge.options import WriteOptions
 from irbridge.passes.compression.packing import Blocking, Packed, as_integers, as_palette
 from irbridge.passes.compression.roles import WeightAxes, weight_axes
 from irbridge.passes.exemptions import exempt_nodes
@@ -28,10 +30,18 @@ _LEAST_SNR = {4: 14.0, 6: 25.0, 8: 30.0}
 class Scheme(NamedTuple):
     name: str
     block_size: int | None
+    short_blocks: bool
 
     @property
     def bits(self) -> int:
         return int(self.name[-1])
+
+    def blocking(self, shape: tuple[int, ...], axes: WeightAxes) -> Blocking:
+        """Where the target wants whole blocks, they are up to a half shorter if that makes them fit."""
+        size, length = self.block_size, shape[axes.summed]
+        if size and size < length and not self.short_blocks:
+            size = next((each for each in range(size, max(size // 2, 2) - 1, -1) if length % each == 0), size)
+        return Blocking.of(shape, axes, size)
 
 
 class Use(NamedTuple):
@@ -41,9 +51,10 @@ class Use(NamedTuple):
     """None where it is no weight."""
 
 
-def compress_weights(model: Model, kind: str, block_size: int | None, keep_float: Sequence[str] | None) -> None:
-    scheme = Scheme(kind, block_size or (32 if kind == "int4" else None))
-    exempt, weights = exempt_nodes(model.graph, keep_float), _weights(model.graph)
+def compress_weights(model: Model, options: WriteOptions, target: Target) -> None:
+    kind = str(options.weights)
+    scheme = Scheme(kind, options.block_size or (32 if kind == "int4" else None), target.short_blocks)
+    exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
     progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
     packed: dict[Hashable, Packed] = {}
     for key, uses in weights.items():
@@ -101,11 +112,11 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
     reason = _sensitivity(uses) if scheme.bits < 8 else None
     if reason is None:
         pack = as_palette if scheme.name.startswith("palette") else partial(as_integers, gains=_input_gains(uses))
-        packed = pack(weight, array, Blocking.of(weight.shape, axes, scheme.block_size), scheme.bits)
+        packed = pack(weight, array, scheme.blocking(weight.shape, axes), scheme.bits)
         if packed.snr_db < _LEAST_SNR[scheme.bits]:
             reason = f"its values are too uneven for {scheme.name}"
     if reason and scheme.bits < 8:
-        packed = as_integers(weight, array, Blocking.of(weight.shape, axes, scheme.block_size), 8)
+        packed = as_integers(weight, array, scheme.blocking(weight.shape, axes), 8)
     if packed.snr_db < _LEAST_SNR[packed.codes.dtype.bits]:
         return None, "stays float, since its values are too uneven for 8 bits; a smaller --block-size may help"
     if packed.nbytes > _MOST_BYTES * weight.nbytes:

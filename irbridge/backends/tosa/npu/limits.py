@@ -8,7 +8,7 @@ from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower,
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.constness import is_constant
 from irbridge.errors import Problem, UnsupportedError, quoted
-from irbridge.ir import Model, Node, Op, Value
+from irbridge.ir import Model, Node, Op, Value, dtypes
 from irbridge.ir.dtypes import BOOL, INT32, INT48
 
 FLOATS = "an NPU has no floats"
@@ -76,6 +76,21 @@ def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Valu
 def _missing(at: Site, op: Op, *operands: Value) -> str | None:
     what = next(what for kinds, what in _MISSING.items() if isinstance(op, kinds))
     return None if has_floats(at.node) else lacking(at, what)
+
+
+@basic_lower(ops.BitAnd, ops.BitXor)
+def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
+    """Unsigned types are lowered with these two: keeping the low bits, and flipping the highest one."""
+    number, bits = y.scalar(), x.dtype.bits
+    if not isinstance(number, int) or x.shape != b.node.output.shape or bits not in (8, 16, 32):
+        return None
+    signed, mask = b.bitcast(x, dtypes.integer(bits, signed=True)), number % (1 << bits)
+    if isinstance(op, ops.BitXor) and mask == 1 << bits - 1 and bits < 32:
+        return b.cast(b.add(b.cast(signed, INT32), mask), x.dtype)
+    if isinstance(op, ops.BitAnd) and mask & mask + 1 == 0 and mask.bit_length() < bits:
+        wide, kept = b.cast(signed, INT32), mask.bit_length()
+        return b.cast(b.sub(wide, b.apply(ops.ShiftLeft(), b.apply(ops.ShiftRight(), wide, kept), kept)), x.dtype)
+    return None
 
 
 @basic_lower(*(kind for kinds in _MISSING for kind in kinds))
