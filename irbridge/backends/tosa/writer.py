@@ -22,14 +22,19 @@ _CONSTANT_OPERANDS = {"RESCALE": slice(1, 3), "TABLE": slice(1, 2)}
 def write_model(model: Model, destination: Destination) -> Written:
     regions = _regions(model)
     with destination.single() as file:
-        if destination.as_text:
+        if destination.text_form == "json":
             from irbridge.formats.tosa.json_writer import write_json
 
             write_json(regions, file)
         else:
             from irbridge.formats.tosa.binary_writer import write_binary
 
-            write_binary(regions, file)
+            if destination.text_form == "mlir":
+                from irbridge.formats.tosa.mlir import write_text
+
+                write_text(lambda binary: write_binary(regions, binary), file)
+            else:
+                write_binary(regions, file)
     blocks, main = list(blocks_in(regions)), regions[0].blocks[0]
     counts = Counter(operator.op for block in blocks for operator in block.operators)
     operators = {name: count for name, count in counts.items() if name not in ("CONST", "CONST_SHAPE")}

@@ -18,8 +18,9 @@ from irbridge.options import ReadOptions
 
 def read_model(program: Program, options: ReadOptions) -> Model:
     entry, scope = program.entry, ModelScope(options, literal=True)
-    first = entry["operators"][0].get("location") if entry["operators"] else None
-    record = boundary_record.decode(locations.decode(first["text"])[1] if first else None)
+    texts = (place["text"] for operator in entry["operators"] if (place := operator.get("location")))
+    recorded = (locations.decode(text)[1] for text in texts if boundary_record.KEY in text)  # MLIR may reorder them.
+    record = boundary_record.decode(next(filter(None, recorded), None))
     reader = BlockReader(program, entry, scope, None, {})
     scope.declare_inputs([_input(reader.declared(name), record) for name in entry["inputs"]])
     for name, declared in _variables(program).items():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from irbridge.errors import InvalidModelError, IRBridgeError, UnsupportedError
 from irbridge.formats.tosa.binary_reader import BinaryDocument, opened_binary
@@ -13,6 +15,7 @@ from irbridge.frontends.source import Source
 from irbridge.frontends.tosa import generations, registry
 from irbridge.frontends.tosa.boundary import read_model
 from irbridge.frontends.tosa.program import Document, Program
+from irbridge.frontends.tosa.recognition import MLIR_START
 from irbridge.ir import Model
 from irbridge.ir.source_file import SourceFile
 from irbridge.options import ReadOptions
@@ -27,13 +30,24 @@ def operator_names() -> list[str]:
 def read(source: Source, options: ReadOptions) -> Model:
     with _opened(source) as document:
         model = _read_document(document, options)
+    if source.text is not None and isinstance(document, BinaryDocument):
+        model.version = "as MLIR"  # The stamp is the translator's own.
     model.format, model.files = "tosa", [source.path] if source.path else []
     return model
 
 
+def _is_mlir(text: str, path: Path | None) -> bool:
+    is_named_so = path is not None and path.suffix.lower() == ".mlir" and not text.lstrip().startswith("{")
+    return is_named_so or re.match(MLIR_START, text, re.DOTALL) is not None
+
+
 @contextmanager
 def _opened(source: Source) -> Iterator[Document]:
-    if source.text is not None:
+    if source.text is not None and _is_mlir(source.text, source.path):
+        from irbridge.formats.tosa.mlir import binary_of
+
+        yield BinaryDocument(binary_of(source.text))
+    elif source.text is not None:
         from irbridge.formats.tosa.json_reader import JsonDocument
 
         yield JsonDocument(source.text)

@@ -2,4 +2,9 @@
 
 from irbridge.frontends.recognition import CERTAIN, LEADING_COMMENTS, Recogniser
 
-RECOGNISER = Recogniser(binary={rb".{4}TOSA": CERTAIN}, text={LEADING_COMMENTS + r"\{": CERTAIN})
+MLIR_START = (
+    LEADING_COMMENTS
+    + r"""(?:module\s*(?:[{@]|attributes\b)|"?(?:func\.func|builtin\.module)\b|#\w+ = (?:loc\(|affine_|#))"""
+)
+
+RECOGNISER = Recogniser(binary={rb".{4}TOSA": CERTAIN}, text={LEADING_COMMENTS + r"\{": CERTAIN, MLIR_START: CERTAIN})

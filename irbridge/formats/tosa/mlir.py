@@ -1,0 +1,65 @@
+"""Between the FlatBuffer and MLIR text, by Arm's `tosa-translate`."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import BinaryIO
+
+from irbridge.errors import InvalidModelError, UnsupportedError, UsageError, printable
+from irbridge.formats.tosa.locations import TRANSLATED_NAME
+
+_TEXT_NAME = "model.mlir"
+_LONGEST_REASON = 300
+_OTHER_SYNTAX = (
+    "if another version of MLIR wrote it, print it again with that version's `mlir-opt --mlir-print-op-generic`"
+)
+
+
+def _translate(folder: str, *arguments: str) -> str | None:
+    """Why the tool failed, or None. It runs in the folder, so that no path of this machine gets into a result."""
+    found = find_spec("tosa_tools")
+    tool = Path(next(iter(found.submodule_search_locations or [""])), "bin", "tosa-translate") if found else None
+    if tool is None or not tool.is_file():
+        raise UsageError("MLIR text needs Arm's tosa-translate; run `pip install 'irbridge[tosa]'`")
+    done = subprocess.run([tool, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    if not done.returncode:
+        return None
+    output = (done.stderr + done.stdout).decode(errors="replace")
+    if placed := re.search(rf"^{_TEXT_NAME}:(\d+):(\d+): error: (.*)", output, re.MULTILINE):
+        place = f"line {placed[1]}, column {placed[2]}: " if int(placed[1]) else ""
+        return printable(place + placed[3][:_LONGEST_REASON].strip())
+    reason = re.search(r"(?:error|ERROR|what\(\)):? *(.*)", output)
+    return printable(reason[1][:_LONGEST_REASON]) if reason else f"tosa-translate ended with status {done.returncode}"
+
+
+def write_text(write_binary: Callable[[BinaryIO], object], file: BinaryIO) -> None:
+    """With locations, since they hold the nodes' names and the boundary record."""
+    with tempfile.TemporaryDirectory() as folder:
+        with open(Path(folder, TRANSLATED_NAME), "w+b") as binary:
+            write_binary(binary)
+        if reason := _translate(folder, "--deserialize", "--mlir-print-debuginfo", TRANSLATED_NAME, "-o", _TEXT_NAME):
+            raise UnsupportedError(f"tosa-translate cannot make MLIR of it ({reason}); write a .tosa file instead")
+        with open(Path(folder, _TEXT_NAME), "rb") as text:
+            shutil.copyfileobj(text, file)
+
+
+def binary_of(text: str) -> bytes:
+    if "__elided__" in text:
+        raise InvalidModelError("its constants were left out when it was printed; print it again without eliding them")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, _TEXT_NAME).write_text(text, encoding="utf-8", errors="replace")
+        arguments = "--serialize", "--retain-graph-input-output-names", _TEXT_NAME, "-o", TRANSLATED_NAME
+        if reason := _translate(folder, *arguments):
+            if "tosa." not in text:
+                raise UnsupportedError(f"it is MLIR of other dialects ({reason}); lower it to TOSA first")
+            raise InvalidModelError(f"{reason}; {_OTHER_SYNTAX}" if "custom op" in reason else reason)
+        binary = Path(folder, TRANSLATED_NAME)
+        if not (binary.is_file() and binary.stat().st_size):
+            raise InvalidModelError("the module has no function")
+        return binary.read_bytes()
