@@ -78,7 +78,9 @@ def assemble(model: Model, ending: Ending, front: Message, written: Written) -> 
         if x in (*ending.thresholds, *ending.node.outputs) and x.const is None
     }
     _describe_suppression(last, ending, program.output[-2:], named, model.labels)
-    by_name = {feature.name: feature for feature in (*last.description.input, *last.description.output)}
+    # As in exported detectors, only the pipeline lists the thresholds, so that a caller may leave them out.
+    by_name = {name: spec.FeatureDescription(name=name, type={"doubleType": {}}) for name in named.values()}
+    by_name.update((feature.name, feature) for feature in last.description.output)
     sides = (
         (model.graph.inputs, program.input, whole.description.input),
         (model.graph.outputs, program.output, whole.description.output),
@@ -95,7 +97,6 @@ def assemble(model: Model, ending: Ending, front: Message, written: Written) -> 
 
 
 def _restore_descriptions(model: Model, whole: Message) -> None:
-    """Only the pipeline may call a threshold optional, and not the stage that takes it."""
     facts = model.native.get(description.NATIVE_KEY)
     for port, feature in zip((*model.inputs, *model.outputs), (*whole.input, *whole.output)):
         if facts and (original := facts.features.get(port.name)):
@@ -134,7 +135,6 @@ def _describe_suppression(
         setattr(p, field, usual if given is None or given == FLOAT32.numpy.type(usual) else given)
         if x in named:
             setattr(p, f"{field}InputFeatureName", named[x])
-            described.input.add(name=named[x]).type.doubleType.SetInParent()
 
 
 def _restore_thresholds(model: Model, ending: Ending) -> None:

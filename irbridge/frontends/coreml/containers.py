@@ -21,9 +21,9 @@ from irbridge.ir.source_file import SourceFile
 _TEXT_NAME, _BUNDLE_NAME, _ESPRESSO_NAME = "model.mil", "coremldata.bin", "model.espresso.net"
 _LARGEST_PART = (1 << 31) - 1
 """What protobuf can parse. Weights do not count, since they have files of their own."""
-PROGRAM = "mlProgram"
+PROGRAM, SUPPRESSION = "mlProgram", "nonMaximumSuppression"
 NETWORKS = ("neuralNetwork", "neuralNetworkClassifier", "neuralNetworkRegressor")
-_READ_KINDS = (PROGRAM, *NETWORKS, "nonMaximumSuppression", "pipeline")
+_READ_KINDS = (PROGRAM, *NETWORKS, SUPPRESSION, "pipeline")
 _COMPILED_NETWORK = "compiled NeuralNetwork"
 _TOP = PurePosixPath()
 

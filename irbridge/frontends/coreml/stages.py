@@ -11,7 +11,7 @@ from irbridge.formats import boundary_record
 from irbridge.formats.coreml import description
 from irbridge.formats.coreml.description import NATIVE_KEY, NativeFacts
 from irbridge.formats.coreml.schema import OPSETS, Message
-from irbridge.frontends.coreml.containers import NETWORKS, PROGRAM, Container
+from irbridge.frontends.coreml.containers import NETWORKS, PROGRAM, SUPPRESSION, Container
 from irbridge.frontends.coreml.features import StageResults, dtype_of, shape_of
 from irbridge.frontends.coreml.flexible_shapes import Symbols
 from irbridge.frontends.coreml.ports import Ports
@@ -113,29 +113,22 @@ class PipelineReader:
         return (*self._options.shapes[name][:2], *(*shape, 1, 1)[:3])
 
     def _run(self, stage: Container, scope: Scope, values: Mapping[str, Value]) -> StageResults:
-        features = {feature.name: feature for feature in stage.description.input}
-        arguments = {name: values[name] for name in _names(stage, "input") if name in values}
-        for name in _names(stage, "input"):
-            is_optional = stage.kind != PROGRAM and features[name].type.isOptional
-            is_threshold = stage.kind == "nonMaximumSuppression" and features[name].type.HasField("doubleType")
-            if name not in values and not (is_optional or is_threshold):
-                raise InvalidModelError(f"its input {quoted(name)} is neither the model's nor made by an earlier stage")
+        arguments = _arguments(stage, values)
         if stage.kind == PROGRAM:
             return run_program(stage, scope, arguments)
+        for feature in stage.description.input:
+            if feature.name in arguments and arguments[feature.name] not in scope.b.inputs:
+                arguments[feature.name] = _conformed(scope.b, arguments[feature.name], feature)
         if stage.kind in NETWORKS:
             from irbridge.frontends.coreml.networks.network import run_network
 
-            run = run_network
+            results = run_network(stage, scope, arguments)
         else:
-            run = run_suppression
-        given = set(self._scope.b.inputs)
-        conformed = {name: x if x in given else _conformed(scope.b, x, features[name]) for name, x in arguments.items()}
-        results = run(stage, scope, conformed)
+            results = run_suppression(stage, scope, arguments)
         for feature in stage.description.output:
             if (y := results.values.get(feature.name)) is not None:
-                y = results.values[feature.name] = _as_declared(scope.b, y, feature, results)
-                if feature.name not in scope.values:
-                    results.values[feature.name] = scope.define(feature.name, y)
+                y = _as_declared(scope.b, y, feature, results)
+                results.values[feature.name] = y if feature.name in scope.values else scope.define(feature.name, y)
         return results
 
     def _output(self, name: str, values: Mapping[str, Value]) -> Value:
@@ -159,6 +152,17 @@ class PipelineReader:
                 model.labels = result.labels
         classifier = next((result.classifier for result in reversed(results) if result.classifier), None)
         model.native[NATIVE_KEY] = NativeFacts(OPSETS[15], self._ports.features, adopt_classifier(model, classifier))
+
+
+def _arguments(stage: Container, values: Mapping[str, Value]) -> dict[str, Value]:
+    """A suppression takes its thresholds from the pipeline, and exporters leave them out of its description."""
+    optional = [x.name for x in stage.description.input if x.type.isOptional and stage.kind != PROGRAM]
+    if stage.kind == SUPPRESSION:
+        optional += stage.body.iouThresholdInputFeatureName, stage.body.confidenceThresholdInputFeatureName
+    for name in _names(stage, "input"):
+        if name not in values and name not in optional:
+            raise InvalidModelError(f"its input {quoted(name)} is neither the model's nor made by an earlier stage")
+    return {name: values[name] for name in (*_names(stage, "input"), *optional) if name in values}
 
 
 def _conformed(b: Builder, x: Value, feature: Message) -> Value:

@@ -9,26 +9,27 @@ from irbridge import ops
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.coreml import description
 from irbridge.formats.coreml.schema import Message
-from irbridge.frontends.coreml.containers import Container
+from irbridge.frontends.coreml.containers import SUPPRESSION, Container
 from irbridge.frontends.coreml.features import StageResults, class_labels
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Note, Origin, Value, dims
 from irbridge.ir.dtypes import FLOAT32, UNKNOWN
 from irbridge.ir.types import UNKNOWN_TYPE, require
 
-_KIND = "nonMaximumSuppression"
-
 
 def run_suppression(stage: Container, scope: Scope, arguments: Mapping[str, Value]) -> StageResults:
     b, p = scope.b, stage.body
     names = p.confidenceOutputFeatureName, p.coordinatesOutputFeatureName
-    b.origin, results = Origin(names[0], _KIND), StageResults({}, Counter([_KIND]), [], labels=class_labels(p))
+    b.origin, results = (
+        Origin(names[0], SUPPRESSION),
+        StageResults({}, Counter([SUPPRESSION]), [], labels=class_labels(p)),
+    )
     for name in (p.confidenceInputFeatureName, p.coordinatesInputFeatureName):
         if name not in arguments:
             raise InvalidModelError(f"the suppression needs {quoted(name)}, which is not among its inputs")
     scores, boxes = arguments[p.confidenceInputFeatureName], arguments[p.coordinatesInputFeatureName]
     if any(x.dtype is UNKNOWN for x in arguments.values()):
-        opaque = ops.Opaque(description.NATIVE_KEY, _KIND, "", (UNKNOWN_TYPE,) * 2)
+        opaque = ops.Opaque(description.NATIVE_KEY, SUPPRESSION, "", (UNKNOWN_TYPE,) * 2)
         return results._replace(values=dict(zip(names, b.append(opaque, list(arguments.values()), opaque.results))))
     usual = p.iouThreshold, p.confidenceThreshold
     thresholds = []

@@ -61,10 +61,9 @@ def detector(program, rows=(0, -1), per_class=True):
         array.dataType = array.FLOAT32
         array.shapeRange.sizeRanges.add(lowerBound=rows[0], upperBound=rows[1])
         array.shapeRange.sizeRanges.add(lowerBound=columns, upperBound=columns)
-    for name in ("iou", "least"):
-        described.input.add(name=name).type.doubleType.SetInParent()
     whole = pipeline_of(program, stage)
-    whole.description.input.extend(described.input[2:])
+    for name in ("iou", "least"):
+        whole.description.input.add(name=name).type.doubleType.SetInParent()
     whole.description.input[1].type.isOptional = True
     return whole.SerializeToString()
 
@@ -104,7 +103,7 @@ def test_a_detector_stays_a_pipeline_in_core_ml(program, tmp_path, precision):
     p = last.nonMaximumSuppression
     assert (p.stringClassLabels.vector, p.iouThreshold, p.pickTop.perClass) == (LABELS, 0.45, True)
     assert (
-        last.description.input[:2] == first.description.output[:] and spec.description.output == last.description.output
+        last.description.input[:] == first.description.output[:] and spec.description.output == last.description.output
     )
     described = [(x.name, x.type.WhichOneof("Type"), x.type.isOptional) for x in spec.description.input]
     assert described == [("x0", "multiArrayType", False), ("iou", "doubleType", True), ("least", "doubleType", False)]
@@ -121,7 +120,7 @@ def test_one_stage_or_a_cut_between_stages(program):
     scores = 1 / (1 + np.exp(-X[:, :3]))
     np.testing.assert_allclose(irbridge.run(detector(program), {"x0": X}, stage=0)["y0"], scores, atol=1e-6)
     np.testing.assert_allclose(irbridge.run(detector(program), {"x0": X}, outputs=["y0"])["y0"], scores, atol=1e-6)
-    assert irbridge.load(detector(program), stage=1).input_names == ["y0", "y1", "iou", "least"]
+    assert irbridge.load(detector(program), stage=1).input_names == ["y0", "y1"]
     with pytest.raises(irbridge.UsageError, match="0 to 1"):
         irbridge.load(detector(program), stage=2)
 
