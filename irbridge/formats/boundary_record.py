@@ -83,6 +83,7 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         bool(fields.get("softmax")),
         fields["role"] if fields.get("role") in ("probabilities", "label") else None,
         max(int(fields["capacity"]), 1) if "capacity" in fields else None,
+        tuple((output.encode().decode(), int(axis)) for output, axis in fields.get("counts", ())),
     )
 
 

@@ -25,6 +25,8 @@ def specialize(model: Model, options: ReadOptions) -> Model:
     """A copy with a graph of its own."""
     if options.function is not None:
         raise UsageError("a loaded model is one function already; pass `function` to load")
+    if options.stage is not None:
+        raise UsageError("a loaded model is one graph already; pass `stage` to load")
     if not options.transforms:
         return model.with_graph(model.graph.clone())
     graph, scope = model.graph, ModelScope(options)

@@ -62,6 +62,8 @@ class Port(NamedTuple):
     """Of a classifier's outputs: one for each of `Model.labels`, or the best label (for strings, its position)."""
     capacity: int | None = None
     """This input gives the tokens' consecutive positions in a cache that holds so many."""
+    counts: tuple[tuple[str, int], ...] = ()
+    """This output is the true size of these padded axes, each given as (the original output's name, its axis)."""
 
     @property
     def image_axis(self) -> int:

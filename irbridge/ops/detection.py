@@ -14,7 +14,7 @@ class PickDetections(DataDependent):
 
     A box is (x, y, width, height) about its centre, and counts for its best class alone. It survives if its score
     is at least the last scalar, and it overlaps no better survivor (of its class, with `per_class`) by more than the
-    other. At most `most` are kept, and rows of zeros make up `least`.
+    other, clipped to 0..1. At most `most` are kept, and rows of zeros make up `least`.
     `usual_thresholds` are for a target that has this op, and do not change the meaning.
     """
 
@@ -34,7 +34,7 @@ class PickDetections(DataDependent):
         best, classes = scores.max(1), scores.argmax(1) * self.per_class
         corners = np.concatenate([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], 1)
         competes = (classes == np.unique(classes)[:, None]) & (best >= least_score)
-        suppression = NonMaxSuppression(0, len(best), float(overlap), -np.inf)
+        suppression = NonMaxSuppression(0, len(best), float(np.clip(overlap, 0, 1)), -np.inf)
         kept = suppression.evaluate(corners[None], np.where(competes, best, -np.inf)[None])[:, 2].astype(np.intp)
         kept = kept[np.argsort(-best[kept], kind="stable")][: self.most]
         return tuple(np.pad(x[kept], ((0, max(self.least - len(kept), 0)), (0, 0))) for x in (scores, boxes))

@@ -77,8 +77,17 @@ def comparable(own: TypedPort, other: TypedPort, array: Array) -> Array:
 
 
 def is_implied(each: TypedPort) -> bool:
-    """Whether an output that the other model lacks says nothing more than the probabilities do."""
-    return each.port.role == "label"
+    """Whether an output that the other model lacks is accounted for: by the probabilities, or by `unpadded`."""
+    return each.port.role == "label" or bool(each.port.counts)
+
+
+def unpadded(own: TypedPort, array: Array, outputs: Sequence[TypedPort], results: Sequence[Array]) -> Array:
+    """The part of an output that the model's own counts call true."""
+    for each, count in zip(outputs, results):
+        for name, axis in each.port.counts:
+            if name == (own.port.former_name or own.port.name) and 0 <= axis < array.ndim and count.size == 1:
+                array = array[(slice(None),) * axis + (slice(int(count.item())),)]
+    return array
 
 
 def as_pixels_allow(own: TypedPort, other: TypedPort, array: Array, seed: int | None) -> Array:

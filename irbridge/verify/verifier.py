@@ -100,6 +100,7 @@ def _compare_outputs(
             outputs.append(OutputComparison(each.port.name, False, None, None, "", f"{b.label} has no such output"))
             continue
         want, got = ports.comparable(each, second[place], array), ports.comparable(second[place], each, actual[place])
+        want, got = ports.unpadded(each, want, first, expected), ports.unpadded(second[place], got, second, actual)
         if each.port.was_scalar or second[place].port.was_scalar or {want.ndim, got.ndim} == {0, 1}:
             got = ports.with_unit_axes(got, want.ndim)
         outputs.append(compare(each.port.name, got, want, tolerance))

@@ -96,3 +96,9 @@ def test_what_has_no_bound_is_refused(tmp_path):
         irbridge.convert(model_of("int64[1] n", "y = ConstantOfShape(n)"), tmp_path / "m.tosa", fixed_size=True)
     with pytest.raises(irbridge.UnsupportedError, match="--dim n="):
         irbridge.convert(model_of("float[n] x", "y = NonZero(x)"), tmp_path / "m.onnx", fixed_size=True)
+
+
+def test_verification_compares_the_true_part(tmp_path):
+    model = model_of("float[3,4] x", "r = Relu(x) y = NonZero(r)")
+    assert irbridge.convert(model, tmp_path / "m.tosa", fixed_size=True, verify=True).verification
+    assert not irbridge.verify(model_of("float[3,4] x", "y = NonZero(x)"), tmp_path / "m.tosa")

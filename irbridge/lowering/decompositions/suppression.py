@@ -24,7 +24,7 @@ def picked_detections(b: Builder, op: ops.PickDetections, *operands: Value) -> l
     most = min(dims.bounds(best.size)[1], dims.LARGEST_SIZE, dims.LARGEST_SIZE if op.most is None else op.most)
     count = b.new_symbol("survivors", 0, min(dims.bounds(best.size)[1], dims.LARGEST_SIZE))
     suppression = ops.NonMaxSuppression(count, most, op.usual_thresholds[0], -math.inf)
-    rows = b.apply(suppression, b.with_rank(corners, 3), competing, b.cast(overlap, FLOAT32))
+    rows = b.apply(suppression, b.with_rank(corners, 3), competing, b.clamp(b.cast(overlap, FLOAT32), 0, 1))
     kept = b.squeeze(b.slice(rows, 1, 2, 1), 1)
     if op.per_class:
         kept = b.gather(kept, b.emit(ops.TopK(0, dims.minimum(count, most)), b.gather(best, kept, 0))[1], 0)

@@ -143,16 +143,18 @@ def fix_sizes(model: Model, pads_outputs: bool) -> list[Problem]:
 
 def _count_outputs(model: Model, at: Site, shapes: Sequence[Sequence[Dim]]) -> list[Value]:
     """One for each true size, named after the first output that has it."""
-    names, counts = UniqueNames((*model.input_names, *model.output_names)), dict[Dim, Value]()
-    for port, shape in zip(list(model.outputs), shapes):
+    names, axes = UniqueNames((*model.input_names, *model.output_names)), dict[Dim, list[tuple[Port, int]]]()
+    for port, shape in zip(model.outputs, shapes):
         for axis, size in enumerate(shape):
-            if not isinstance(size, Expr):
-                continue
-            if size not in counts:
-                at.b.origin = Origin(port.name)
-                counts[size] = at.b.reshape(at.count(size), (1,))
-                model.outputs.append(Port(names.claim(f"{port.name}_count")))
-            name = model.outputs[len(model.outputs) - len(counts) + list(counts).index(size)].name
+            if isinstance(size, Expr):
+                axes.setdefault(size, []).append((port, axis))
+    counts = []
+    for size, padded in axes.items():
+        name = names.claim(f"{padded[0][0].name}_count")
+        at.b.origin = Origin(name)
+        counts.append(at.b.reshape(at.count(size), (1,)))
+        model.outputs.append(Port(name, counts=tuple((port.former_name or port.name, axis) for port, axis in padded)))
+        for port, axis in padded:
             detail = f"axis {axis} is padded with zeros to {at.sizes.bound(size)}; {quoted(name)} has its true size"
             model.note("padded", f"output {quoted(port.name)}", detail)
-    return list(counts.values())
+    return counts

@@ -6,6 +6,7 @@ from coremltools.models import MLModel
 from coremltools.models.neural_network import quantization_utils
 
 import irbridge
+from tests.frontends.coreml.networks.field_mutation import mutate_fields
 from tests.frontends.coreml.networks.legacy import check, inside, network, run
 from tests.frontends.coreml.programs import floats
 from tests.support import tosa_reference
@@ -182,11 +183,12 @@ def test_a_custom_layer_is_refused_by_name_and_can_be_cut_off(tmp_path):
     check(builder, {"r": X}, X, inputs=["r"], outputs=["r"])
 
 
-def test_mutants_are_read_or_refused():
+@pytest.mark.parametrize("mutator", [None, mutate_fields])
+def test_mutants_are_read_or_refused(mutator):
     seeds = [counting(), quantization_utils._quantize_spec_weights(weighted()[0], 1, "_linear_quantization")]
     for name, (add, _) in (RANK_5 | ANY_RANK).items():
         add(builder := network({"x": X, "z": X}, rank_5=name in RANK_5))
         seeds.append(builder.spec)
     seeds = [seed.SerializeToString() for seed in seeds]
-    _, findings = fuzz(lambda data: irbridge.load(data, source_format="coreml"), seeds, count=3000)
+    _, findings = fuzz(lambda data: irbridge.load(data, source_format="coreml"), seeds, count=2000, mutator=mutator)
     assert not findings, "\n".join(trace for _, trace in findings.values())

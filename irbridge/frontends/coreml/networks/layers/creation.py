@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from irbridge.build import random
 from irbridge.build.builder import Builder
+from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError
 from irbridge.frontends.coreml.networks.blobs import (
     for_arithmetic,
@@ -15,7 +16,7 @@ from irbridge.frontends.coreml.networks.registry import Parameters, reads
 from irbridge.frontends.coreml.networks.weights import weight
 from irbridge.frontends.coreml.operators import creation as mil
 from irbridge.frontends.coreml.operators.random import categorical, given_seed
-from irbridge.ir import Shape, Value, dims
+from irbridge.ir import Shape, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT32, INT32
 from irbridge.ir.types import require
 
@@ -25,10 +26,13 @@ _DISTRIBUTIONS = "randomNormal", "randomUniform", "randomBernoulli"
 
 def wanted_shape(b: Builder, p: Parameters, given: Value | None, field: str = "targetShape") -> Shape:
     if p.kind.endswith("Static"):
-        return tuple(getattr(p, field))
-    if given is None:
+        shape = tuple(getattr(p, field))
+    elif given is None:
         raise InvalidModelError("the input that gives its shape is missing")
-    return given.shape if p.kind.endswith("Like") else b.dims_of(integers(b, given), 0)
+    else:
+        shape = given.shape if p.kind.endswith("Like") else b.dims_of(integers(b, given), 0)
+    check_limits(TensorType(FLOAT32, shape))
+    return shape
 
 
 @reads("loadConstant", "loadConstantND")
