@@ -29,7 +29,7 @@ PARAMETERS = re.compile(r"scales|roi|.*(scale|zero_point)|ratio|training_mode|t|
 """The names of operands that say how to compute, though they are no short vectors of int64."""
 GENERATORS = {"ConstantOfShape", "Range", "HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"}
 """All their operands are parameters."""
-RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero)|random")
+RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero)")
 
 
 class Case(NamedTuple):
