@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-newest lint docs
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py build/demo
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2
+
+# Arm's tools pin old releases of NumPy and onnx. They are installed without those pins, beside the newest of everything.
+test-newest:
+	$(PYTHON) -m venv build/newest
+	build/newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager -e '.[onnxruntime]' \
+		pytest pytest-xdist hypothesis jsonschema semver
+	build/newest/bin/python -m pip install -q --upgrade --no-deps tosa-tools
+	build/newest/bin/python -m pytest -q -n 2
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -37,6 +37,8 @@ class IRBridgeError(Exception):
     """The base of every expected failure. `exit_status` is what the command line returns for it."""
 
     exit_status = 2
+    _for_command_line: str | None = None
+    """The message with its flags, once the Python interface has put keywords in their place."""
 
 
 class UsageError(IRBridgeError):
@@ -58,8 +60,7 @@ class UnsupportedError(IRBridgeError):
         """One error for all the problems, with a line for each cause."""
         distinct = tuple(dict.fromkeys(problems))
         lines = group_by_cause(distinct)
-        count = f"{len(lines)} problem{'s' * (len(lines) != 1)}"
-        error = cls("\n  ".join([f"{headline} ({count})", *lines]))
+        error = cls("\n  ".join([f"{headline} ({counted(len(lines), 'problem')})", *lines]))
         error.problems = distinct
         return error
 
@@ -79,3 +80,7 @@ def group_by_cause(problems: Iterable[Problem]) -> list[str]:
         f"{first}{f' and {len(rest)} more' if rest else ''}: {printable(cause)}"
         for cause, (first, *rest) in subjects.items()
     ]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from irbridge.api import convert, load
+from irbridge.api.keywords import takes
 from irbridge.driver.formats import usual_suffixes
 from irbridge.driver.reading import read_whole_model
 from irbridge.errors import VerificationError
@@ -23,6 +24,7 @@ class _RoundTripError(VerificationError, AssertionError):
     """Test runners count it as a failed assertion."""
 
 
+@takes(ReadOptions, WriteOptions)
 def assert_round_trip(
     source: Any,
     via: str | Sequence[str] = "tosa",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from irbridge.verify.results import Verification
 
 FilePath: TypeAlias = "str | os.PathLike[str]"
-Data: TypeAlias = "Mapping[str, Any] | FilePath"
+Data: TypeAlias = "Mapping[str, Any] | Iterable[Mapping[str, Any]] | FilePath"
 
 
 @takes(ReadOptions)

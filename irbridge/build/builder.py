@@ -11,10 +11,12 @@ from irbridge.build.emitter import Emitter, Operand
 from irbridge.errors import InvalidModelError
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim
-from irbridge.ir.dtypes import INT32, DType
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, DType
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType, broadcast_shapes, replaced, require, wrap_axis
+
+_SMALLEST_NORMAL_HALF = 2.0**-14
 
 
 def _method(op: Op) -> Callable[..., Value]:
@@ -24,7 +26,7 @@ def _method(op: Op) -> Callable[..., Value]:
 class Builder(Emitter):
     depth = 0
 
-    add, sub, mul, div = _method(ops.Add()), _method(ops.Sub()), _method(ops.Mul()), _method(ops.Div())
+    sub, mul, div = _method(ops.Sub()), _method(ops.Mul()), _method(ops.Div())
     floordiv, mod, pow = _method(ops.FloorDiv()), _method(ops.Mod()), _method(ops.Pow())
     maximum, minimum = _method(ops.Maximum()), _method(ops.Minimum())
     neg, abs, sign = _method(ops.Neg()), _method(ops.Abs()), _method(ops.Sign())
@@ -36,6 +38,16 @@ class Builder(Emitter):
     logical_and, logical_or = _method(ops.And()), _method(ops.Or())
     logical_xor, logical_not = _method(ops.Xor()), _method(ops.Not())
     select = _method(ops.Select())
+
+    def add(self, x: Operand, y: Operand) -> Value:
+        """The number 0 is a term that a formula lacks. A constant 0.0 is added, since that turns -0.0 into 0.0."""
+        return x if isinstance(x, Value) and isinstance(y, int | float) and y == 0 else self.apply(ops.Add(), x, y)
+
+    def scale(self, x: Value, factor: float) -> Value:
+        """A product with a number that a narrow float type may not hold."""
+        if x.dtype is FLOAT16 and factor and not _SMALLEST_NORMAL_HALF <= abs(factor) <= FLOAT16.range[1]:
+            return self.cast(self.mul(self.cast(x, FLOAT32), factor), FLOAT16)
+        return self.mul(x, factor)
 
     def less(self, x: Operand, y: Operand) -> Value:
         return self.greater(y, x)

@@ -55,16 +55,16 @@ class Emitter:
         self.nodes: list[Node] = []
         self._scalars: dict[tuple[DType, int, str], Value] = {}
 
-    def input(self, type: TensorType, name: str = "") -> Value:
+    def input(self, type: TensorType, name: str = "", kind: type[Value] = Value) -> Value:
         check_limits(type)
-        self.inputs.append(Value(type, name))
+        self.inputs.append(kind(type, name))
         return self.inputs[-1]
 
     def finish(self, outputs: Sequence[Value]) -> Graph:
         return Graph(self.inputs, self.nodes, outputs)
 
     def new_symbol(self, hint: str = "size", low: int = 0, high: int = LARGEST_SIZE) -> Expr:
-        return dims.symbol(self.symbols.claim(hint), low, high)
+        return dims.symbol(self.symbols.claim(hint), low, high, from_data=True)
 
     def append(self, op: Op, operands: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...]:
         """Add a node whose result types are known, with no check."""

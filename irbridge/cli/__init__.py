@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -22,7 +23,8 @@ _INTERRUPTED, _INTERNAL_ERROR = 130, 70
 
 def run_command(arguments: Sequence[str] | None) -> int:
     try:
-        with progress_shown():
+        with progress_shown(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
             return int(commands.main(arguments, "irbridge", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
@@ -31,7 +33,7 @@ def run_command(arguments: Sequence[str] | None) -> int:
         click.echo("interrupted", err=True)
         return _INTERRUPTED
     except IRBridgeError as error:
-        click.echo(f"error: {error}", err=True)
+        click.echo(f"error: {error._for_command_line or error}", err=True)
         return error.exit_status
     except Exception:  # Python's own status for this would be 1, which here means that the models differ.
         import traceback

@@ -90,12 +90,12 @@ def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options:
 def run(source: str, destination: str, data: str | None, seed: int, **options: Any) -> None:
     """Evaluate SOURCE with NumPy, and save its outputs by name."""
     from irbridge.driver.running import check_runnable, write_arrays
-    from irbridge.formats.destination import Destination
+    from irbridge.formats.destination import Destination, lies_in
     from irbridge.verify.samples import seeded_data
 
     seed = VerifyOptions(seed=seed).seed
     model, path = api.load(source, **options), Path(destination)
-    if any(path.resolve().is_relative_to(file.resolve()) for file in model.files + ([Path(data)] if data else [])):
+    if any(lies_in(path, file) for file in model.files + ([Path(data)] if data else [])):
         raise UsageError(f"{quoted(destination)} is needed for this run, so irbridge will not replace it")
     check_runnable(model)
     results = api.run(model, seeded_data(model, seed) if data is None else data)

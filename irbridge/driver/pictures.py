@@ -70,3 +70,10 @@ def _as_input(pixels: Array, port: Port, type: TensorType) -> Array:
     pixels = np.moveaxis(pixels[..., _CHANNELS.get(port.image or "", [0])], 3, port.image_axis)
     pixels = np.ascontiguousarray(pixels.reshape(pixels.shape[4 - type.rank :]))
     return pixels.view(np.int8) if type.dtype is INT8 else pixels  # A format without uint8 keeps the bits.
+
+
+def holds_pictures(data: object) -> bool:
+    """Whether it is a picture, or a folder or list with some."""
+    if isinstance(data, str | os.PathLike) and os.path.isdir(data):
+        data = os.listdir(data)
+    return any(map(is_picture, data)) if isinstance(data, list | tuple) else is_picture(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 import zipfile
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from irbridge import progress
+from irbridge.driver.ranges import beyond_declared_sizes
 from irbridge.driver.reading import errors_about
 from irbridge.errors import UnsupportedError, UsageError, printable, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Array, DType, Model, Node, TensorType, dims
-from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.dtypes import UNKNOWN, held_exactly
 from irbridge.ir.evaluator import Observer, evaluate
 from irbridge.ir.types import shapes_fit
 from irbridge.passes import obstacles
@@ -47,18 +49,9 @@ def write_arrays(destination: Destination, arrays: Mapping[str, Array]) -> None:
 
 
 def _as_dtype(given: Any, dtype: DType, what: str) -> Array:
-    array = np.asarray(given)
-    if array.dtype == dtype.numpy:
-        return array
-    if array.dtype.kind == "V" and not array.dtype.name.startswith(("bfloat", "float", "int", "uint")):
-        if array.itemsize == dtype.numpy.itemsize:  # An .npz file keeps only the bits of types that NumPy lacks.
-            return array.view(dtype.numpy)
-    elif array.dtype.kind in "biufV":
-        with np.errstate(all="ignore"):
-            converted = array.astype(dtype.numpy)
-        if dtype.is_float or np.array_equal(converted, array):
-            return converted
-    raise UsageError(f"{what} is {dtype}, which cannot hold the given {array.dtype} values")
+    if (converted := held_exactly(array := np.asarray(given), dtype)) is None:
+        raise UsageError(f"{what} is {dtype}, which cannot hold the given {array.dtype} values")
+    return converted
 
 
 def fitted(given: Any, type: TensorType, what: str, sizes: dict[str, int]) -> Array:
@@ -121,6 +114,8 @@ def run_model(model: Model, inputs: Mapping[str, Any], state: MutableMapping[str
     check_runnable(model)
     with errors_about(model.label, "run it"):
         arrays = input_arrays(model, inputs) + state_arrays(model, state or {})
+    if cause := beyond_declared_sizes(model, arrays):
+        warnings.warn(printable(f"{model.label}: {cause}"), stacklevel=4)
     # Results may be views of weights or of inputs.
     results = [np.array(result, order="C") for result in evaluate_model(model, arrays)]
     if state is not None:

@@ -21,6 +21,8 @@ class PortSummary(NamedTuple):
     shape: tuple[int | str, ...] | None
     scale: float | None = None
     zero_point: int | None = None
+    image: str | None = None
+    """The colour layout of a port that is an image."""
 
     def to_dict(self) -> dict[str, Any]:
         known = {key: item for key, item in self._asdict().items() if item is not None}
@@ -51,7 +53,7 @@ def size_on_disk(paths: Iterable[Path]) -> int:
 
 def _port(port: Port, value: Value) -> PortSummary:
     shape = None if value.dtype is UNKNOWN else tuple(n if isinstance(n, int) else str(n) for n in value.shape)
-    return PortSummary(port.name, value.dtype.name, shape, *(port.quantization or ()))
+    return PortSummary(port.name, value.dtype.name, shape, *(port.quantization or ()))._replace(image=port.image)
 
 
 def summarize(model: Model) -> ModelSummary:

@@ -71,12 +71,31 @@ def prepare(model: Model, format: Format, options: WriteOptions, **stages: Any) 
         return backend, lower(model, backend, options, same_format=same_format, calibrator=calibrator, **stages)
 
 
-def write_model(model: Model, output: Output, options: WriteOptions, **stages: Any) -> Conversion:
+class Lowered(NamedTuple):
+    """A model that its backend can write, as often as is wanted."""
+
+    source: ModelSummary
+    model: Model
+    backend: Backend
+
+
+def lowered_for(model: Model, format: Format, options: WriteOptions, **stages: Any) -> Lowered:
     """The model is used up."""
     source = summarize(model)
-    backend, problems = prepare(model, output.format, options, **stages)
+    backend, problems = prepare(model, format, options, **stages)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
+    return Lowered(source, model, backend)
+
+
+def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
+    """The model is used up."""
+    return write_lowered(lowered_for(model, output.format, options), output)
+
+
+def write_lowered(ready: Lowered, output: Output) -> Conversion:
+    source, backend = ready.source, ready.backend
+    model = ready.model.with_graph(ready.model.graph)  # A writer may add notes, and change the records of ports.
     destination = Destination(output.path, model.files, output.text_form, referring_suffixes())
     with errors_about(model.label, f"write {quoted(output.path)}"):
         written = backend.write(model, destination)

@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -33,11 +33,9 @@ class Destination:
         self.files: list[Path] = []
         """What has been written."""
         self._needed = {_identity(file) for file in needed} - {None}
-        if needed and _identity(path) not in (None, _identity(needed[0])):
-            real = Path(os.path.realpath(path))
-            others = (Path(os.path.realpath(file)) for file in needed)
-            if any(real.is_relative_to(other) or other.is_relative_to(real) for other in others):
-                raise UsageError(f"the source needs {quoted(path)} or a file in it, so irbridge will not replace it")
+        is_another = needed and _identity(path) not in (None, _identity(needed[0]))
+        if is_another and any(lies_in(path, file) or lies_in(file, path) for file in needed):
+            raise UsageError(f"the source needs {quoted(path)} or a file in it, so irbridge will not replace it")
 
     @property
     def as_text(self) -> bool:
@@ -60,27 +58,31 @@ class Destination:
         `write_model` is given the path to refer to, and may be called twice.
         """
         self._refuse_non_file()
-        name = next(filter(self._is_free_for_weights, _alternatives(name, self.path.stem)))
-        weights = self.path.parent / name
-        interim = _temporary_name(weights)
-        with _made_folder(weights.parent):
+        folder = (self.path.parent / name).parent
+        interim = _temporary_name(folder / "weights")
+        with _made_folder(folder):
             try:
                 with open(interim, "xb", _BUFFER) as file:
                     write_weights(file)
-                self._switch(name, interim, write_model)
+                with _locked(self.path.parent):
+                    name = next(filter(self._is_free_for_weights, _alternatives(name, self.path.stem)))
+                    self._switch(name, interim, write_model)
             finally:
                 if not _mentions(self.path, interim.name):
                     interim.unlink(missing_ok=True)
+        weights = self.path.parent / name
         self.files = [self.path, weights]
         return name
 
     def _switch(self, name: str, interim: Path, write_model: Callable[[BinaryIO, str], object]) -> None:
         """Two files cannot be replaced at once, so the model refers to the interim name while the weights change."""
         weights = self.path.parent / name
+        is_new = not (os.path.lexists(weights) and _mentions(self.path, name))
         with _replacing(self.path) as final:
             write_model(final, name)
             final.flush()
-            if not os.path.lexists(weights):
+            if is_new:
+                weights.touch(exist_ok=False)
                 os.replace(interim, weights)
                 return
             second_name = _temporary_name(weights)
@@ -171,6 +173,22 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Writers in one folder, threads or processes, choose and take the names of their weight files in turn.
+
+    The folder itself is locked, which leaves no file behind. Where that cannot be done, `_switch` still replaces
+    no weight file that appeared in the meantime.
+    """
+    with ExitStack() as held:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            held.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
 def _made_folder(folder: Path) -> Iterator[None]:
     """Folders made here are removed again if they stay empty."""
     missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
@@ -230,3 +248,8 @@ def _exchange(first: Path, second: Path) -> bool:
     if status and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
         raise OSError(code, os.strerror(code), str(second))
     return status == 0
+
+
+def lies_in(path: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether it is the other, or inside it, once links are followed. A loop of links is left as it is."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(other))

@@ -9,6 +9,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.ir import Dim, DType, Graph, Model, Port, Shape, State, TensorType, Value, dims
 from irbridge.ir.dtypes import UNKNOWN
+from irbridge.ir.graph import ModelInput
 from irbridge.ir.liveness import remove_dead_nodes, symbols_in_graph, symbols_of
 from irbridge.ir.types import UNKNOWN_TYPE, shapes_fit
 from irbridge.options import ReadOptions
@@ -60,21 +61,38 @@ class ModelScope(Scope):
         self._states: dict[Value, State] = {}
         self._cuts: dict[str, Value] = {}
         self._declared_symbols: list[str] = []
-        self._unused_shapes = dict(options.shapes)
+        self._unused_shapes, self._unused_constants = dict(options.shapes), dict(options.constants)
 
     def declare_inputs(self, inputs: Sequence[DeclaredInput]) -> list[Value]:
         self._declared_symbols = dims.symbols_in(size for declared in inputs for size in declared.shape or ())
         for name in self._declared_symbols:
             self.b.symbols.claim(name)
         pins = [self._pin(x.shape, x.port.name, x.name, x.port.alias) for x in inputs]
-        values = []
-        for (name, port, dtype, shape), pin in zip(inputs, pins):
+        constants, values = [self._frozen(x) for x in inputs], []
+        for (name, port, dtype, shape), pin, constant in zip(inputs, pins, constants):
+            if constant is not None:
+                values.append(Scope.define(self, name, constant))
+                continue
             shape = pin if pin is not None or shape is None else self.pinned(shape)
             type = UNKNOWN_TYPE if shape is None or dtype is UNKNOWN else TensorType(dtype, shape)
-            values.append(value := Scope.define(self, name, self.b.input(type, name)))
+            values.append(value := Scope.define(self, name, self.b.input(type, name, ModelInput)))
             self._ports[value] = port
             self._cuts.update((given, value) for given in (name, port.name) if given in (self.options.inputs or ()))
         return values
+
+    def _frozen(self, declared: DeclaredInput) -> Value | None:
+        """The constant that stands for an input. Its shape pins the dimensions that the input shares."""
+        names = declared.port.name, declared.name, declared.port.alias
+        if (name := next((name for name in names if name in self._unused_constants), None)) is None:
+            return None
+        from irbridge.frontends.frozen_inputs import frozen_value
+
+        shape = declared.shape and self.pinned(declared.shape)
+        array = frozen_value(name, self._unused_constants.pop(name), declared.dtype, shape)
+        self.sizes.update(
+            (symbol, n) for size, n in zip(shape or (), array.shape) if (symbol := dims.symbol_name(size))
+        )
+        return self.b.constant(array, declared.dtype, declared.name)
 
     def declare_state(self, state: State, type: TensorType) -> Value:
         """The state's value at the start of a call."""
@@ -112,10 +130,11 @@ class ModelScope(Scope):
         if shape is None:  # An input's sizes are plain names.
             shape = tuple(
                 size if isinstance(size, int) or dims.symbol_name(size) in self._declared_symbols
-                else self.b.new_symbol(f"{name}_{axis}")
+                else dims.symbol(self.b.symbols.claim(f"{name}_{axis}"))
                 for axis, size in enumerate(value.shape)
             )  # fmt: skip
-        cut = self.b.input(TensorType(value.dtype, shape), name)
+        self._declared_symbols += [new for new in dims.symbols_in(shape) if new not in self._declared_symbols]
+        cut = self.b.input(TensorType(value.dtype, self.pinned(shape)), name)
         self._ports[cut] = Port(name)
         return cut
 
@@ -156,9 +175,10 @@ class ModelScope(Scope):
         def listed(names: Sequence[str]) -> str:
             return ", ".join(map(quoted, names[:20])) or "none"
 
-        for name in self._unused_shapes:
-            inputs = listed([port.name for port in self._ports.values()])
-            raise UsageError(f"--shape names {quoted(name)}, which is no input; the inputs are {inputs}")
+        for flag, unused in (("--shape", self._unused_shapes), ("--constant", self._unused_constants)):
+            for name in unused:
+                inputs = listed([port.name for port in self._ports.values()])
+                raise UsageError(f"{flag} names {quoted(name)}, which is no input; the inputs are {inputs}")
         for name in self.options.dims:
             if name not in self._declared_symbols:
                 known = listed(self._declared_symbols)

@@ -7,7 +7,8 @@ Arithmetic is written with the usual operators, and a result that is constant is
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from irbridge import limits
@@ -119,9 +120,15 @@ def _alone(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
 
-def symbol(name: str, low: int = 0, high: int = LARGEST_SIZE) -> Expr:
+class _FromData(Atom):
+    """A symbol that no input has."""
+
+    __slots__ = ()
+
+
+def symbol(name: str, low: int = 0, high: int = LARGEST_SIZE, *, from_data: bool = False) -> Expr:
     """A size known only at run time. Symbols of one name are the same size."""
-    return _alone(Atom("symbol", name, low, high))
+    return _alone((_FromData if from_data else Atom)("symbol", name, low, high))
 
 
 def symbol_name(dim: Dim) -> str | None:
@@ -279,11 +286,27 @@ def _substitute_atom(atom: Atom, sizes: Mapping[str, Dim]) -> Dim:
     return {"floordiv": floordiv, "min": minimum, "max": maximum}[atom.kind](a, b)
 
 
+def depends_on_data(dims: Iterable[Dim]) -> bool:
+    atoms = (atom for dim in dims for monomial, _ in _terms(dim) for atom in monomial)
+    return any(isinstance(atom, _FromData) or depends_on_data(atom.operands) for atom in atoms)
+
+
+def way_to_fix(dims: Sequence[Dim]) -> str:
+    """What the user can do about sizes that must be fixed."""
+    if depends_on_data(dims):
+        return "cut before it with --outputs, since that size depends on the data"
+    return "pass " + " ".join(dim_flag(name) for name in symbols_in(dims))
+
+
+def dim_flag(name: str, size: object = "N") -> str:
+    """An exporter that calls a dimension "10" means that size."""
+    return f"--dim {shlex.quote(f'{name}={name if name.isdecimal() else size}')}"
+
+
 def fixed(dim: Dim) -> int:
     """The dimension as an integer, for code that has no form for a run-time size."""
     if isinstance(dim, Expr):
-        flags = " ".join(f"--dim {name}=N" for name in symbols_in([dim]))
-        raise UnsupportedError(f"needs a fixed size where the model has {dim}; pass {flags}")
+        raise UnsupportedError(f"needs a fixed size where the model has {dim}; {way_to_fix([dim])}")
     return dim
 
 

@@ -155,3 +155,17 @@ def unpack(data: Array, dtype: DType, count: int) -> Array:
         bits = np.unpackbits(data, count=count * dtype.bits, bitorder="little")
         values = np.packbits(bits.reshape(count, dtype.bits), axis=1, bitorder="little").reshape(count)
     return wrap_to(values[:count], dtype) if dtype.kind == "i" else values[:count].view(dtype.numpy)
+
+
+def held_exactly(array: Array, dtype: DType) -> Array | None:
+    """A user's data in this type, if that changes no integer. Floats may round."""
+    if array.dtype == dtype.numpy:
+        return array
+    if array.dtype.kind == "V" and not array.dtype.name.startswith(("bfloat", "float", "int", "uint")):
+        # An .npy file keeps only the bits of types that NumPy lacks.
+        return array.view(dtype.numpy) if array.itemsize == dtype.numpy.itemsize else None
+    if array.dtype.kind not in "biufV":
+        return None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+    return converted if dtype.is_float or np.array_equal(converted, array) else None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from irbridge.errors import UnsupportedError, quoted
+from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.dtypes import Array, DType
 from irbridge.ir.tensors import Tensor
@@ -71,8 +73,24 @@ class Value:
     def array(self, role: str = "an operand") -> Array:
         """The values of a constant. For any other value, a refusal that names its role."""
         if self.const is None:
-            raise UnsupportedError(f"{role} is computed at run time, and only a constant is supported")
+            raise self.not_constant(role)
         return self.const.array()
+
+    def not_constant(self, role: str) -> UnsupportedError:
+        """The refusal of this value where a constant is needed. It names what to freeze or pin to make it one."""
+        cause = f"{role} is computed at run time, and only a constant is supported"
+        sources, pending, seen = [], [self], {self}
+        while pending:
+            value = pending.pop()
+            sources += [value] * (value.const is None and not value.operands)
+            pending += (unseen := [x for x in value.operands if x not in seen])
+            seen.update(unseen)
+        sizes = [size for x in sources for size in getattr(x.producer and x.producer.op, "values", ())]
+        inputs = [x for x in sources if x.producer is None]
+        if dims.depends_on_data(sizes) or not all(isinstance(x, ModelInput) for x in inputs) or not (sizes or inputs):
+            return UnsupportedError(f"{cause}; cut before it with --outputs")
+        flags = [f"--constant {shlex.quote(f'{x.name}={x.example}')}" for x in inputs if isinstance(x, ModelInput)]
+        return UnsupportedError(f"{cause}; pass {' '.join([*flags, *map(dims.dim_flag, dims.symbols_in(sizes))])}")
 
     def scalar(self) -> float | int | bool | None:
         """The one number that fills a small constant, else None."""
@@ -81,10 +99,22 @@ class Value:
         flat = self.const.array().reshape(-1)
         if flat.size > 1 and not (flat == flat[0]).all():
             return None
+        if flat.size > 1 and self.dtype.is_float and flat[0] == 0 and flat.tobytes() != flat[:1].tobytes() * flat.size:
+            return None  # Zeros of both signs.
         return float(flat[0]) if self.dtype.is_float else flat[0].item()
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}: {self.type})"
+
+
+class ModelInput(Value):
+    """While a model is read, an input that the user can freeze."""
+
+    __slots__ = ()
+
+    @property
+    def example(self) -> str:
+        return "VALUE" if dims.is_less(self.size, 9) else "FILE.npy"
 
 
 class Node:

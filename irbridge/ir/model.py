@@ -9,6 +9,7 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from irbridge.errors import counted
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
 from irbridge.ir.tensors import Tensor
@@ -120,6 +121,8 @@ class Model:
         """What it cost, once the quantiser has run."""
         self.defects: list[str] = []
         """Why a damaged source can be described, but not converted or run."""
+        self.lacks_only_weights = False
+        """The graph is whole, and zeros stand in for the weights that the defects concern."""
         self.native: dict[str, Any] = {}
         """By format name: facts that only the same format's writer can use."""
 
@@ -170,4 +173,4 @@ class Model:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.inputs, self.graph.inputs))
         outputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.outputs, self.graph.outputs))
-        return f"<Model ({inputs}) -> ({outputs}), {len(self.graph.nodes)} nodes>"
+        return f"<Model ({inputs}) -> ({outputs}), {counted(len(self.graph.nodes), 'node')}>"

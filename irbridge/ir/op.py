@@ -58,6 +58,8 @@ class Op(_Attributes):
     """Over constants it is a compressed weight."""
     depends_on_type: ClassVar[bool] = False
     """Its meaning depends on the very element types, so it cannot run in wider ones."""
+    is_discontinuous: ClassVar[bool] = False
+    """The least change of a float operand may change its result altogether."""
     on_unsigned: ClassVar[SignUse] = SignUse.VALUE
     compares_only: ClassVar[bool] = False
     """It picks among its operands' elements, or bounds of their type, by their order."""

@@ -50,9 +50,7 @@ class DimEmitter(Generic[Handle]):
         if size in self._sources:
             return self.size_of(*self._sources[size])
         if (name := dims.symbol_name(size)) is not None:
-            raise UnsupportedError(
-                f"no tensor shows the size of dimension {quoted(name)}; pin it with --dim or --shape"
-            )
+            raise UnsupportedError(f"no tensor shows the size of dimension {quoted(name)}; {dims.way_to_fix([size])}")
         if atom := size.atom:
             return self.arithmetic(atom.kind, *map(self.emit, atom.operands))  # type: ignore[arg-type]
         *others, (factors, coefficient) = size.terms

@@ -50,13 +50,13 @@ class Elementwise(Op):
 class Binary(Elementwise):
     kinds = NUMBERS
     arity = 2
-    neutral: ClassVar[int | None] = None
-    """The second operand that leaves the first as it is."""
+    neutral: ClassVar[float | None] = None
+    """The second operand that leaves the first as it is. Among floats, the sign of a zero counts."""
     commutes: ClassVar[bool] = False
 
     def simplify(self, b: Builder, x: Value, y: Value) -> Value | None:
         for kept, other in ((x, y), (y, x))[: 1 + self.commutes] if self.neutral is not None else ():
-            if other.scalar() == self.neutral and broadcast_shapes(x.shape, y.shape) == kept.shape:
+            if _is_exactly(other, self.neutral) and broadcast_shapes(x.shape, y.shape) == kept.shape:
                 return kept
         return None
 
@@ -71,24 +71,29 @@ class Neg(Elementwise):
 
 
 class Sign(Elementwise):
+    is_discontinuous = True
     kinds, function = NUMBERS, np.sign
 
 
 class Ceil(Elementwise):
+    is_discontinuous = True
     function = np.ceil
 
 
 class Floor(Elementwise):
+    is_discontinuous = True
     function = np.floor
 
 
 class Round(Elementwise):
     """Halves go to the even neighbour."""
 
+    is_discontinuous = True
     function = np.rint
 
 
 class Trunc(Elementwise):
+    is_discontinuous = True
     function = np.trunc
 
 
@@ -197,7 +202,7 @@ class Add(Binary):
     """Integer arithmetic that overflows has no defined result, here and in the other ops."""
 
     on_unsigned = SignUse.WRAPPING
-    neutral, commutes, function = 0, True, np.add
+    neutral, commutes, function = -0.0, True, np.add
 
 
 class Sub(Binary):
@@ -220,6 +225,8 @@ class Div(Binary):
 
 
 class FloorDiv(Binary):
+    is_discontinuous = True
+
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.floor(x / y) if x.dtype.kind == "f" else x // y
 
@@ -227,12 +234,14 @@ class FloorDiv(Binary):
 class Mod(Binary):
     """The result has the divisor's sign, as with Python's %."""
 
+    is_discontinuous = True
     function = np.mod
 
 
 class Remainder(Binary):
     """The result has the dividend's sign, as with C's fmod."""
 
+    is_discontinuous = True
     function = np.fmod
 
 
@@ -319,16 +328,19 @@ class LogicalShiftRight(Binary):
 
 
 class Equal(Binary):
+    is_discontinuous = True
     on_unsigned = SignUse.NONE
     kinds, gives_bool, function = ANY, True, np.equal
 
 
 class Greater(Binary):
+    is_discontinuous = True
     on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater
 
 
 class GreaterEqual(Binary):
+    is_discontinuous = True
     on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater_equal
 
@@ -348,6 +360,11 @@ class Select(Elementwise):
         if (choice := condition.scalar()) is None:
             return None
         return b.broadcast(x if choice else y, broadcast_shapes(condition.shape, x.shape, y.shape))
+
+
+def _is_exactly(x: Value, number: Any) -> bool:
+    given = x.scalar()
+    return given is not None and given == number and not (x.dtype.is_float and np.signbit(given) != np.signbit(number))
 
 
 def _unsigned(x: Array) -> Array:

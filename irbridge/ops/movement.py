@@ -163,6 +163,12 @@ class Pad(Movement):
         _check_sizes(sum(self.pads, ()))
         return x.with_shape(size + before + after for size, (before, after) in zip(x.shape, self.pads))
 
+    def __eq__(self, other: object) -> bool:
+        """Padding with 0.0 and with -0.0 are not the same."""
+        return super().__eq__(other) and bool(np.signbit(self.value) == np.signbit(vars(other)["value"]))
+
+    __hash__ = Movement.__hash__
+
     def evaluate(self, x: Array) -> Array:
         pads = [dims.fixed_shape(pair) for pair in self.pads]
         if self.mode != "constant":

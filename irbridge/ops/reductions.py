@@ -93,6 +93,7 @@ class ReduceMin(Reduce):
 class ArgExtreme(Op):
     """The first index of the extreme; the axis is dropped. A NaN is the extreme, unless `ignore_nan`."""
 
+    is_discontinuous = True
     on_unsigned = SignUse.ORDER
     axis: int
     dtype: DType = INT32
@@ -143,6 +144,7 @@ class CumSum(AlongAxis):
 class TopK(Op):
     """(values, indices) of the k largest or smallest, in order. Of equal elements, the lower index comes first."""
 
+    is_discontinuous = True
     compares_only = True
     axis: int
     k: Dim

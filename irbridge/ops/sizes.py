@@ -81,6 +81,7 @@ class BindDim(DataDependent):
 class NonZero(DataDependent):
     """The coordinates of the non-zero elements in row-major order, as [size, rank]."""
 
+    is_discontinuous = True
     on_unsigned = SignUse.NONE
     dtype: DType = INT32
 
@@ -99,6 +100,7 @@ class NonMaxSuppression(DataDependent):
     unless it overlaps a kept box by more than `iou_threshold`, or than the scalar operand `iou` if there is one.
     """
 
+    is_discontinuous = True
     max_per_class: int
     iou_threshold: float
     score_threshold: float | None = None

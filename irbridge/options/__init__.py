@@ -32,6 +32,10 @@ class ReadOptions(Options):
     outputs: tuple[str, ...] | None = option(
         None, "End the graph at these tensors.", "A,B", parse_all=values.parse_names, check=values.checked_names
     )
+    constants: Mapping[str, Any] = option(
+        {}, "Freeze an input: numbers, or an .npy file.", "INPUT=VALUE", flag="--constant",
+        parse_all=values.parse_constants, check=dict,
+    )  # fmt: skip
     function: str | None = option(None, "Which function of a multi-function Core ML model.", "NAME", only_for="coreml")
     stage: int | None = option(
         None, "One stage of a Core ML pipeline, counted from 0. Default: all.", "N", parse=int, only_for="coreml"
@@ -119,12 +123,19 @@ class WriteOptions(Options):
 
 
 class VerifyOptions(Options):
-    data: Any = option(None, "Inputs, under NAME or in/NAME. Default: seeded ones.", "FILE.npz")
+    data: Any = option(None, "Samples of the inputs. Default: seeded ones.", "FILE.npz|FOLDER")
     seed: int = option(0, "For the seeded inputs.", "N", parse=int, check=values.not_negative)
     rtol: float | None = option(
         None, "Relative tolerance. Default: what suits the types.", "X", parse=float, check=values.not_negative
     )
     atol: float | None = option(None, "Absolute tolerance.", "X", parse=float, check=values.not_negative)
+    port_map: Mapping[str, str] = option(
+        {}, "Pair an input or output of the first model with one of the second.", "A=B", flag="--map",
+        parse_all=values.parse_port_map, check=dict,
+    )  # fmt: skip
+    compute_units: str = option(
+        "cpu", "Where Core ML runs a package, on macOS.", choices=("cpu", "cpu-gpu", "cpu-ne", "all")
+    )
     save_divergence: str | os.PathLike[str] | None = option(
         None, "Save the first diverging node, with its inputs.", "FOLDER"
     )

@@ -51,6 +51,25 @@ def parse_dims(texts: Sequence[str]) -> dict[str, Any]:
     return parse_assignments(texts, "batch=1, seq=1..512 or seq=16,32,64", sizes)
 
 
+def parse_constants(texts: Sequence[str]) -> dict[str, Any]:
+    def value(text: str) -> Any:
+        if text.lower().endswith(".npy"):
+            return text
+        return [_literal(item.strip().lower()) for item in text.strip().strip("[]").split(",") if text.strip("[] ")]
+
+    return parse_assignments(texts, "k=5, size=224,224 or mask=mask.npy", value)
+
+
+def _literal(text: str) -> float:
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)
+
+
+def parse_port_map(texts: Sequence[str]) -> dict[str, str]:
+    return parse_assignments(texts, "first=second", str)
+
+
 def parse_names(texts: Sequence[str]) -> list[str]:
     """A comma separates names, unless a backslash precedes it."""
     return [name.replace("\\,", ",") for text in texts for name in re.split(r"(?<!\\),", text) if name]

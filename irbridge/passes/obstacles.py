@@ -33,8 +33,9 @@ def unfixed_inputs(model: Model) -> list[Problem]:
     graph, problems = model.graph, []
     for name, value in zip(model.input_names, graph.inputs):
         for symbol in dims.symbols_in(value.shape):
-            example = model.dim_defaults.get(symbol, 1)
-            cause = f"dimension {quoted(symbol)} has no fixed size; pass --dim {symbol}={example}, or --shape"
+            is_batch = dims.symbol_name(value.shape[0]) == symbol
+            flag = dims.dim_flag(symbol, model.dim_defaults.get(symbol, 1 if is_batch else "N"))
+            cause = f"dimension {quoted(symbol)} has no fixed size; pass {flag}, or --shape"
             problems.append(Problem(f"input {quoted(name)}", cause))
     return problems
 

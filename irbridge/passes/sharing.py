@@ -34,11 +34,10 @@ def share_constants(graph: Graph, target: Target) -> None:
     for value in graph.constants():
         if value.const is not None and value.const.size > 64:
             groups.setdefault(_storage(value.const), []).append(value)
-    if not (tied := [group for group in groups.values() if len(group) > 1]):
-        return
-    for nested in list(graph.graphs()):
+    tied = {value: group for group in groups.values() if len(group) > 1 for value in group}
+    for nested in list(graph.graphs()) if tied else ():
         users = nested.users()
-        for group in tied:
+        for group in {id(tied[value]): tied[value] for value in users if value in tied}.values():
             keeper = max(group, key=lambda value: _claim_to_stay(value, users.get(value, []), target))
             for value in group:
                 if value is not keeper and value in users:

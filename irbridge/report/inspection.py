@@ -10,9 +10,10 @@ from irbridge.build.compressed import is_compressed_constant
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.summary import ModelSummary, summarize
 from irbridge.errors import Problem, UnsupportedError
-from irbridge.ir import Dim, Graph, Model, Node, Note, Tensor, Value, dims
+from irbridge.ir import Graph, Model, Node, Note, Tensor, Value, dims
 from irbridge.ir.tensors import ViewTensor
 from irbridge.options import WriteOptions
+from irbridge.passes.workload import multiply_accumulates
 
 
 class Weights(NamedTuple):
@@ -68,7 +69,7 @@ def inspect_model(model: Model, target: str | None, options: WriteOptions) -> In
     )
     if target is None:
         return found
-    if model.defects:
+    if model.defects and not model.lacks_only_weights:
         return found._replace(problems=tuple(Problem("the file", defect) for defect in model.defects))
     from irbridge.driver.writing import prepare
 
@@ -113,23 +114,7 @@ def _weights(graph: Graph) -> tuple[Weights, ...]:
 
 def _work(graph: Graph) -> int | str:
     try:
-        total = sum(map(_multiply_accumulates, graph.walk()), 0)
+        total = sum(map(multiply_accumulates, graph.walk()), 0)
     except UnsupportedError:  # The formula is too large.
         return "size-dependent"
     return total if isinstance(total, int) else str(total)
-
-
-def _multiply_accumulates(node: Node) -> Dim:
-    op = node.op.conv if isinstance(node.op, ops.IntegerConv) else node.op
-    if isinstance(op, ops.Convolution):
-        outputs, inputs, kernel = op.split_weight(node.inputs[1].shape)
-        if isinstance(op, ops.ConvTranspose):
-            return node.inputs[0].size * (outputs // op.groups) * dims.product(kernel)
-        return node.output.size * inputs * dims.product(kernel)
-    if isinstance(op, ops.MatMul | ops.IntegerMatMul | ops.Linear):
-        return node.output.size * node.inputs[0].shape[-1]
-    if isinstance(op, ops.Attention):
-        return (node.inputs[0].size + node.output.size) * node.inputs[1].shape[-2]
-    if isinstance(op, ops.Recurrent):
-        return dims.product(node.inputs[0].shape[:2]) * (node.inputs[1].size + node.inputs[2].size)
-    return 0

@@ -9,6 +9,7 @@ from importlib import resources
 
 from irbridge._version import VERSION
 from irbridge.driver.summary import ModelSummary
+from irbridge.errors import counted
 from irbridge.ir import Model
 from irbridge.report.markup import Markup, joined, table, tag
 from irbridge.report.pictures import error_plot, graph_picture
@@ -67,7 +68,7 @@ def _culprit(checked: Verification | None) -> str | None:
 def _model(heading: str, model: ModelSummary) -> Markup:
     sides = ("input", model.inputs), ("output", model.outputs), ("state", model.states)
     ports = table(("", "Name", "Type"), ((side, port.name, port_type(port)) for side, each in sides for port in each))
-    facts = f"{format_title(model)}, {byte_size(model.size)}, {sum(model.operators.values())} operators"
+    facts = f"{format_title(model)}, {byte_size(model.size)}, {counted(sum(model.operators.values()), 'operator')}"
     return tag("section", tag("h2", heading), tag("p", facts), ports)
 
 

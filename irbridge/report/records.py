@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from irbridge._version import VERSION
 from irbridge.driver.summary import ModelSummary
+from irbridge.errors import counted
 from irbridge.ir import Note
 
 if TYPE_CHECKING:
@@ -52,4 +53,4 @@ class Report:
         return report_text(self)
 
     def __repr__(self) -> str:
-        return f"<Report {self.source.name!r} -> {self.result.name!r}, {len(self.notes)} notes>"
+        return f"<Report {self.source.name!r} -> {self.result.name!r}, {counted(len(self.notes), 'note')}>"

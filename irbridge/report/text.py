@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.summary import ModelSummary, PortSummary
-from irbridge.errors import Problem, group_by_cause, printable
+from irbridge.errors import Problem, counted, group_by_cause, printable
 from irbridge.ir import Note
 from irbridge.report.records import Report
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from irbridge.report.inspection import Inspection
 
 _MOST_LINES = 12
+_WARNINGS = ("warning", "device_risk")
 _COSTLIEST_SHOWN = 5
 _LONGEST_FORMULA = 160
 
@@ -36,7 +37,7 @@ def format_title(model: ModelSummary) -> str:
 def port_type(port: PortSummary) -> str:
     shape = "" if port.shape is None else f"[{', '.join(map(str, port.shape))}]"
     scaled = "" if port.scale is None else f", scale {port.scale:.9g}, zero point {port.zero_point}"
-    return f"{port.dtype}{shape}{scaled}"
+    return f"{port.dtype}{shape}{scaled}{f', {port.image} image' * bool(port.image)}"
 
 
 def shortened(lines: list[str], most: int = _MOST_LINES) -> list[str]:
@@ -73,12 +74,12 @@ def quantization_lines(found: Quantization) -> Iterator[str]:
 
 def report_text(report: Report) -> str:
     result = report.result
-    facts = f"{format_title(result)}, {byte_size(result.size)}, {sum(result.operators.values())} operators"
+    facts = f"{format_title(result)}, {byte_size(result.size)}, {counted(sum(result.operators.values()), 'operator')}"
     lines = [printable(f"wrote {result.name} ({facts})"), *interface_lines(result)]
     for name, needed in report.requirements.items():
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
-    lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind == "warning")))
-    changes = (note for note in report.notes if note.kind not in ("warning", "hint"))
+    lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind in _WARNINGS)))
+    changes = (note for note in report.notes if note.kind not in (*_WARNINGS, "hint"))
     lines += labelled("changes", shortened(note_lines(changes)))
     lines += labelled("hints", note_lines(note for note in report.notes if note.kind == "hint"))
     if report.quantization:
@@ -95,7 +96,9 @@ def inspection_text(found: Inspection) -> str:
     lines += labelled("dimensions", (f"{name}: {facts or 'any size'}" for name, facts in described.items()))
     ranked = sorted(model.operators.items(), key=lambda item: -item[1])
     lines += labelled("operators", textwrap.wrap(", ".join(f"{name}:{count}" for name, count in ranked), 100))
-    weights = (f"{w.dtype} {w.compression}: {byte_size(w.bytes)} in {w.tensors} tensors" for w in found.weights)
+    weights = (
+        f"{w.dtype} {w.compression}: {byte_size(w.bytes)} in {counted(w.tensors, 'tensor')}" for w in found.weights
+    )
     lines += labelled("weights", weights)
     count = found.multiply_accumulates
     work = f"{count:,}" if isinstance(count, int) else count if len(count) <= _LONGEST_FORMULA else "size-dependent"
@@ -106,5 +109,6 @@ def inspection_text(found: Inspection) -> str:
     if found.target:
         title = FORMATS[found.target].title
         lines.append(f"it cannot be written as {title}:" if found.problems else f"it can be written as {title}")
+        lines[-1] += " once its weights are there" * bool(found.defects and not found.problems)
         lines += [f"  {line}" for line in group_by_cause(found.problems)]
     return "\n".join(lines)

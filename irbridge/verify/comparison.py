@@ -13,7 +13,6 @@ from irbridge.passes.retyping import types_in
 from irbridge.verify.results import OutputComparison
 
 _FLOAT32_SHARE = 1e-3
-_NEAR_TIE_SHARE = 0.01
 
 
 class Tolerance(NamedTuple):
@@ -24,21 +23,23 @@ class Tolerance(NamedTuple):
     noise: float | None = None
     quantised: bool = False
     """Floats are quantised on the way, so an integer result may be a step off."""
-    picks: bool = False
-    """Indices come from ranking floats, so in a narrow type a few near ties may fall the other way."""
 
     @classmethod
     def suiting(cls, *models: Model) -> Tolerance:
         nodes = [node for model in models for node in model.graph.walk()]
         if any(isinstance(n.op, ops.Quantize | ops.DynamicQuantize) and n.inputs[0].const is None for n in nodes):
             return cls(noise=0.15, quantised=True)
+        return cls.of_floats(*models)
+
+    @classmethod
+    def of_floats(cls, *models: Model) -> Tolerance:
+        nodes = [node for model in models for node in model.graph.walk()]
         computed = {x.dtype for node in nodes if not node.op.moves_data for x in node.outputs}
         if any(dtype.is_float and dtype.bits <= 8 for dtype in computed):
             return cls(noise=0.15)
         types = computed | {dtype for model in models for dtype in types_in(model.graph)}
         noise = 0.08 if BFLOAT16 in types else 0.03 if FLOAT16 in types else None
-        picks = any(isinstance(n.op, ops.ArgExtreme | ops.TopK) and n.inputs[0].dtype.is_float for n in nodes)
-        return cls(noise=noise, picks=picks)
+        return cls(noise=noise)
 
     @property
     def rounding(self) -> float:
@@ -88,8 +89,6 @@ def _judge(errors: Array, expected: Array, tolerance: Tolerance, is_integer: boo
     if tolerance.rtol is not None or tolerance.atol is not None:
         rtol, atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
     elif is_integer and not tolerance.quantised:
-        if tolerance.picks and tolerance.noise and np.count_nonzero(errors) <= _NEAR_TIE_SHARE * errors.size:
-            return f"exact in {1 - _NEAR_TIE_SHARE:.0%} of the values", None
         rtol = atol = 0.0
     elif tolerance.noise is None:
         rtol, atol = _FLOAT32_SHARE, _FLOAT32_SHARE * max(top, 1e-3) / 10

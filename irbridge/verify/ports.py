@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from irbridge.errors import UsageError
+from irbridge.errors import UsageError, quoted
 from irbridge.ir import Array, Model, Port, Shape, TensorType
 from irbridge.ir.dtypes import UINT8, are_integers_of_one_width
 from irbridge.ir.model import Pixels
@@ -117,18 +117,46 @@ def outputs_of(model: Model) -> list[TypedPort]:
     return [TypedPort(port, value.type) for port, value in zip(ports, model.graph.outputs)]
 
 
-def pair(first: Sequence[TypedPort], second: Sequence[TypedPort]) -> list[int | None]:
-    """For each of the first, its place among the second: by name where the names agree, else by position."""
-    names, others = ([each.port.former_name or each.port.name for each in side] for side in (first, second))
-    if names != others and (set(names) <= set(others) or set(others) <= set(names)) and others:
-        return [others.index(name) if name in others else None for name in names]
-    return [index if index < len(second) else None for index in range(len(first))]
+def pair(first: Sequence[TypedPort], second: Sequence[TypedPort], given: Mapping[str, str]) -> list[int | None]:
+    """For each of the first, its place among the second: as `given`, then by name where names agree, else in order."""
+    found: dict[int, int] = {}
+    for index, each in enumerate(first):
+        for place, other in enumerate(second):
+            if any(given.get(name) in _names(other) for name in _names(each)):
+                found[index] = place
+    left = [index for index in range(len(first)) if index not in found]
+    free = [place for place in range(len(second)) if place not in found.values()]
+    names, others = [_original_name(first[i]) for i in left], [_original_name(second[i]) for i in free]
+    if names != others and (set(names) <= set(others) or set(others) <= set(names)):
+        found |= {index: free[others.index(name)] for index, name in zip(left, names) if name in others}
+    else:
+        found |= dict(zip(left, free))
+    return [found.get(index) for index in range(len(first))]
 
 
-def pair_inputs(a: Model, b: Model) -> list[int]:
+def _names(each: TypedPort) -> set[str]:
+    return {each.port.name, each.port.alias or each.port.name}
+
+
+def _original_name(each: TypedPort) -> str:
+    return each.port.former_name or each.port.name
+
+
+def pair_inputs(a: Model, b: Model, given: Mapping[str, str]) -> list[int]:
     """For each input of B, its place in A."""
-    places = pair(inputs_of(b), inputs_of(a))
+    for own, other in given.items():
+        sides = ((inputs_of(a), inputs_of(b)), (outputs_of(a), outputs_of(b)))
+        if not any(any(own in _names(x) for x in xs) and any(other in _names(y) for y in ys) for xs, ys in sides):
+            raise UsageError(
+                f"--map pairs {quoted(own)} with {quoted(other)}, but they are no two inputs or two outputs"
+            )
+    places = pair(inputs_of(b), inputs_of(a), {other: own for own, other in given.items()})
     if None in places:
         first, second = ([port.name for port in model.inputs] for model in (a, b))
         raise UsageError(f"the models cannot be compared: {a.label} takes {first}, and {b.label} takes {second}")
     return [place for place in places if place is not None]
+
+
+def too_narrow(side: str, each: TypedPort, model: Model) -> str:
+    port = f"{side} {quoted(each.port.name)} of {model.label}"
+    return f"{port} is {each.type.dtype} in place of {each.port.original_dtype}, which does not hold these values"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from irbridge.errors import VerificationError, printable, quoted
+from irbridge.errors import VerificationError, counted, printable, quoted
 
 
 class OutputComparison(NamedTuple):
@@ -48,6 +48,8 @@ class Verification(NamedTuple):
     warnings: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
     """The nodes of A that have a counterpart in B. They are traced on a mismatch, and for an HTML report."""
+    samples: int = 1
+    """How many were run. The first on which the models differ is the last."""
 
     @property
     def ok(self) -> bool:
@@ -71,11 +73,13 @@ class Verification(NamedTuple):
             "first_divergence": self.first_divergence and _plain(self.first_divergence),
             "warnings": list(self.warnings),
             "layers": [_plain(layer) for layer in self.layers],
+            "samples": self.samples,
         }
 
     def __str__(self) -> str:
         sides = [f"{model} (run on {runtime})" for model, runtime in zip(self.models, self.runtimes)]
-        lines = [f"{sides[0]} and {sides[1]} {'agree' if self.ok else 'DIFFER'}"]
+        verdict = f"agree on {counted(self.samples, 'sample')}" if self.ok else "DIFFER"
+        lines = [f"{sides[0]} and {sides[1]} {verdict}"]
         shown = sorted(self.outputs, key=lambda output: output.ok)[:20] if len(self.outputs) > 20 else self.outputs
         lines += [f"  {_output_line(output)}" for output in shown]
         lines += [f"  ... and {len(self.outputs) - len(shown)} more outputs"] * (len(shown) < len(self.outputs))

@@ -9,6 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.ir import Array, Dim, Model, Node, Port, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
+from irbridge.passes.cache_lengths import cache_lengths
 from irbridge.verify.ports import inputs_of
 
 Uses = list[tuple[Node, int]]
@@ -22,12 +23,11 @@ _LONGEST = 1 << 16
 def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
     """A size for each of A's open dimensions: what B fixes, else one that both allow. Not 1, which hides faults."""
     sizes: dict[str, int] = {}
-    pairs = [(inputs_of(a)[place].original_shape, each.original_shape) for place, each in zip(places, inputs_of(b))]
-    aligned = [(x, y) for first, second in pairs for x, y in zip(first[::-1], second[::-1])]
+    aligned = _aligned_sizes(a, b, places)
     for own, other in aligned:
         if (name := dims.symbol_name(own)) and isinstance(other, int):
             sizes.setdefault(name, other)
-    pinned, caches = set(sizes), _cache_lengths(a)
+    pinned, caches = set(sizes), cache_lengths(a)
     windows = [node.outputs[0].shape for node in a.graph.walk() if isinstance(node.op, _SLIDING)]
     for value in a.graph.inputs:
         for axis, size in enumerate(value.shape):
@@ -35,9 +35,37 @@ def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
                 twins = [(b, other) for own, other in aligned if own == size]
                 usual = 2 if axis == 0 else 64 if value.rank > 3 and size not in caches else 16
                 sizes[name] = _allowed_size(_filling_windows(name, usual, windows), [(a, size), *twins])
+    return _with_masks_over_caches(a, sizes, pinned)
+
+
+def _aligned_sizes(a: Model, b: Model, places: Sequence[int]) -> list[tuple[Dim, Dim]]:
+    pairs = [(inputs_of(a)[place].original_shape, each.original_shape) for place, each in zip(places, inputs_of(b))]
+    return [(x, y) for first, second in pairs for x, y in zip(first[::-1], second[::-1])]
+
+
+def _with_masks_over_caches(model: Model, sizes: dict[str, int], pinned: set[str]) -> dict[str, int]:
+    caches = cache_lengths(model)
     if len(caches) == 1 and isinstance(total := dims.substitute(next(iter(caches.values())), sizes), int):
-        sizes |= dict.fromkeys(_own_mask_lengths(a) - pinned, total)
+        return sizes | dict.fromkeys(_own_mask_lengths(model) - pinned, total)
     return sizes
+
+
+def ends_of_ranges(a: Model, b: Model, places: Sequence[int], sizes: Mapping[str, int]) -> list[dict[str, int]]:
+    """The sizes with all declared ranges at their lower ends, with each at its upper end, and each enumerated set."""
+    aligned, lows, highs, choices = _aligned_sizes(a, b, places), dict[str, int](), dict[str, int](), []
+    pinned = {name for own, other in aligned if (name := dims.symbol_name(own)) and isinstance(other, int)}
+    for side, model in enumerate((a, b)):
+        names = {dims.symbol_name(pair[side]): own for pair in aligned if (own := dims.symbol_name(pair[0]))}
+        for symbol, (low, high) in model.dim_ranges.items():
+            if (name := names.get(symbol)) and name not in pinned:
+                lows[name] = max(low, lows.get(name, 0))
+                highs |= {} if high is None else {name: min(high, highs.get(name, high))}
+        choices += [{names[k]: n for k, n in choice.items() if k in names} for choice in model.dim_choices]
+    windows = [node.outputs[0].shape for node in a.graph.walk() if isinstance(node.op, _SLIDING)]
+    lows = {name: low and _filling_windows(name, low, windows) for name, low in lows.items()}
+    changes = choices or [lows, *({name: high} for name, high in highs.items())]
+    ends = (_with_masks_over_caches(a, {**sizes, **change}, pinned) for change in changes)
+    return list({tuple(end.items()): end for end in ends if end != sizes}.values())
 
 
 def _filling_windows(name: str, size: int, shapes: Sequence[Shape]) -> int:
@@ -46,18 +74,6 @@ def _filling_windows(name: str, size: int, shapes: Sequence[Shape]) -> int:
     while size < _LONGEST and any(dims.is_less(dims.substitute(length, {name: size}), 1) for length in lengths):
         size *= 2
     return size
-
-
-def _cache_lengths(model: Model) -> dict[Dim, Dim]:
-    """For the open lengths of inputs that are appended to, the length after that."""
-    graph, lengths = model.graph, {}
-    given = {size for value in graph.inputs for size in value.shape[1:] if dims.symbol_name(size)}
-    for node in graph.walk():
-        if isinstance(op := node.op, ops.Concat) and len(node.inputs) == 2 and node.output.rank > 2:
-            past = node.inputs[0].operands[0] if node.inputs[0].made_by(ops.Cast) else node.inputs[0]
-            if past.producer is None and past.shape[op.axis] in given:
-                lengths[past.shape[op.axis]] = node.output.shape[op.axis]
-    return lengths
 
 
 def _own_mask_lengths(model: Model) -> set[str]:

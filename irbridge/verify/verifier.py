@@ -1,134 +1,200 @@
-"""Run two models on the same data, and compare."""
+"""Run two models on the same samples, and compare."""
 
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from irbridge.driver.pictures import is_picture
 from irbridge.driver.reading import errors_about
-from irbridge.driver.running import fitted, input_arrays
-from irbridge.driver.samples import read_sample
-from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
-from irbridge.ir import Array, Model
+from irbridge.errors import IRBridgeError, UsageError, counted, quoted
+from irbridge.ir import Array, Node
 from irbridge.options import VerifyOptions
-from irbridge.passes.obstacles import unknown_inputs
-from irbridge.verify import divergence, ports, samples
-from irbridge.verify.comparison import Tolerance, compare
-from irbridge.verify.results import OutputComparison, Verification
-from irbridge.verify.runtimes import Outcome, run_anywhere, warmed_states
+from irbridge.verify import divergence, layerwise, ports, ties, vacuous
+from irbridge.verify.comparison import Tolerance
+from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
+from irbridge.verify.results import Divergence, OutputComparison, Verification
+from irbridge.verify.sessions import RefusedError, Session, Side, with_warmed_states
 from irbridge.verify.tracing import nearest_errors
+from irbridge.verify.trials import Trial, Trials
 
+__all__ = ["Side", "verify_models"]
 
-class Side(NamedTuple):
-    model: Model
-    source: Any = None
-    """What the format's own runtime may load, if that is the same model."""
-
-    @classmethod
-    def of(cls, model: Model, source: Any) -> Side:
-        return cls(model, Path(source) if isinstance(source, str | os.PathLike) else source)
+Inputs = tuple[list[Array], list[Array]]
 
 
 def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
     """With `trace`, the error of each layer is found even if the outputs agree."""
-    inputs = _inputs(a.model, b.model, options)
-    outcomes = [_run(side, arrays, options) for side, arrays in zip((a, b), inputs)]
-    tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
-    outputs = _compare_outputs(a.model, b.model, outcomes[0].results, outcomes[1].results, tolerance)
-    warnings = [outcome.warning for outcome in outcomes if outcome.warning]
-    for output, array in zip(outputs, outcomes[0].results):
-        if array.size and not np.isfinite(array.astype(np.float64)).any():
-            warnings.append(f"output {quoted(output.name)} has no finite value on this data; pass your own with --data")
-    labels, runtimes = (a.model.label, b.model.label), (outcomes[0].runtime, outcomes[1].runtime)
-    result = Verification(labels, runtimes, tuple(outputs), None, tuple(warnings))
-    if result.ok and not trace:
-        return result
-    try:
-        return _traced(result, a.model, b.model, inputs, tolerance, options)
-    except IRBridgeError as error:
-        return result._replace(warnings=(*warnings, f"the layers could not be traced: {' '.join(str(error).split())}"))
+    return _Verifier(a, b, options).verify(trace)
 
 
-def _run(side: Side, inputs: list[Array], options: VerifyOptions) -> Outcome:
-    try:
-        return run_anywhere(side.source, side.model, inputs)
-    except UsageError as error:
-        if options.data is None:
-            raise UsageError(f"{error}; the inputs were seeded, so pass your own with --data") from error
-        raise
+class _Verifier:
+    """It stops at the first sample on which the models differ."""
 
+    def __init__(self, a: Side, b: Side, options: VerifyOptions) -> None:
+        self.a, self.b, self.options = a.model, b.model, options
+        self.trials = Trials(self.a, self.b, options)
+        self.sessions = Session(a, options), Session(b, options)
+        self.tolerance = Tolerance.suiting(self.a, self.b)._replace(rtol=options.rtol, atol=options.atol)
+        self.outputs: list[OutputComparison] = []
+        """For each output, the worst comparison so far."""
+        self.warnings: list[str] = []
+        self.blank = set(range(len(self.a.outputs)))
+        """The outputs of A that no sample has yet given a finite value."""
+        self.fault: tuple[Node, Divergence] | None = None
+        self.judged: list[str] = []
+        self.shown: Trial | None = None
+        """The sample that failed, or else the first."""
 
-def _inputs(a: Model, b: Model, options: VerifyOptions) -> tuple[list[Array], list[Array]]:
-    for model in (a, b):
-        if problems := unknown_inputs(model):
-            raise UnsupportedError.listing(f"{model.label} cannot be verified", problems)
-    places, own = ports.pair_inputs(a, b), ports.inputs_of(a)
-    with errors_about(a.label, "make its inputs"):
-        if options.data is None:
-            first = samples.sample_inputs(a, samples.choose_sizes(a, b, places), options.seed)
-        elif is_picture(options.data) and len(own) == len(places) == 1 and not own[0].port.image:
-            (pixels,) = input_arrays(b, read_sample(b, options.data))
-            data = own[0].from_original(ports.inputs_of(b)[0].to_original(pixels))
-            first = input_arrays(a, {own[0].port.name: data})
+    @property
+    def ok(self) -> bool:
+        return all(output.ok for output in self.outputs)
+
+    def verify(self, trace: bool) -> Verification:
+        for trial in self.trials.usual():
+            if not self._judge(trial):
+                break
+        for trial in self.trials.others() if self.ok and self.blank else ():
+            if not self._judge(trial) or not self.blank:
+                break
+        assert self.shown is not None
+        if self.ok:
+            self._compare_before_blank_outputs(self.shown)
+        elif len(self.judged) > 1 or self.options.data is not None:
+            self.warnings.append(f"they differ on {self.shown.label}")
+        warnings = [*filter(None, (each.warning for each in self.sessions)), *self.trials.warnings, *self.warnings]
+        labels, runtimes = (self.a.label, self.b.label), (self.sessions[0].title, self.sessions[1].title)
+        result = Verification(labels, runtimes, tuple(self.outputs), None, tuple(dict.fromkeys(warnings)))
+        result = result._replace(samples=len(self.judged))
+        if result.ok and not trace:
+            return result
+        try:
+            return self._traced(result, self._with_states(self.shown))
+        except IRBridgeError as error:
+            cause = f"the layers could not be traced: {' '.join(str(error).split())}"
+            return result._replace(warnings=(*result.warnings, cause))
+
+    def _with_states(self, trial: Trial) -> Inputs:
+        return with_warmed_states(self.a, trial.inputs[0]), with_warmed_states(self.b, trial.inputs[1])
+
+    def _judge(self, trial: Trial) -> bool:
+        """Whether the models still agree."""
+        if (expected := self._expected(trial)) is None:
+            return True
+        self.judged.append(trial.label)
+        self.blank -= {index for index in self.blank if not vacuous.is_vacuous(expected[index])}
+        try:
+            outputs = self._compared(expected, self._run(1, trial))
+        except RefusedError as refusal:
+            outputs = [
+                OutputComparison(x.port.name, False, None, None, "", str(refusal)) for x in ports.outputs_of(self.a)
+            ]
         else:
-            first = input_arrays(a, read_sample(a, options.data))
-    second, sizes = [], dict[str, int]()
-    with errors_about(b.label, "make its inputs"):
-        for place, each in zip(places, ports.inputs_of(b)):
-            seed = options.seed + place if options.data is None else None
-            first[place] = ports.as_pixels_allow(own[place], each, first[place], seed)
-            data = each.from_original(own[place].to_original(first[place]))
-            second.append(fitted(data, each.type, f"input {quoted(each.port.name)}", sizes))
-    return first, second
+            self.warnings += too_narrow_outputs(self.a, self.b, expected, self.options)
+            outputs = self._examined(outputs, trial)
+        self.outputs = [max(pair, key=_badness) for pair in zip(self.outputs or outputs, outputs)]
+        self.shown = trial if self.shown is None or not self.ok else self.shown
+        return self.ok
+
+    def _expected(self, trial: Trial) -> list[Array] | None:
+        try:
+            return self._run(0, trial, forgives=not trial.is_tentative)
+        except (RefusedError, IRBridgeError):
+            if trial.is_tentative:
+                return None
+            raise
+
+    def _run(self, side: int, trial: Trial, forgives: bool = False) -> list[Array]:
+        try:
+            return self.sessions[side].run(trial.inputs[side], forgives=forgives)
+        except UsageError as error:
+            if side == 1:  # The first model ran on this sample.
+                raise RefusedError(str(error)) from error
+            if self.options.data is None:
+                raise UsageError(f"{error}; the inputs were seeded, so pass your own with --data") from error
+            raise
+
+    def _compared(self, expected: list[Array], actual: list[Array]) -> list[OutputComparison]:
+        return compare_outputs(self.a, self.b, expected, actual, self.tolerance, self.options)
+
+    def _examined(self, outputs: list[OutputComparison], trial: Trial) -> list[OutputComparison]:
+        """Look inside the models, where their outputs alone would miss a fault or see one in a near tie."""
+        is_default = self.options.rtol is None and self.options.atol is None
+        try:
+            if self.tolerance.quantised and is_default:
+                outputs = self._by_layers(outputs, self._with_states(trial))
+            if not self.fault and not all(output.ok for output in outputs):
+                outputs = self._without_near_ties(outputs, self._with_states(trial))
+        except IRBridgeError as error:
+            self.warnings.append(f"only the outputs could be compared: {' '.join(str(error).split())}")
+        return outputs
+
+    def _by_layers(self, outputs: list[OutputComparison], inputs: Inputs) -> list[OutputComparison]:
+        if (found := layerwise.judge_layers(self.a, self.b, inputs)) is None:
+            return outputs
+        if (fault := found.fault) is None:
+            if found.unjudged and all(output.ok for output in outputs):
+                share = f"{found.unjudged} of {counted(found.layers, 'quantised tensor')}"
+                self.warnings.append(f"{share} had no match in {self.b.label}, so only the outputs speak for them")
+            return outputs
+        self.fault = fault.node, Divergence(*fault.node.origin, "step", fault.relative_error, 0.0)
+        hit = {index for index, value in enumerate(self.a.graph.outputs) if value in fault.affected}
+        return [x._replace(ok=False, problem=fault.problem) if i in hit else x for i, x in enumerate(outputs)]
+
+    def _without_near_ties(self, outputs: list[OutputComparison], inputs: Inputs) -> list[OutputComparison]:
+        def agree(expected: list[Array], actual: list[Array]) -> list[bool]:
+            return [output.ok for output in self._compared(expected, actual)]
+
+        excused, origins = ties.near_ties(self.a, self.b, inputs, self.tolerance, agree)
+        outputs = list(outputs)
+        for index, (output, is_tie) in enumerate(zip(outputs, excused)):
+            if is_tie and not output.ok and origins:
+                outputs[index] = output._replace(ok=True, problem=None, tolerance="apart from near ties")
+                where = f"{origins[0]}{f' and {len(origins) - 1} more' * (len(origins) > 1)}"
+                self.warnings.append(
+                    f"output {quoted(output.name)} differs only by near ties at {where}: "
+                    "the operands there agree, and with the same operands so does the output"
+                )
+        return outputs
+
+    def _compare_before_blank_outputs(self, trial: Trial) -> None:
+        for index in sorted(self.blank):
+            name, anchors = quoted(self.outputs[index].name), {}
+            with suppress(IRBridgeError):
+                output = self.a.graph.outputs[index]
+                anchors = vacuous.tensors_before(self.a, self.b, self._with_states(trial), output, self.tolerance)
+            for value, anchor in anchors.items():
+                if value.producer and anchor.miss and not anchor.is_matched:
+                    problem = f"it has no value to compare, and the result of {value.producer.origin} before it differs"
+                    self.outputs[index] = self.outputs[index]._replace(ok=False, problem=problem)
+                    self.fault = self.fault or (
+                        value.producer, Divergence(*value.producer.origin, "step", anchor.miss.relative_error, 0.0)
+                    )  # fmt: skip
+            agreeing = sum(anchor.is_matched for anchor in anchors.values())
+            self.warnings.append(
+                f"output {name} is empty or has no finite value on any sample, so it was not compared; of the last "
+                f"tensors before it, {agreeing} of {len(anchors)} agree; pass samples that fill it with --data"
+            )
+
+    def _traced(self, result: Verification, inputs: Inputs) -> Verification:
+        a, b = self.a, self.b
+        errors = nearest_errors(a, inputs[0], b, inputs[1])
+        compared = zip(a.graph.outputs, result.outputs)
+        failing = [value for value, output in compared if not output.ok and output.tolerance]
+        suspects = divergence.suspects(a, errors, failing, self.tolerance)
+        result = result._replace(layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
+        if not (suspects or self.fault):
+            unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
+            return result._replace(warnings=(*result.warnings, *unexplained * bool(failing)))
+        node, found = self.fault or divergence.first_divergence(suspects, errors, b, self.tolerance)
+        if (folder := self.options.save_divergence) is not None:
+            from irbridge.verify.excerpt import save_excerpt
+
+            with errors_about(a.label, "save the node"):
+                save_excerpt(a, inputs[0], node.origin, Path(folder))
+            found = found._replace(saved=os.fspath(folder))
+        return result._replace(first_divergence=found)
 
 
-def _compare_outputs(
-    a: Model, b: Model, expected: list[Array], actual: list[Array], tolerance: Tolerance
-) -> list[OutputComparison]:
-    """One for each output of A in order, and then one for each that only B has."""
-    first, second = ports.outputs_of(a), ports.outputs_of(b)
-    places, outputs = ports.pair(first, second), []
-    for each, array, place in zip(first, expected, places):
-        if place is None and ports.is_implied(each):
-            outputs.append(OutputComparison(each.port.name, True, None, None, "not compared"))
-            continue
-        if place is None:
-            outputs.append(OutputComparison(each.port.name, False, None, None, "", f"{b.label} has no such output"))
-            continue
-        want, got = ports.comparable(each, second[place], array), ports.comparable(second[place], each, actual[place])
-        want, got = ports.unpadded(each, want, first, expected), ports.unpadded(second[place], got, second, actual)
-        if each.port.was_scalar or second[place].port.was_scalar or {want.ndim, got.ndim} == {0, 1}:
-            got = ports.with_unit_axes(got, want.ndim)
-        outputs.append(compare(each.port.name, got, want, tolerance))
-    extra = (each.port.name for place, each in enumerate(second) if place not in places and not ports.is_implied(each))
-    return outputs + [OutputComparison(name, False, None, None, "", f"{a.label} has no such output") for name in extra]
-
-
-def _traced(
-    result: Verification,
-    a: Model,
-    b: Model,
-    inputs: tuple[list[Array], list[Array]],
-    tolerance: Tolerance,
-    options: VerifyOptions,
-) -> Verification:
-    first, second = (arrays + warmed_states(model, arrays) for model, arrays in zip((a, b), inputs))
-    errors = nearest_errors(a, first, b, second)
-    failing = [value for value, output in zip(a.graph.outputs, result.outputs) if not output.ok and output.tolerance]
-    suspects = divergence.suspects(a, errors, failing, tolerance)
-    result = result._replace(layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
-    if not suspects:
-        unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
-        return result._replace(warnings=(*result.warnings, *unexplained * bool(failing)))
-    node, found = divergence.first_divergence(suspects, errors, b, tolerance)
-    if options.save_divergence is not None:
-        from irbridge.verify.excerpt import save_excerpt
-
-        with errors_about(a.label, "save the node"):
-            save_excerpt(a, first, node.origin, Path(options.save_divergence))
-        found = found._replace(saved=os.fspath(options.save_divergence))
-    return result._replace(first_divergence=found)
+def _badness(output: OutputComparison) -> tuple[bool, bool, float]:
+    return not output.ok, output.cosine is not None, output.max_error or 0.0

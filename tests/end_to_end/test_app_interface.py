@@ -82,7 +82,7 @@ def test_label_files(tmp_path, command, content, message):
 def test_only_core_ml_needs_a_batch_of_one(tmp_path):
     irbridge.convert(scorer(batch="n"), tmp_path / "m.onnx", labels=LABELS, verify=True)
     np.testing.assert_allclose(run_onnx(tmp_path / "m.onnx", {"x": X.repeat(3, 0)})["y"], SOFTMAX.repeat(3, 0), 1e-5)
-    with pytest.raises(UnsupportedError, match="--dim n=1"):
+    with pytest.raises(UnsupportedError, match=r"dims={'n': 1}"):
         irbridge.convert(scorer(batch="n"), tmp_path / "m.mlpackage", labels=LABELS)
 
 

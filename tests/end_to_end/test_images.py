@@ -157,10 +157,10 @@ def test_calibration_on_a_folder_of_pictures(tmp_path, suffix):
         (network(), {"images": {"z": {}}}, "'z', which is no input; the inputs are 'x'"),
         (network(), {"images": {"x": {"color": "gray"}}}, "needs 1 channels"),
         (network(), {"images": {"x": {"color": "cmyk"}}}, "one of rgb, bgr, gray"),
-        (network(), {"images": {"x": {}}, "mean": [0.5, 0.5]}, "--mean has 2 numbers"),
-        (network(), {"images": {"x": {}}, "std": 0}, "--std must be positive"),
+        (network(), {"images": {"x": {}}, "mean": [0.5, 0.5]}, "`mean` has 2 numbers"),
+        (network(), {"images": {"x": {}}, "std": 0}, "`std` must be positive"),
         (network(), {"images": {"x": {}}, "mean": float("nan")}, "finite"),
-        (network(), {"mean": 0.5}, "--mean needs --image"),
+        (network(), {"mean": 0.5}, "`mean` needs `images`"),
         (network((1, 5, 6, 3), channels=5), {"images": {"x": {}}}, "needs 1 or 3 channels"),
     ],
 )
@@ -170,7 +170,7 @@ def test_mistakes(tmp_path, model, options, message):
 
 
 def test_core_ml_takes_one_picture_at_a_time(tmp_path):
-    with pytest.raises(UnsupportedError, match="--dim n=1"):
+    with pytest.raises(UnsupportedError, match=r"dims={'n': 1}"):
         irbridge.convert(network(("n", 3, 6, 8)), tmp_path / "m.mlpackage", **IMAGE)
 
 

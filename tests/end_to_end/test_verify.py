@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.helper import make_node
 
 import irbridge
-from irbridge.passes import simplification
+from irbridge.passes import layer_folding
 from irbridge.verify.samples import seeded_data
 from tests.support.networks import attention_network, normal, residual_network
 from tests.support.onnx_runtime import make_model, run_onnx
@@ -95,8 +95,8 @@ def test_seeded_inputs_suit_their_uses():
 @pytest.fixture
 def faulty_converter(monkeypatch):
     """Batch norms are folded without their offset."""
-    rebuilt = simplification._rebuilt_layer
-    monkeypatch.setattr(simplification, "_rebuilt_layer", lambda b, y, factor, offset: rebuilt(b, y, factor, None))
+    rebuilt = layer_folding._rebuilt_layer
+    monkeypatch.setattr(layer_folding, "_rebuilt_layer", lambda b, y, factor, offset: rebuilt(b, y, factor, None))
 
 
 def test_a_wrong_conversion_does_not_reach_the_destination(command, source, tmp_path, faulty_converter):
@@ -120,7 +120,10 @@ def test_a_round_trip_through_every_form():
 
 def test_core_ml_runs_packages_on_macos(source, tmp_path, monkeypatch):
     irbridge.convert(source, tmp_path / "m.mlpackage")
-    device = types.SimpleNamespace(predict=lambda feeds: {"logits": run_onnx(source, feeds)["logits"] + 1})
+    device = types.SimpleNamespace(
+        predict=lambda feeds: {"logits": run_onnx(source, feeds)["logits"] + 1},
+        get_spec=lambda: types.SimpleNamespace(description=types.SimpleNamespace(input=[], state=[])),
+    )
     library = types.SimpleNamespace(
         models=types.SimpleNamespace(MLModel=lambda path, compute_units: device),
         ComputeUnit=types.SimpleNamespace(CPU_ONLY=0),
@@ -145,7 +148,7 @@ def test_a_seeded_mask_spans_the_cache_and_the_new_tokens(tmp_path):
 
 def test_unsuitable_seeded_inputs_point_to_data():
     model = make_model([make_node("Reshape", ["x", "shape"], ["y"])], {"x": (np.float32, ["n"])}, ["y"], {"shape": [7]})
-    with pytest.raises(irbridge.UsageError, match="seeded, so pass your own with --data"):
+    with pytest.raises(irbridge.UsageError, match="seeded, so pass your own with `data`"):
         irbridge.verify(model, model)
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 
 from irbridge.errors import quoted
 from irbridge.formats.coreml.description import Flexibility
 from irbridge.ir import Dim, Expr, Model, Shape, dims
 from irbridge.ir.liveness import symbols_of
+from irbridge.passes.cache_lengths import cache_lengths
 
-_USUAL_BOUNDS = 1, 4096
+_USUAL_BOUND = 4096
+_SAMPLES_BOUND = 1 << 22
+"""Of a waveform: more than four minutes at 16 kHz."""
+_MOST_CHANNELS = 2
 
 
 class PortShapes:
@@ -22,7 +27,7 @@ class PortShapes:
         self._defaults = _defaults(model, self._bounds, self._choices) if names else {}
         unlisted = [name for name in names if not any(name in choice for choice in model.dim_choices)]
         if 0 < len(unlisted) < len(names):
-            flags = " ".join(f"--dim {name}=N" for name in unlisted)
+            flags = " ".join(map(dims.dim_flag, unlisted))
             detail = f"Core ML does not mix enumerated shapes with ranges, so all became ranges; pass {flags}"
             model.note("range", "the inputs", detail)
         elif self._choices and ios < 18 and enumerates_several_inputs(model):
@@ -60,12 +65,26 @@ def _at(shape: Shape, sizes: Mapping[str, Dim]) -> tuple[int, ...]:
 def _bounds(model: Model, name: str) -> tuple[int, int]:
     if sizes := [choice[name] for choice in model.dim_choices if name in choice]:
         return min(sizes), max(sizes)
-    low, high = model.dim_ranges.get(name, (_USUAL_BOUNDS[0], None))
+    low, high = model.dim_ranges.get(name, (0 if _is_appended_to(model, name) else 1, None))
     if high is None:
-        high = max(_USUAL_BOUNDS[1], low, model.dim_defaults.get(name, 0))
-        detail = f"Core ML needs bounds, so it takes {low}..{high}; pass --dim {name}=LOW..HIGH for others"
+        high = max(_usual_bound(model, name), low, model.dim_defaults.get(name, 0))
+        detail = f"Core ML needs bounds, so it takes {low}..{high}; pass --dim {shlex.quote(name)}=LOW..HIGH for others"
         model.note("range", f"dimension {quoted(name)}", detail)
     return low, high
+
+
+def _is_appended_to(model: Model, name: str) -> bool:
+    """Whether it is the length of a cache, which is empty at first."""
+    return any(dims.symbol_name(length) == name for length in cache_lengths(model))
+
+
+def _usual_bound(model: Model, name: str) -> int:
+    """A signal's length is the last of a float input's sizes, and the others hold only a batch and a few channels."""
+    for x in model.input_values:
+        is_narrow = x.rank < 3 or dims.is_less(x.shape[1], _MOST_CHANNELS + 1)
+        if x.dtype.is_float and 1 <= x.rank <= 3 and dims.symbol_name(x.shape[-1]) == name and is_narrow:
+            return _SAMPLES_BOUND
+    return _USUAL_BOUND
 
 
 def _defaults(model: Model, bounds: Mapping[str, tuple[int, int]], choices: list[dict[str, int]]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from irbridge.backends.coreml import boundary, features
+from irbridge.backends.coreml import boundary, device_risks, features
 from irbridge.backends.coreml.encoder import Encoder
 from irbridge.backends.coreml.flexibility import PortShapes
 from irbridge.backends.coreml.graph_writer import GraphWriter
@@ -40,6 +40,7 @@ class ModelBuilder:
         self.input_names, self.output_names, self._state_names = _legal_names(names, sides)
         self.encoder = Encoder(self._main, names, ios)
         self._extra: dict[str, Any] = {description.SYMBOLS_KEY: {}, "buffers": []}
+        self._arguments: list[Variable] = []
         self._metadata, self._shapes = dict(model.metadata), PortShapes(model, ios)
 
     def build(self) -> None:
@@ -51,11 +52,20 @@ class ModelBuilder:
         states = [self._state(name, value) for name, value in zip(self._state_names, held)]
         arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
         results = w.write(model.graph, arguments)
-        block = self._outputs(results[: len(model.outputs)])
+        outputs = results[: len(model.outputs)]
         for state, old, new in zip(states, arguments[len(model.inputs) :], results[len(model.outputs) :]):
             if new is not old:
-                block.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
-        remove_unused(block, set())
+                w.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
+                if new in outputs:  # As it is, it crashes a device on loading (apple/coremltools, change 2713).
+                    read_back = w.op("read_state", state.dtype, state.shape, input=state)
+                    outputs = [read_back if output is new else output for output in outputs]
+        block, used = self._outputs(outputs), set[Variable]()
+        remove_unused(block, used)
+        for variable in self._arguments:
+            if variable not in used:  # A model does not load with an input that nothing consumes.
+                w.like("identity", variable)
+        device_risks.note_wide_integers(model, block)
+        device_risks.note_mixed_flexibility(model)
         self.encoder.block(block, self._main)
         self._write_metadata()
 
@@ -68,6 +78,7 @@ class ModelBuilder:
 
     def _declared(self, variable: Variable, name: str) -> Message:
         variable.name = name
+        self._arguments.append(variable)
         self.encoder.declare(variable, declaration := self._function.inputs.add())
         return declaration.type
 
@@ -81,6 +92,8 @@ class ModelBuilder:
             features.describe_image(feature.imageType, space, shapes)
         else:
             features.describe_array(feature.multiArrayType, value.dtype, shapes)
+            if self._facts and (original := self._facts.features.get(port.name)):
+                features.keep_default_value(feature.multiArrayType, original.type.multiArrayType, value.dtype)
         self._declared(variable := Variable(value.dtype, value.shape), name)
         return variable
 
@@ -121,7 +134,9 @@ class ModelBuilder:
             if index in classified:
                 self._describe_class_output(feature, name, is_label=index == next(iter(classified)))
             elif space := features.color_space(port, value):
-                features.describe_image(feature.imageType, space, self._shapes.of_output(value.shape))
+                sizes = self._shapes.of_output(value.shape)
+                sizes = sizes if sizes.default else features.open_image_sizes(value.shape)
+                features.describe_image(feature.imageType, space, sizes)
             else:
                 features.describe_array(feature.multiArrayType, value.dtype, self._shapes.of_output(value.shape))
         return plain._replace(outputs=outputs)

@@ -63,11 +63,13 @@ class GraphWriter:
         for value, variable in zip(graph.inputs, arguments, strict=True):
             self._define(value, variable)
         for node in graph.nodes:
-            self.node = node
+            self.node, first = node, len(self.operations)
             try:
                 results = RULES.write(self, node)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{node.origin}: {error}") from None
+            for operation in self.operations[first:]:
+                operation.origin = node.origin
             for value, variable in zip(node.outputs, (results,) if type(results) is Variable else results):
                 variable.hint = variable.hint or value.name or node.origin.name
                 self._define(value, variable)

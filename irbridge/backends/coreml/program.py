@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from irbridge.formats.coreml.schema import Message
 from irbridge.ir import DType, Shape, Tensor
+from irbridge.ir.graph import NO_ORIGIN
 
 
 class Variable:
@@ -31,10 +32,11 @@ class Operation:
     `custom` fills the message of an operation whose form is special, from the names of its operands and results.
     """
 
-    __slots__ = ("arguments", "blocks", "custom", "results", "type")
+    __slots__ = ("arguments", "blocks", "custom", "origin", "results", "type")
 
     def __init__(self, type: str, arguments: Mapping[str, Any], results: Sequence[Variable]) -> None:
         self.type, self.arguments, self.results = type, arguments, results
+        self.origin = NO_ORIGIN
         self.blocks: Sequence[Block] = ()
         self.custom: Callable[[Message, list[str], list[str]], None] | None = None
         for result in results:

@@ -28,7 +28,9 @@ def is_moved_accumulator(x: Value, axis: int | None) -> bool:
     for steps in range(_LONGEST_CHAIN):
         op = x.producer.op if x.producer else None
         if not isinstance(op, ops.Transpose | ops.Reshape | ops.Slice | ops.Concat):
-            return steps > 0 and isinstance(op, ops.IntegerConv | ops.IntegerMatMul | ops.RationalResize)
+            channels = op.conv.channel_axis if isinstance(op, ops.IntegerConv) else x.rank - 1
+            is_product = isinstance(op, ops.IntegerConv | ops.IntegerMatMul | ops.RationalResize)
+            return steps > 0 and is_product and axis in (None, channels)
         if axis is not None and (axis := channel_before(x, axis)) is None:
             return False
         x = x.operands[0]

@@ -8,15 +8,21 @@ from typing import Any, NamedTuple
 
 from irbridge.frontends.source import is_text
 from irbridge.ir import Array, Model, Port
+from irbridge.options import VerifyOptions
+
+Call = Callable[[list[Array]], list[Array]]
+"""From the inputs to the outputs. Of a stateful model: those of the second of two calls, and then the states."""
 
 
 class Runtime(NamedTuple):
-    """Both functions are given the source, as a `Path` or an object, and the model that was read from it."""
+    """The source is a `Path` or an object, and the model is what was read from it."""
 
     title: str
     accepts: Callable[[Any, Model], bool]
     """Whether it is installed here, and loads this kind of source."""
-    run: Callable[[Any, Model, list[Array]], list[Array]]
+    load: Callable[[Any, Model, VerifyOptions], Call]
+    lacks: str
+    """Matches the errors that only say that it lacks a kernel, type or version which the format allows."""
 
 
 def stored_names(ports: Sequence[Port]) -> list[str]:

@@ -9,21 +9,66 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.driver.runtimes import Runtime, stored_names
-from irbridge.ir import Array, Model
+from irbridge.driver.runtimes import Call, Runtime, stored_names
+from irbridge.ir import Array, Model, Port
+from irbridge.options import VerifyOptions
+
+_COMPUTE_UNITS = {"cpu": "CPU_ONLY", "cpu-gpu": "CPU_AND_GPU", "cpu-ne": "CPU_AND_NE", "all": "ALL"}
 
 
 def _accepts(source: Any, model: Model) -> bool:
-    is_package = isinstance(source, Path) and (source / "Manifest.json").is_file()
-    return is_package and sys.platform == "darwin" and not any(port.image for port in (*model.inputs, *model.outputs))
+    return sys.platform == "darwin" and isinstance(source, Path) and (source / "Manifest.json").is_file()
 
 
-def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
+def _load(source: Path, model: Model, options: VerifyOptions) -> Call:
     import coremltools
 
-    loaded = coremltools.models.MLModel(os.fspath(source), compute_units=coremltools.ComputeUnit.CPU_ONLY)
-    results = loaded.predict(dict(zip(stored_names(model.inputs), inputs)))
-    return [np.asarray(results[name]) for name in stored_names(model.outputs)]
+    units = getattr(coremltools.ComputeUnit, _COMPUTE_UNITS[options.compute_units])
+    loaded = coremltools.models.MLModel(os.fspath(source), compute_units=units)
+    described = loaded.get_spec().description
+    images = {feature.name for feature in described.input if feature.type.HasField("imageType")}
+
+    def call(inputs: list[Array]) -> list[Array]:
+        given = zip(stored_names(model.inputs), model.inputs, inputs)
+        feeds = {name: _as_picture(port, array) if name in images else array for name, port, array in given}
+        results, states = _predictions(loaded, feeds, [feature.name for feature in described.state])
+        ends = zip(stored_names(model.outputs), model.outputs, model.output_values)
+        return [_as_array(model, port, results[name], value.rank) for name, port, value in ends] + states
+
+    return call
 
 
-RUNTIME = Runtime("Core ML", _accepts, _run)
+def _predictions(loaded: Any, feeds: dict[str, Any], state_names: list[str]) -> tuple[dict[str, Any], list[Array]]:
+    if not state_names:
+        return loaded.predict(feeds), []
+    state = loaded.make_state()
+    loaded.predict(feeds, state=state)
+    return loaded.predict(feeds, state=state), [state.read_state(name) for name in state_names]
+
+
+def _as_picture(port: Port, array: Array) -> Any:
+    """From [channels, height, width] in the port's order of colours. A picture's order is always RGB."""
+    from PIL import Image
+
+    planes = array.reshape(array.shape[-3:])
+    if port.image == "GRAYSCALE_FLOAT16":
+        return Image.fromarray(planes[0].astype(np.float32))
+    pixels = np.rint(planes[::-1] if port.image == "BGR" else planes).astype(np.uint8)
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else np.ascontiguousarray(np.moveaxis(pixels, 0, -1)))
+
+
+def _as_array(model: Model, port: Port, result: Any, rank: int) -> Array:
+    if isinstance(result, dict):
+        array = np.array([result[label] for label in model.labels], np.float32)
+    elif isinstance(result, str):
+        array = np.array(model.labels.index(result))
+    elif hasattr(result, "getbands"):
+        planes = np.moveaxis(np.atleast_3d(np.asarray(result))[..., :3], -1, 0).astype(np.float32)
+        array = planes[::-1] if port.image == "BGR" else planes
+    else:
+        array = np.asarray(result)
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
+_LACKS = r"(?i)specification version|newer version|only (supported|available) on macOS|requires macOS"
+RUNTIME = Runtime("Core ML", _accepts, _load, _LACKS)

@@ -7,15 +7,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from irbridge.driver.runtimes import Runtime, is_binary_file, stored_names
+from irbridge.driver.runtimes import Call, Runtime, is_binary_file, stored_names
 from irbridge.ir import Array, Model
+from irbridge.options import VerifyOptions
 
 
 def _accepts(source: Any, model: Model) -> bool:
-    return (is_binary_file(source) or hasattr(source, "SerializeToString")) and bool(find_spec("onnxruntime"))
+    is_binary = is_binary_file(source) or hasattr(source, "SerializeToString")
+    return is_binary and bool(find_spec("onnxruntime"))
 
 
-def _run(source: Any, model: Model, inputs: list[Array]) -> list[Array]:
+def _load(source: Any, model: Model, _: VerifyOptions) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -23,7 +25,22 @@ def _run(source: Any, model: Model, inputs: list[Array]) -> list[Array]:
     options.log_severity_level = 4
     content = os.fspath(source) if isinstance(source, Path) else source.SerializeToString()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return list(session.run(stored_names(model.outputs), dict(zip(stored_names(model.inputs), inputs))))
+    count = len(model.outputs)
+
+    def call(inputs: list[Array]) -> list[Array]:
+        feeds = dict(zip(stored_names(model.inputs), inputs))
+        if not model.states:
+            return list(session.run(stored_names(model.outputs), feeds))
+        # States are trailing inputs with defaults, and trailing outputs.
+        old = [each.name for each in session.get_overridable_initializers()][-len(model.states) :]
+        return list(session.run(None, feeds | dict(zip(old, session.run(None, feeds)[count:]))))
+
+    return call
 
 
-RUNTIME = Runtime("ONNX Runtime", _accepts, _run)
+_LACKS = (
+    r"NOT_IMPLEMENTED|Could not find an implementation|Unsupported model IR version|only \*guarantees\* support"
+    r"|is not a registered function|Numpy_type|corresponding Numpy type|MLDataType|(?i:not (yet |currently )?(supported"
+    r"|implemented)|unsupported|only supports?)"
+)
+RUNTIME = Runtime("ONNX Runtime", _accepts, _load, _LACKS)

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from irbridge.ir import Array, Model
 
 
 def _accepts(source: Any, model: Model) -> bool:
-    return is_binary_file(source) and model.version.startswith("1.") and bool(find_spec("tosa_tools"))
+    """It runs a graph once and hides its variables."""
+    is_current = is_binary_file(source) and model.version.startswith("1.")
+    return is_current and not model.states and bool(find_spec("tosa_tools"))
 
 
 def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
@@ -55,4 +58,7 @@ def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
         return [numpy_utils.load_npy(os.path.join(scratch, n), code(x)) for n, x in zip(names[1], model.graph.outputs)]
 
 
-RUNTIME = Runtime("Arm's reference model", _accepts, _run)
+_LACKS = (
+    r"(?i)OpFactory could not create|custom op|not implemented|unsupported|newer|mismatch.*version|version.*mismatch"
+)
+RUNTIME = Runtime("Arm's reference model", _accepts, lambda source, model, _: partial(_run, source, model), _LACKS)

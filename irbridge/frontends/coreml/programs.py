@@ -108,6 +108,7 @@ def _read_function(container: Container, function: Message, ports: Ports, option
     adopt_flexibility(model, scope.sizes, ports.symbols.ranges, ports.symbols.defaults, ports.symbols.choices)
     model.operators = counts
     model.defects = [*container.defects, *_missing(constants)]
+    model.lacks_only_weights = bool(model.defects) and not container.defects
     if interpreter:
         model.notes += dict.fromkeys(interpreter.notes)
         classifier = adopt_classifier(model, interpreter.classifier)

@@ -147,6 +147,7 @@ class PipelineReader:
         model.operators = sum((result.operators for result in results), Counter())
         model.notes += dict.fromkeys(note for result in results for note in result.notes)
         model.defects = list(dict.fromkeys(defect for result in results for defect in result.defects))
+        model.lacks_only_weights = bool(model.defects)
         for result in results:
             if result.labels:
                 model.labels = result.labels

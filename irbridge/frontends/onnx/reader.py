@@ -40,8 +40,6 @@ _HEADER_FIELDS = "ir_version", "producer_name", "producer_version", "domain", "m
 
 
 def read(source: Source, options: ReadOptions) -> Model:
-    if options.function is not None:
-        raise UsageError("--function applies only when the source is Core ML")
     proto, storage, notes = _parse(source)
     folder = Folder(source.path.parent, source.path) if source.path else None
     tensors = TensorStore(storage, folder)
@@ -53,6 +51,7 @@ def read(source: Source, options: ReadOptions) -> Model:
         raise
     model.notes += notes
     model.defects += tensors.defects.values()
+    model.lacks_only_weights = bool(model.defects)
     model.files = [source.path, *folder.opened] if source.path and folder else []
     return model
 
@@ -84,7 +83,9 @@ class _ModelReader:
         self.operators: Counter[str] = Counter()
         for body in (proto.graph, *proto.functions):
             count_operators(body.node, self.operators)
-        self.context = ModelContext(proto, tensors, self.operators.total(), bool(options.shapes or options.pinned))
+        self.context = ModelContext(
+            proto, tensors, self.operators.total(), bool(options.shapes or options.pinned or options.constants)
+        )
         self.scope = ModelScope(options)
         self.metadata = {checked_text(entry.key): checked_text(entry.value) for entry in proto.metadata_props}
         self.record: BoundaryRecord = boundary_record.decode(self.metadata.pop(boundary_record.KEY, None))

@@ -63,7 +63,7 @@ def sizes(b: Builder, shape: Value, name: str, count: int | None = None) -> Shap
         raise UnsupportedError(f"a shape of {shape.size} values is beyond the limit of {_LONGEST_SHAPE}")
     require(count in (None, shape.size), f"{name} must have {count} values, not {shape.size}")
     if (values := b.known_dims(shape)) is None:
-        raise UnsupportedError(f"{name} is a shape that is given only at run time")
+        raise shape.not_constant(f"the shape {name}")
     return values
 
 

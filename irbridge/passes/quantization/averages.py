@@ -81,7 +81,9 @@ def _pool(r: Region, node: Node) -> Scaled:
     if spatial == pool.kernel and not any(map(any, pool.pads)):
         return _mean(r.b, r.scaled(source), tuple(a for a in range(1, source.rank) if a != pool.channel_axis))
     sums = _window_sums(r.b, r.quantized(source, "its input"), pool)
-    return sums.times(compact(1 / np.maximum(pool.from_last(pool.counts(dims.fixed_shape(spatial))), 1)))
+    shares = compact(1 / np.maximum(pool.from_last(pool.counts(dims.fixed_shape(spatial))), 1))
+    # A factor for each place needs the sums rearranged, which 48 bits cannot be.
+    return (arithmetic.as_int32(r.b, sums) if shares.size > 1 else sums).times(shares)
 
 
 @scales(ops.Resize)

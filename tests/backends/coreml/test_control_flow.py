@@ -59,14 +59,14 @@ def test_state_persists_from_its_initial_value(dtype, start, tmp_path):
 
 
 def test_state_is_not_rounded_unasked(tmp_path):
-    with pytest.raises(irbridge.UnsupportedError, match=r"my total.*--precision fp16"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"my total.*precision='fp16'"):
         irbridge.save(accumulator(dtypes.FLOAT32), tmp_path / "m.mlpackage")
     irbridge.save(accumulator(dtypes.FLOAT32), tmp_path / "m.mlpackage", precision="fp16")
     assert coreml_runtime.run(tmp_path / "m.mlpackage", {"x": np.array([1, 2])})["y"].tolist() == [1, 2]
 
 
 def test_state_needs_ios_18(tmp_path):
-    with pytest.raises(irbridge.UnsupportedError, match="--deployment-target ios18"):
+    with pytest.raises(irbridge.UnsupportedError, match="deployment_target='ios18'"):
         irbridge.save(accumulator(dtypes.FLOAT16), tmp_path / "m.mlpackage", deployment_target="ios17")
 
 

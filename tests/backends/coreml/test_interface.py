@@ -66,7 +66,7 @@ def test_an_unknown_deployment_target_lists_the_known(path):
 def test_a_model_without_inputs_needs_ios_18(path, tmp_path):
     model = onnx_model("", "y = Neg(c)", c=noise(12))
     assert specification(convert_and_compare(model, tmp_path)).specificationVersion == 9
-    with pytest.raises(irbridge.UnsupportedError, match="--deployment-target ios18"):
+    with pytest.raises(irbridge.UnsupportedError, match="deployment_target='ios18'"):
         irbridge.convert(model, path, deployment_target="ios17")
 
 
@@ -146,5 +146,5 @@ def test_an_operator_without_meaning_in_the_ir_is_copied(path):
     irbridge.convert(source, path)
     (resize,) = coreml_runtime.load(path).find_ops(op_type="resize_nearest_neighbor")
     assert (resize.target_size_height.val, resize.target_size_width.val) == (5, 4)
-    with pytest.raises(irbridge.UnsupportedError, match="--deployment-target ios16"):
+    with pytest.raises(irbridge.UnsupportedError, match="deployment_target='ios16'"):
         irbridge.convert(source, path, deployment_target="ios18")

@@ -75,7 +75,7 @@ CASES = {
     "concat": ("int32[2,3] x, float[3,2,2] z", 'y0 = Pad(x, p) y1 = Pad<mode="reflect">(z, q)',
                {"p": [1, 0, 0, 2], "q": [1, 0, 0, 2, 0, 0]}),
     "gather cast": ("bool[3,4] x, int64[2,2] i, int64 j", "y0 = Gather<axis=1>(x, i) y1 = Gather(x, j)", {}),
-    "gather_nd": ("float[3,4] x, int64[2] i", "y = GatherND(x, i)", {}),
+    "gather_nd": ("float[3,4] x", "y = GatherND(x, i)", {"i": [2, -1]}),
     "gather_along_axis": ("float[3,4] x, int64[2,5] i", "y = GatherElements<axis=1>(x, i)", {}),
     "scatter_along_axis": ("float[3,4] x, int64[3,5] i, float[3,5] u",
                            'y = ScatterElements<axis=1, reduction="add">(x, i, u)', {}),

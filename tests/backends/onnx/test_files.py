@@ -114,7 +114,7 @@ def test_the_opset_rises_only_when_needed_and_never_beyond_the_request(written, 
     x = sample("float32", 1, 1, 6)
     results = written(lambda b, x: b.neg(x), x), written(dilated, x), written(dilated, x, opset=13)
     assert [(result.opset, result.proto.ir_version) for result in results] == [(18, 8), (19, 9), (13, 7)]
-    with pytest.raises(irbridge.UnsupportedError, match="needs opset 26; raise --opset"):
+    with pytest.raises(irbridge.UnsupportedError, match="needs opset 26; raise `opset`"):
         written(lambda b, x: b.bitcast(x, dtypes.INT32), x, opset=20)
     for opset in (10, 99):
         with pytest.raises(irbridge.IRBridgeError, match="between 11 and 26"):

@@ -112,4 +112,6 @@ def test_weights(name):
     model = irbridge.load(source)
     assert_close(irbridge.run(model, {"x0": ZEROS}), decompressed(build, ios), 1e-6)
     assert [node.op.name for node in model.graph.nodes] == [*kept.split(), "Add"]
-    assert any(note.kind == "dequantized" for note in model.notes) == ("grouped" in name or "blocks with float" in name)
+    assert any(note.kind == "dequantized" for note in model.notes) == (
+        "grouped" in name or "blocks with float" in name or name == "sparse blocks with offsets"
+    )

@@ -153,7 +153,7 @@ def test_broadcasting_at_an_axis_before_opset_7():
 
 def test_squeezing_all_unit_axes_needs_fixed_sizes(tmp_path):
     model = one_node("Squeeze", X, declared={"x": (np.float32, ["n", 4, 5])})
-    with pytest.raises(irbridge.UnsupportedError, match="--dim n=N"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"dims={'n': N}"):
         irbridge.run(model, {"x": X})
 
 

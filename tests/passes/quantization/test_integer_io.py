@@ -72,6 +72,6 @@ def test_an_input_with_two_scales_stays_float_and_says_so(tmp_path):
 def test_a_model_without_quantised_ends_is_refused(tmp_path):
     n = Net()
     model = n.as_it_is(n.apply(ops.Linear(), n.feed(np.ones((2, 8)), FLOAT32), n.weight(4, 8)))
-    with pytest.raises(UsageError, match="--integer-io needs an input that is quantised"):
+    with pytest.raises(UsageError, match="integer_io=True needs an input that is quantised"):
         irbridge.save(model, tmp_path / "m.tosa", integer_io=True)
     assert not (tmp_path / "m.tosa").exists()

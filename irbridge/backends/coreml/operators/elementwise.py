@@ -14,6 +14,7 @@ from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import broadcast_shapes
@@ -51,9 +52,9 @@ def _operand(w: GraphWriter, x: Value, other: Value) -> Variable:
 
 @RULES.writes({ops.Log: "log", ops.Reciprocal: "inverse", ops.Rsqrt: "rsqrt"})
 def without_epsilon(w: GraphWriter, op: Op, x: Value) -> Variable:
-    """Each of these adds an epsilon to its operand."""
+    """Each of these adds an epsilon to its operand. Only -0.0 leaves the sign of a zero as it is."""
     operand = w.get(x)
-    return w.result(RULES.operator(op), x=operand, epsilon=w.literal(0, operand.dtype))
+    return w.result(RULES.operator(op), x=operand, epsilon=w.literal(-0.0, operand.dtype))
 
 
 @RULES.writes({ops.Neg: "mul"})
@@ -115,6 +116,9 @@ def integer_modulo(b: Lowerer, op: ops.Mod, x: Value, y: Value) -> Value | None:
 @RULES.writes({ops.Pow: "pow"})
 def power(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     base = w.get(x)
+    if x.const is not None and all((piece == 2).all() for piece in x.const.pieces()):
+        # Devices compute pow(2, y) as y squared (apple/coremltools, report 2628).
+        return w.broadcast(w.like("exp2", w.get(y)), stored_shape(w.node.output.shape))
     if y.scalar() == 2 and w.node.output.shape == x.shape:
         return w.result("mul", x=base, y=base)
     return w.result("pow", x=base, y=_operand(w, y, x))

@@ -9,7 +9,7 @@ from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Lowerer, Site
-from irbridge.backends.coreml.storage import stored_shape
+from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
 from irbridge.build.builder import Builder
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT32
@@ -21,6 +21,8 @@ _BY_COORDINATES = (ops.GatherND, ops.ScatterND)
 
 @RULES.rejects(ops.Indexing)
 def index_form(at: Site, op: Any, data: Value, indices: Value, *updates: Value) -> str | None:
+    if isinstance(op, ops.GatherND) and indices.const is None:
+        return "devices misread the computed indices of gather_nd (microsoft/onnxruntime, change 28598)"
     if getattr(op, "wraps", False):
         return "Core ML takes no negative indices"
     if isinstance(op, _BY_COORDINATES) and indices.rank == 1:
@@ -39,6 +41,8 @@ def simpler_indices(
     from irbridge.lowering.decompositions.gathers import covered_part, plain_indices
 
     data, indices, *updates = operands
+    if isinstance(op, ops.GatherND) and indices.const is None:
+        return None
     if op.wraps:
         indices = plain_indices(b, indices, _indexed_sizes(b, op, data, indices), True)
         return b.apply(op.replace(wraps=False), data, indices, *updates)
@@ -72,11 +76,16 @@ def _as_result(w: GraphWriter, y: Variable) -> Variable:
 @RULES.writes({ops.Gather: "gather", ops.GatherElements: "gather_along_axis", ops.GatherND: "gather_nd"})
 def gather(w: GraphWriter, op: Op, data: Value, indices: Value) -> Variable:
     x, places = w.number(data) if data.dtype is BOOL else w.stored(data), w.get(indices)
-    if indices.rank == 0 and data.rank > 1:
-        places = w.scalar(places)
     known = ("axis", "batch_dims") if w.ios >= 16 else ("axis",)
     attributes = {name: getattr(op, name) for name in op.fields if name in known}
-    return _as_result(w, w.moved(RULES.operator(op), x, indices=places, **attributes, **_unchecked(w)))
+    attributes |= _unchecked(w)
+    if isinstance(op, ops.Gather) and indices.rank == 0 and data.rank == MAX_RANK:
+        # With a scalar index this rank fails to compile (Chromium, bug 391672283).
+        kept = w.op("gather", x.dtype, replaced(data.shape, op.axis, 1), x=x, indices=places, **attributes)
+        return _as_result(w, w.moved("squeeze", kept, axes=(op.axis,)))
+    if indices.rank == 0 and data.rank > 1:
+        places = w.scalar(places)
+    return _as_result(w, w.moved(RULES.operator(op), x, indices=places, **attributes))
 
 
 @RULES.writes({ops.ScatterElements: "scatter_along_axis", ops.ScatterND: "scatter_nd"})

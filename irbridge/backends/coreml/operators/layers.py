@@ -21,7 +21,7 @@ from irbridge.lowering.by_op import Priority
 
 _NORM_RANKS: dict[type[Op], Sequence[int]] = {
     ops.LayerNorm: range(1, 6),
-    ops.BatchNorm: (3, 4, 5),
+    ops.BatchNorm: (3, 4),  # MIL allows rank 5, which fails to compile (Chromium, bug 391566721).
     ops.InstanceNorm: (3, 4),
 }
 _NORM_PARAMETERS = ("gamma", "beta", "mean", "variance")
@@ -65,7 +65,9 @@ def linear(w: GraphWriter, op: Op, x: Value, weight: Value, bias: Value | None =
 
 
 @RULES.rejects(ops.Attention)
-def attention_form(at: Site, op: Op, query: Value, *_: Value) -> str | None:
+def attention_form(at: Site, op: Op, query: Value, key: Value, value: Value, *mask: Value) -> str | None:
+    if mask and not (mask[0].type.is_static and isinstance(key.shape[-2], int)):
+        return "Apple's own test of attention with a flexible mask is marked as failing"
     if isinstance(query.shape[-1], Expr):
         return "Core ML's attention needs heads of a fixed size"
     return versions.too_old("attention", 18, at.dialect.ios)
@@ -103,6 +105,13 @@ def layer_norm_then_parameters(b: Lowerer, op: ops.LayerNorm, x: Value, *paramet
         return None
     y = b.mul(b.apply(op, x), parameters[0])
     return b.add(y, parameters[1]) if parameters[1:] else y
+
+
+@RULES.lowers(ops.BatchNorm)
+def batch_norm_of_planes(b: Lowerer, op: ops.BatchNorm, x: Value, *parameters: Value) -> Value | None:
+    if x.rank < 5 or any(parameter.const is None for parameter in parameters):
+        return None
+    return b.reshape(b.apply(op, b.reshape(x, (*x.shape[:3], dims.product(x.shape[3:]))), *parameters), x.shape)
 
 
 @RULES.lowers(ops.InstanceNorm)

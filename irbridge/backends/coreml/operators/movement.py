@@ -120,6 +120,8 @@ def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
 def pad_form(at: Site, op: ops.Pad, x: Value) -> str | None:
     if not x.dtype.is_float:
         return "Core ML pads floats only"
+    if op.symbols() and x.rank > 1:
+        return "devices fail on computed amounts of padding (apple/coremltools, change 2588)"
     if op.mode == "constant":
         return None
     # The runtime has the other modes for the last two axes only, though MIL's type rule allows any.

@@ -9,7 +9,7 @@ from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import Expr, Op, Value, dtypes
+from irbridge.ir import Expr, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32
 from irbridge.lowering.retype import compute_in
 from irbridge.lowering.windows import channels_first, cropped_afterwards
@@ -29,7 +29,10 @@ def _is_weight(weight: Value) -> bool:
 def window_form(at: Site, op: ops.Windowed, *_: Value) -> str | None:
     if op.channels_last:
         return "Core ML's windows take channels first"
-    return None if _has_plain_pads(op) else "Core ML's windows need fixed padding; pin the input shapes with --shape"
+    if _has_plain_pads(op):
+        return None
+    way_out = f"; {dims.way_to_fix(sum(op.pads, ()))}" if op.symbols() else ""
+    return f"Core ML's windows need fixed padding that is not negative{way_out}"
 
 
 @RULES.rejects(ops.Convolution)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
@@ -78,7 +80,7 @@ def concat(w: GraphWriter, op: ops.Concat, *parts: Value) -> Wire:
 @writes(ops.Pad, "Pad")
 def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Wire:
     amounts = w.sizes.vector([pair[side] for side in (0, 1) for pair in op.pads])
-    value = w.constant(op.value, x.dtype) if op.mode == "constant" and op.value != 0 else None
+    value = w.constant(op.value, x.dtype) if op.mode == "constant" and (op.value or np.signbit(op.value)) else None
     return w.node("Pad", x, amounts, value, mode=op.mode)
 
 

@@ -40,7 +40,7 @@ def _spatial(pads: Pads) -> dict[int, tuple[Dim, Dim]]:
 def layout_or_computed_pads(at: Site, op: ops.Windowed, *operands: Value) -> str | None:
     if op.channels_last:
         return "ONNX has channels first"
-    return None if has_fixed_pads(op) else "pads must be fixed; pin the sizes with --shape"
+    return None if has_fixed_pads(op) else f"pads must be fixed; {dims.way_to_fix(sum(op.pads, ()))}"
 
 
 @RULES.lowers(ops.Conv, ops.ConvTranspose, ops.IntegerConv, ops.MaxPool, ops.AvgPool)

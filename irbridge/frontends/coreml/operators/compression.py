@@ -9,7 +9,6 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.operators.operands import along
 from irbridge.frontends.coreml.registry import Ints, Site, Values, reads
 from irbridge.ir import Array, DType, Note, Tensor, Value, dims, dtypes
@@ -20,7 +19,7 @@ from irbridge.ir.types import require, wrap_axis
 def _data(b: Builder, value: Value) -> Tensor:
     """The lazy values of a constant, which may be the result of another `constexpr_` operation."""
     if (dense := b.dense(value)) is None or dense.const is None:
-        raise UnsupportedError("an operand is computed at run time, and only a constant is supported")
+        raise value.not_constant("an operand")
     return dense.const
 
 
@@ -166,6 +165,8 @@ def sparse_blockwise_shift_scale(
         parts = (_data(b, part) for part in (data_mask, data, offset))
         filled = DeferredTensor(data.dtype, dims.fixed_shape(data.shape), partial(_with_offsets_in_gaps, op), *parts)
         site.interpreter.dense_forms[data_mask, values] = b.apply(op, Value.of(filled), scale, offset)
+        detail = "its gaps are filled with each block's zero point, so it stays quantised but is no longer sparse"
+        site.interpreter.notes.append(Note("dequantized", str(b.origin), detail))
     else:
         _note_expansion(b, site)
     return [data_mask, values]

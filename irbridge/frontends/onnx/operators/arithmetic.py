@@ -102,16 +102,13 @@ def bitwise(b: Builder, x: Value, y: Value, *, node: NodeFacts) -> Value:
 
 @reads("BitShift")
 def bit_shift(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
-    return b.apply(choice("direction", direction, {"LEFT": ops.ShiftLeft(), "RIGHT": ops.ShiftRight()}), x, y)
-
-
-@reads("BitShift", since=28)
-def bit_shift_by_any_amount(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
-    """An amount that is negative, or the type's width or more, shifts every bit out."""
-    last = x.dtype.bits - 1
+    """An amount that is negative, or the type's width or more, shifts every bit out. Opset 28 first says so."""
+    shift, last = choice("direction", direction, {"LEFT": ops.ShiftLeft(), "RIGHT": ops.ShiftRight()}), x.dtype.bits - 1
+    if y.const is not None and 0 <= y.array().min(initial=0) <= y.array().max(initial=0) <= last:
+        return b.apply(shift, x, y)
     limited = b.clamp(y, 0, last)
-    emptied = b.apply(ops.ShiftRight(), x, last) if direction == "RIGHT" and x.dtype.kind == "i" else 0
-    return b.select(b.equal(limited, y), bit_shift(b, x, limited, direction=direction), emptied)
+    emptied = b.apply(shift, x, last) if direction == "RIGHT" and x.dtype.kind == "i" else 0
+    return b.select(b.equal(limited, y), b.apply(shift, x, limited), emptied)
 
 
 @reads("Mod")

@@ -92,9 +92,19 @@ def group_query_attention(
     scale: float | None = None,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
+    qk_norm_epsilon: float = 0.0,
+    sliding_window_cache: int = 0,
     node: NodeFacts,
 ) -> Sequence[Value]:
-    if any(others) or qk_output:
+    """The bit width matters only to a quantised cache, and the epsilons only with the norms' weights among `others`."""
+    if sliding_window_cache:
+        raise UnsupportedError("GroupQueryAttention with sliding_window_cache is not supported; export without it")
+    if any(others) or qk_output or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
         raise UnsupportedError(
             "GroupQueryAttention with a quantised cache, norms, query lengths or qk_output is not supported"
         )

@@ -83,7 +83,7 @@ def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: in
     axis = wrap_axis(axis, indices.rank + 1)
     places = b.unsqueeze(indices if indices.dtype is dtypes.INT32 else b.cast(indices, INT64), axis)
     if node.opset >= 11:
-        places = b.select(b.less(places, 0), b.add(places, count), places)
+        places = b.select(b.less(places, 0), b.add(b.minimum(places, 0), count), places)  # No sum overflows.
     off, on = b.split(b.reshape(values, [2]), 0, 2)
     return b.select(b.equal(places, b.iota(count, places.dtype, axis=axis, rank=places.rank)), on, off)
 

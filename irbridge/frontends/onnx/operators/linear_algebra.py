@@ -38,7 +38,7 @@ def gemm(
     if not (x.dtype.is_float or (alpha.is_integer() and beta.is_integer())):
         raise UnsupportedError("fractional factors on integer matrices are not supported")
     x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
-    addend = b.mul(addend, beta) if addend and beta else None
+    addend = b.scale(addend, beta) if addend and beta else None
     if x.dtype.is_float and (transB or is_weight(y)):
         weight = y if transB else b.transpose(y, (1, 0))
         if addend and alpha == 1 and addend.shape in (weight.shape[:1], (1, weight.shape[0])):
@@ -46,7 +46,7 @@ def gemm(
         product = b.apply(ops.Linear(), x, weight)
     else:
         product = b.matmul(x, b.transpose(y, (1, 0)) if transB else y)
-    result = b.add(b.mul(product, alpha), addend) if addend else b.mul(product, alpha)
+    result = b.add(b.scale(product, alpha), addend) if addend else b.scale(product, alpha)
     require(shapes_fit(result.shape, product.shape), "the addend is larger than the product")
     return result
 
@@ -67,7 +67,7 @@ def fused_product(
         matrix = b.move_axis(matrix, 0, -2) if batch_is_inside else matrix
         return b.move_axis(matrix, -1, -2) if swaps and matrix.rank > 1 else matrix
 
-    return b.mul(b.matmul(arranged(x, transA, transBatchA), arranged(y, transB, transBatchB)), alpha)
+    return b.scale(b.matmul(arranged(x, transA, transBatchA), arranged(y, transB, transBatchB)), alpha)
 
 
 @reads("FusedGemm", domain=MICROSOFT)
@@ -80,11 +80,13 @@ def fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    """None of the activations that can be fused has a third parameter."""
     product = gemm(b, x, y, addend, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return fused_activation(
         b, product, activation, tuple(p for p in (activation_alpha, activation_beta) if p is not None)

@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.constants import clamped_offset, diagonal_numbers
 from irbridge.frontends.onnx.operators.operands import as_scalar, distinct_axes, fixed_integers, is_given, sizes_of
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
@@ -38,7 +39,17 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         if size == 0:
             require(axis < x.rank, "a size of 0 copies an axis that the input does not have")
             sizes[axis] = x.shape[axis]
+        elif axis < x.rank and axis not in from_data and _may_ask_for_copy(size, x, axis):
+            sizes[axis] = size + (1 - dims.minimum(size, 1)) * x.shape[axis]
     return b.reshape(x, _resolved_at_run_time(b, x, sizes, from_data, allowzero) if from_data else sizes)
+
+
+def _may_ask_for_copy(size: Dim, x: Value, axis: int) -> bool:
+    """Whether a computed size may be 0 while there are elements to arrange."""
+    if isinstance(size, int) or size == x.shape[axis] or (x.size // size) * size == x.size:
+        return False
+    not_empty = {name: dims.symbol(name) + 1 for name in dims.symbols_in([size])}
+    return dims.is_less(0, dims.substitute(size, not_empty)) is not True
 
 
 def _is_from_data(size: Dim) -> bool:
@@ -67,9 +78,10 @@ def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 @reads("Squeeze")
 def squeeze_by_attribute(b: Builder, x: Value, *, axes: Ints = ()) -> Value:
     """Without axes, all of size 1 go, so the rank of the result depends on each size."""
-    axes = axes or tuple(
-        a for a, size in enumerate(x.shape) if dims.is_equal(size, 1) is not False and dims.fixed(size)
-    )
+    if not axes and (doubtful := [size for size in x.shape if dims.is_equal(size, 1) is None]):
+        cause = "Squeeze names no axes, so the rank of its result depends on a size; export it with axes, or"
+        raise UnsupportedError(f"{cause} {dims.way_to_fix(doubtful)}")
+    axes = axes or tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     if not all(dims_fit(x.shape[wrap_axis(axis, x.rank)], 1) for axis in axes):
         raise TypeRuleError(f"the axes {list(axes)} of {x.type} do not all have size 1")
     return b.squeeze(x, *axes)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from irbridge import limits
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UnsupportedError
+from irbridge.errors import InvalidModelError
 from irbridge.ir import Shape, Value, dims, dtypes
 from irbridge.ir.types import require, wrap_axis
 
@@ -33,7 +33,7 @@ def fixed_integers(b: Builder, operand: Value | None, role: str) -> tuple[int, .
         return ()
     check_per_axis(operand, role)
     if (known := b.known_dims(operand)) is None:
-        raise UnsupportedError(f"{role} is computed at run time, and only a constant is supported")
+        raise operand.not_constant(role)
     return dims.fixed_shape(known)
 
 

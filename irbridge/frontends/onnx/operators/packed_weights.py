@@ -30,7 +30,7 @@ def _unpacked(b: Builder, packed: Value, dtype: DType, shape: tuple[int, ...], r
     if dtype is dtypes.UINT8:
         return b.slice(b.reshape(packed, padded), -1, 0, shape[-1])
     if (stored := packed.const) is None:
-        raise UnsupportedError(f"{role} is computed at run time, and only a constant is supported")
+        raise packed.not_constant(role)
     return b.slice(b.constant(reinterpreted(stored, dtype, padded), name=packed.name), -1, 0, shape[-1])
 
 
@@ -56,8 +56,11 @@ def matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:
     """`accuracy_level` lets a runtime compute more coarsely than the types say; it never has to."""
+    if weight_prepacked:
+        raise UnsupportedError("its weight is prepacked for one GPU kernel; quantise it again without that")
     require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
     dtype, blocks = _narrow_type(bits), (N, -(-K // block_size))
     require(weight.size == math.prod(blocks) * dtype.byte_count(block_size), "the weight does not suit K and N")

@@ -11,7 +11,6 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.operands import as_float, check_per_axis, distinct_axes, is_given, sizes_of
 from irbridge.frontends.onnx.registry import Floats, Ints, reads
 from irbridge.frontends.rules import choice
@@ -61,9 +60,7 @@ def _scaled(size: Dim, scale: float) -> _Target:
 def _numbers(operand: Value, role: str, count: int) -> list[float]:
     check_per_axis(operand, role)
     require(operand.size == count, f"{role} must have {count} elements")
-    if operand.const is None:
-        raise UnsupportedError(f"{role} is computed at run time; if it follows from sizes, pin them with --shape")
-    return operand.array().astype(np.float64).reshape(-1).tolist()
+    return operand.array(role).astype(np.float64).reshape(-1).tolist()
 
 
 def _targets(b: Builder, old: Sequence[Dim], scales: Value | None, sizes: Value | None, policy: Any) -> list[_Target]:

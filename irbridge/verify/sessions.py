@@ -1,0 +1,68 @@
+"""Run a model on its format's own runtime where that is installed, else on our evaluator."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from irbridge.driver.formats import FORMATS
+from irbridge.driver.running import evaluate_model, state_arrays
+from irbridge.driver.runtimes import Call
+from irbridge.ir import Array, Model
+from irbridge.options import VerifyOptions
+
+EVALUATOR = "irbridge's evaluator"
+_LONGEST_QUOTE = 400
+
+
+class Side(NamedTuple):
+    model: Model
+    source: Any = None
+    """What the format's own runtime may load, if that is the same model."""
+
+    @classmethod
+    def of(cls, model: Model, source: Any) -> Side:
+        return cls(model, Path(source) if isinstance(source, str | os.PathLike) else source)
+
+
+class RefusedError(Exception):
+    """A runtime refused a model, and not for want of something that the format allows."""
+
+
+class Session:
+    """One model, loaded once. A stateful one is called twice, since the second call shows whether it remembers."""
+
+    def __init__(self, side: Side, options: VerifyOptions) -> None:
+        self.model, self._source, self._options = side.model, side.source, options
+        own = FORMATS[self.model.format].runtime if self.model.format in FORMATS else None
+        self._runtime = own if own and own.accepts(side.source, side.model) else None
+        self._call: Call | None = None
+        self.warning: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self._runtime.title if self._runtime else EVALUATOR
+
+    def run(self, inputs: list[Array], *, forgives: bool = False) -> list[Array]:
+        """The outputs, and then the new states. With `forgives`, the evaluator takes over after any refusal."""
+        if runtime := self._runtime:
+            try:
+                self._call = self._call or runtime.load(self._source, self.model, self._options)
+                return self._call(inputs)
+            except Exception as error:  # The runtimes' exceptions share no base class.
+                cause = " ".join(str(error).split())
+                if not (forgives or re.search(runtime.lacks, cause)):
+                    raise RefusedError(
+                        f"{runtime.title} refuses {self.model.label}: {cause[:_LONGEST_QUOTE]}"
+                    ) from error
+                self.warning = f"{runtime.title} could not run {self.model.label}: {cause[:_LONGEST_QUOTE]}"
+                self._runtime = None
+        return evaluate_model(self.model, with_warmed_states(self.model, inputs))
+
+
+def with_warmed_states(model: Model, inputs: list[Array]) -> list[Array]:
+    """The inputs, and the states after one call."""
+    states = evaluate_model(model, inputs + state_arrays(model, {}))[len(model.outputs) :] if model.states else []
+    return inputs + states

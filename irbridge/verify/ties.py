@@ -1,0 +1,71 @@
+"""Tell near ties from faults. Ranking, thresholds and rounding turn the least difference into another result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.driver.running import evaluate_model
+from irbridge.ir import Array, Graph, Model, Node, Origin, Value
+from irbridge.verify import layerwise
+from irbridge.verify.anchors import Anchor, recorded, run_anchored
+from irbridge.verify.comparison import Tolerance, compare
+
+Agreement = Callable[[list[Array], list[Array]], list[bool]]
+"""For each output of A, whether B's agrees."""
+
+_SHAKES = 3
+
+
+def _deciding_operands(graph: Graph) -> dict[Value, Origin]:
+    live, found = set(graph.inputs), {}
+    for node in graph.nodes:
+        op = node.op
+        if op.is_discontinuous or (isinstance(op, ops.Cast) and not op.to.is_float):
+            found.update({x: node.origin for x in node.inputs if x in live and x.dtype.is_float})
+        if not live.isdisjoint(node.inputs):
+            live.update(node.outputs)
+    return found
+
+
+def near_ties(
+    a: Model, b: Model, inputs: tuple[list[Array], list[Array]], tolerance: Tolerance, agree: Agreement
+) -> tuple[list[bool], list[Origin]]:
+    """For each output of A, whether near ties explain a difference; and the nodes at which they may lie.
+
+    They do if B gives A's result once its deciding operands, which agree with A's, are A's very own; and if rounding
+    is seen to change that output. Without the second, a fault that only the real runtime shows would be excused.
+    """
+    if not (deciding := _deciding_operands(a.graph)):
+        return [False] * len(a.graph.outputs), []
+    codes = set(layerwise.code_tensors(a.graph) if tolerance.quantised else ())
+    arrays, expected = recorded(a, inputs[0], lambda x: x in deciding or x in codes)
+    floats = Tolerance.of_floats(a, b)
+    anchors = {x: layerwise.code_anchor(y, floats) if x in codes else Anchor(y, tolerance) for x, y in arrays.items()}
+    anchored = agree(expected, run_anchored(b, inputs[1], anchors))
+    if not any(anchored):
+        return anchored, []
+    stable = agree(expected, evaluate_model(b, inputs[1]))
+    for seed in range(_SHAKES):
+        if any(x and y for x, y in zip(anchored, stable)):
+            shaken = _shaken(a, inputs[0], set(deciding), tolerance.rounding, seed)
+            stable = [was and compare("", x, y, tolerance).ok for was, x, y in zip(stable, shaken, expected)]
+    origins = dict.fromkeys(origin for x, origin in deciding.items() if x in anchors and anchors[x].is_matched)
+    return [agrees and not is_stable for agrees, is_stable in zip(anchored, stable)], list(origins)
+
+
+def _shaken(model: Model, inputs: Sequence[Array], operands: set[Value], rounding: float, seed: int) -> list[Array]:
+    rng = np.random.default_rng(seed)
+
+    def shake(values: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:
+        return [
+            (array * (1 + rounding * rng.uniform(-1, 1, array.shape))).astype(array.dtype) if x in operands else array
+            for x, array in zip(values, arrays)
+        ]
+
+    def observe(node: Node, given: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+        return shake(node.outputs, results)
+
+    return evaluate_model(model, shake(model.graph.inputs, inputs), observe)

@@ -1,0 +1,180 @@
+"""What "ok" is worth: refusals, small faults, near ties, outputs without values, and many samples."""
+
+import sys
+import types
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import irbridge
+from irbridge.build.builder import Builder
+from irbridge.ir import Model, Port, State, TensorType, dtypes
+from tests.support.coreml_cases import onnx_model
+from tests.support.networks import normal
+from tests.support.onnx_runtime import make_model
+
+TARGETS = ["m.onnx", "m.tosa", "m.mlpackage"]
+
+
+def test_a_result_that_its_runtime_refuses_fails_and_a_source_falls_back():
+    good, bad = (onnx_model("int8[4] x", "y = Relu(x)", opset=opset) for opset in (20, 13))
+    refused = irbridge.verify(good, bad)
+    assert not refused
+    assert "ONNX Runtime refuses" in refused.outputs[0].problem
+    forgiven = irbridge.verify(bad, good)
+    assert forgiven
+    assert "could not run" in forgiven.warnings[0]
+
+
+def test_a_missing_kernel_falls_back_with_a_warning():
+    model = onnx_model("double[4] x", "y = Elu(x)")
+    result = irbridge.verify(onnx_model("double[4] x", "y = Atan(x)"), onnx_model("double[4] x", "y = Atan(x)"))
+    assert (result.ok, result.runtimes[1]) == (True, "irbridge's evaluator")
+    assert not irbridge.verify(model, onnx_model("double[4] x", "y = Atan(x)"))
+
+
+def quantised_chain(spoiled=None, factor=1.0):
+    rng, nodes, constants = np.random.default_rng(0), [], {"s": np.float32(0.04), "z": np.int8(-3)}
+    for i in range(5):
+        constants[f"w{i}"] = rng.integers(-127, 128, (8, 8, 3, 3)).astype(np.int8)
+        constants[f"ws{i}"] = np.float32(0.0016 * (factor if i == spoiled else 1))
+        nodes += [
+            make_node("QuantizeLinear", [f"x{i}", "s", "z"], [f"q{i}"]),
+            make_node("DequantizeLinear", [f"q{i}", "s", "z"], [f"d{i}"]),
+            make_node("DequantizeLinear", [f"w{i}", f"ws{i}"], [f"f{i}"]),
+            make_node("Conv", [f"d{i}", f"f{i}"], [f"x{i + 1}"], f"conv{i}", pads=[1] * 4),
+        ]
+    nodes += [
+        make_node("QuantizeLinear", ["x5", "s", "z"], ["q"]),
+        make_node("DequantizeLinear", ["q", "s", "z"], ["y"]),
+    ]
+    return make_model(nodes, {"x0": normal(1, 8, 8, 8)}, ["y"], constants)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_small_quantised_fault_is_found_in_its_layer(tmp_path, name):
+    assert irbridge.convert(quantised_chain(), tmp_path / name, verify=True).verification.warnings == ()
+    irbridge.convert(quantised_chain(2, 1.05), tmp_path / name)
+    result = irbridge.verify(quantised_chain(), tmp_path / name)
+    assert (result.ok, result.first_divergence.node) == (False, "conv2")
+
+
+def detector(last="Identity"):
+    body = f"s = MatMul(x, w)\nv, i = TopK<axis=0>(s, k)\nj = Squeeze(i, one)\nb = Gather(boxes, j)\ny = {last}(b)"
+    return onnx_model("float[3000, 8] x, float[3000, 4] boxes", body, w=normal(8, 1), k=[200], one=[1])
+
+
+def test_near_ties_are_told_from_faults(tmp_path):
+    result = irbridge.convert(detector(), tmp_path / "m.mlpackage", precision="fp16", verify=True).verification
+    assert result.ok
+    assert "near ties" in result.warnings[0]
+    irbridge.convert(detector("Neg"), tmp_path / "m.mlpackage", precision="fp16")
+    assert not irbridge.verify(detector(), tmp_path / "m.mlpackage")
+
+
+def above(threshold, gain=1.0, scale=1.0):
+    body = "s = Mul(x, gain)\nhit = Greater(s, threshold)\nkept = Compress(x, hit)\ny = Mul(kept, scale)"
+    return onnx_model("float[40] x", body, **{k: np.float32(v) for k, v in locals().items() if k != "body"})
+
+
+def test_an_empty_output_is_filled_by_other_inputs():
+    assert irbridge.verify(above(6), above(6)).warnings == ()
+    assert not irbridge.verify(above(6), above(6, scale=2))
+
+
+def test_an_output_that_stays_empty_is_no_silent_agreement():
+    assert "1 of 1 agree" in irbridge.verify(above(1e9, 2), above(1e9, 2)).warnings[0]
+    assert irbridge.verify(above(1e9, 2), above(1e9, 2.2)).first_divergence.node == "s"
+
+
+def test_every_sample_counts():
+    plain, capped = (
+        onnx_model("float[4] x", "y = Relu(x)"),
+        onnx_model("float[4] x", "y = Clip(x, a, b)", a=np.float32(0), b=np.float32(6)),
+    )
+    samples = normal(8, 4)
+    assert irbridge.verify(plain, capped, {"x": samples}).samples == 8
+    samples[5, 2] = 7
+    result = irbridge.verify(plain, capped, {"x": samples})
+    assert not result
+    assert "sample 5" in str(result)
+
+
+def test_both_ends_of_a_range_are_tried():
+    whole = onnx_model("float[n] x", "y = ReduceSum(x)")
+    first = onnx_model("float[n] x", "s = Slice(x, a, b)\ny = ReduceSum(s)", a=[0], b=[50])
+    assert irbridge.verify(whole, first, dims={"n": (1, 50)})
+    assert "n=64" in str(irbridge.verify(whole, first, dims={"n": (1, 64)}))
+
+
+def test_data_outside_a_declared_range(tmp_path):
+    model, data = onnx_model("float[n, 2] x", "y = Relu(x)"), {"x": normal(9, 2)}
+    irbridge.convert(model, tmp_path / "m.mlpackage", dims={"n": (1, 4)})
+    with pytest.raises(irbridge.UsageError, match=r"'n' 9, outside its range 1\.\.4"):
+        irbridge.verify(model, tmp_path / "m.mlpackage", data)
+    with pytest.warns(UserWarning, match="outside its range"):
+        assert irbridge.run(tmp_path / "m.mlpackage", data)["y"].shape == (9, 2)
+
+
+def test_data_that_a_narrowed_port_cannot_hold(tmp_path):
+    model = onnx_model("int64[2] x", "y = Neg(x)")
+    irbridge.convert(model, tmp_path / "m.mlpackage")
+    result = irbridge.verify(model, tmp_path / "m.mlpackage", {"x": np.array([1, 2**40])})
+    assert not result
+    assert all(
+        f"{side} of m.mlpackage is int32 in place of int64" in str(result) for side in ("input 'x'", "output 'y'")
+    )
+
+
+def test_ports_are_paired_as_the_map_says():
+    first, second = (
+        onnx_model("float[3] a, float[3] b", "y = Sub(a, b)"),
+        onnx_model("float[3] q, float[3] p", "y = Sub(p, q)"),
+    )
+    assert not irbridge.verify(first, second)
+    assert irbridge.verify(first, second, port_map={"a": "p"})
+    with pytest.raises(irbridge.UsageError, match="no two inputs"):
+        irbridge.verify(first, second, port_map={"a": "y"})
+
+
+def running_total(image=None):
+    b = Builder()
+    x, old = (b.input(TensorType(dtypes.FLOAT16, (1, 3, 2, 2)), name) for name in ("x", "total"))
+    new = b.add(old, x)
+    return Model(b.finish([b.neg(new), new]), [Port("x", image=image)], [Port("y")], [State("total")])
+
+
+def test_a_stateful_model_reaches_onnx_runtime(tmp_path):
+    result = irbridge.save(running_total(), tmp_path / "m.onnx", verify=True).verification
+    assert (result.ok, result.runtimes[1]) == (True, "ONNX Runtime")
+    assert onnx.load(tmp_path / "m.onnx").graph.initializer
+
+
+class Device:
+    """Stands in for Core ML: it computes `running_total` on a picture."""
+
+    def __init__(self, specification):
+        self.get_spec = lambda: specification
+
+    def make_state(self):
+        held = {"total": np.zeros((1, 3, 2, 2), np.float16)}
+        return types.SimpleNamespace(held=held, read_state=held.get)
+
+    def predict(self, feeds, state):
+        state.held["total"] = state.held["total"] + np.moveaxis(np.asarray(feeds["x"].convert("RGB")), -1, 0)[::-1]
+        return {"y": -state.held["total"]}
+
+
+def test_core_ml_gets_pictures_state_and_the_chosen_units(tmp_path, monkeypatch):
+    import coremltools
+
+    irbridge.save(running_total("BGR"), tmp_path / "m.mlpackage")
+    specification, chosen = coremltools.utils.load_spec(str(tmp_path / "m.mlpackage")), []
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(
+        coremltools.models, "MLModel", lambda path, compute_units: chosen.append(compute_units) or Device(specification)
+    )
+    result = irbridge.verify(running_total("BGR"), tmp_path / "m.mlpackage", compute_units="cpu-ne")
+    assert (result.ok, result.runtimes[1], chosen) == (True, "Core ML", [coremltools.ComputeUnit.CPU_AND_NE])
