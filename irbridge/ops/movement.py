@@ -109,6 +109,43 @@ class Slice(Movement):
         return Slice(_permute(self.starts, perm), _permute(self.sizes, perm), _permute(self.steps, perm))
 
 
+class SliceUpdate(Op):
+    """(x, update, *starts): x with the update in place of a box, which must lie within it.
+
+    Along each of `axes` the box begins at an integer scalar, which may be computed. It spans all other axes.
+    It is no Movement, whose operands are all data.
+    """
+
+    moves_data = True
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
+        check_axes(self.axes, x.rank)
+        are_scalars = all(start.rank == 0 and start.dtype.is_integer for start in starts)
+        require(are_scalars and len(starts) == len(self.axes), "an update needs an integer start for each of its axes")
+        fitting = (
+            not dims.is_less(whole, size) if axis in self.axes else dims_fit(whole, size)
+            for axis, (whole, size) in enumerate(zip(x.shape, update.shape))
+        )
+        require(update.dtype is x.dtype and update.rank == x.rank and all(fitting), f"{update} does not fit in {x}")
+        return x
+
+    def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
+        box, y = [slice(None)] * x.ndim, x.copy()
+        for axis, start in zip(self.axes, map(int, starts)):
+            if not 0 <= start <= x.shape[axis] - update.shape[axis]:
+                raise IndexError(f"{update.shape[axis]} elements from {start} do not lie within {x.shape[axis]}")
+            box[axis] = slice(start, start + update.shape[axis])
+        y[tuple(box)] = update
+        return y
+
+    def simplify(self, b: Builder, x: Value, update: Value, *starts: Value) -> Value | None:
+        return update if update.shape == x.shape or not self.axes else x if 0 in update.shape else None
+
+    def permuted(self, perm: tuple[int, ...]) -> Op | None:
+        return SliceUpdate(tuple(map(perm.index, self.axes)))
+
+
 class Reverse(Movement):
     axis: int
 

@@ -116,6 +116,10 @@ class WriteOptions(Options):
     requantize: bool = option(
         False, "Let integer TOSA become quantised operators, each within one step, instead of exact arithmetic."
     )
+    kv_cache: int | None = option(
+        None, "Hold a decoder's past and present as state for this many tokens.", "N", parse=int,
+        check=interface.checked_capacity,
+    )  # fmt: skip
     opset: int | None = option(None, "The ONNX opset to write.", "N", parse=int, only_for="onnx", keeps_graph=True)
     deployment_target: str | None = option(
         None, "The oldest Apple system that must load the result.", "ios18", only_for="coreml", keeps_graph=True

@@ -46,6 +46,11 @@ def _exemptions(job: Job) -> tuple[Model, tuple[str, ...] | None]:
 
 PIPELINE: dict[Stage, list[Pass]] = {
     Stage.SHAPE_INTERFACE: [
+        Pass(
+            "cache.state.hold_cache_as_state",
+            lambda job: (job.model, job.options.kv_cache, job.options.precision, job.target),
+            when=lambda job: job.options.kv_cache,
+        ),
         Pass("images.take_pixels", lambda job: (job.model, job.options), when=lambda job: job.options.images),
         Pass("labels.add_labels", lambda job: (job.model, job.options.labels), when=lambda job: job.options.labels),
     ],

@@ -148,6 +148,8 @@ def _sample(
     rng: np.random.Generator, port: Port, value: Value, shape: tuple[int, ...], uses: Uses, sizes: Mapping[str, int]
 ) -> Array:
     dtype = value.dtype
+    if port.capacity and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape)
     if dtype.is_integer and (bound := _index_bound(uses, sizes)):
         bound = min(bound, dtype.range[1])
         if any(len(node.inputs) == 3 and isinstance(node.op, ops.Indexing) for node, _ in uses):

@@ -10,7 +10,7 @@ from irbridge.driver.reading import errors_about
 from irbridge.errors import IRBridgeError, UsageError, counted, quoted
 from irbridge.ir import Array, Node
 from irbridge.options import VerifyOptions
-from irbridge.verify import divergence, layerwise, ports, ties, vacuous
+from irbridge.verify import decoding, divergence, layerwise, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification
@@ -25,6 +25,8 @@ Inputs = tuple[list[Array], list[Array]]
 
 def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
     """With `trace`, the error of each layer is found even if the outputs agree."""
+    if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
+        return decoding.verify_decoders(a, b, options)
     return _Verifier(a, b, options).verify(trace)
 
 

@@ -41,7 +41,7 @@ class CoreMLBackend(Backend[Dialect]):
     )
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
-        self._rounds_states = options.precision == "fp16"
+        self._rounds_states = options.precision == "fp16" or options.kv_cache is not None
         self._given = None if options.deployment_target is None else versions.parse(options.deployment_target)
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
@@ -129,7 +129,8 @@ class CoreMLBackend(Backend[Dialect]):
     def _oldest_version(self, model: Model) -> int:
         if model.states or not model.inputs or enumerates_several_inputs(model):
             return self.dialect.ios
-        doubtful = (node for node in model.graph.walk() if node.op.decompresses or isinstance(node.op, ops.Attention))
+        newer = ops.Attention | ops.SliceUpdate
+        doubtful = (node for node in model.graph.walk() if node.op.decompresses or isinstance(node.op, newer))
         return (
             self.dialect.ios
             if any(RULES.objection(node, Dialect(versions.DEFAULT)) for node in doubtful)

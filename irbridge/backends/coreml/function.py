@@ -51,10 +51,11 @@ class ModelBuilder:
         held = model.graph.inputs[len(arguments) :]
         states = [self._state(name, value) for name, value in zip(self._state_names, held)]
         arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
+        w.states = dict(zip(model.graph.outputs[len(model.outputs) :], states))
         results = w.write(model.graph, arguments)
         outputs = results[: len(model.outputs)]
-        for state, old, new in zip(states, arguments[len(model.inputs) :], results[len(model.outputs) :]):
-            if new is not old:
+        for state, new in zip(states, results[len(model.outputs) :]):
+            if not (new.operation and new.operation.type == "read_state" and new.operation.arguments["input"] is state):
                 w.operations.append(Operation("write_state", {"input": state, "data": new}, ()))
                 if new in outputs:  # As it is, it crashes a device on loading (apple/coremltools, change 2713).
                     read_back = w.op("read_state", state.dtype, state.shape, input=state)

@@ -9,6 +9,7 @@ import numpy as np
 
 from irbridge.backends.coreml.program import Block, Operation, Variable
 from irbridge.backends.coreml.rules import RULES
+from irbridge.backends.coreml.splits import Splits
 from irbridge.backends.coreml.storage import CARRIERS, stored_shape
 from irbridge.errors import UnsupportedError
 from irbridge.formats.coreml import types
@@ -49,17 +50,21 @@ class GraphWriter:
 
     node: Node
     """The one that is being written."""
+    splits: Splits
 
     def __init__(self, ios: int, outer: GraphWriter | None = None) -> None:
         self.ios = ios
         self.operations: list[Operation] = []
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
+        self.states: dict[Value, Variable] = {}
+        """By its new value, each state that may be written as soon as that is computed."""
         self._variables: dict[Value, Variable] = {}
         self._casts: dict[tuple[Variable, DType], Variable] = {}
         self._constants: dict[Any, Variable] = outer._constants if outer else {}
 
     def write(self, graph: Graph, arguments: Sequence[Variable]) -> list[Variable]:
         """The variables with the graph's outputs, each in its carrier."""
+        self.splits = Splits(graph)
         for value, variable in zip(graph.inputs, arguments, strict=True):
             self._define(value, variable)
         for node in graph.nodes:
@@ -79,6 +84,13 @@ class GraphWriter:
         self._variables[value] = variable
         if Expr in map(type, value.shape):
             self.sizes.offer(variable, value.shape)
+
+    def through_state(self, result: Variable) -> Variable:
+        """A result that is a state's new value is stored and read back, which is Apple's form of an update in place."""
+        if (state := self.states.get(self.node.output)) is None:
+            return result
+        self.operations.append(Operation("write_state", {"input": state, "data": result}, ()))
+        return self.op("read_state", state.dtype, state.shape, input=state)
 
     def block(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Block:
         """A block's outputs are distinct results of its own operations, and no constants."""

@@ -86,3 +86,19 @@ def scatter_by_coordinates(b: Builder, op: ops.ScatterND, data: Value, indices: 
 def rows_by_coordinates(b: Builder, op: ops.ScatterRows, data: Value, indices: Value, updates: Value) -> Value:
     batches = b.broadcast(b.iota(indices.shape[0], indices.dtype, rank=2), indices.shape)
     return b.apply(ops.ScatterND(), data, b.stack([batches, indices], 2), updates)
+
+
+@decomposes(ops.SliceUpdate)
+def slice_update(b: Builder, op: ops.SliceUpdate, x: Value, update: Value, *starts: Value) -> Value:
+    """One axis at a time. A scatter keeps the result's shape fixed where the place is known only at run time."""
+    axis, start, others = op.axes[0], starts[0].scalar(), ops.SliceUpdate(op.axes[1:])
+    whole, size = x.shape[axis], update.shape[axis]
+    if isinstance(start, int) and isinstance(size, int):
+        before, inside, after = b.split(x, axis, [start, size, whole - start - size])
+        return b.concat([before, b.apply(others, inside, update, *starts[1:]), after], axis)
+    places = b.add(b.iota(size), b.cast(starts[0], INT32))
+    if others.axes:
+        update = b.apply(others, b.gather(x, places, axis), update, *starts[1:])
+    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
+    rows, new = b.reshape(x, (outer, whole, inner)), b.reshape(update, (outer, size, inner))
+    return b.reshape(b.apply(ops.ScatterRows(), rows, b.broadcast(places, (outer, size)), new), x.shape)

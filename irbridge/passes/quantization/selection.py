@@ -28,7 +28,7 @@ from irbridge.passes.quantization.tables import table_of_codes
 
 _CHOOSING_FROM_ALL = (ops.Movement, ops.Maximum, ops.Minimum, ops.Clamp, ops.MaxPool, ops.ReduceMax, ops.ReduceMin)
 _CHOOSING_FROM_FIRST = (ops.Gather, ops.GatherElements, ops.GatherND)
-_CHOOSING = (*_CHOOSING_FROM_ALL, *_CHOOSING_FROM_FIRST, ops.Select, ops.Resize, ops.Cast)
+_CHOOSING = (*_CHOOSING_FROM_ALL, *_CHOOSING_FROM_FIRST, ops.Select, ops.SliceUpdate, ops.Resize, ops.Cast)
 
 
 def candidates(node: Node) -> tuple[Value, ...]:
@@ -42,6 +42,8 @@ def candidates(node: Node) -> tuple[Value, ...]:
         return node.inputs if op.mode == "nearest" else ()
     if isinstance(op, ops.Select):
         return node.inputs[1:]
+    if isinstance(op, ops.SliceUpdate):
+        return node.inputs[:2]
     return node.inputs[:1] if isinstance(op, _CHOOSING_FROM_FIRST) else node.inputs
 
 

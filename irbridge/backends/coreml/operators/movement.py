@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from irbridge import ops
+from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Site
@@ -61,6 +62,8 @@ def broadcast(w: GraphWriter, op: ops.Broadcast, x: Value) -> Variable:
 @RULES.writes({ops.Slice: "slice_by_index"})
 def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
     """Axes are cut in up to three steps, so that MIL's type rules find every size that is fixed."""
+    if (part := w.splits.part(w, w.node)) is not None:
+        return part
     sized: dict[int, tuple[Dim, Dim]] = {}
     constant, computed = {}, {}
     for axis, (whole, start, size, step) in enumerate(zip(x.shape, op.starts, op.sizes, op.steps)):
@@ -114,6 +117,29 @@ def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
         end_mask=tuple(bound is None for bound in end),
         squeeze_mask=(False,) * len(shape),
     )
+
+
+@RULES.rejects(ops.SliceUpdate)
+def update_version(at: Site, op: Op, *operands: Value) -> str | None:
+    return versions.too_old("slice_update", 18, at.dialect.ios)
+
+
+@RULES.writes({ops.SliceUpdate: "slice_update"})
+def slice_update(w: GraphWriter, op: ops.SliceUpdate, x: Value, update: Value, *starts: Value) -> Variable:
+    by_axis = dict(zip(op.axes, starts))
+    begin: Variable | tuple[int, ...]
+    end: Variable | tuple[int, ...]
+    if all(start.const is not None for start in starts):
+        begin = tuple(int(by_axis[axis].array()) if axis in by_axis else 0 for axis in range(x.rank))
+        end = w.vector([first + size for first, size in zip(begin, update.shape)])
+    else:
+        parts = [w.get(by_axis[axis]) if axis in by_axis else w.literal([0], INT32) for axis in range(x.rank)]
+        begin = w.op("concat", INT32, (x.rank,), values=parts, axis=0, interleave=False)
+        end = w.like("add", begin, y=w.vector(update.shape))
+    spanned = tuple(axis not in by_axis for axis in range(x.rank))
+    masks = {"begin_mask": spanned, "end_mask": spanned, "squeeze_mask": (False,) * x.rank}
+    box = {"begin": begin, "end": end, "stride": (1,) * x.rank, **masks}
+    return w.through_state(w.moved("slice_update", w.get(x), update=w.get(update), **box))
 
 
 @RULES.rejects(ops.Pad)

@@ -56,6 +56,14 @@ def native_gate_order(b: Lowerer, op: Any, x: Value, *operands: Value) -> Sequen
     return b.emit(op.replace(gates=order), x, *(b.dense(weight) or weight for weight in joined), *operands[3:])
 
 
+@RULES.lowers(ops.Gru)
+def as_loop(b: Lowerer, op: ops.Gru, *operands: Value) -> Sequence[Value]:
+    """As Apple's converter has it. Unrolled, each step would add some twenty operations."""
+    from irbridge.lowering.decompositions.recurrent import by_steps
+
+    return by_steps(b, op, *operands, longest_unrolled=1)
+
+
 @RULES.writes({ops.Lstm: "lstm", ops.Rnn: "rnn"})
 def recurrent(w: GraphWriter, op: ops.Recurrent, *operands: Value) -> list[Variable]:
     names = ("x", "weight_ih", "weight_hh", "bias", "initial_h", "initial_c")

@@ -10,6 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.indexing import scatter_slices
 from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, reads
 from irbridge.ir import Dim, Shape, Value, dims
+from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require, shapes_fit, wrap_axis
 
 
@@ -93,7 +94,19 @@ def slice_update(
     require(shapes_fit(update.shape, sizes) and update.dtype is x.dtype, f"the update does not fill {sizes}")
     partial = [axis for axis in range(x.rank) if x.shape[axis] not in (sizes[axis], update.shape[axis])]
     backwards = [axis for axis in range(x.rank) if axis not in partial and bounds[axis].step < 0]
-    return _replace(b, x, b.reverse(update, *backwards), [(axis, starts[axis], bounds[axis].step) for axis in partial])
+    update = b.reverse(update, *backwards)
+    if any(bounds[axis].step != 1 for axis in partial):
+        return _replace(b, x, update, [(axis, starts[axis], bounds[axis].step) for axis in partial])
+    places = (_first_place(b, starts[axis], begin, axis, x.shape[axis]) for axis in partial)
+    return b.apply(ops.SliceUpdate(tuple(partial)), x, update, *places)
+
+
+def _first_place(b: Builder, start: Dim, begin: Value, axis: int, whole: Dim) -> Value:
+    """One that is computed stays data, so that no size depends on it."""
+    if isinstance(start, int):
+        return b.scalar(start, INT32)
+    given = b.cast(b.reshape(b.slice(begin, 0, axis, 1), ()), INT32)
+    return b.select(b.less(given, 0), b.maximum(b.add(given, whole), 0), given)
 
 
 def _replace(b: Builder, x: Value, update: Value, runs: Sequence[tuple[int, Dim, int]]) -> Value:
@@ -101,9 +114,6 @@ def _replace(b: Builder, x: Value, update: Value, runs: Sequence[tuple[int, Dim,
     if not runs:
         return update
     (axis, start, step), size = runs[0], update.shape[runs[0][0]]
-    if step == 1 and isinstance(start, int) and isinstance(size, int):
-        before, inside, after = b.split(x, axis, [start, size, x.shape[axis] - start - size])
-        return b.concat([before, _replace(b, inside, update, runs[1:]), after], axis)
     # Scattering keeps the result's shape fixed where the place is known only at run time.
     places = b.add(b.mul(b.iota(size), step), start)
     inside = _replace(b, b.gather(x, places, axis), update, runs[1:]) if runs[1:] else update

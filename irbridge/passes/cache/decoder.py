@@ -1,0 +1,223 @@
+"""What each input and output of a decoder is, from how the graph uses it. Names only settle what that leaves open."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from irbridge import ops
+from irbridge.build.replay import Replay, builder_after
+from irbridge.errors import UnsupportedError, quoted
+from irbridge.ir import Dim, Graph, Model, Node, Shape, Value, dims
+from irbridge.ir.dtypes import BOOL
+from irbridge.ir.liveness import remove_dead_nodes
+
+
+class Cache(NamedTuple):
+    """An input, and the output that is it with the new tokens appended along `axis`."""
+
+    past: int
+    present: int
+    axis: int
+
+
+class Decoder(NamedTuple):
+    """Inputs and outputs are given by their places."""
+
+    graph: Graph
+    """The model's, but only the branch that uses the past where a `switch` chooses between two."""
+    caches: list[Cache]
+    tokens: int
+    """[batch, tokens] of integers, or embeddings [batch, tokens, width]."""
+    positions: list[int]
+    mask: int | None
+    switch: int | None
+    sizes: dict[str, Dim]
+    """What these inputs' symbols are for a batch of one, apart from the lengths of the pasts and the mask."""
+
+    @property
+    def token_count(self) -> Dim:
+        """Of the tokens in one call."""
+        return self.graph.inputs[self.tokens].shape[1]
+
+    @property
+    def other_inputs(self) -> list[int]:
+        """Those that stay as they are, such as an encoder's result."""
+        known = {self.tokens, self.mask, self.switch, *self.positions, *(cache.past for cache in self.caches)}
+        return [index for index in range(len(self.graph.inputs)) if index not in known]
+
+    @property
+    def other_outputs(self) -> list[int]:
+        presents = {cache.present for cache in self.caches}
+        return [index for index in range(len(self.graph.outputs)) if index not in presents]
+
+
+def find_decoder(model: Model) -> Decoder:
+    """Raises UnsupportedError with the reason if the model is none."""
+    if model.states:
+        raise UnsupportedError("the model has state already")
+    graph, switch = _with_past_branch(model.graph)
+    joins = dict(_joins(graph))
+    if not (caches := _caches(graph, joins)):
+        raise UnsupportedError(
+            "no output is an input with something appended along an axis of open length; export the decoder with its "
+            "past keys and values, and do not pin their length"
+        )
+    taken = {switch, *(cache.past for cache in caches)}
+    for index in (index for index, _ in joins.values() if index not in taken):
+        raise UnsupportedError(f"{_described(model, index)} and is appended to, but no output is the result")
+    others = {index: port.name.lower() for index, port in enumerate(model.inputs) if index not in taken}
+    tokens = _tokens(graph, others)
+    del others[tokens]
+    mask = _mask(model, graph, others, graph.inputs[tokens].shape[1])
+    positions = _positions(model, graph, {index: name for index, name in others.items() if index != mask}, tokens)
+    decoder = Decoder(graph, caches, tokens, positions, mask, switch, {})
+    for index in (i for i in decoder.other_outputs if switch is not None and graph.outputs[i].const is not None):
+        raise UnsupportedError(
+            f"only its branch without a past computes {quoted(model.outputs[index].name)}; convert the export that "
+            "has just the branch with a past, and give that the keys and values of the encoder's result"
+        )
+    return decoder._replace(sizes=_sizes(model, decoder, joins))
+
+
+def _with_past_branch(graph: Graph) -> tuple[Graph, int | None]:
+    """A merged export has two copies of the decoder, and a flag that is true for the one which reads the past."""
+    conditions = {_source(node.inputs[0]) for node in graph.nodes if isinstance(node.op, ops.If)}
+    flags = [index for index, x in enumerate(graph.inputs) if x in conditions and x.dtype is BOOL and x.size == 1]
+    if len(flags) != 1:
+        return graph, None
+    b = builder_after(graph)
+    arguments = [b.input(x.type, x.name) for x in graph.inputs]
+    arguments[flags[0]] = b.full(arguments[flags[0]].shape, True, BOOL)
+    branch = b.finish(Replay().run(b, graph, arguments))
+    remove_dead_nodes(branch)
+    return branch, flags[0]
+
+
+def _rearranges(value: Value) -> bool:
+    op = value.producer.op if value.producer and value.operands else None
+    return op is not None and (op.moves_data or isinstance(op, ops.Cast)) and not isinstance(op, ops.Select)
+
+
+def _source(value: Value) -> Value:
+    while _rearranges(value) and not value.made_by(ops.Concat):
+        value = value.operands[0]
+    return value
+
+
+def _joins(graph: Graph) -> Iterator[tuple[Node, tuple[int, int]]]:
+    """Each concatenation that appends to a float input along an open axis, with that input's place and axis."""
+    places = {x: index for index, x in enumerate(graph.inputs) if x.dtype.is_float and x.rank > 2}
+    for node in graph.nodes:
+        if isinstance(op := node.op, ops.Concat) and (past := _source(node.inputs[0])) in places:
+            length = node.inputs[0].shape[op.axis]
+            if dims.symbol_name(length) and past.shape.count(length) == 1:
+                yield node, (places[past], past.shape.index(length))
+
+
+def _caches(graph: Graph, joins: dict[Node, tuple[int, int]]) -> list[Cache]:
+    caches: dict[int, Cache] = {}
+    for index, output in enumerate(graph.outputs):
+        reached, pending, seen = set(), [output], {output}
+        while pending:
+            if (node := (value := pending.pop()).producer) and node in joins:
+                reached.add(joins[node])
+            elif _rearranges(value):
+                fresh = set(value.operands if value.made_by(ops.Concat) else value.operands[:1]) - seen
+                pending += fresh
+                seen |= fresh
+        if len(reached) == 1:
+            ((past, axis),) = reached
+            if output.rank == graph.inputs[past].rank and output.dtype is graph.inputs[past].dtype:
+                caches.setdefault(past, Cache(past, index, axis))
+    return sorted(caches.values())
+
+
+def _table_rows(graph: Graph, x: Value) -> list[Dim]:
+    """Of the tables in which this input looks something up."""
+    lookups = (node for node in graph.nodes if isinstance(node.op, ops.Gather) and node.inputs[0].type.is_static)
+    return [node.inputs[0].shape[0] for node in lookups if _source(node.inputs[1]) is x]
+
+
+def _tokens(graph: Graph, names: dict[int, str]) -> int:
+    """Positions may index a table too, but only the tokens' has a row for each logit."""
+    widths = {y.shape[-1] for y in graph.outputs if y.rank in (2, 3)}
+
+    def likelihood(index: int) -> tuple[bool, ...]:
+        rows = [] if "pos" in names[index] else _table_rows(graph, graph.inputs[index])
+        return names[index] == "input_ids", not widths.isdisjoint(rows), bool(rows)
+
+    integers = [i for i in names if graph.inputs[i].rank == 2 and graph.inputs[i].dtype.is_integer]
+    if integers and any(likelihood(best := max(integers, key=likelihood))):
+        return best
+    embeddings = [i for i in names if graph.inputs[i].rank == 3 and graph.inputs[i].dtype.is_float]
+    if not embeddings:
+        raise UnsupportedError("no input holds tokens as [batch, tokens], or their embeddings")
+    return min(embeddings, key=lambda index: "embed" not in names[index])
+
+
+def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int | None:
+    """It spans the past and the new tokens, so its length is that of no other input, such as an encoder's result."""
+    names = {index: name for index, name in others.items() if "encoder" not in name}
+    sequences = (graph.inputs[index] for index in others if graph.inputs[index].rank > 2)
+    foreign = set(dims.symbols_in(size for x in sequences for size in x.shape[1:] if size != count))
+    sizes = {size for node in graph.nodes for y in node.outputs for size in y.shape}
+    meeting = dims.symbols_in(size for size in sizes if not foreign.isdisjoint(dims.symbols_in([size])))
+
+    def has_own_length(x: Value) -> bool:
+        shared = any(x.shape[-1] in other.shape for other in graph.inputs if other is not x)
+        return dims.symbol_name(x.shape[-1]) not in (None, *meeting) and not shared
+
+    rows = [i for i in names if graph.inputs[i].rank == 2 and has_own_length(graph.inputs[i])]
+    rows = [i for i in rows if "pos" not in names[i] and not _table_rows(graph, graph.inputs[i])]
+    named = [i for i, name in names.items() if "mask" in name]
+    for index in (index for index in named if index not in rows):
+        needed = "[batch, past and new tokens], with an open length of its own"
+        raise UnsupportedError(f"{_described(model, index)}, but a mask must be {needed}")
+    if len(found := named or rows) > 1:
+        raise UnsupportedError(f"{_listed(model, found)} may be the attention mask; give only it a name with 'mask'")
+    return found[0] if found else None
+
+
+def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int) -> list[int]:
+    integers = [index for index in names if graph.inputs[index].dtype.is_integer]
+    found = [index for index in integers if "pos" in names[index]]
+    if not found:
+        shape = graph.inputs[tokens].shape[:2]
+        found = [i for i in integers if graph.inputs[i].shape == shape and "type" not in names[i]]
+        if len(found) > 1:
+            raise UnsupportedError(f"{_listed(model, found)} may be the positions; call that input 'position_ids'")
+    for index in (index for index in found if graph.inputs[index].rank not in (1, 2)):
+        raise UnsupportedError(f"{_described(model, index)}, but a token must have one position")
+    return sorted(found, key=lambda index: -graph.inputs[index].rank)
+
+
+def _described(model: Model, index: int) -> str:
+    return f"{quoted(model.inputs[index].name)} is {model.graph.inputs[index].type}"
+
+
+def _listed(model: Model, places: Sequence[int]) -> str:
+    return " or ".join(quoted(model.inputs[index].name) for index in places)
+
+
+def _sizes(model: Model, decoder: Decoder, joins: dict[Node, tuple[int, int]]) -> dict[str, Dim]:
+    inputs, sizes = decoder.graph.inputs, dict[str, Dim]()
+
+    def equate(index: int, shape: Shape, wanted: Shape) -> None:
+        for size, needed in zip(shape, wanted):
+            size, needed = dims.substitute(size, sizes), dims.substitute(needed, sizes)
+            if size != needed and (name := dims.symbol_name(size)):
+                sizes[name] = needed
+            elif size != needed:
+                raise UnsupportedError(f"{_described(model, index)}, where one text needs {needed} in place of {size}")
+
+    for place in (decoder.tokens, decoder.mask):
+        if place is not None:
+            equate(place, inputs[place].shape, (1,))
+    for index in decoder.positions:
+        equate(index, inputs[index].shape[::-1], (decoder.token_count, 1))
+    for node, (index, _) in joins.items():
+        (past, new, *_), axis = node.inputs, vars(node.op)["axis"]
+        pairs = [pair for at, pair in enumerate(zip(past.shape, new.shape)) if at != axis and dims.symbol_name(pair[0])]
+        equate(index, tuple(own for own, _ in pairs), tuple(other for _, other in pairs))
+    return sizes

@@ -1,0 +1,149 @@
+"""The pass: a decoder's pasts and presents become states, and its mask goes."""
+
+from __future__ import annotations
+
+from irbridge.build.builder import Builder
+from irbridge.build.replay import builder_after
+from irbridge.errors import InvalidModelError, Problem, UnsupportedError, UsageError, quoted
+from irbridge.ir import Dim, DType, Graph, Model, Origin, Port, State, TensorType, Value, dims
+from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64
+from irbridge.ir.liveness import remove_dead_nodes, symbols_of, symbols_used
+from irbridge.ir.names import UniqueNames
+from irbridge.ir.types import replaced
+from irbridge.lowering.target import Target
+from irbridge.passes.cache.decoder import Decoder, find_decoder
+from irbridge.passes.cache.lengths import Lengths
+from irbridge.passes.cache.padding import Padding
+from irbridge.passes.cache.unmasking import Unmasking
+from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
+
+TOKENS, POSITIONS = "input_ids", "position_ids"
+_PRECISIONS = {"fp16": FLOAT16, "fp32": FLOAT32}
+
+
+def hold_cache_as_state(model: Model, capacity: int, precision: str, target: Target) -> list[Problem]:
+    if problems := unknown_inputs(model) + opaque_nodes(model.graph):
+        return problems
+    try:
+        decoder = find_decoder(model)
+        lengths = _lengths(model, decoder, capacity)
+        own = [decoder.graph.inputs[cache.past].dtype for cache in decoder.caches]
+        dtypes = [target.state_dtype(_PRECISIONS.get(precision, dtype)) for dtype in own]
+        graph = _padded(_unmasked(decoder, lengths), decoder, lengths, dtypes)
+    except (UnsupportedError, InvalidModelError) as error:  # Its sizes may contradict each other only once related.
+        return [Problem("--kv-cache", str(error))]
+    _note_changes(model, decoder, capacity, dtypes)
+    _adopt(model, graph, decoder, lengths)
+    return []
+
+
+def _lengths(model: Model, decoder: Decoder, capacity: int) -> Lengths:
+    count = decoder.token_count
+    if name := dims.symbol_name(count):
+        low, high = model.dim_ranges.get(name, (1, None))
+        count = dims.symbol(name, max(low, 1), high or max(capacity, low))
+    if not 1 <= (most := dims.bounds(count)[1]) <= capacity:
+        raise UsageError(f"a call may have {most} tokens, but --kv-cache holds {capacity}; change --dim or --shape")
+    return Lengths.of(builder_after(decoder.graph).new_symbol("past", 0, capacity), count, capacity)
+
+
+def _unmasked(decoder: Decoder, lengths: Lengths) -> Graph:
+    """From the tokens, the positions, the other inputs and the pasts, to the other outputs and the presents."""
+    graph, b, (past, count, *_) = decoder.graph, builder_after(decoder.graph), lengths
+    sizes: dict[str, Dim] = decoder.sizes | dict.fromkeys(dims.symbols_in([count]), count)
+    sizes |= {str(graph.inputs[cache.past].shape[cache.axis]): past for cache in decoder.caches}
+    if decoder.mask is not None:
+        sizes[str(graph.inputs[decoder.mask].shape[1])] = past + count
+
+    def restated(x: Value) -> Value:
+        return b.input(x.type.with_shape(dims.substitute(size, sizes) for size in x.shape), x.name)
+
+    arguments = {decoder.tokens: restated(graph.inputs[decoder.tokens])}
+    integers = [graph.inputs[i].dtype for i in (*decoder.positions, decoder.tokens) if graph.inputs[i].dtype.is_integer]
+    positions = b.input(TensorType((*integers, INT64)[0], (1, count)), POSITIONS)
+    arguments |= {i: restated(graph.inputs[i]) for i in (*decoder.other_inputs, *(c.past for c in decoder.caches))}
+    for index, x in enumerate(graph.inputs):
+        if index in decoder.positions:
+            arguments[index] = b.cast(b.reshape(positions, (1, count)[-x.rank :]), x.dtype)
+        elif index in (decoder.mask, decoder.switch):
+            arguments[index] = b.full((dims.substitute(size, sizes) for size in x.shape), 1, x.dtype)
+    results = Unmasking(lengths, positions).run(b, graph, [arguments[i] for i in sorted(arguments)], sizes)
+    unmasked = b.finish([results[i] for i in (*decoder.other_outputs, *(c.present for c in decoder.caches))])
+    remove_dead_nodes(unmasked)
+    return unmasked
+
+
+def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType]) -> Graph:
+    b, count = builder_after(graph), len(decoder.caches)
+    _check(graph, decoder, lengths)
+    arguments = [b.input(x.type, x.name) for x in graph.inputs[:-count]]
+    for cache, x, dtype in zip(decoder.caches, graph.inputs[-count:], dtypes):
+        b.origin = Origin(x.name)
+        shape = dims.fixed_shape(replaced(x.shape, cache.axis, lengths.capacity))
+        arguments.append(b.cast(b.input(TensorType(dtype, shape), x.name), x.dtype))
+    padding = Padding(lengths, _start(b, arguments[1]), needs_mask=decoder.switch is not None)
+    results = padding.run(b, graph, arguments, {str(lengths.past): lengths.past})
+    padded = b.finish([*results[:-count], *map(b.cast, results[-count:], dtypes)])
+    remove_dead_nodes(padded)
+    return padded
+
+
+def _start(b: Builder, positions: Value) -> Value:
+    b.origin = Origin(POSITIONS)
+    return b.reshape(b.cast(b.slice(positions, 1, 0, 1), INT32), ())
+
+
+def _check(graph: Graph, decoder: Decoder, lengths: Lengths) -> None:
+    count, total = len(decoder.caches), lengths.past + lengths.tokens
+    for x in (*graph.inputs[:-count], *graph.outputs[:-count]):
+        if any(map(lengths.grows, x.shape)):
+            raise UnsupportedError(f"{quoted(x.name)} grows with the cache, but is no past or present; cut it off")
+    for cache, x, y in zip(decoder.caches, graph.inputs[-count:], graph.outputs[-count:]):
+        if y.shape != replaced(x.shape, cache.axis, total):
+            raise UnsupportedError(
+                f"{quoted(x.name)} goes from {x.type} to {y.type}, and not by the new tokens alone; if the model has "
+                "a window, pass a capacity within it"
+            )
+    for node in graph.nodes:
+        if node.op.graphs and str(lengths.past) in symbols_used(node):
+            raise UnsupportedError(f"{node.origin}: a branch or loop depends on the cache's length")
+
+
+def _note_changes(model: Model, decoder: Decoder, capacity: int, dtypes: list[DType]) -> None:
+    def subject(index: int) -> str:
+        return f"input {quoted(model.inputs[index].name)}"
+
+    for cache, dtype in zip(decoder.caches, dtypes):
+        model.note("cache", subject(cache.past), f"became a state of {dtype} for {capacity} tokens, with its present")
+    for place in (decoder.mask, decoder.switch, *decoder.positions[1:]):
+        if place is not None:
+            model.note("dropped", subject(place), f"follows from {quoted(POSITIONS)}")
+    for index, name in zip((decoder.tokens, *decoder.positions), (TOKENS, POSITIONS)):
+        if model.inputs[index].name != name and decoder.graph.inputs[index].dtype.is_integer:
+            model.note("renamed", subject(index), f"is called {quoted(name)}")
+    if not decoder.positions:
+        model.note("added", f"input {quoted(POSITIONS)}", "says where the tokens go in the cache")
+
+
+def _adopt(model: Model, graph: Graph, decoder: Decoder, lengths: Lengths) -> None:
+    kept, outputs = [model.inputs[i] for i in decoder.other_inputs], [model.outputs[i] for i in decoder.other_outputs]
+    states = [State(model.inputs[cache.past].name) for cache in decoder.caches]
+    names = UniqueNames([*(port.name for port in (*kept, *outputs)), *(state.name for state in states)])
+
+    def called(port: Port, name: str) -> Port:
+        return port if port.name == name else port._replace(name=names.claim(name), former_name=port.name, alias=None)
+
+    tokens = model.inputs[decoder.tokens]
+    positions = model.inputs[decoder.positions[0]] if decoder.positions else Port(POSITIONS)
+    model.inputs = [
+        called(tokens, TOKENS) if graph.inputs[0].dtype.is_integer else tokens,
+        called(positions, POSITIONS)._replace(capacity=lengths.capacity),
+        *kept,
+    ]
+    model.graph, model.outputs, model.states = graph, outputs, states
+    left = symbols_of(model.input_values)
+    model.dim_ranges = {name: bounds for name, bounds in model.dim_ranges.items() if name in left}
+    model.dim_ranges |= dict.fromkeys(dims.symbols_in([lengths.tokens]), dims.bounds(lengths.tokens))
+    model.dim_defaults = {name: size for name, size in model.dim_defaults.items() if name in left}
+    choices = {tuple(item for item in choice.items() if item[0] in left): None for choice in model.dim_choices}
+    model.dim_choices = [dict(choice) for choice in choices if choice]

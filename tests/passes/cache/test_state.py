@@ -1,0 +1,144 @@
+"""--kv-cache: the result generates what the source gives for a whole text."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import irbridge
+from irbridge.errors import UnsupportedError, UsageError
+from tests.passes.cache import decoders
+from tests.support import coreml_runtime, tosa_reference
+from tests.support.networks import residual_network
+from tests.support.onnx_runtime import run_onnx
+
+CAPACITY = 8
+DECODERS = {
+    **{mask: lambda mask=mask: decoders.plain(mask) for mask in decoders.MASKS if mask != "none"},
+    "spelled out": lambda: decoders.plain(softmax="spelled out"),
+    "sink": lambda: decoders.plain(softmax="sink"),
+    "fused": decoders.fused,
+    "stacked": decoders.stacked,
+    "merged": decoders.merged,
+}
+
+
+def on_onnx_runtime(path):
+    names, state = [x.name for x in onnx.load(path).graph.input], {}
+    assert names[:2] == ["input_ids", "position_ids"]
+
+    def step(feeds):
+        logits, *new = run_onnx(path, feeds | state).values()
+        state.update(zip(names[2:], new, strict=True))
+        return logits
+
+    return step
+
+
+def on_core_ml(path):
+    state = {}
+    return lambda feeds: coreml_runtime.run(path, feeds, state)["logits"]
+
+
+def assert_generates(source, step, *texts, atol=1e-4):
+    """Each text is given by the lengths of its calls. There is no reset between texts."""
+    for seed, counts in enumerate(texts):
+        tokens, ends = np.random.default_rng(seed).integers(0, decoders.WORDS, sum(counts)), np.cumsum(counts)[:-1]
+        calls = zip(np.split(tokens, ends), np.split(np.arange(len(tokens)), ends))
+        logits = [step({"input_ids": ids[None], "position_ids": places[None]}) for ids, places in calls]
+        np.testing.assert_allclose(np.concatenate(logits, 1), decoders.whole_text(source, tokens), atol=atol)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("count", [None, 1, decoders.HEADS])
+def test_each_kind_of_decoder(tmp_path, name, count):
+    source, path = DECODERS[name](), tmp_path / "m.onnx"
+    irbridge.convert(source, path, kv_cache=CAPACITY, dims={"tokens": count} if count else {}, verify=name != "merged")
+    texts = [[count] * (CAPACITY // count), [count] * 2] if count else [[3, 1, 2, 1, 1], [2, 1], [CAPACITY]]
+    assert_generates(source, on_onnx_runtime(path), *texts)
+
+
+def test_ports_are_found_without_their_names(tmp_path):
+    source = decoders.anonymous(decoders.plain())
+    irbridge.convert(source, path := tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+    assert_generates(decoders.plain(), on_onnx_runtime(path), [3, 1, 4])
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "fp16", "weights": "int8"}, {"dims": {"tokens": {1, 3}}}])
+def test_core_ml_updates_its_state_in_place(tmp_path, options):
+    irbridge.convert(source := decoders.fused(), path := tmp_path / "m.mlpackage", kv_cache=CAPACITY, **options)
+    described = coreml_runtime.specification(path).description
+    assert [list(x.type.stateType.arrayType.shape) for x in described.state] == [[1, 2, CAPACITY, 16]] * 2
+    updates = [op for op in coreml_runtime.load(path).operations if op.op_type == "slice_update"]
+    assert [op.x.op.op_type for op in updates] == ["read_state"] * 2
+    assert [[user.op_type for user in op.outputs[0].child_ops] for op in updates] == [["coreml_update_state"]] * 2
+    assert_generates(source, on_core_ml(path), [3, 1, 3, 1], [1], atol=0.6 if "weights" in options else 0.05)
+
+
+def test_the_cache_stays_state_in_tosa_and_beyond(tmp_path):
+    source, tosa = decoders.plain("window"), tmp_path / "m.tosa"
+    irbridge.convert(source, tmp_path / "m.mlpackage", kv_cache=CAPACITY)
+    report = irbridge.convert(tmp_path / "m.mlpackage", tosa, dims={"tokens": 1}, verify=True)
+    assert report.requirements["extensions"] == ["variable"]
+    assert_generates(source, lambda feeds: tosa_reference.run(tosa, feeds)["logits"], [1], atol=0.02)
+    irbridge.convert(tosa, path := tmp_path / "m.onnx")
+    step = on_onnx_runtime(path)
+    assert_generates(source, lambda feeds: step({k: np.int32(x) for k, x in feeds.items()}), [1] * CAPACITY, atol=0.02)
+    assert irbridge.verify(source, tosa) and irbridge.verify(tosa, source)
+
+
+def test_quantisation_leaves_the_positions_alone(tmp_path):
+    source, tosa, path = decoders.plain(), tmp_path / "m.tosa", tmp_path / "m.onnx"
+    samples = [{"input_ids": [[i * 7 % decoders.WORDS]], "position_ids": [[i % CAPACITY]]} for i in range(96)]
+    irbridge.convert(source, tosa, kv_cache=CAPACITY, dims={"tokens": 1}, quantize="int8", calibration=samples)
+    irbridge.convert(tosa, path)
+    step = on_onnx_runtime(path)
+    assert_generates(source, lambda feeds: step({k: np.int32(x) for k, x in feeds.items()}), [1] * CAPACITY, atol=1)
+
+
+def test_an_encoder_s_mask_stays_an_input(tmp_path):
+    report = irbridge.convert(decoders.with_encoder(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+    assert [port.name for port in report.result.inputs] == ["input_ids", "position_ids", "memory", "valid"]
+
+
+def test_verify_notices_a_window_that_only_late_tokens_feel(tmp_path):
+    irbridge.convert(decoders.plain(), path := tmp_path / "m.onnx", kv_cache=CAPACITY)
+    windowed = decoders.plain("window")
+    (size,) = (x for x in windowed.graph.initializer if x.name == "three")
+    size.raw_data = np.int64(CAPACITY - 1).tobytes()
+    assert not irbridge.verify(windowed, path)
+    size.raw_data = np.int64(CAPACITY).tobytes()
+    assert irbridge.verify(windowed, path, {"input_ids": np.array([[5, 6, 7]])})
+    assert irbridge.verify(decoders.merged(), path)
+
+
+def test_a_call_beyond_the_capacity_is_an_error(tmp_path):
+    irbridge.convert(decoders.plain(), path := tmp_path / "m.mlpackage", kv_cache=CAPACITY)
+    with pytest.raises(UsageError, match="2 elements from 7 do not lie within 8"):
+        irbridge.run(path, {"input_ids": [[1, 2]], "position_ids": [[7, 8]]})
+
+
+def with_output(model, name):
+    model.graph.output.append(helper.make_empty_tensor_value_info(name))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "message"),
+    [
+        (residual_network()[0], {}, UnsupportedError, "no output is an input with something appended"),
+        (decoders.plain(), {"dims": {"past": 4}}, UnsupportedError, "do not pin their length"),
+        (decoders.plain(), {"dims": {"total": 4}}, UnsupportedError, "a mask must be"),
+        (decoders.plain(), {"dims": {"batch": 2}}, UnsupportedError, "one text needs 1 in place of 2"),
+        (decoders.plain(), {"dims": {"tokens": (1, 9)}}, UsageError, "may have 9 tokens"),
+        (decoders.plain(), {"outputs": ["logits", "key"]}, UnsupportedError, "'past_value' .* no output is the result"),
+        (decoders.plain(), {"kv_cache": 40}, UsageError, "pass --kv-cache 32 or less"),
+        (decoders.fused(), {"kv_cache": 33}, UsageError, "pass --kv-cache 32 or less"),
+        (decoders.plain(), {"kv_cache": 0}, UsageError, "a number of tokens"),
+        (decoders.plain(softmax="reversed"), {}, UnsupportedError, "its Reverse over the cache's length"),
+        (with_output(decoders.plain(), "weights"), {}, UnsupportedError, "'weights' grows with the cache"),
+    ],
+)
+def test_what_does_not_fit_is_refused(tmp_path, model, options, error, message):
+    with pytest.raises(error, match=message):
+        irbridge.convert(model, tmp_path / "m.onnx", **{"kv_cache": CAPACITY, **options})
