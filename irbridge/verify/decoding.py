@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ from irbridge.driver.running import evaluate_model, fitted
 from irbridge.driver.samples import read_sample
 from irbridge.errors import UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Model, dims
+from irbridge.options import VerifyOptions
 from irbridge.passes.cache.decoder import find_decoder
 from irbridge.verify import ports
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.results import Verification
 from irbridge.verify.samples import choose_sizes, sample_inputs
 from irbridge.verify.sessions import EVALUATOR, Session, Side
-from irbridge.options import VerifyOptions
 
 _PROMPT = 3
 _OTHER_LENGTH = 5
