@@ -37,7 +37,7 @@ class CoreMLBackend(Backend[Dialect]):
     composites = frozenset(
         {ops.LayerNorm, ops.InstanceNorm, ops.Softmax, ops.Attention, ops.Linear, ops.MatMul, ops.Conv}
         | {ops.Gelu, ops.Silu, ops.HardSwish, ops.HardSigmoid, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign}
-        | {ops.IsNan, ops.Dequantize, ops.DynamicQuantize, ops.IntegerMatMul}
+        | {ops.ReduceMean, ops.IsNan, ops.Dequantize, ops.DynamicQuantize, ops.IntegerMatMul}
     )
 
     def __init__(self, model: Model, options: WriteOptions) -> None:

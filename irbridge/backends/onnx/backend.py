@@ -22,7 +22,8 @@ _COMPOSITES = frozenset(
     | {ops.HardSigmoid, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign, ops.DynamicQuantize, ops.IntegerMatMul}
 )
 _OPTIONAL_COMPOSITES = (ops.Gelu, ops.HardSwish, ops.LayerNorm, ops.RmsNorm, ops.Attention)
-_FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.Dequantize})
+_GELU_OPSET = 20
+_FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.ReduceMean, ops.Dequantize})
 """An ONNX source has chosen its own spelling of these. A runtime folds Cast and Mul, but not DequantizeLinear."""
 
 
@@ -41,6 +42,9 @@ class OnnxBackend(Backend[Dialect]):
         return dtype if dtype in TYPE_OPSETS else self.dialect.stored(dtype)
 
     def prepare(self, model: Model) -> None:
+        may_rise = not self.dialect.from_onnx and self.dialect.opset < _GELU_OPSET <= self.dialect.ceiling
+        if may_rise and any(type(node.op) is ops.Gelu and node.output.dtype is FLOAT32 for node in model.graph.walk()):
+            self.dialect.raise_to(_GELU_OPSET)
         use_packed_operators(model, self.dialect, is_newly_compressed=self._compresses)
 
     def write(self, model: Model, destination: Destination) -> Written:

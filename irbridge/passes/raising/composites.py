@@ -16,12 +16,13 @@ def recover_composites(graph: Graph, wanted: Set[type[Op]]) -> None:
         raise_weights(graph)
     quantizes = ops.DynamicQuantize in wanted and present >= {ops.ReduceMin, ops.ReduceMax, ops.Floor}
     if quantizes or not wanted <= {ops.DynamicQuantize, ops.IntegerMatMul}:
+        from irbridge.passes.raising import layers, windows
         from irbridge.passes.raising.functions import raise_functions
-        from irbridge.passes.raising.layers import raise_layers
+        from irbridge.passes.raising.rules import apply_rules
 
         present |= raise_functions(graph, wanted, present)
         if quantizes and ops.IntegerMatMul in wanted:
             from irbridge.passes.raising.integer_products import raise_integer_products
 
             raise_integer_products(graph)
-        raise_layers(graph, wanted, present)
+        apply_rules(graph, (*windows.RULES, *layers.RULES), wanted, present)

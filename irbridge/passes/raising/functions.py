@@ -60,6 +60,7 @@ _FUNCTIONS = (
     _Function(ops.RmsNorm, _PRODUCTS, _ROOTS, _axis_and_epsilon),
     _Function(ops.Softmax, _PRODUCTS, (ops.Exp,), _one_axis),
     _Function(ops.LogSoftmax, (ops.Sub,), (ops.Log,), _one_axis),
+    _Function(ops.ReduceMean, (ops.Mul,), (ops.ReduceSum,), lambda clues: [(clues.axes,)]),
     _Function(ops.Silu, _PRODUCTS, (ops.Sigmoid, ops.Exp)),
     _Function(ops.Gelu, _PRODUCTS, (ops.Erf,)),
     _Function(ops.Gelu, _PRODUCTS, (ops.Tanh, ops.Sigmoid), lambda clues: [(True,)]),
@@ -145,10 +146,15 @@ class _Search:
         return None
 
     def _examine(self, region: Region, rows: list[_Function]) -> _Match | None:
+        rank = region.source.rank
+        if match := self._examine_as(region, rows, tuple(range(rank))):
+            return match
+        if rank > 2 and region.axes == tuple(range(1, rank - 1)):  # An instance norm with its channels last.
+            return self._examine_as(region, [row for row in rows if row.kind is ops.LayerNorm], to_channels_first(rank))
+        return None
+
+    def _examine_as(self, region: Region, rows: list[_Function], perm: tuple[int, ...]) -> _Match | None:
         source, result = region.source, region.nodes[-1].output
-        perm = tuple(range(source.rank))
-        if source.rank == 4 and region.axes == (1, 2) and source.shape[3] != 1:  # The plane of a channels-last image.
-            perm = to_channels_first(4)
         try:
             formula = Reading(source, perm).formula(result)
         except (NoFormula, ArithmeticError):

@@ -13,7 +13,7 @@ from irbridge.ir.dtypes import FLOAT32, INT32
 from irbridge.lowering.windows import is_pointwise
 from irbridge.ops.windows import Pads
 from irbridge.passes.quantization.channels import Channels
-from irbridge.passes.raising.layers import either_way, is_zero
+from irbridge.passes.raising.rules import either_way, is_zero
 
 _MOST_TERMS = INT32.range[1] // 255**2
 

@@ -1,46 +1,16 @@
-"""Ops of several operands: linear layers, batched products, attention, the norms' parameters, windows and lookups."""
+"""Ops of several operands: linear layers, batched products, attention, the norms' parameters and lookups."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Set
-
 from irbridge import ops
 from irbridge.build.compressed import is_weight
-from irbridge.build.rewrite import Replacement, Rewriter, rewrite
-from irbridge.ir import Graph, Node, Op, Value, dims
+from irbridge.build.rewrite import Rewriter
+from irbridge.ir import Value, dims
 from irbridge.ir.types import replaced
-from irbridge.lowering.windows import is_pointwise, window_of, with_window
+from irbridge.lowering.windows import is_pointwise
+from irbridge.passes.raising.rules import Rule, either_way, is_zero
 
-_Rule = Callable[[Rewriter, Value], Value | None]
 _HIGHEST_PRODUCT_RANK = 5
-
-
-def raise_layers(graph: Graph, wanted: Set[type[Op]], present: Set[type[Op]]) -> None:
-    by_root: dict[type[Op], list[_Rule]] = {}
-    for kind, needed, roots, recover in _RULES:
-        for root in roots if kind in wanted and needed in present else ():
-            by_root.setdefault(root, []).append(recover)
-
-    def rule(b: Rewriter, node: Node) -> Replacement:
-        b.count_uses()
-        for recover in by_root.get(type(node.op), ()):
-            if (result := recover(b, node.output)) and result.type == node.output.type:
-                return result
-            b.nodes.clear()
-        return None
-
-    if not present.isdisjoint(by_root):
-        rewrite(graph, rule, again=True)
-
-
-def either_way(value: Value, kind: type[Op]) -> Iterator[tuple[Value, Value]]:
-    if value.made_by(kind):
-        first, second = value.operands
-        yield from ((first, second), (second, first))
-
-
-def is_zero(value: Value) -> bool:
-    return value.const is not None and not value.array().any()
 
 
 def _number(value: Value) -> float | None:
@@ -152,7 +122,7 @@ def _layer_before_reshape(b: Rewriter, y: Value) -> Value | None:
     if (result := _before_reshape(y)) is None or not (result.made_by(ops.Linear) or result.made_by(ops.Conv)):
         return None
     x = result.operands[0]
-    is_pixel = result.made_by(ops.Conv) and x.size == x.shape[-1]
+    is_pixel = (result.made_by(ops.Conv) or y.rank == 2) and x.size == x.shape[-1]
     if not (_is_one_row_axis(x) and (is_pixel or _before_reshape(x)) and y.shape[-1:] == result.shape[-1:]):
         return None
     if y.rank > _HIGHEST_PRODUCT_RANK or not b.is_used_once(result):
@@ -161,45 +131,16 @@ def _layer_before_reshape(b: Rewriter, y: Value) -> Value | None:
     return b.apply(ops.Linear(), b.reshape(x, (*y.shape[:-1], x.shape[-1])), *parameters) if parameters else None
 
 
-def _is_corner(x: Value) -> bool:
-    """Whether it is a slice that only drops the ends of axes."""
-    cut = x.made_by(ops.Slice)
-    return cut is not None and not any(cut.starts) and max(cut.steps) == 1 and x.operands[0].type.is_static
+def _without_zero_bias(b: Rewriter, y: Value) -> Value | None:
+    return b.apply(ops.Linear(), *y.operands[:2]) if len(y.operands) == 3 and is_zero(y.operands[2]) else None
 
 
-def _window_after_slice(b: Rewriter, y: Value) -> Value | None:
-    """Elements that were cut off because no window reaches them."""
-    x, *parameters = y.operands
-    transpose = x.made_by(ops.Transpose)
-    if not (
-        y.producer and _is_corner(cut := x.operands[0] if transpose else x) and (window := window_of(y.producer.op))
-    ):
-        return None
-    uncut = b.apply(transpose, cut.operands[0]) if transpose else cut.operands[0]
-    (*others, kept), (*same, whole) = window.split_shape(x.shape), window.split_shape(uncut.shape)
-    reaches_padding = any(after and size != full for (_, after), size, full in zip(window.pads, kept, whole))
-    if isinstance(window, ops.ConvTranspose) or others != same or reaches_padding:
-        return None
-    return b.apply(y.producer.op, uncut, *parameters)
-
-
-def _slice_after_window(b: Rewriter, y: Value) -> Value | None:
-    """Spare windows of a quantised convolution, which were padded for and are cut off again."""
-    if not _is_corner(y) or not b.is_used_once(full := y.operands[0]):
-        return None
-    rescale = full.made_by(ops.Rescale)
-    sums = full.operands[0] if rescale else full
-    op = sums.made_by(ops.IntegerConv)
-    if op is None or not isinstance(op.conv, ops.Conv) or not b.is_used_once(sums):
-        return None
-    (*others, kept), (*same, whole) = op.conv.split_shape(y.shape), op.conv.split_shape(sums.shape)
-    steps = zip(op.conv.pads, op.conv.strides, kept, whole)
-    pads = tuple((before, dims.maximum(after - (n - k) * stride, 0)) for (before, after), stride, k, n in steps)
-    if others != same or not sums.producer:
-        return None
-    b.origin = sums.producer.origin
-    fewer = b.apply(with_window(op, op.conv.replace(pads=pads)), *sums.operands)
-    return b.apply(rescale, fewer, *full.operands[1:]) if rescale else fewer
+def _one_sum(b: Rewriter, y: Value) -> Value | None:
+    (x,) = y.operands
+    outer, inner = y.made_by(ops.ReduceSum), x.made_by(ops.ReduceSum)
+    if outer and inner and y.dtype.is_float and b.is_used_once(x):
+        return b.sum(x.operands[0], inner.axes + outer.axes)
+    return None
 
 
 def _wrapping_lookup(b: Rewriter, y: Value) -> Value | None:
@@ -214,17 +155,15 @@ def _wrapping_lookup(b: Rewriter, y: Value) -> Value | None:
     return b.apply(op.replace(wraps=True), table, given) if adds_size else None
 
 
-_WINDOWS = (ops.Conv, ops.IntegerConv, ops.MaxPool, ops.AvgPool)
-_RULES: list[tuple[type[Op], type[Op], tuple[type[Op], ...], _Rule]] = [
-    # What the target must want, an op that the graph must have, and the ops that the rule is offered.
-    (ops.LayerNorm, ops.LayerNorm, (ops.Mul, ops.Add), _norm_parameter),
-    (ops.RmsNorm, ops.RmsNorm, (ops.Mul,), _norm_parameter),
-    (ops.InstanceNorm, ops.LayerNorm, (ops.Add,), _instance_norm),
-    (ops.MatMul, ops.Reshape, (ops.MatMul,), _batched_product),
-    (ops.Attention, ops.Softmax, (ops.MatMul,), _attention),
-    (ops.Linear, ops.Reshape, (ops.Linear, ops.Conv), _layer_after_reshape),
-    (ops.Linear, ops.Reshape, (ops.Reshape,), _layer_before_reshape),
-    (ops.Conv, ops.Slice, _WINDOWS, _window_after_slice),
-    (ops.Conv, ops.IntegerConv, (ops.Slice,), _slice_after_window),
-    (ops.Gather, ops.Select, (ops.Gather,), _wrapping_lookup),
+RULES = [
+    Rule(ops.LayerNorm, ops.LayerNorm, (ops.Mul, ops.Add), _norm_parameter),
+    Rule(ops.RmsNorm, ops.RmsNorm, (ops.Mul,), _norm_parameter),
+    Rule(ops.InstanceNorm, ops.LayerNorm, (ops.Add,), _instance_norm),
+    Rule(ops.MatMul, ops.Reshape, (ops.MatMul,), _batched_product),
+    Rule(ops.Attention, ops.Softmax, (ops.MatMul,), _attention),
+    Rule(ops.Linear, ops.Reshape, (ops.Linear, ops.Conv), _layer_after_reshape),
+    Rule(ops.Linear, ops.Reshape, (ops.Reshape,), _layer_before_reshape),
+    Rule(ops.Linear, ops.Linear, (ops.Linear,), _without_zero_bias),
+    Rule(ops.ReduceMean, ops.ReduceSum, (ops.ReduceSum,), _one_sum),
+    Rule(ops.Gather, ops.Select, (ops.Gather,), _wrapping_lookup),
 ]

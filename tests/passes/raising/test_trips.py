@@ -42,6 +42,7 @@ def trip(folder, source, feeds, middle="m.tosa", tolerance=1e-4, **options):
         ("Elu", {"alpha": 0.7}, []),
         ("Softplus", {}, []),
         ("Softsign", {}, []),
+        ("ReduceMean", {}, []),
         ("Round", {}, []),
         ("MatMul", {}, [(6, 3)]),
     ],
@@ -70,6 +71,21 @@ def test_a_convolutional_network_comes_back_without_slices_or_transposes(tmp_pat
         make_node("Conv", ["b", "v"], ["y"], pads=[1] * 4),
     ]
     assert trip(tmp_path, make_model(nodes, feeds, ["y"], constants), feeds) == {"Conv": 2, "InstanceNormalization": 1}
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "attributes"),
+    [
+        ((2, 6, 11), (9, 2, 3), {"group": 3, "strides": [2], "pads": [1, 2]}),
+        ((1, 6, 5), (4, 3, 1), {"group": 2}),
+        ((1, 6, 9), (6, 1, 3), {"group": 6}),
+        ((1, 140, 4, 5), (140, 2, 3, 3), {"group": 70, "pads": [1] * 4}),
+    ],
+)
+def test_a_convolution_gets_its_groups_and_its_rank_back(tmp_path, shape, weight, attributes):
+    feeds, constants = {"x": normal(*shape)}, {"w": normal(*weight), "bias": normal(weight[0])}
+    source = make_model([make_node("Conv", ["x", *constants], ["y"], **attributes)], feeds, ["y"], constants)
+    assert trip(tmp_path, source, feeds) == {"Conv": 1}
 
 
 def weights(dtype, shape, block, zero_point):

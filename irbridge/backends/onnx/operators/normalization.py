@@ -6,7 +6,9 @@ from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
-from irbridge.ir import Value
+from irbridge.ir import DType, Shape, Value
+
+_MOST_STORED_ONES = 4096
 
 
 @writes(ops.Softmax, "Softmax")
@@ -20,10 +22,16 @@ def softmax(w: GraphWriter, op: ops.Softmax | ops.LogSoftmax, x: Value) -> Wire:
     return w.node("Transpose", w.node(op.name, w.node("Transpose", x, perm=swap), axis=last), perm=swap)
 
 
+def _ones(w: GraphWriter, shape: Shape, dtype: DType) -> Wire:
+    if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= _MOST_STORED_ONES:
+        return w.constant([1] * shape[0], dtype)
+    return w.node("Expand", w.constant(1, dtype), w.sizes.vector(shape))
+
+
 def _norm_over_last_axes(
     w: GraphWriter, operator: str, op: ops.LayerNorm | ops.RmsNorm, x: Value, parameters: tuple[Value, ...]
 ) -> Wire:
-    given = parameters or [w.node("Expand", w.constant(1, x.dtype), w.sizes.vector(x.shape[op.axis :]))]
+    given = parameters or [_ones(w, x.shape[op.axis :], x.dtype)]
     return w.node(operator, x, *given, axis=op.axis - x.rank, epsilon=float(op.epsilon))
 
 
