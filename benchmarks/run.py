@@ -1,9 +1,9 @@
 """Time whole conversions beside a plain ONNX copy and the peers that are installed. Prints Markdown.
 
-python benchmarks/run.py FOLDER [--repeat 3] [--only peers,directions,growth,start]
+python benchmarks/run.py FOLDER [--repeat 3] [--only peers,directions,results,growth,start]
 
 FOLDER holds ONNX models, at any depth. Open input shapes are taken from a case.npz beside the model (arrays in/NAME),
-or else from --dim. Peers are looked for on PATH.
+or else from --dim. Peers are looked for on PATH. The speed of results is measured only with a case.npz.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 from synthetic import write_chain
 from timing import Cost, measure, table
+
+import irbridge
 
 IRBRIDGE = [sys.executable, "-m", "irbridge"]
 COPY = [sys.executable, "-c", "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"]
@@ -76,6 +78,31 @@ def directions(options: argparse.Namespace, work: Path) -> Iterator[str]:
     yield from table(["Model", *(f"{a} to {b}" for a, b in pairs)], rows)
 
 
+def results(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    from results import best_times, node_count
+
+    def beside_source(source: Path, middle: Path, flags: list[str], arrays: dict) -> str:
+        if not measure(convert(middle, back := work / "back.onnx", *flags), 1).ok:
+            return "fails"
+        after, before = best_times([back, source], arrays)
+        return f"{after / before:.2f} / {node_count(back) / node_count(source):.2f}"
+
+    rows = []
+    for name, source, flags in models(options):
+        if not source.with_name("case.npz").exists():
+            continue
+        with np.load(source.with_name("case.npz")) as case:
+            arrays = {key[3:]: case[key] for key in case if key.startswith("in/")}
+        tosa, coreml = work / "m.tosa", work / "m.mlpackage"
+        if all(measure(convert(source, middle, *flags), 1).ok for middle in (tosa, coreml)):
+            cells = [beside_source(source, middle, [], arrays) for middle in (coreml, tosa)]
+            would_gain = any(note.kind == "hint" for note in irbridge.convert(tosa, work / "back.onnx").notes)
+            cells.append(beside_source(source, tosa, ["--requantize"], arrays) if would_gain else "")
+            rows.append([name, f"{1000 * best_times([source], arrays)[0]:.1f}", node_count(source), *cells])
+    yield "Each cell here: the result's time / its nodes, as multiples of the source's.\n"
+    yield from table(["Model", "ms", "Nodes", "Through Core ML", "Through TOSA", "With `--requantize`"], rows)
+
+
 def growth(options: argparse.Namespace, work: Path) -> Iterator[str]:
     rows = []
     for layers, width in [(250, 8), (2_500, 8), (25_000, 8), (3, 4096), (12, 4096), (48, 4096)]:
@@ -95,7 +122,7 @@ def start(options: argparse.Namespace, work: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (peers, directions, growth, start)}
+    sections = {section.__name__: section for section in (peers, directions, results, growth, start)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeat", type=int, default=3, help="runs of which the median is shown")

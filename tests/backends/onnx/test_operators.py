@@ -143,7 +143,8 @@ def functions(b, x):
 
 @pytest.mark.parametrize(("dtype", "opset"), [*(("float32", n) for n in OPSETS), ("float16", 11), ("float64", None)])
 def test_functions_and_norms(written, sample, dtype, opset):
-    assert written(functions, sample(dtype, 2, 3, 4, 5), opset=opset).opset == (opset or 18)
+    default = 20 if dtype == "float32" else 18  # Gelu has a kernel for float32 alone.
+    assert written(functions, sample(dtype, 2, 3, 4, 5), opset=opset).opset == (opset or default)
 
 
 def test_composites_are_native_where_the_opset_has_them(written, sample):
@@ -151,7 +152,7 @@ def test_composites_are_native_where_the_opset_has_them(written, sample):
         return [b.apply(op, x) for op in (ops.LayerNorm(1, 1e-5), ops.Gelu(), ops.RmsNorm(1, 1e-5))]
 
     native = ["LayerNormalization", "Gelu", "RMSNormalization"]
-    for opset, count in ((13, 0), (None, 1), (20, 2), (23, 3)):
+    for opset, count in ((13, 0), (18, 1), (None, 2), (20, 2), (23, 3)):
         operators = written(composites, sample("float32", 2, 8), opset=opset).operators
         assert [name for name in native if name in operators] == native[:count]
 
