@@ -25,7 +25,9 @@ import irbridge
 
 SUFFIXES = {"onnx": ".onnx", "coreml": ".mlpackage", "tosa": ".tosa"}
 VERDICTS = ("right", "refused", "not judged", "wrong")
-PARAMETERS = re.compile(r"scales|roi|.*(scale|zero_point)|ratio|training_mode|t|r|values|depth|.*threshold|.*value")
+PARAMETERS = re.compile(
+    r"axis|scales|roi|.*(scale|zero_point)|ratio|training_mode|t|r|values|depth|.*threshold|.*value"
+)
 """The names of operands that say how to compute, though they are no short vectors of int64."""
 GENERATORS = {"ConstantOfShape", "Range", "HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"}
 """All their operands are parameters."""
