@@ -24,6 +24,9 @@ def as_signed(b: Lowerer, op: Op, *operands: Value) -> Replacement:
         return b.apply(ops.LogicalShiftRight(), *operands)
     if isinstance(op, ops.Div | ops.FloorDiv):
         return uint32_quotient(b, operands[0], operands[1], retagged)
+    if isinstance(op, ops.Clamp):  # Its bounds move with the top bit.
+        low, high = (None if x is None else min(max(x, 0), UINT32.range[1]) + INT32.range[0] for x in (op.low, op.high))
+        return _top_bit_flipped(b, b.clamp(_top_bit_flipped(b, operands[0], INT32), low, high), UINT32)
     return _cast(b, op, *operands) if isinstance(op, ops.Cast) else retype(b, _AS_INT32)
 
 

@@ -10,6 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import TensorType, dtypes
 from tests.support import coreml_runtime
 from tests.support.coreml_cases import convert_and_compare, noise, onnx_model, save_graph
+from tests.support.graphs import as_model, build
 from tests.support.onnx_runtime import run_onnx
 
 
@@ -89,3 +90,11 @@ def test_uint32_keeps_its_upper_half(tmp_path):
     results = coreml_runtime.run(tmp_path / "m.mlpackage", feeds)
     for name, want in run_onnx(model, feeds).items():
         np.testing.assert_array_equal(results[name].astype(want.dtype), want, name)
+
+
+def test_uint32_is_clamped_by_its_unsigned_value(tmp_path):
+    x = np.uint32([0, 5, 40, 2**31 + 9, 2**32 - 1])
+    model = as_model(build(lambda b, x: [b.clamp(x, 3, 31), b.clamp(x, None, 2**31 + 20)], x))
+    irbridge.save(model, tmp_path / "m.mlpackage")
+    results = coreml_runtime.run(tmp_path / "m.mlpackage", {"x0": x.view(np.int32)}).values()
+    assert [y.view(np.uint32).tolist() for y in results] == [[3, 5, 31, 31, 31], [0, 5, 40, 2**31 + 9, 2**31 + 20]]
