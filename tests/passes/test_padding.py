@@ -94,7 +94,7 @@ def test_a_window_that_starts_at_run_time_is_a_gather(tmp_path):
 def test_what_has_no_bound_is_refused(tmp_path):
     with pytest.raises(irbridge.UnsupportedError, match="nothing bounds it"):
         irbridge.convert(model_of("int64[1] n", "y = ConstantOfShape(n)"), tmp_path / "m.tosa", fixed_size=True)
-    with pytest.raises(irbridge.UnsupportedError, match="--dim n="):
+    with pytest.raises(irbridge.UnsupportedError, match="dimension 'n' has no fixed size"):
         irbridge.convert(model_of("float[n] x", "y = NonZero(x)"), tmp_path / "m.onnx", fixed_size=True)
 
 

@@ -84,7 +84,7 @@ def test_a_stage_of_a_compiled_pipeline_reaches_the_weights_around_it(source, tm
     assert_computes(stage)
     assert_computes(tmp_path)
     (tmp_path / "model1").mkdir()
-    with pytest.raises(irbridge.UnsupportedError, match=r"stage 1 is a compiled model.*--stage 0"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"stage 1 is a compiled model.*stage=0"):
         irbridge.load(tmp_path)
     assert irbridge.load(tmp_path, stage=0).output_names == irbridge.load(stage).output_names
 

@@ -87,7 +87,7 @@ def test_a_detector_with_its_thresholds(program, tmp_path, rows, per_class):
 
 
 def test_a_detector_is_whole_in_tosa_with_fixed_sizes(program, tmp_path):
-    with pytest.raises(irbridge.UnsupportedError, match="pass --fixed-size"):
+    with pytest.raises(irbridge.UnsupportedError, match="pass fixed_size=True"):
         irbridge.convert(detector(program), tmp_path / "m.tosa")
     irbridge.convert(detector(program), tmp_path / "m.tosa", fixed_size=True)
     results, expected = tosa_reference.run(tmp_path / "m.tosa", FEEDS), survivors(FEEDS)
@@ -137,6 +137,6 @@ def test_another_kind_of_stage_is_refused_by_name_with_the_stage_that_works(prog
     other = ct.proto.Model_pb2.Model(specificationVersion=1)
     other.glmClassifier.SetInParent()
     source = pipeline_of(program, other).SerializeToString()
-    with pytest.raises(irbridge.UnsupportedError, match=r"stage 1 is a GlmClassifier model.*--stage 0"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"stage 1 is a GlmClassifier model.*stage=0"):
         irbridge.load(source)
     assert irbridge.load(source, stage=0).output_names == ["y0", "y1"]
