@@ -12,8 +12,6 @@ COLOR_SPACES = {"GRAYSCALE": 10, "RGB": 20, "BGR": 30, "GRAYSCALE_FLOAT16": 40}
 """By the name that `Port.image` has."""
 SYMBOLS_KEY = "dims"
 """In the boundary record: for each flexible input, the name of each axis' symbol, or null for a fixed size."""
-CLASS_LABELS_KEY = "class_labels"
-"""In `Model.metadata`: a classifier's labels, as a JSON list."""
 
 _METADATA_FIELDS = {
     "author": "author",
@@ -39,7 +37,6 @@ class NativeFacts(NamedTuple):
     opset: Opset
     features: Mapping[str, Message] = {}
     """The `FeatureDescription` of inputs, outputs and states, by port name. Their shapes are from before any pin."""
-    classifier: Classifier | None = None
 
 
 class Flexibility(NamedTuple):

@@ -111,8 +111,8 @@ def _read_function(container: Container, function: Message, ports: Ports, option
     model.lacks_only_weights = bool(model.defects) and not container.defects
     if interpreter:
         model.notes += dict.fromkeys(interpreter.notes)
-        classifier = adopt_classifier(model, interpreter.classifier)
-        model.native[NATIVE_KEY] = NativeFacts(opset_named(function.opset), ports.features, classifier)
+        adopt_classifier(model, interpreter.classifier)
+        model.native[NATIVE_KEY] = NativeFacts(opset_named(function.opset), ports.features)
     return model
 
 
@@ -133,13 +133,12 @@ def _output(name: str, item: Item) -> Value:
     return item
 
 
-def adopt_classifier(model: Model, classifier: Classifier | None) -> Classifier | None:
+def adopt_classifier(model: Model, classifier: Classifier | None) -> None:
     names = {port.alias or port.name: port.name for port in model.outputs}
     if classifier is None or not names.keys() & {classifier.label_output, classifier.probabilities_output}:
-        return None
+        return
     label, scores = (names.get(name, name) for name in (classifier.label_output, classifier.probabilities_output))
     model.labels = classifier.labels
     if {label, scores} <= set(names.values()):
         roles: dict[str, Any] = {label: "label", scores: "probabilities"}
         model.outputs = [port._replace(role=roles.get(port.name)) for port in model.outputs]
-    return Classifier(classifier.labels, label, scores)

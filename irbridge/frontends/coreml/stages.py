@@ -152,7 +152,8 @@ class PipelineReader:
             if result.labels:
                 model.labels = result.labels
         classifier = next((result.classifier for result in reversed(results) if result.classifier), None)
-        model.native[NATIVE_KEY] = NativeFacts(OPSETS[15], self._ports.features, adopt_classifier(model, classifier))
+        adopt_classifier(model, classifier)
+        model.native[NATIVE_KEY] = NativeFacts(OPSETS[15], self._ports.features)
 
 
 def _arguments(stage: Container, values: Mapping[str, Value]) -> dict[str, Value]:
