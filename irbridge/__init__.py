@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import_module("irbridge.verify")
 
 from irbridge._version import VERSION as __version__  # noqa: E402
-from irbridge.api import convert, inspect, load, run, save, verify  # noqa: E402
+from irbridge.api import convert, export, inspect, load, register_operator, run, save, verify  # noqa: E402
 from irbridge.errors import (  # noqa: E402
     InvalidModelError,
     IRBridgeError,
@@ -17,7 +17,7 @@ from irbridge.errors import (  # noqa: E402
 )
 
 if TYPE_CHECKING:
-    from irbridge import testing
+    from irbridge import custom, testing
     from irbridge.ir import Model
     from irbridge.report import Report
     from irbridge.report.inspection import Inspection
@@ -35,8 +35,11 @@ __all__ = [
     "VerificationError",
     "__version__",
     "convert",
+    "custom",
+    "export",
     "inspect",
     "load",
+    "register_operator",
     "run",
     "save",
     "testing",
@@ -48,8 +51,8 @@ _HOMES = {"Inspection": "report.inspection", "Model": "ir", "Report": "report", 
 
 def __getattr__(name: str) -> Any:
     """What needs NumPy is imported when first used."""
-    if name == "testing":
-        return import_module("irbridge.testing")
+    if name in ("custom", "testing"):
+        return import_module(f"irbridge.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'irbridge' has no attribute {name!r}")
     return getattr(import_module(f"irbridge.{_HOMES[name]}"), name)

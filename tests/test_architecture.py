@@ -19,7 +19,7 @@ PACKAGE = Path(irbridge.__file__).parent
 
 LAYERS = [
     "_version", "errors", "limits", "progress", "options", "ir", "ops", "build", "lowering", "passes", "formats",
-    "frontends", "backends", "driver", "verify", "report", "api", "testing", "cli", "__init__", "__main__",
+    "custom", "frontends", "backends", "driver", "verify", "report", "api", "testing", "cli", "__init__", "__main__",
 ]  # fmt: skip
 """Each imports only from those before it."""
 

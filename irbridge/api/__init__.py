@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from irbridge.api.keywords import takes
@@ -57,6 +57,30 @@ def convert(
         raise UsageError(f"{' and '.join(flags)} would have no effect without --verify")
     reports = [Path(path) for path in ([report] if isinstance(report, str | os.PathLike) else report or ())]
     return run_conversion(source, reading, output, writing, checking if verify else None, reports)
+
+
+@takes(ReadOptions, WriteOptions, VerifyOptions)
+def export(source: Any, target_format: str, **options: Any) -> Any:
+    """The result in memory, with the options of `convert`: a ModelProto, TOSA's bytes, or a coremltools MLModel.
+
+    What the report would warn of is raised as a UserWarning.
+    """
+    from irbridge.api.in_memory import exported
+    from irbridge.driver.formats import format_named
+
+    return exported(format_named(target_format, "target_format"), lambda path: convert(source, path, **options))
+
+
+def register_operator(domain: str, name: str, function: Callable[..., Any]) -> None:
+    """Say what an operator of the source means: `function(ops, *inputs, **attributes)` gives its outputs.
+
+    `irbridge.custom` has the types. It holds for all that this process reads from now on.
+    """
+    from irbridge.frontends.custom_rules import CUSTOM_RULES
+
+    if not (isinstance(domain, str) and isinstance(name, str) and callable(function)):
+        raise UsageError("register_operator takes a domain, the operator's name, and a function")
+    CUSTOM_RULES["" if domain == "ai.onnx" else domain, name] = function
 
 
 def save(model: Model, destination: FilePath, **options: Any) -> Report:

@@ -10,7 +10,12 @@ from irbridge.options import Options
 from irbridge.options.declaration import Option
 from irbridge.options.values import parse_names
 
-_UNDECLARED = {"--verify": "verify=True", "--to": "target_format", "--evaluator": "own_runtimes=False"}
+_UNDECLARED = {
+    "--verify": "verify=True",
+    "--to": "target_format",
+    "--evaluator": "own_runtimes=False",
+    "--plugin": "`irbridge.register_operator`",
+}
 _WORD = r"(?:'[^'\n]*'|[^\s'])+?(?=[,;:.]?(?:\s|$))"
 _MODEL_TEXT_OR_FLAG = re.compile(
     rf"(?<!\w)'[^'\n]*'(?!\w)|(?<![\w-])(--[a-z-]+)((?: {_WORD} \1(?= ))*)( {_WORD})?", re.M

@@ -9,7 +9,7 @@ import click
 
 from irbridge import api
 from irbridge._version import VERSION
-from irbridge.cli import flags
+from irbridge.cli import flags, plugins
 from irbridge.driver.formats import FORMATS
 from irbridge.errors import UnsupportedError, UsageError, VerificationError, printable, quoted
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
@@ -35,6 +35,7 @@ def _show(result: Any, as_json: bool) -> None:
 @click.option("-o", "--output", "destination", required=True, metavar="DST", help="The file or package to write.")
 @click.option("--to", "target_format", type=flags.FORMAT, help="The target format, if the suffix does not show it.")
 @flags.of(ReadOptions)
+@plugins.option
 @flags.of(WriteOptions)
 @click.option("--verify", is_flag=True, help="Compare the result with the source, and write it only if they agree.")
 @flags.of(VerifyOptions)
@@ -52,6 +53,7 @@ def convert(source: str, destination: str, quiet: bool, **options: Any) -> None:
 @click.argument("b")
 @flags.of(VerifyOptions)
 @flags.of(ReadOptions)
+@plugins.option
 @click.option("--evaluator", is_flag=True, help="Run both on irbridge's evaluator, not on their own runtimes.")
 @flags.as_json
 def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> int:
@@ -65,6 +67,7 @@ def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> in
 @click.argument("source")
 @click.option("--target", type=flags.FORMAT, help="List everything that would stop a conversion to this format.")
 @flags.of(ReadOptions)
+@plugins.option
 @flags.of(WriteOptions)
 @click.option("--ir", is_flag=True, help="Also print the graph as irbridge holds it.")
 @flags.as_json
@@ -87,6 +90,7 @@ def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options:
 @click.option("-o", "--output", "destination", required=True, metavar="OUT.npz", help="Where to put the outputs.")
 @flags.of(VerifyOptions, "data", "seed")
 @flags.of(ReadOptions)
+@plugins.option
 def run(source: str, destination: str, data: str | None, seed: int, **options: Any) -> None:
     """Evaluate SOURCE with NumPy, and save its outputs by name."""
     from irbridge.driver.running import check_runnable, write_arrays

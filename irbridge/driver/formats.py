@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from irbridge.driver import objects
 from irbridge.options import Options, check_choice
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ class Format(NamedTuple):
     """The suffixes of each text form, the usual one first. A writer finds the key in `Destination.text_form`."""
     frontend: str
     backend: str
+    load_object: Callable[[Path], Any]
+    """From a written model to what `export` returns, which must not need that file."""
     runtime_module: str | None = None
     other_suffixes: tuple[str, ...] = ()
     """They suggest this format for a source, but choose nothing for a destination."""
@@ -69,6 +73,7 @@ _RECORDS = (
         text_forms={"textproto": (".textproto", ".pbtxt", ".txtpb")},
         frontend="irbridge.frontends.onnx",
         backend="irbridge.backends.onnx",
+        load_object=objects.model_proto,
         runtime_module="irbridge.driver.runtimes.onnx_runtime",
         other_suffixes=(".prototxt",),
     ),
@@ -79,6 +84,7 @@ _RECORDS = (
         text_forms={"json": (".json",), "mlir": (".mlir",)},
         frontend="irbridge.frontends.tosa",
         backend="irbridge.backends.tosa",
+        load_object=Path.read_bytes,
         runtime_module="irbridge.driver.runtimes.reference_model",
     ),
     Format(
@@ -88,6 +94,7 @@ _RECORDS = (
         text_forms={"mil": (".mil",)},
         frontend="irbridge.frontends.coreml",
         backend="irbridge.backends.coreml",
+        load_object=objects.ml_model,
         runtime_module="irbridge.driver.runtimes.core_ml",
         other_suffixes=(".mlmodel",),
         unwritten_suffixes=dict.fromkeys((".mlmodel", ".mlmodelc"), "write a .mlpackage, which Xcode compiles"),

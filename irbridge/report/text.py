@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from irbridge.report.inspection import Inspection
 
 _MOST_LINES = 12
-_WARNINGS = ("warning", "device_risk")
+WARNING_KINDS = ("warning", "device_risk")
 _COSTLIEST_SHOWN = 5
 _LONGEST_FORMULA = 160
 
@@ -78,8 +78,8 @@ def report_text(report: Report) -> str:
     lines = [printable(f"wrote {result.name} ({facts})"), *interface_lines(result)]
     for name, needed in report.requirements.items():
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
-    lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind in _WARNINGS)))
-    changes = (note for note in report.notes if note.kind not in (*_WARNINGS, "hint"))
+    lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind in WARNING_KINDS)))
+    changes = (note for note in report.notes if note.kind not in (*WARNING_KINDS, "hint"))
     lines += labelled("changes", shortened(note_lines(changes)))
     lines += labelled("hints", note_lines(note for note in report.notes if note.kind == "hint"))
     if report.quantization:

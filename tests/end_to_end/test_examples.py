@@ -36,3 +36,10 @@ def test_compiled_coreml_to_onnx(tmp_path):
     run_example("compiled_coreml_to_onnx.py", tmp_path)
     scores = run_onnx(tmp_path / "model.onnx", {"features": np.float32([[2, 4, 1]])})["scores"]
     np.testing.assert_allclose(scores, 1 / (1 + np.exp([[1, -1.5]])), rtol=1e-6)
+
+
+def test_custom_operator(tmp_path):
+    run_example("custom_operator.py", tmp_path)
+    x, alpha = normal(1, 4, 16), np.float32([[0.5], [1], [2], [4]])
+    got = tosa_reference.run(tmp_path / "model.tosa", {"x": x})["y"]
+    np.testing.assert_allclose(got, x + np.sin(alpha * x) ** 2 / alpha, atol=1e-5)

@@ -13,6 +13,7 @@ from irbridge.frontends.coreml import operators  # noqa: F401  (importing regist
 from irbridge.frontends.coreml.constants import Constants
 from irbridge.frontends.coreml.items import Environment, Item
 from irbridge.frontends.coreml.registry import Items, Site, find_rule
+from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
 from irbridge.ir import Note, Origin, TensorType, Value
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.types import UNKNOWN_TYPE
@@ -85,8 +86,11 @@ class Interpreter:
 
     def _apply(self, operation: Message, environment: Environment, arguments: dict[str, Items]) -> Items:
         opset = opset_named(_text_attribute(operation, "opset")) if "opset" in operation.attributes else self._opset
+        if (key := (NATIVE_KEY, operation.type)) in CUSTOM_RULES:
+            named = {name: items[0] if len(items) == 1 else items for name, items in arguments.items()}
+            return [*apply_custom_rule(environment.b, key, (), named, len(operation.outputs))]
         if (rule := find_rule(operation.type, opset.ios)) is None:
-            raise UnsupportedError("this operation is not supported; cut the model with --inputs or --outputs")
+            raise UnsupportedError(f"this operation is not supported; {way_to_define(*key)}")
         results = rule.apply(Site(operation, opset.ios, environment, self), arguments)
         results = results if isinstance(results, list | tuple) else [results]
         if len(results) != len(operation.outputs):

@@ -49,6 +49,17 @@ def bind_attributes(reader: GraphReader, node: SourceNode, signature: Signature)
     return bound
 
 
+def plain_attributes(reader: GraphReader, node: SourceNode) -> dict[str, Any]:
+    """Each by its own type, for a rule that has no annotations."""
+    kinds = {
+        next(iter(decoders)): kind for kind, decoders in _DECODERS.items() if kind not in ("Subgraph", "DeclaredType")
+    }
+    for attribute in node.proto.attribute:
+        if attribute.type not in kinds:
+            raise UnsupportedError(f"a custom rule cannot be given the attribute {quoted(attribute.name)}")
+    return {each.name: _decode(reader, kinds[each.type], each.name, each) for each in node.proto.attribute}
+
+
 def _decode(reader: GraphReader, kind: str, name: str, attribute: Message) -> Any:
     decoders = _DECODERS[kind]
     if attribute.ref_attr_name:

@@ -10,7 +10,8 @@ from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.onnx.protos import AttributeProto, Message, NodeProto
-from irbridge.frontends.onnx.attributes import bind_attributes
+from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
+from irbridge.frontends.onnx.attributes import bind_attributes, plain_attributes
 from irbridge.frontends.onnx.context import ModelContext, opsets_of
 from irbridge.frontends.onnx.declarations import checked_name, declared_shape
 from irbridge.frontends.onnx.functions import specialised_body
@@ -134,6 +135,8 @@ class GraphReader:
 
     def _results(self, node: SourceNode, operands: list[Value | None]) -> Sequence[Value | None]:
         model, operator = self.model, node.origin.operator
+        if CUSTOM_RULES and (key := (node.domain, operator)) in CUSTOM_RULES:
+            return apply_custom_rule(self.scope.b, key, operands, plain_attributes(self, node), len(node.outputs))
         function = model.function_for(node) if model.functions else None
         if function and node.domain:
             return self._inline(function, node, operands)
@@ -149,7 +152,9 @@ class GraphReader:
         if not node.domain and opset > NEWEST_OPSET:
             raise UnsupportedError(f"opset {opset} is newer than irbridge; upgrade irbridge and onnx, or export again")
         name = quoted(f"{node.domain}.{operator}" if node.domain else operator)
-        raise UnsupportedError(f"the operator {name} (opset {opset}) is not supported; cut before it with --outputs")
+        raise UnsupportedError(
+            f"the operator {name} (opset {opset}) is not supported; {way_to_define(node.domain, operator)}"
+        )
 
     def _apply(self, rule: Rule, node: SourceNode, operands: list[Value | None]) -> Sequence[Value | None]:
         signature = rule.signature

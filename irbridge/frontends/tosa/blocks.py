@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import Any
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -12,6 +13,7 @@ from irbridge.formats.tosa.tables import (
     Attributes,
     OperatorTable,
 )
+from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
 from irbridge.frontends.ordering import in_dependency_order
 from irbridge.frontends.scope import Scope
 from irbridge.frontends.tosa import control_flow, registry
@@ -132,10 +134,20 @@ class BlockReader:
             if id(data) not in self.program.payloads:
                 self.program.payloads[id(data)] = as_bytes(data)
             fields = {**call.attributes, "implementation_attrs": self.program.payloads[id(data)]}
-            cause = f"the CUSTOM operator {quoted(fields['operator_name'])} has a meaning only in TOSA"
-            return self._opaque(call, f"{cause}; cut before it with --outputs", ops.Payload(fields))
+            return self._custom(call, fields)
         try:
             return registry.read(self.b, call)
+        except UnsupportedError as error:
+            return self._opaque(call, str(error))
+
+    def _custom(self, call: Call, fields: Any) -> Sequence[Value]:
+        key = fields.get("domain_name") or "", fields["operator_name"] or ""
+        if key not in CUSTOM_RULES:
+            cause = f"the CUSTOM operator has a meaning only in TOSA; {way_to_define(*key)}"
+            return self._opaque(call, cause, ops.Payload(fields))
+        given = {"implementation_attrs": bytes(data)} if len(data := fields["implementation_attrs"]) else {}
+        try:
+            return apply_custom_rule(self.b, key, call.operands, given, len(call.results))
         except UnsupportedError as error:
             return self._opaque(call, str(error))
 

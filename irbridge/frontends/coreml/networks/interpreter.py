@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
@@ -14,6 +16,7 @@ from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.coreml.networks import layers as _families  # noqa: F401  (importing registers them)
 from irbridge.frontends.coreml.networks.blobs import flags, floats, integers
 from irbridge.frontends.coreml.networks.registry import RULES, Parameters
+from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
 from irbridge.frontends.scope import Scope
 from irbridge.ir import Note, Origin, Value
 from irbridge.ir.dtypes import FLOAT32, INT32, UNKNOWN
@@ -104,9 +107,12 @@ class Interpreter:
             raise InvalidModelError(f"{_origin(layer)} ({kind}): {error}") from None
 
     def _results(self, b: Builder, layer: Message, kind: str, inputs: list[Value]) -> list[Value]:
+        if kind == "custom":
+            if (key := (NATIVE_KEY, layer.custom.className)) not in CUSTOM_RULES:
+                raise UnsupportedError(f"the file does not define this custom layer; {way_to_define(*key)}")
+            return apply_custom_rule(b, key, inputs, _custom_parameters(layer.custom), len(layer.output))
         if kind not in RULES:
-            what = f"the custom layer {quoted(layer.custom.className)}" if kind == "custom" else "a newer kind of layer"
-            raise UnsupportedError(f"{what} is not defined by the file; cut the model with --inputs or --outputs")
+            raise UnsupportedError("it is a newer kind of layer; cut the model with --inputs or --outputs")
         try:
             results = RULES[kind].apply(
                 b, inputs, Parameters(getattr(layer, kind), kind, len(layer.output), self.notes)
@@ -187,3 +193,16 @@ def _blob(blobs: Blobs, name: str) -> Value:
 
 def _origin(layer: Message) -> Origin:
     return Origin(layer.name or next(iter(layer.output), ""), kind_of(layer))
+
+
+def _custom_parameters(custom: Message) -> dict[str, Any]:
+    """The layer's weights, if it has any, are flat arrays under `weights`."""
+    fields = {name: (item, item.WhichOneof("value")) for name, item in custom.parameters.items()}
+    named = {name: field and getattr(item, field) for name, (item, field) in fields.items()}
+    if any(each.rawValue for each in custom.weights):
+        raise UnsupportedError("a custom rule cannot be given weights that are raw bytes")
+    weights = [
+        np.frombuffer(w.float16Value, np.float16) if w.float16Value else np.float32(w.floatValue)
+        for w in custom.weights
+    ]
+    return named | ({"weights": weights} if weights else {})
