@@ -101,14 +101,17 @@ class Op(_Attributes):
         """Whether constant operands may be replaced by the constant result."""
         return not self.decompresses
 
-    @property
-    def graphs(self) -> tuple[Graph, ...]:
-        return ()
+    if TYPE_CHECKING:
 
-    @property
-    def defines(self) -> Sequence[str]:
-        """The symbols that may get their value only when this op runs."""
-        return ()
+        @property
+        def graphs(self) -> tuple[Graph, ...]: ...
+
+        @property
+        def defines(self) -> Sequence[str]:
+            """The symbols that may get their value only when this op runs."""
+
+    else:  # Every walk asks every node, and a plain attribute is much cheaper than a property.
+        graphs = defines = ()
 
     def result_types(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
         types = self.infer(*operands)
@@ -130,8 +133,15 @@ class Op(_Attributes):
     def symbols(self) -> list[str]:
         """The symbols that the attributes mention."""
         found: list[Dim] = []
-        self.map_dims(lambda dim: found.append(dim) or dim)  # type: ignore[func-returns-value]
-        return symbols_in(found)
+        pending = list(self.__dict__.values())[::-1]
+        while pending:
+            if isinstance(item := pending.pop(), tuple):
+                pending += item[::-1]
+            elif type(item) is Expr:
+                found.append(item)
+            elif isinstance(item, Op):
+                pending += list(item.__dict__.values())[::-1]
+        return symbols_in(found) if found else []
 
     def _map_leaves(self, kind: type, function: Callable[[Any], Any]) -> Self:
         def visit(item: Any) -> Any:

@@ -5,7 +5,6 @@ A fold is made only if its constants fit their type: none overflows, and no chan
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from irbridge import ops
@@ -62,9 +61,17 @@ def _are_finite_in(values: Array, dtype: DType) -> bool:
     return bool((np.abs(values) <= dtype.range[1]).all())
 
 
+def _smallest_normal(dtype: DType) -> float:
+    if dtype.numpy.kind == "f" and dtype.bits >= 16:  # The usual types need no import.
+        return float(np.finfo(dtype.numpy).smallest_normal)
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype.numpy).smallest_normal)
+
+
 def _keep_digits(peaks: Array, earlier: Array | float, dtype: DType) -> bool:
     """Whether the type holds numbers of these sizes as well as it held those that they replace."""
-    least = np.minimum(_HEADROOM * float(ml_dtypes.finfo(dtype.numpy).smallest_normal), earlier)
+    least = np.minimum(_HEADROOM * _smallest_normal(dtype), earlier)
     return _are_finite_in(peaks, dtype) and bool(((peaks >= least) | (peaks == 0)).all())
 
 

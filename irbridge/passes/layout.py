@@ -137,7 +137,25 @@ def _cheapest(region: list[_Edge]) -> list[Node]:
     all_moved, none_moved = (sum(edge.cost for edge in edges if pin in edge.pinned) for pin in (False, True))
     if len(nodes) < 2 or min(all_moved, none_moved) < _TRANSPOSE_COST:
         return nodes if all_moved < none_moved else []
-    return _minimum_cut(edges, nodes)
+    return [] if _cannot_gain(edges, none_moved) else _minimum_cut(edges, nodes)
+
+
+def _cannot_gain(edges: list[_Edge], none_moved: int) -> bool:
+    """No cut is cheaper than moving nothing if it crosses a tensor that costs as much by itself.
+
+    So what such tensors tie to an unmoved end stays. If that is next to every transpose, none can be saved.
+    """
+    heavy: dict[Node, list[_Edge]] = {}
+    for edge in edges:
+        for node in edge.free if edge.cost >= none_moved else ():
+            heavy.setdefault(node, []).append(edge)
+    staying = {node for node, own in heavy.items() if any(False in edge.pinned for edge in own)}
+    pending = list(staying)
+    while pending:
+        tied = {node for edge in heavy[pending.pop()] for node in edge.free} - staying
+        staying |= tied
+        pending += tied
+    return all(not staying.isdisjoint(edge.free) for edge in edges if True in edge.pinned)
 
 
 def _minimum_cut(edges: list[_Edge], nodes: list[Node]) -> list[Node]:

@@ -93,7 +93,8 @@ class Retyping(Replay):
     def emit(self, b: Builder, node: Node, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         changed = [value.dtype for value in (*node.inputs, *node.outputs) if value.dtype in self.types]
         if not changed:
-            return b.emit(op, *operands)
+            is_as_before = op is node.op and operands and not op.defines and all(map(_are_alike, operands, node.inputs))
+            return b.append(op, operands, [y.type for y in node.outputs]) if is_as_before else b.emit(op, *operands)
         # After a node that was not read, a slice's "to the end" is no obstacle of its own.
         if not (isinstance(op, ops.Opaque) and not op.cause and all(dtype.is_integer for dtype in changed)):
             self._check(node, op, operands, changed[0])
@@ -124,6 +125,12 @@ class Retyping(Replay):
                 if value in self._clipped:
                     self._refuse(f"state {quoted(state.name)}", self._clipped[value], value.dtype)
                 model.states[index] = state._replace(initial=value.const)
+
+
+def _are_alike(new: Value, old: Value) -> bool:
+    """Then a node's type rule and its simplifications have nothing new to find."""
+    is_made_alike = new.producer and old.producer and new.producer.op is old.producer.op
+    return new is old or bool(is_made_alike and new.type == old.type)
 
 
 def narrow_types(model: Model, target: Target) -> list[Problem]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Set
 
 from irbridge import ops
-from irbridge.ir import Graph, Op
+from irbridge.ir import Graph, Node, Op
 
 
 def recover_composites(graph: Graph, wanted: Set[type[Op]]) -> None:
     present = {type(node.op) for node in graph.walk()}
-    if ops.Dequantize in wanted and present >= {ops.Cast, ops.Mul}:
+    if ops.Dequantize in wanted and present >= {ops.Cast, ops.Mul} and any(map(_widens_bytes, graph.walk())):
         from irbridge.passes.raising.weights import raise_weights
 
         raise_weights(graph)
@@ -26,3 +26,7 @@ def recover_composites(graph: Graph, wanted: Set[type[Op]]) -> None:
 
             raise_integer_products(graph)
         apply_rules(graph, (*windows.RULES, *layers.RULES), wanted, present)
+
+
+def _widens_bytes(node: Node) -> bool:
+    return type(node.op) is ops.Cast and node.inputs[0].dtype.is_integer and node.inputs[0].dtype.bits <= 8

@@ -26,9 +26,9 @@ def apply_rules(graph: Graph, rules: Iterable[Rule], wanted: Set[type[Op]], pres
             by_root.setdefault(root, []).append(rule)
 
     def offer(b: Rewriter, node: Node) -> Replacement:
-        b.count_uses()
         for rule in by_root.get(type(node.op), ()):
             if (result := rule.recover(b, node.output)) and result.type == node.output.type:
+                b.count_uses()  # Before any node dies, so that later counts are true.
                 return result
             b.nodes.clear()
             b.origin = node.origin
