@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irbridge.driver.reading import errors_about, read_whole_model
 from irbridge.driver.writing import Lowered, Output, lowered_for, write_lowered
@@ -14,6 +14,9 @@ from irbridge.formats.destination import lies_in
 from irbridge.ir import Model
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 from irbridge.report import Report
+
+if TYPE_CHECKING:
+    from irbridge.api.lossy import Lossy
 
 
 def run_conversion(
@@ -28,14 +31,20 @@ def run_conversion(
     model = read_whole_model(source, reading)
     _check_report_paths(report_paths, model.files)
     wants_page = any(path.suffix.lower() != ".json" for path in report_paths)
-    lowered = lowered_for(model.clone() if checking or wants_page else model, output.format, writing)
+    lossy = None
+    if checking and (writing.quantize or writing.weights):
+        from irbridge.api.lossy import Lossy
+
+        lossy = Lossy(writing)
+    copy = model.clone() if checking or wants_page else model
+    lowered = lowered_for(copy, output.format, writing, after_stage=lossy and lossy.remember)
     if checking is None:
         report = Report(*write_lowered(lowered, output))
     else:
-        report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page)
-        if verification := report.verification:
-            report = Report(*write_lowered(lowered, output))
-            report.verification = verification
+        report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page, lossy)
+        if report.verification:
+            trial, report = report, Report(*write_lowered(lowered, output))
+            report.verification, report.loss = trial.verification, trial.loss
     for path in report_paths:
         from irbridge.report.files import write_report
 
@@ -62,6 +71,7 @@ def _trial(
     output: Output,
     checking: VerifyOptions,
     trace: bool,
+    lossy: Lossy | None,
 ) -> Report:
     """Verify a copy written aside, so that a wrong result never reaches the destination. Writing is deterministic."""
     from irbridge.verify.verifier import Side, verify_models
@@ -74,5 +84,9 @@ def _trial(
         report = Report(*write_lowered(lowered, output._replace(path=path)))
         result = read_whole_model(path, ReadOptions(source_format=output.format.name))
         report.files = ()
-        report.verification = verify_models(Side.of(model, source), Side(result, path), checking, trace=trace)
+        sides = Side.of(model, source), Side(result, path)
+        if lossy:
+            report.verification, report.loss = lossy.verify(*sides, checking, trace)
+        else:
+            report.verification = verify_models(*sides, checking, trace=trace)
     return report

@@ -31,3 +31,15 @@ class Quantization(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         lists = {name: [each._asdict() for each in getattr(self, name)] for name in ("outputs", "costliest_layers")}
         return self._asdict() | lists
+
+
+class Loss(NamedTuple):
+    """Of the written model against the float one, as `verify` measured it."""
+
+    data: str
+    """Which samples: "given", "calibration" or "seeded"."""
+    samples: int
+    outputs: tuple[OutputLoss, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"outputs": [each._asdict() for each in self.outputs]}

@@ -160,7 +160,6 @@ def lower(
     *,
     same_format: bool,
     calibrator: Callable[[Model], Calibration] | None = None,
-    first_stage: Stage = Stage.SHAPE_INTERFACE,
     last_stage: Stage = Stage.FINISH,
     after_stage: Callable[[Stage, Model], object] | None = None,
 ) -> list[Problem]:
@@ -170,8 +169,6 @@ def lower(
     """
     runner = Runner(Job(model, target, options, same_format, calibrator))
     for stage, passes in PIPELINE.items():
-        if stage.value < first_stage.value:
-            continue
         if problems := runner.run(passes):
             return problems
         if after_stage:

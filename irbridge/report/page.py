@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import resources
 
 from irbridge._version import VERSION
 from irbridge.driver.summary import ModelSummary
 from irbridge.errors import counted
 from irbridge.ir import Model
+from irbridge.ir.loss import OutputLoss
 from irbridge.report.markup import Markup, joined, table, tag
 from irbridge.report.pictures import error_plot, graph_picture
 from irbridge.report.records import Report
-from irbridge.report.text import byte_size, format_title, note_lines, port_type
+from irbridge.report.text import byte_size, format_title, loss_title, note_lines, output_loss, port_type
 from irbridge.verify.results import Verification, divergence_lines
 
 
@@ -49,6 +50,8 @@ def _sections(report: Report, source: Model, lowered: Model) -> Iterator[Markup]
     yield tag("ul", *(tag("li", line) for line in note_lines(report.notes) or ["Nothing but the format."]))
     if needs:
         yield joined([tag("h2", "What a runtime needs"), tag("ul", *(tag("li", line) for line in needs))])
+    if report.quantization or report.loss:
+        yield from _accuracy(report)
     if checked is not None:
         yield from _verification(checked)
     yield tag("h2", "Operators")
@@ -59,6 +62,20 @@ def _sections(report: Report, source: Model, lowered: Model) -> Iterator[Markup]
     yield tag("p", search, " ", tag("span", id="found"))
     errors = {layer.node: layer.error for layer in checked.layers} if checked is not None else {}
     yield graph_picture(source, lowered, errors, _culprit(checked))
+
+
+def _accuracy(report: Report) -> Iterator[Markup]:
+    def losses(title: str, outputs: Iterable[OutputLoss]) -> Markup:
+        return joined([tag("p", title), table(("Output", "Result"), ((x.name, output_loss(x)) for x in outputs))])
+
+    yield tag("h2", "Accuracy")
+    if found := report.quantization:
+        yield losses(f"The quantised graph: {loss_title(found.samples, 'calibration')}.", found.outputs)
+        yield tag("p", "The layers that cost most, by the worst output when each alone is quantised.")
+        rows = ((x.node, x.operator or "input", f"{x.snr_db:.1f} dB") for x in found.costliest_layers)
+        yield table(("Node", "Operator", "Signal to noise"), rows)
+    if loss := report.loss:
+        yield losses(f"The written model: {loss_title(loss.samples, loss.data)}.", loss.outputs)
 
 
 def _culprit(checked: Verification | None) -> str | None:

@@ -12,7 +12,7 @@ from irbridge.errors import counted
 from irbridge.ir import Note
 
 if TYPE_CHECKING:
-    from irbridge.ir.loss import Quantization
+    from irbridge.ir.loss import Loss, Quantization
     from irbridge.verify.results import Verification
 
 REPORT_VERSION = 1
@@ -34,6 +34,8 @@ class Report:
         self.quantization = quantization
         """With `quantize`: the loss against the float model, on the calibration samples."""
         self.verification: Verification | None = None
+        self.loss: Loss | None = None
+        """With `verify`, and `quantize` or `weights`: the loss of the written model against the float one."""
 
     def to_dict(self) -> dict[str, Any]:
         """The content of a JSON report."""
@@ -45,7 +47,8 @@ class Report:
             "requirements": dict(self.requirements),
             "notes": [note._asdict() for note in self.notes],
             "verification": None if self.verification is None else self.verification.to_dict(),
-        } | ({"quantization": self.quantization.to_dict()} if self.quantization else {})
+            **{key: each.to_dict() for key, each in (("quantization", self.quantization), ("loss", self.loss)) if each},
+        }
 
     def __str__(self) -> str:
         from irbridge.report.text import report_text

@@ -64,10 +64,16 @@ def output_loss(loss: OutputLoss) -> str:
     return "no noise" if loss.snr_db is None else f"{loss.snr_db:.1f} dB"
 
 
+def loss_title(samples: int, data: str) -> str:
+    return f"signal to noise against the float model, on {counted(samples, f'{data} sample')}"
+
+
+def _loss_lines(title: str, outputs: Iterable[OutputLoss]) -> list[str]:
+    return [title, *shortened([f"{loss.name}: {output_loss(loss)}" for loss in outputs])]
+
+
 def quantization_lines(found: Quantization) -> Iterator[str]:
-    samples = f"{found.samples} calibration sample{'s' * (found.samples != 1)}"
-    outputs = shortened([f"{loss.name}: {output_loss(loss)}" for loss in found.outputs])
-    yield from labelled("accuracy", [f"signal to noise against the float model, on {samples}", *outputs])
+    yield from labelled("accuracy", _loss_lines(loss_title(found.samples, "calibration"), found.outputs))
     layers = found.costliest_layers[:_COSTLIEST_SHOWN]
     yield from labelled("costliest", (f"{x.node} ({x.operator or 'input'}): {x.snr_db:.1f} dB alone" for x in layers))
 
@@ -86,6 +92,8 @@ def report_text(report: Report) -> str:
         lines += quantization_lines(report.quantization)
     if report.verification is not None:
         lines.append(str(report.verification))
+    if loss := report.loss:
+        lines += labelled("as written", _loss_lines(loss_title(loss.samples, loss.data), loss.outputs))
     return "\n".join(lines)
 
 

@@ -10,12 +10,12 @@ from irbridge import ops
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT32
 from irbridge.passes.quantization import arithmetic
-from irbridge.passes.quantization.grid import Grid, to_signed
+from irbridge.passes.quantization.grid import Grid, dequantized_from, to_signed
 from irbridge.passes.quantization.lookups import gathered
 from irbridge.passes.quantization.region import Region, rounds
 from irbridge.passes.quantization.requantize import requantize
 from irbridge.passes.quantization.scaled import Scaled
-from irbridge.passes.quantization.tables import find_curve
+from irbridge.passes.quantization.tables import Curve, find_curve
 
 
 @rounds(ops.Div)
@@ -24,6 +24,8 @@ def _quotient(r: Region, node: Node, grid: Grid) -> Value | None:
     curve = None if divisor.producer is None or find_curve(node) else find_curve(divisor.producer)
     if curve is None or curve.source.dtype.bits != 8:
         return None
+    if divisor.producer and dequantized_from(divisor) and not r.limits.gathers:
+        curve = Curve(divisor.operands[0], [divisor.producer])  # Its own codes, which are then there to be verified.
     (x,) = arithmetic.aligned(b, [r.scaled(dividend)])
     # The divisor may be 0. Both factors are cut down to where the result saturates anyway, to leave bits for the rest.
     most = (1 << grid.dtype.bits) * grid.scale / x.scale.item()

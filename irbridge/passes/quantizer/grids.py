@@ -11,6 +11,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import DType, Graph, Model, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.grid import Grid
+from irbridge.passes.quantization.selection import candidates
 from irbridge.passes.quantizer.distribution import Distribution
 from irbridge.passes.quantizer.masks import MASKED, negligible_distance
 from irbridge.passes.quantizer.observation import Calibration, Watch
@@ -108,6 +109,8 @@ class Grids:
             self._read(x, node if softened else x, Reading.of(softened or seen[x]))
         if len(varying) == 1 and len(chosen) == 1:
             self._parents[node.output] = varying[0], 1.0
+            if not candidates(node):  # Interpolation narrows the range, but a clipped operand still shows in it.
+                self._read(varying[0], varying[0], Reading.of(seen[varying[0]]))
             return
         for x in varying:
             self._read(x, (node, x), Reading.of(seen[x]))

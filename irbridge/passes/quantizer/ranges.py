@@ -34,15 +34,16 @@ class Reading(NamedTuple):
     def of(cls, seen: Distribution, function: Callable[[Array], Array] | None = None) -> Reading:
         """Half of the histogram is stretched to where new samples may reach."""
         (points, shares), (below, above), (low, high) = seen.histogram(), seen.growth, seen.limits
-        both = np.concatenate([points, points * np.where(points < 0, 1 + below, 1 + above), [0]])
+        limits = low * (1 + below), high * (1 + above)
+        bounds = np.append(np.outer(limits, _CANDIDATES), 0)  # The function is needed there too.
+        both = np.concatenate([points, points * np.where(points < 0, 1 + below, 1 + above), bounds])
         points, places = np.unique(both, return_inverse=True)
-        shares = np.bincount(places, np.concatenate([shares / 2, shares / 2, [0]]), len(points))
+        shares = np.bincount(places, np.concatenate([shares / 2, shares / 2, 0 * bounds]), len(points))
         apart = np.maximum(np.abs(points) / 256, (high - low or 1) / 65536)
         results, before, after = (_results(function, points + side * apart) for side in (0, -1, 1))
         size = math.sqrt(shares @ np.square(results)) or 1
         sensitivity = float(shares @ np.square(np.where(points != 0, (after - before) / (2 * apart * size), 0)))
         is_discrete = seen.distinct is not None and seen.count >= _ELEMENTS_PER_DISTINCT * len(seen.distinct)
-        limits = low * (1 + below), high * (1 + above)
         return cls(points, shares, results / size, sensitivity, limits, seen.distinct if is_discrete else None)
 
     def divided(self, factor: float) -> Reading:
@@ -86,6 +87,7 @@ def choose_grid(readings: Sequence[Reading], dtype: DType) -> Choice:
     noise = rounding * np.square(spans / ((1 << dtype.bits) - 1)) + np.add.outer(below, above)
     i, j = np.unravel_index(np.argmin(noise), noise.shape)
     if dtype.bits > 8:
+        i, j = (0, 0) if all(each.distinct is not None for each in readings) else (i, j)
         return Choice(_wide_grid(max(-lows[i], highs[j]), dtype), float(noise[i, j]))
     if exact := _exact_grid(readings, dtype):
         return Choice(exact, 0.0)
@@ -113,6 +115,7 @@ def _exact_grid(readings: Sequence[Reading], dtype: DType) -> Grid | None:
     steps = round(span / np.diff(values).min())
     if steps > last - first or not np.allclose(places := values * steps / span, np.rint(places), rtol=0, atol=0.01):
         return None
-    scale = float(np.float32(span / steps / ((last - first) // steps)))
+    parts = 1 << ((last - first) // steps).bit_length() - 1  # With a power of two, a flag comes back as exactly 1.
+    scale = float(np.float32(span / steps / parts))
     spare = last - first - round(span / scale)
     return Grid(dtype, scale, int(first + round(-values[0] / scale) + (spare // 2 if values[0] else 0)))

@@ -58,20 +58,6 @@ def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str:
     return "an NPU runs no custom operator"
 
 
-@all_reject(ops.Rescale, ops.Table)
-def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
-    is_fixed = all(each.const is not None for each in parameters)
-    return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"
-
-
-@all_reject(ops.IntegerConv)
-def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
-    assert at.dialect.unit is not None
-    is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_basic
-    is_fixed = all(each.const is not None for each in parameters)
-    return None if is_fixed or is_plain else f"an {at.dialect.unit.title} needs this weight and bias to be constant"
-
-
 @basic_reject(*(kind for kinds in _MISSING for kind in kinds))
 def _missing(at: Site, op: Op, *operands: Value) -> str | None:
     what = next(what for kinds, what in _MISSING.items() if isinstance(op, kinds))

@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
 from irbridge.backends.tosa.npu.units import all_lower, all_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
-from irbridge.ir import Value
+from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT32
 
 _WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
@@ -31,3 +31,9 @@ def _after_a_copy(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Val
         return None
     copy = b.maximum(x, INT32.range[0]) if x.dtype is INT32 else b.cast(x, INT32)
     return b.apply(op.replace(input_zp=0), b.sub(copy, op.input_zp), *factors)
+
+
+@all_reject(ops.Rescale, ops.Table)
+def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
+    is_fixed = all(each.const is not None for each in parameters)
+    return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"

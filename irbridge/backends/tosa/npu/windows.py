@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.limits import lacking
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
+from irbridge.backends.tosa.npu.units import all_reject, basic_lower, basic_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 
@@ -62,3 +62,11 @@ def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Val
     filters = b.reshape(b.move_axis(weight, 1, -2), (weight.shape[0], *weight.shape[2:4], -1))
     plain = op.replace(conv=conv.replace(strides=conv.strides[1:], dilations=conv.dilations[1:], pads=conv.pads[1:]))
     return b.reshape(b.apply(plain, b.reshape(planes, (-1, *planes.shape[2:])), filters, *others), shape)
+
+
+@all_reject(ops.IntegerConv)
+def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
+    assert at.dialect.unit is not None
+    is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_basic
+    is_fixed = all(each.const is not None for each in parameters)
+    return None if is_fixed or is_plain else f"an {at.dialect.unit.title} needs this weight and bias to be constant"
