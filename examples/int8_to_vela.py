@@ -1,10 +1,10 @@
 """From a float ONNX model to a command stream for an Ethos-U NPU.
 
-    pip install onnxruntime ethos-u-vela
+    pip install ethos-u-vela
     python examples/int8_to_vela.py [FOLDER]
 
-It makes a small network with random weights, quantises it with ONNX Runtime, converts it to integer TOSA,
-and compiles that with Vela if Vela is installed.
+It makes a small network with random weights, quantises it to integer TOSA in one call, runs that as the
+application on the device would, and compiles it with Vela if Vela is installed.
 """
 
 from __future__ import annotations
@@ -16,8 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnxruntime import quantization
 
 import irbridge
 
@@ -44,36 +42,27 @@ def make_float_model(path: Path, random: np.random.Generator) -> None:
     onnx.save(model, path)
 
 
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, images: np.ndarray) -> None:
-        self.feeds = ({"image": image} for image in images)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.feeds, None)
-
-
-def steps_from_source(source: Path, result: Path, report: irbridge.Report, image: np.ndarray) -> float:
-    """Do what the application on the device does: quantise the image, and put its channels last."""
+def as_on_the_device(path: Path, report: irbridge.Report, image: np.ndarray) -> np.ndarray:
+    """The application quantises the image, puts its channels last, and dequantises the scores."""
     (given,), (scores,) = report.result.inputs, report.result.outputs
     codes = np.clip(np.rint(image / given.scale) + given.zero_point, -128, 127).astype(np.int8)
-    got = irbridge.run(result, {"image": codes.transpose(0, 2, 3, 1)})["scores"]
-    (expected,) = onnxruntime.InferenceSession(source).run(None, {"image": image})
-    return float(np.abs(got - (expected / scores.scale + scores.zero_point)).max())
+    result = irbridge.run(path, {"image": codes.transpose(0, 2, 3, 1)})["scores"]
+    return scores.scale * (result.astype(np.float32) - scores.zero_point)
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    source, quantized, result = folder / "float.onnx", folder / "int8.onnx", folder / "int8.tosa"
-    random = np.random.default_rng(0)
-    images = random.standard_normal((16, 1, 3, 32, 32), np.float32)
+    source, result, random = folder / "float.onnx", folder / "int8.tosa", np.random.default_rng(0)
     make_float_model(source, random)
-    quantization.quantize_static(source, quantized, Calibration(images), per_channel=True)
+    new_image, *images = random.standard_normal((33, 1, 3, 32, 32), np.float32)  # Use real ones for a real model.
 
-    report = irbridge.convert(quantized, result, integer_io=True, io_layout="nhwc")
+    samples = ({"image": image} for image in images)
+    report = irbridge.convert(source, result, quantize="int8", calibration=samples, npu="ethos-u55", io_layout="nhwc")
     print(report)
-    print(
-        f"Largest difference from ONNX Runtime, in steps: {steps_from_source(quantized, result, report, images[0]):.0f}"
-    )
+
+    wanted = irbridge.run(source, {"image": new_image})["scores"]
+    error = np.abs(as_on_the_device(result, report, new_image) - wanted).max() / np.abs(wanted).max()
+    print(f"Largest error on a new image: {error:.1%} of the largest score")
 
     if (vela := shutil.which("vela")) is None:
         print("Vela is not installed. To compile for the NPU: pip install ethos-u-vela")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Set
 
 from irbridge.build.constness import is_constant
@@ -18,12 +19,12 @@ def advised_cut(graph: Graph, origins: Set[Origin]) -> str | None:
     later, earlier = _reached(graph.nodes, refused, forwards=True), _reached(graph.nodes, refused, forwards=False)
     head, tail = (_weight(node for node in graph.nodes if node not in gone) for gone in (later, earlier))
     if head >= tail and head and (names := tensors_before(graph, refused)):
-        return f"cut it with --outputs {_listed(names)}, and run the rest on the CPU"
+        return f"run the rest on the CPU, and cut it with --outputs {_listed(names)}"
     used = [x for node in graph.nodes if node not in earlier for x in node.inputs]
     starts = [x for x in dict.fromkeys(used) if (x.producer in earlier and not is_constant(x)) or x in graph.inputs]
     if not (tail and all(x.name for x in starts)) or any(x.producer in earlier for x in graph.outputs):
         return None
-    return f"cut it with --inputs {_listed(x.name for x in starts)}, and run what comes before on the CPU"
+    return f"run what comes before on the CPU, and cut it with --inputs {_listed(x.name for x in starts)}"
 
 
 def _with_nested(node: Node) -> list[Node]:
@@ -47,4 +48,4 @@ def _weight(nodes: Iterable[Node]) -> int:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return ",".join(name.replace(",", "\\,") for name in names)
+    return shlex.quote(",".join(name.replace(",", "\\,") for name in names))

@@ -41,7 +41,7 @@ def test_the_evaluator_stands_in_for_onnx_runtime(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("samples", "message"),
     [
-        (None, "--quantize needs --calibration"),
+        (None, "`quantize` needs `calibration`"),
         ([], "holds no sample"),
         ("missing.npz", "missing.npz"),
         ([{"other": np.zeros((1, 3, 8, 8))}], "no data for input 'x0'"),

@@ -87,8 +87,9 @@ def choose_grid(readings: Sequence[Reading], dtype: DType) -> Choice:
     noise = rounding * np.square(spans / ((1 << dtype.bits) - 1)) + np.add.outer(below, above)
     i, j = np.unravel_index(np.argmin(noise), noise.shape)
     if dtype.bits > 8:
-        i, j = (0, 0) if all(each.distinct is not None for each in readings) else (i, j)
-        return Choice(_wide_grid(max(-lows[i], highs[j]), dtype), float(noise[i, j]))
+        is_discrete = all(each.distinct is not None for each in readings)
+        reach = max(-lows[0], highs[0]) if is_discrete else max(-lows[i], highs[j])
+        return Choice(_wide_grid(reach, dtype), float(noise[i, j]))
     if exact := _exact_grid(readings, dtype):
         return Choice(exact, 0.0)
     return Choice(_spanning(lows[i], highs[j], dtype), float(noise[i, j]))

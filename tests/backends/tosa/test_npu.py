@@ -116,7 +116,7 @@ def test_a_float_tail_is_refused_with_a_cut_that_works(tmp_path):
     model = b.model(b.tanh(b.apply(ops.CumSum(3), b.clamp(b.conv(b.conv(b.feed(1, 3, 8, 8), 8), 4), 0))))
     message = refusal(model, b, tmp_path / "m.tosa", "ethos-u85")
     assert "node 'cumsum0': stays float: CumSum has no integer form" in message and "conv" not in message
-    cut = re.search(r"--outputs (\S+),", message)[1]
+    cut = re.search(r"outputs=\['(\S+)'\]", message)[1]
     assert cut == "clamp0_out"
     irbridge.save(model, tmp_path / "source.onnx")
     options = {"quantize": "int8", "calibration": b.samples(8), "npu": "ethos-u85"}
@@ -129,13 +129,13 @@ def test_an_embedding_is_refused_only_where_there_is_no_gather(tmp_path):
     tokens = b.feed(4, dtype=INT32, draw=lambda random, shape: random.integers(0, 16, shape))
     model = b.model(b.linear(b.gather(b.weight(16, 8), tokens, 0), 32))
     message = refusal(model, b, tmp_path / "m.tosa")
-    assert "node 'gather0': an Ethos-U55 has no lookup by indices" in message and "--inputs gather0_out," in message
+    assert "node 'gather0': an Ethos-U55 has no lookup by indices" in message and "inputs=['gather0_out']" in message
     report = irbridge.convert(model, tmp_path / "m.tosa", quantize="int8", calibration=b.samples(8), npu="ethos-u85")
     assert "GATHER" in report.result.operators
 
 
 def test_a_float_model_is_pointed_to_the_quantiser(tmp_path):
-    with pytest.raises(irbridge.UnsupportedError, match="add --quantize int8 --calibration"):
+    with pytest.raises(irbridge.UnsupportedError, match="add quantize='int8' and calibration="):
         irbridge.convert(built("residual")[0], tmp_path / "m.tosa", npu="ethos-u55")
-    with pytest.raises(irbridge.UsageError, match="--npu applies only when the target is TOSA"):
+    with pytest.raises(irbridge.UsageError, match="applies only when the target is TOSA"):
         irbridge.convert(built("residual")[0], tmp_path / "m.onnx", npu="ethos-u55")

@@ -131,10 +131,10 @@ def test_keep_float_under_half_precision(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"block_size": 32}, "--block-size needs --weights"),
+        ({"block_size": 32}, "`block_size` needs `weights`"),
         ({"weights": "int4", "block_size": 0}, "2 or more"),
         ({"weights": "int8", "quantize": "int8", "calibration": "x.npz"}, "cannot be given together"),
-        ({"keep_float": ["conv0"]}, "--keep-float needs"),
+        ({"keep_float": ["conv0"]}, "`keep_float` needs"),
     ],
 )
 def test_options_that_make_no_sense(options, message, tmp_path):

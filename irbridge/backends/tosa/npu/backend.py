@@ -36,7 +36,9 @@ class NpuBackend(TosaBackend):
         refused = [node for node in model.graph.walk() if self.objection(node)]
         floats = [node for node in refused if has_floats(node)]
         if floats and not self._is_quantized:
-            return [Problem("the model", f"it computes in float, and {FLOATS}; add --quantize int8 --calibration FILE")]
+            return [
+                Problem("the model", f"it computes in float, and {FLOATS}; add --quantize int8 and --calibration FILE")
+            ]
         if islands := [note for note in model.notes if note.kind == "float_island"]:
             refused = [node for node in refused if not _only_borders_floats(node)]
             problems = [problem for problem in problems if problem.cause != FLOATS]
