@@ -34,13 +34,13 @@ def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
     plain, held = (b, a) if holds_cache(a.model) else (a, b)
     session = Session(plain, options)
     tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
-    results = _Decoding(session, held.model, options.data, options.seed).results()
-    outputs = tuple(compare(name, got, want, tolerance) for name, want, got in results)
+    decoding = _Decoding(session, held.model, options.data, options.seed)
+    outputs = tuple(compare(name, got, want, tolerance) for name, want, got in decoding.results())
     warnings = [session.warning] if session.warning else []
     if not all(output.ok for output in outputs):
         warnings.append("layers are not traced across a cache; convert without --kv-cache to find one that differs")
     runtimes = (session.title, EVALUATOR) if plain is a else (EVALUATOR, session.title)
-    return Verification((a.model.label, b.model.label), runtimes, outputs, None, tuple(warnings))
+    return Verification((a.model.label, b.model.label), runtimes, outputs, None, tuple(warnings), (), decoding.calls)
 
 
 class _Decoding:
@@ -63,6 +63,7 @@ class _Decoding:
             )
         self._plain, self._session, self._held, self._seed = plain, session, held, seed
         self._given = {} if data is None else read_sample(plain, data)
+        self.calls = 0
         self._capacity = held.inputs[1].capacity or 0
         self._sizes = choose_sizes(held, held, range(len(held.inputs)))
         for name in self._sizes.keys() - {name for choice in held.dim_choices for name in choice}:
@@ -107,6 +108,7 @@ class _Decoding:
             originals = [each.to_original(x) for each, x in zip(ports.inputs_of(held), inputs)]
             want, pasts = self._expected(originals, pasts)
             got = [each.to_original(y) for each, y in zip(ports.outputs_of(held), results[: len(want)])]
+            self.calls += 1
             yield want, got
             start, states = start + count, results[len(want) :]
 
