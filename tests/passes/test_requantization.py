@@ -182,3 +182,11 @@ def test_every_kind_of_layer_is_within_one_step(family, dtype, tmp_path):
     for name, want in results[1].items():
         got, want = (x.view(dtype.numpy) if x.dtype == np.int8 else x for x in (results[0][name], want))
         assert np.abs(got.astype(int) - want).max() <= 1, name
+
+
+def test_the_groups_of_a_convolution_are_joined_again(compared):
+    def grouped(b, x, _):
+        layer = convolution(ops.Conv((1, 1), (1, 1), PADS, LAST), 4, 3, 3, 2)
+        return b.concat([layer(b, part, None) for part in b.split(x, 3, 2)], 3)
+
+    assert compared(grouped).result.operators["Conv"] == 1

@@ -123,6 +123,24 @@ def _grouped(b: Rewriter, y: Value) -> Value | None:
     return b.apply(whole, x, b.dense(weight) or weight, *shared, b.dense(bias) or bias)
 
 
+def _grouped_and_rescaled(b: Rewriter, y: Value) -> Value | None:
+    parts, last = y.operands, y.rank - 1
+    op = parts[0].made_by(ops.Rescale)
+    if op is None or op.axis not in (None, last) or y.made_by(ops.Concat) != ops.Concat(last):
+        return None
+    if any(
+        x.made_by(ops.Rescale) != op or not b.is_used_once(x) or not x.operands[0].made_by(ops.IntegerConv)
+        for x in parts
+    ):
+        return None
+    if len({tuple(operand.dtype for operand in x.operands) for x in parts}) > 1:
+        return None
+    if (sums := _grouped(b, b.concat([x.operands[0] for x in parts], last))) is None:
+        return None
+    vectors = (b.concat([b.broadcast(x.operands[place], x.shape[-1:]) for x in parts], 0) for place in (1, 2))
+    return b.apply(op.replace(axis=last), sums, *vectors)
+
+
 def _mean_of_image(b: Rewriter, y: Value) -> Value | None:
     pool, (x,) = y.made_by(ops.AvgPool), y.operands
     if pool is None or not y.dtype.is_float or pool.split_shape(x.shape)[2] != pool.kernel or any(map(any, pool.pads)):
@@ -136,5 +154,6 @@ RULES = [
     Rule(ops.Conv, ops.IntegerConv, (ops.Slice,), _slice_after_window),
     Rule(ops.Conv, ops.Reshape, (*_WINDOWS, ops.ConvTranspose), _over_one_axis),
     Rule(ops.Conv, ops.Slice, (ops.Concat,), _grouped),
+    Rule(ops.Conv, ops.Rescale, (ops.Concat,), _grouped_and_rescaled),
     Rule(ops.ReduceMean, ops.AvgPool, (ops.AvgPool,), _mean_of_image),
 ]
