@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -117,12 +117,15 @@ class Model:
         self.dim_choices: list[dict[str, int]] = []
         """Enumerated shapes: if any, the only assignments of sizes to symbols that the source allows."""
         self.notes: list[Note] = []
+        self.noted_nodes: list[tuple[str, Note]] = []
         self.quantization: Quantization | None = None
         """What it cost, once the quantiser has run."""
         self.defects: list[str] = []
         """Why a damaged source can be described, but not converted or run."""
         self.lacks_only_weights = False
         """The graph is whole, and zeros stand in for the weights that the defects concern."""
+        self.module_paths: Callable[[], Mapping[str, tuple[str, ...]]] | None = None
+        """Gives, by node name, the modules that the source says each lies in. Only a report asks."""
         self.native: dict[str, Any] = {}
         """By format name: facts that only the same format's writer can use."""
 
@@ -157,8 +160,10 @@ class Model:
     def labels(self, labels: Sequence[str | int]) -> None:
         self.metadata[LABELS_KEY] = json.dumps(labels)
 
-    def note(self, kind: str, subject: str, detail: str) -> None:
-        self.notes.append(Note(kind, subject, detail))
+    def note(self, kind: str, subject: str, detail: str, nodes: Iterable[str] = ()) -> None:
+        """`nodes` names the source nodes that it concerns, where the subject does not name them all."""
+        self.notes.append(note := Note(kind, subject, detail))
+        self.noted_nodes += [(name, note) for name in nodes]
 
     def with_graph(self, graph: Graph) -> Model:
         """A copy around another graph, with lists and dictionaries of its own."""

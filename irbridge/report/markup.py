@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,3 +27,9 @@ def tag(name: str, *children: Any, **attributes: Any) -> Markup:
 def table(headings: Iterable[str], rows: Iterable[Iterable[Any]]) -> Markup:
     head = tag("tr", *(tag("th", heading) for heading in headings))
     return tag("table", head, *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+
+
+def json_block(data: Any, **attributes: Any) -> Markup:
+    """Data for a script. With no "<" in it, nothing in it can end the element."""
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return tag("script", Markup(text), type="application/json", **attributes)

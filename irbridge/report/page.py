@@ -12,8 +12,9 @@ from irbridge.driver.summary import ModelSummary
 from irbridge.errors import counted
 from irbridge.ir import Model
 from irbridge.ir.loss import OutputLoss
-from irbridge.report.markup import Markup, joined, table, tag
-from irbridge.report.pictures import error_plot, graph_picture
+from irbridge.report.error_plot import error_plot
+from irbridge.report.graph_view import MARKS, GraphView
+from irbridge.report.markup import Markup, joined, json_block, table, tag
 from irbridge.report.records import Report
 from irbridge.report.text import byte_size, format_title, loss_title, note_lines, output_loss, port_type
 from irbridge.verify.results import Verification, divergence_lines
@@ -54,14 +55,22 @@ def _sections(report: Report, source: Model, lowered: Model) -> Iterator[Markup]
         yield from _accuracy(report)
     if checked is not None:
         yield from _verification(checked)
+    yield from _graph(report, source, lowered)
     yield tag("h2", "Operators")
     yield tag("div", *map(_operators, ("Before", "After"), sides), class_="sides")
-    yield tag("h2", "Graph")
-    yield tag("p", "Each source node, its result, the IR ops that it was lowered to, and its error where measured.")
-    search = tag("input", id="search", type="search", placeholder="Find a node; Enter for the next", aria_label="Find")
-    yield tag("p", search, " ", tag("span", id="found"))
+
+
+def _graph(report: Report, source: Model, lowered: Model) -> Iterator[Markup]:
+    checked = report.verification
     errors = {layer.node: layer.error for layer in checked.layers} if checked is not None else {}
-    yield graph_picture(source, lowered, errors, _culprit(checked))
+    data = GraphView(source, lowered, report.notes, errors, _culprit(checked)).data()
+    search = tag("input", id="search", type="search", placeholder="Find a node; Enter for the next", aria_label="Find")
+    marks = (tag("button", MARKS[mark], class_=f"mark {mark}", data_mark=mark) for mark in data["marks"])
+    yield tag("h2", "Graph")
+    yield tag("div", search, tag("span", id="found"), *marks, tag("button", "Close all", id="close"), id="tools")
+    hint = tag("p", "These are the source's nodes. Click a group to open or close it, and a node for its facts.")
+    yield tag("div", tag("div", id="graph"), tag("aside", hint, id="facts"), id="viewer")
+    yield json_block(data, id="graph-data")
 
 
 def _accuracy(report: Report) -> Iterator[Markup]:
@@ -112,5 +121,5 @@ def _verification(checked: Verification) -> Iterator[Markup]:
     yield tag("ul", *(tag("li", line) for line in (*divergence_lines(checked.first_divergence), *checked.warnings)))
     if checked.layers:
         yield tag("h3", "Relative error by layer")
-        yield tag("p", "Both models on irbridge's evaluator. Equal results are drawn at the bottom.")
-        yield error_plot(checked.layers, _culprit(checked))
+        yield tag("p", "Both models on irbridge's evaluator. Click a point to find its node.")
+        yield error_plot(checked.layers, checked.tolerance, _culprit(checked))

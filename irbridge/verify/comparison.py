@@ -41,6 +41,11 @@ class Tolerance(NamedTuple):
         noise = 0.08 if BFLOAT16 in types else 0.03 if FLOAT16 in types else None
         return cls(noise=noise)
 
+    def relative(self, model: Model) -> float:
+        if self.rtol is not None or self.atol is not None:
+            return self.rtol or 0.0
+        return self.noise or _FLOAT32_SHARE * any(value.dtype.is_float for value in model.graph.outputs)
+
     @property
     def rounding(self) -> float:
         """The relative error that one op may add."""

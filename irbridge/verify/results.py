@@ -48,6 +48,8 @@ class Verification(NamedTuple):
     warnings: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
     """The nodes of A that have a counterpart in B. They are traced on a mismatch, and for an HTML report."""
+    tolerance: float = 0.0
+    """About the relative error that the outputs may have, to set the layers' errors against."""
     samples: int = 1
     """How many were run. The first on which the models differ is the last."""
 
@@ -73,6 +75,7 @@ class Verification(NamedTuple):
             "first_divergence": self.first_divergence and _plain(self.first_divergence),
             "warnings": list(self.warnings),
             "layers": [_plain(layer) for layer in self.layers],
+            "tolerance": self.tolerance,
             "samples": self.samples,
         }
 

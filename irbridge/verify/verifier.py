@@ -67,7 +67,7 @@ class _Verifier:
         warnings = [*filter(None, (each.warning for each in self.sessions)), *self.trials.warnings, *self.warnings]
         labels, runtimes = (self.a.label, self.b.label), (self.sessions[0].title, self.sessions[1].title)
         result = Verification(labels, runtimes, tuple(self.outputs), None, tuple(dict.fromkeys(warnings)))
-        result = result._replace(samples=len(self.judged))
+        result = result._replace(tolerance=self.tolerance.relative(self.a), samples=len(self.judged))
         if result.ok and not trace:
             return result
         try:

@@ -10,6 +10,7 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+from coremltools.converters.mil.mil.ops.defs.iOS15 import reduction
 
 logging.getLogger("coremltools").setLevel(logging.ERROR)
 
@@ -155,3 +156,15 @@ def _evaluate(op, arguments, opset):
     for result, y in zip(results, outputs, strict=True):
         assert result is not None and np.shape(result) == tuple(y.shape), op
     return [np.asarray(result).astype(types.nptype_from_builtin(y.dtype))[()] for result, y in zip(results, outputs)]
+
+
+def _with_plain_truths(get_operator):
+    return lambda self: (
+        lambda x, axis=None, **given: get_operator(self)(x, axis=axis, **{k: bool(v) for k, v in given.items()})
+    )
+
+
+# coremltools 9.0 passes NumPy's bool as `keepdims`, which NumPy refuses from 2.3 on.
+for _kind in vars(reduction).values():
+    if isinstance(_kind, type) and "get_operator" in vars(_kind):
+        _kind.get_operator = _with_plain_truths(_kind.get_operator)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -66,3 +68,14 @@ def in_running_order(nodes: list[SourceNode], is_given: Callable[[str], object])
     """The specification asks for this order, but ONNX Runtime does not, so some tools do not keep it."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name and not is_given(name)}
     return list(in_dependency_order(nodes, makers, lambda node: (*node.inputs, *node.captured), attrgetter("place")))
+
+
+def module_paths(graph: Message) -> dict[str, tuple[str, ...]]:
+    """PyTorch's exporter lists the qualified name of each module around a node, and then the node's own name."""
+    paths = {}
+    for node in graph.node:
+        for entry in node.metadata_props:
+            if entry.key == "pkg.torch.onnx.name_scopes" and isinstance(entry.value, str):
+                names = re.findall(r"'([^']*)'", entry.value)[:-1]
+                paths[node.name] = tuple(b.removeprefix(f"{a}.") for a, b in pairwise(["", *filter(None, names)]))
+    return paths

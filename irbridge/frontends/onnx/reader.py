@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.formats import boundary_record
@@ -24,7 +25,7 @@ from irbridge.frontends.onnx.declarations import (
     why_unknown,
 )
 from irbridge.frontends.onnx.graphs import GraphReader
-from irbridge.frontends.onnx.nodes import count_operators
+from irbridge.frontends.onnx.nodes import count_operators, module_paths
 from irbridge.frontends.onnx.opaque import at_run_time, copied
 from irbridge.frontends.onnx.tensors import TensorStore
 from irbridge.frontends.scope import DeclaredInput, ModelScope, adopt_flexibility
@@ -104,6 +105,7 @@ class _ModelReader:
         if self.proto.training_info:
             model.note("dropped", "training_info", "only the graph for inference is read")
         adopt_flexibility(model, self.scope.sizes, *decode_flexibility(self.record))
+        model.module_paths = partial(module_paths, self.graph)
         model.native["onnx"] = self._facts(model)
         return model
 

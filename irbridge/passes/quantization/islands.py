@@ -44,7 +44,8 @@ def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
             reason = next((reasons[node] for node in (*island, *borders) if node in reasons), None)
             others = len({node.origin for node in island}) - 1
             subject = f"{culprit.origin} and {others} more" if others else str(culprit.origin)
-            model.note("float_island", subject, f"stays float: {reason or 'its result is not quantised'}")
+            detail = f"stays float: {reason or 'its result is not quantised'}"
+            model.note("float_island", subject, detail, (node.origin.name for node in island))
 
 
 def _islands(graph: Graph, users: Mapping[Value, list[Node]]) -> Iterator[list[Node]]:
