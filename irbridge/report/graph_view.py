@@ -18,6 +18,7 @@ MARKS = {"divergence": "first divergence", "float_island": "float island", "devi
 # As page.css sets the text of a box.
 _CHARACTER, _LINE, _PADDING = 7.3, 15, 10
 _LONGEST_LINE, _LONGEST_LABEL = 34, 200
+_WIDEST_FAN, _MOST_LISTED = 6, 8
 _GATE = 6.0, 6.0
 """Where a group's own inputs enter, and its results leave."""
 
@@ -73,7 +74,7 @@ class GraphView:
         outward = (
             (place, exit) for leaf, place in places.items() if not places.keys() >= set(self._users.get(leaf, ()))
         )
-        return [(start, end) for start, end in dict.fromkeys((*inward, *outward)) if start != end]
+        return _without_fans([(start, end) for start, end in dict.fromkeys((*inward, *outward)) if start != end])
 
     def _leaf(self, leaf: Leaf) -> dict[str, Any]:
         notes = self._notes.get(f"{leaf.operator} {quoted(leaf.name)}" if leaf.is_port else str(Origin(leaf.name)), {})
@@ -81,6 +82,8 @@ class GraphView:
             {"divergence"} if leaf.name == self._culprit and not leaf.is_port else set()
         )
         facts = [("Name", leaf.name), ("Operator", leaf.operator), ("Result", leaf.result)]
+        facts += [("Input from", source.name) for source in dict.fromkeys(leaf.sources)][:_MOST_LISTED]
+        facts += [("Used by", counted(len(set(self._users[leaf])), "node"))] if leaf in self._users else []
         facts += [
             ("Weight", f"{x.name} {x.type}, {byte_size(x.const.nbytes)}".strip()) for x in leaf.weights if x.const
         ]
@@ -98,6 +101,15 @@ class GraphView:
             "port": leaf.is_port,
             "facts": [(label, printable(text)) for label, text in facts],
         }
+
+
+def _without_fans(edges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """What feeds many boxes, as a mask feeds every layer, gets lines only to the first and to those with no other."""
+    fed = Counter(start for start, _ in edges)
+    reached, first = {end for start, end in edges if fed[start] <= _WIDEST_FAN}, dict(reversed(edges))
+    return [
+        (start, end) for start, end in edges if fed[start] <= _WIDEST_FAN or end == first[start] or end not in reached
+    ]
 
 
 def _box(title: str, subtitle: str, marks: list[str]) -> dict[str, Any]:

@@ -130,9 +130,10 @@ function step(matches, direction) {
   if (matches.length) reveal(matches[next]);
 }
 
+// By name or operator.
 function matching() {
   const wanted = search.value.toLowerCase();
-  return leaves.filter(leaf => leaf.facts.some(([, text]) => text.toLowerCase().includes(wanted)));
+  return leaves.filter(leaf => leaf.facts.slice(0, 2).some(([, text]) => text.toLowerCase().includes(wanted)));
 }
 
 function close(group) {
