@@ -6,7 +6,7 @@ order of its axes, agrees with an anchor. A few probes of each tensor rule out n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
@@ -38,11 +38,8 @@ class Anchor:
         self.is_matched = False
         self.miss: Miss | None = None
         self._forms = list(_axis_orders(array))
-        self._probes = np.stack([_probed(self._comparable(form)) for form in self._forms])
+        self._probes = np.stack([_probed(_comparable(form)) for form in self._forms])
         self._spread = max(spread(self._probes[0]), 1.0 if steps else 1e-30)
-
-    def _comparable(self, array: Array) -> Array:
-        return _centred(array) if self._steps else array
 
     def candidates(self, probes: Array) -> Iterator[tuple[float, Array]]:
         """The forms that lie near a tensor with these probes, each with its relative error."""
@@ -50,13 +47,26 @@ class Anchor:
         yield from ((float(error), form) for error, form in zip(errors, self._forms) if error < _UNRELATED)
 
     def largest_error(self, form: Array, other: Array) -> float:
-        first, second = (self._comparable(array).reshape(-1) for array in (form, other))
+        first, second = (_comparable(array).reshape(-1) for array in (form, other))
         return float(np.abs(first - second if self._steps else _finite(first) - _finite(second)).max())
 
     def agrees(self, form: Array, other: Array) -> bool:
         if self._steps:
             return self.largest_error(form, other) <= self._steps
         return compare("", other.reshape(-1), form.reshape(-1), self._tolerance).ok
+
+
+class Decision(Anchor):
+    """The result of a threshold or a rounding. It agrees if it is equal wherever there was no `close` call."""
+
+    def __init__(self, array: Array, close: Array, tolerance: Tolerance) -> None:
+        super().__init__(array, tolerance)
+        self._spread += np.sqrt(close.mean()) / _UNRELATED  # Each close call may be off by one.
+        self._settled = {id(form): ~calls for form, calls in zip(self._forms, _axis_orders(close))}
+
+    def agrees(self, form: Array, other: Array) -> bool:
+        settled = self._settled[id(form)].reshape(-1)
+        return compare("", other.reshape(-1)[settled], form.reshape(-1)[settled], self._tolerance).ok
 
 
 def _axis_orders(array: Array) -> Iterator[Array]:
@@ -71,6 +81,10 @@ def _centred(codes: Array) -> Array:
     return codes.astype(np.int32) - ((codes.dtype.kind == "u") << 8 * codes.itemsize - 1)
 
 
+def _comparable(array: Array) -> Array:
+    return _centred(array) if _holds_codes(array) else array
+
+
 def _finite(array: Array) -> Array:
     return np.clip(np.nan_to_num(array.astype(np.float64)), -1e4, 1e4) if array.dtype.kind != "i" else array
 
@@ -80,15 +94,21 @@ def _probed(array: Array) -> Array:
     return _finite(np.asarray(array.flat[places])).astype(np.float64)
 
 
-def _kind(array: Array) -> tuple[int, int]:
-    """A counterpart has the same size, and is a float or else an integer of the same width."""
-    return array.size, array.itemsize * (array.dtype.kind in "biu")
+def _holds_codes(array: Array) -> bool:
+    return array.dtype.kind in "iu" and array.itemsize <= 2
+
+
+def _kind(array: Array) -> tuple[int, str]:
+    """A counterpart has the same size and sort of element. Codes keep their width too."""
+    return array.size, f"{array.itemsize}" if _holds_codes(array) else {"b": "b", "i": "i", "u": "i"}.get(
+        array.dtype.kind, "f"
+    )
 
 
 def _as_stored(form: Array, view: Array) -> Array:
     """The anchor's values in place of B's. Floats stay wide, since rounding them would make ties of their own."""
-    if view.dtype.kind not in "iu":
-        return form.reshape(view.shape)
+    if not _holds_codes(view):
+        return form.reshape(view.shape).astype(view.dtype if view.dtype.kind in "iu" else form.dtype, copy=False)
     return (_centred(form) - _centred(np.zeros((), view.dtype))).astype(view.dtype).reshape(view.shape)
 
 
@@ -104,10 +124,10 @@ def recorded(
     return arrays, evaluate_model(model, inputs, observe)
 
 
-def run_anchored(model: Model, inputs: Sequence[Array], anchors: Mapping[Value, Anchor]) -> list[Array]:
+def run_anchored(model: Model, inputs: Sequence[Array], anchors: Iterable[Anchor]) -> list[Array]:
     """B's outputs. Each anchor learns whether it has a counterpart, or else what came nearest."""
-    by_kind: dict[tuple[int, int], list[Anchor]] = {}
-    for anchor in anchors.values():
+    by_kind: dict[tuple[int, str], list[Anchor]] = {}
+    for anchor in anchors:
         by_kind.setdefault(_kind(anchor.array), []).append(anchor)
     live = set(model.graph.inputs)
 
@@ -121,15 +141,15 @@ def run_anchored(model: Model, inputs: Sequence[Array], anchors: Mapping[Value, 
 
 
 def _anchored(array: Array, anchors: Sequence[Anchor]) -> Array:
-    if not anchors or array.dtype.kind == "b":
+    if not anchors:
         return array
-    is_codes = array.dtype.kind in "iu"
+    is_codes = _holds_codes(array)
     # A format without unsigned types holds their bits in the signed ones.
-    views = [array, array.view(f"u{array.itemsize}")] if array.dtype.kind == "i" else [array]
+    views = [array, array.view(f"u{array.itemsize}")] if is_codes and array.dtype.kind == "i" else [array]
     near = [
         (error, anchor, form, view)
         for view in views
-        for probes in [_probed(_centred(view) if is_codes else view)]
+        for probes in [_probed(_comparable(view))]
         for anchor in anchors
         for error, form in anchor.candidates(probes)
     ]

@@ -56,7 +56,7 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
         return None
     floats = Tolerance.of_floats(a, b)
     anchors = {x: code_anchor(codes, floats) for x, codes in recorded(a, inputs[0], wanted.__contains__)[0].items()}
-    run_anchored(b, inputs[1], anchors)
+    run_anchored(b, inputs[1], anchors.values())
     if not any(anchor.is_matched for anchor in anchors.values()):
         return None  # They are quantised in different ways, so only their outputs can be compared.
     return _findings(a.graph, anchors)

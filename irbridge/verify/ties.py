@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from irbridge import ops
 from irbridge.driver.running import evaluate_model
-from irbridge.ir import Array, Graph, Model, Node, Origin, Value
+from irbridge.ir import Array, Graph, Model, Node, Op, Origin, Value
+from irbridge.ir.evaluator import evaluate_op
 from irbridge.verify import layerwise
-from irbridge.verify.anchors import Anchor, recorded, run_anchored
+from irbridge.verify.anchors import Anchor, Decision, recorded, run_anchored
 from irbridge.verify.comparison import Tolerance, compare
 
 Agreement = Callable[[list[Array], list[Array]], list[bool]]
@@ -19,11 +20,14 @@ Agreement = Callable[[list[Array], list[Array]], list[bool]]
 _SHAKES = 3
 
 
+def _decides(op: Op) -> bool:
+    return op.is_discontinuous or (isinstance(op, ops.Cast) and not op.to.is_float)
+
+
 def _deciding_operands(graph: Graph) -> dict[Value, Origin]:
     live, found = set(graph.inputs), {}
     for node in graph.nodes:
-        op = node.op
-        if op.is_discontinuous or (isinstance(op, ops.Cast) and not op.to.is_float):
+        if _decides(node.op):
             found.update({x: node.origin for x in node.inputs if x in live and x.dtype.is_float})
         if not live.isdisjoint(node.inputs):
             live.update(node.outputs)
@@ -44,7 +48,7 @@ def near_ties(
     arrays, expected = recorded(a, inputs[0], lambda x: x in deciding or x in codes)
     floats = Tolerance.of_floats(a, b)
     anchors = {x: layerwise.code_anchor(y, floats) if x in codes else Anchor(y, tolerance) for x, y in arrays.items()}
-    anchored = agree(expected, run_anchored(b, inputs[1], anchors))
+    anchored = agree(expected, run_anchored(b, inputs[1], [*anchors.values(), *_decisions(a.graph, arrays, floats)]))
     if not any(anchored):
         return anchored, []
     stable = agree(expected, evaluate_model(b, inputs[1]))
@@ -54,6 +58,22 @@ def near_ties(
             stable = [was and compare("", x, y, tolerance).ok for was, x, y in zip(stable, shaken, expected)]
     origins = dict.fromkeys(origin for x, origin in deciding.items() if x in anchors and anchors[x].is_matched)
     return [agrees and not is_stable for agrees, is_stable in zip(anchored, stable)], list(origins)
+
+
+def _decisions(graph: Graph, arrays: Mapping[Value, Array], floats: Tolerance) -> Iterator[Decision]:
+    """B may round a threshold, or spell a rounding out in a narrow type, so the same operand does not suffice there."""
+    for node in graph.nodes:
+        known = all(x in arrays or x.const is not None for x in node.inputs) and any(x in arrays for x in node.inputs)
+        if not (known and node.op.is_elementwise and _decides(node.op)):
+            continue
+        operands = [arrays[x] if x in arrays else x.array() for x in node.inputs]
+        at = next(place for place, x in enumerate(node.inputs) if x in arrays)
+        exact, lower, upper = (
+            evaluate_op(node.op, [*operands[:at], operands[at] * factor, *operands[at + 1 :]], [node.output.type])[0]
+            for factor in (1, 1 - floats.rounding, 1 + floats.rounding)
+        )
+        if (close := (lower != exact) | (upper != exact)).any():
+            yield Decision(exact, close, floats)
 
 
 def _shaken(model: Model, inputs: Sequence[Array], operands: set[Value], rounding: float, seed: int) -> list[Array]:

@@ -35,5 +35,5 @@ def tensors_before(
             reached.update(node.inputs)
     last = {x for x in reached - blank if x.producer and x in live}
     anchors = {x: Anchor(array, tolerance) for x, array in recorded(a, inputs[0], last.__contains__)[0].items()}
-    run_anchored(b, inputs[1], anchors)
+    run_anchored(b, inputs[1], anchors.values())
     return anchors

@@ -178,3 +178,11 @@ def test_core_ml_gets_pictures_state_and_the_chosen_units(tmp_path, monkeypatch)
     )
     result = irbridge.verify(running_total("BGR"), tmp_path / "m.mlpackage", compute_units="cpu-ne")
     assert (result.ok, result.runtimes[1], chosen) == (True, "Core ML", [coremltools.ComputeUnit.CPU_AND_NE])
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("y = Less(x, k)", "y = Less(x, j)"), ("y = Round(x)", "y = Floor(x)")])
+def test_a_close_call_at_a_threshold_is_no_fault(tmp_path, right, wrong):
+    model, other = (onnx_model("float[6] x", body, k=np.float32(0.3001), j=np.float32(0.4)) for body in (right, wrong))
+    data = {"x": np.float32([0.30005, 0.50001, 0.35, -2, 1.7, 3])}
+    irbridge.convert(model, tmp_path / "m.mlpackage", precision="fp16", verify=True, data=data)
+    assert not irbridge.verify(other, tmp_path / "m.mlpackage", data)
