@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irbridge import ops
-from irbridge.errors import Problem, UsageError, printable
+from irbridge.errors import Problem, UsageError, counted, printable, quoted
 from irbridge.ir import Model, Value, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
@@ -21,7 +21,7 @@ from irbridge.passes.quantizer.placement import Placement
 from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
 from irbridge.passes.retyping import types_in
 
-_FEW_SAMPLES = 8
+_FEW_SAMPLES, _POOR_SNR = 8, 10
 
 
 def quantize_model(
@@ -46,10 +46,8 @@ def quantize_model(
     outputs, count = loss.output_losses(reference, quantized, calibration)
     costliest = loss.layer_losses(model, plan, products, calibration)
     _note_float_layers(model, keep_float)
-    if count < _FEW_SAMPLES:
-        detail = f"has only {count} sample{'s' * (count > 1)}, so other inputs may lose much more than is reported"
-        model.note("warning", "--calibration", f"{detail}; give 32 or more")
     model.graph, model.quantization = quantized, Quantization(activations, count, tuple(outputs), tuple(costliest))
+    _warn_of_doubtful_results(model, model.quantization)
     return []
 
 
@@ -80,3 +78,14 @@ def _note_float_layers(model: Model, keep_float: Sequence[str] | None) -> None:
             model.note("warning", str(node.origin), f"{detail}; pin the length with --dim or --shape")
         elif any(x.dtype.is_float for graph in node.op.graphs for inner in graph.walk() for x in inner.outputs):
             model.note("warning", str(node.origin), "stays float, since branches and loops are not quantised")
+
+
+def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
+    if found.samples < _FEW_SAMPLES:
+        detail = f"has only {counted(found.samples, 'sample')}, so other inputs may lose much more than is reported"
+        model.note("warning", "--calibration", f"{detail}; give 32 or more")
+    remedy = "--quantize int16 or --keep-float" if found.activations == "int8" else "--keep-float"
+    for output in found.outputs:
+        if output.snr_db is not None and output.snr_db < _POOR_SNR:
+            detail = f"has under {_POOR_SNR} dB of signal to noise, so it is probably of no use; try {remedy}"
+            model.note("warning", f"output {quoted(output.name)}", detail)

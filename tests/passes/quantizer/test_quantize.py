@@ -85,7 +85,7 @@ def test_the_costliest_layer_is_found_and_can_be_kept(tmp_path):
     model = b.model(b.linear(b.apply(ops.Linear(), b.pad(hidden, {1: (0, 1)}), ruinous), 4))
     report = quantized(model, b, tmp_path / "m.onnx")
     assert report.quantization.costliest_layers[0][:2] == ("linear2", "Linear")
-    assert report.quantization.outputs[0].snr_db < 5
+    assert report.quantization.outputs[0].snr_db < 5 and "probably of no use" in str(report)
     report = quantized(model, b, tmp_path / "m.tosa", keep_float=["linear2"])
     assert report.quantization.outputs[0].snr_db > 25
     assert [note.subject for note in report.notes if note.kind == "float_island"] == ["node 'linear2'"]
