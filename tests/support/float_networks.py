@@ -86,9 +86,15 @@ def _transposed(name, kernel, strides, pads):
 
 
 _transposed("transposed_by_2", (3, 3), (2, 2), ((1, 0), (1, 0)))
+_transposed("transposed_by_1", (3, 2), (1, 1), ((1, 1), (0, 1)))
 _transposed("transposed_by_4", (8, 8), (4, 4), ((2, 2), (2, 2)))
 _transposed("transposed_unevenly", (2, 5), (3, 2), ((0, -1), (4, 1)))
 _transposed("transposed_in_time", (16,), (8,), ((4, 4),))
+
+
+@network
+def nearest_in_a_batch(b):
+    return b.apply(ops.Resize((3, 2, 8, 8), "nearest"), b.conv(b.feed(3, 2, 4, 4), 2))
 
 
 @network

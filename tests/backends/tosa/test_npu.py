@@ -22,8 +22,21 @@ ON_EVERY_UNIT = {
     *("NEGATE", "PAD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_SUM", "RESCALE", "RESHAPE", "REVERSE", "SLICE", "SUB"),
     *("TABLE", "TILE", "TRANSPOSE"),
 }
-NATIVE_FORMS = {("nearest_by_2", "int8"): "RESIZE", ("transposed_by_2", "int8"): "TRANSPOSE_CONV2D"}
-IN_16_BITS = ["bilinear_by_2", "transposed_by_2", "gated", "transformer", "log_probabilities", "compared", "gru"]
+NATIVE_FORMS = {
+    ("transposed_by_1", "int8"): "TRANSPOSE_CONV2D",
+    ("nearest_by_2", "int8"): "RESIZE",
+    ("transposed_by_2", "int8"): "TRANSPOSE_CONV2D",
+}
+IN_16_BITS = [
+    "bilinear_by_2",
+    "transposed_by_1",
+    "transposed_by_2",
+    "gated",
+    "transformer",
+    "log_probabilities",
+    "compared",
+    "gru",
+]
 
 
 def assert_vela_compiles(path, unit="ethos-u55"):
@@ -132,6 +145,16 @@ def test_an_embedding_is_refused_only_where_there_is_no_gather(tmp_path):
     assert "node 'gather0': an Ethos-U55 has no lookup by indices" in message and "inputs=['gather0_out']" in message
     report = irbridge.convert(model, tmp_path / "m.tosa", quantize="int8", calibration=b.samples(8), npu="ethos-u85")
     assert "GATHER" in report.result.operators
+
+
+def test_outputs_that_no_unit_stores(tmp_path):
+    b = FloatNet()
+    y = b.linear(b.feed(4, 4), 4)
+    message = refusal(b.model(y, b.weight(3), b.greater(y, 0)), b, tmp_path / "m.tosa")
+    assert (
+        "output 'y1': no quantised node computes it" in message
+        and "output 'y2': an Ethos-U55 stores no bool" in message
+    )
 
 
 def test_a_float_model_is_pointed_to_the_quantiser(tmp_path):

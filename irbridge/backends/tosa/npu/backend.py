@@ -11,12 +11,14 @@ from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, wi
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unheld_tensors
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
-from irbridge.errors import Problem
+from irbridge.errors import Problem, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.options import WriteOptions
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
+
+_FLOAT_OUTPUT = f"no quantised node computes it, and {FLOATS}; leave it out of --outputs"
 
 
 class NpuBackend(TosaBackend):
@@ -29,7 +31,10 @@ class NpuBackend(TosaBackend):
 
     def boundary_problems(self, model: Model) -> list[Problem]:
         unheld = unheld_tensors(model, self._unit.title) if self._unit.is_basic else []
-        return super().boundary_problems(model) + unheld
+        # No node answers for an output that is a float constant, or a float input as it came.
+        given = (port for port, x in zip(model.outputs, model.output_values) if x.dtype.is_float and not x.producer)
+        floats = [Problem(f"output {quoted(port.name)}", _FLOAT_OUTPUT) for port in given]
+        return super().boundary_problems(model) + unheld + floats
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
         """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""

@@ -22,7 +22,7 @@ _POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST
 def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
     """Vela's own bilinear resize is open to TensorFlow Lite's alone, since TOSA's does not divide its sums."""
     forms = [ops.RationalResize((2 * f,) * 2, (2, 2), (1 - f,) * 2, (f - 1,) * 2, False) for f in (2, 4, 8)]
-    is_native = op in forms and x.shape[1:3] != (1, 1)
+    is_native = op in forms and x.shape[0] == 1 and x.shape[1:3] != (1, 1)
     return None if is_native or has_floats(at.node) else lacking(at, "such resizing")
 
 

@@ -17,8 +17,8 @@ def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
         return None  # TOSA's own rules come first.
     is_doubling = all(step == 2 or step == x.shape[a] == weight.shape[a] == 1 for a, step in enumerate(conv.strides, 1))
-    is_native = conv.strides == (1, 1) or (is_doubling and x.dtype.bits == 8)
-    return None if is_native else lacking(at, "transposed convolution of these strides")
+    is_native = x.dtype.bits == 8 and (is_doubling or conv.strides == (1, 1))
+    return None if is_native else lacking(at, "such transposed convolution")
 
 
 @basic_lower(ops.IntegerConv)
