@@ -37,8 +37,8 @@ def assert_round_trip(
 ) -> Verification:
     """Convert through each format of `via` and back to the source's, and compare every step with the source.
 
-    `via` names "onnx", "tosa", "coreml", or the text forms "textproto", "json" and "mil". `options` are those of
-    `convert`; they apply to the first step, but `opset` and `deployment_target` to each step of their format.
+    `via` names "onnx", "tosa", "coreml", or the text forms "textproto", "json", "mlir" and "mil". `options` are those
+    of `convert`; they apply to the first step, but `opset` and `deployment_target` to each step of their format.
     A mismatch raises an error that is both an AssertionError and a VerificationError, and names the node.
     """
     __tracebackhide__ = True

@@ -145,7 +145,7 @@ def test_custom_survives_a_trip_to_tosa(tmp_path):
 
 def test_custom_is_refused_elsewhere_and_can_be_cut_off(tmp_path):
     path = write(tmp_path, graph(custom_graph()[0]))
-    with pytest.raises(irbridge.UnsupportedError, match="CUSTOM operator 'warp'"):
+    with pytest.raises(irbridge.UnsupportedError, match=r"CUSTOM operator .* 'warp'"):
         irbridge.convert(path, tmp_path / "out.onnx")
     assert [type(node.op) for node in irbridge.load(path, outputs=["main2"]).graph.nodes] == [ops.Abs]
 
