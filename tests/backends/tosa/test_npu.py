@@ -9,7 +9,7 @@ import pytest
 
 import irbridge
 from irbridge import ops
-from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32, UINT16
+from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32, UINT8, UINT16
 from irbridge.passes.quantizer import loss
 from tests.passes.quantization.judges import on_onnx_runtime, on_reference_model, steps_apart
 from tests.passes.quantization.layers import Net
@@ -90,7 +90,7 @@ QUANTISED_LAYERS = {
 }
 
 
-@pytest.mark.parametrize("dtype", [INT8, INT16, UINT16])
+@pytest.mark.parametrize("dtype", [INT8, UINT8, INT16, UINT16])
 @pytest.mark.parametrize("name", QUANTISED_LAYERS)
 def test_models_that_arrive_quantised_stay_within_one_step(name, dtype, tmp_path):
     b = Net(dtype)

@@ -72,7 +72,9 @@ def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
         return None
     signed, mask = b.bitcast(x, dtypes.integer(bits, signed=True)), number % (1 << bits)
     if isinstance(op, ops.BitXor) and mask == 1 << bits - 1 and bits < 32:
-        return b.cast(b.add(b.cast(signed, INT32), mask), x.dtype)
+        wide = b.cast(signed, INT32)  # The result stays in range, since Vela may fuse a cast with what saturates.
+        borrow = b.apply(ops.ShiftLeft(), b.apply(ops.ShiftRight(), wide, bits - 1), bits)
+        return b.bitcast(b.cast(b.sub(b.sub(wide, mask), borrow), signed.dtype), x.dtype)
     if isinstance(op, ops.BitAnd) and mask & mask + 1 == 0 and mask.bit_length() < bits:
         wide, kept = b.cast(signed, INT32), mask.bit_length()
         return b.cast(b.sub(wide, b.apply(ops.ShiftLeft(), b.apply(ops.ShiftRight(), wide, kept), kept)), x.dtype)

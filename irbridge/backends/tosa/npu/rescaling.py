@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
-from irbridge.backends.tosa.npu.units import all_lower, all_reject
+from irbridge.backends.tosa.npu.limits import lacking
+from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Op, Value
-from irbridge.ir.dtypes import INT32
+from irbridge.ir.dtypes import INT16, INT32, UINT16
 
 _WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
 
@@ -37,3 +38,22 @@ def _after_a_copy(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Val
 def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
     is_fixed = all(each.const is not None for each in parameters)
     return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"
+
+
+@basic_reject(ops.Rescale)
+def _wide_unsigned(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+    return lacking(at, "arithmetic on uint16") if UINT16 in (x.dtype, op.to) else None
+
+
+@basic_lower(ops.Rescale)
+def _as_signed(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
+    """Flipping the highest bit moves a number by half of the range."""
+    half = 1 << 15
+    if x.dtype is UINT16:
+        return b.apply(
+            op.replace(input_zp=op.input_zp - half), b.apply(ops.BitXor(), b.bitcast(x, INT16), -half), *factors
+        )
+    if op.to is not UINT16:
+        return None
+    signed = b.apply(op.replace(to=INT16, output_zp=op.output_zp - half), x, *factors)
+    return b.bitcast(b.apply(ops.BitXor(), signed, -half), UINT16)
