@@ -74,6 +74,8 @@ def _from_content(content: bytes, path: Path | None, label: str, stated: Format 
     if evidence == CERTAIN or not is_text(head):
         if evidence != CERTAIN and not stated:
             _refuse_other_binary(head)
+            if format is None and path and _by_suffix(path).text_form(path.suffix.lower()):
+                raise InvalidModelError(f"it holds control characters, and a {path.suffix} file must be text")
         return Source((stated or format or _by_suffix(path)).name, label, path, content=None if path else content)
     start = decoded(head, errors="replace")
     if re.match(r"\s*<(!doctype|html|head|body|\?xml|!--)", start, re.IGNORECASE):

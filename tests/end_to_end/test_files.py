@@ -65,6 +65,13 @@ def test_other_files_are_named_for_what_they_are(command, tmp_path, content, nam
     assert (status, "download.onnx" in text, named in text) == (2, True, True)
 
 
+@pytest.mark.parametrize("suffix", [".mlir", ".json", ".mil", ".textproto"])
+def test_a_text_form_with_control_characters_is_not_taken_for_a_binary(command, tmp_path, suffix):
+    (path := tmp_path / f"m{suffix}").write_bytes(b"module {\0\0 func }")
+    status, text = command("inspect", path)
+    assert (status, "control characters" in text) == (2, True)
+
+
 def save_with_data(path, location="data.bin"):
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(residual_network()[0], path, save_as_external_data=True, location="data.bin", size_threshold=0)
