@@ -22,6 +22,7 @@ import irbridge
 
 IRBRIDGE = [sys.executable, "-m", "irbridge"]
 COPY = [sys.executable, "-c", "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"]
+FLOOR = [sys.executable, "-c", "import numpy, shutil, sys; shutil.copyfile(sys.argv[1], sys.argv[2])"]
 SUFFIXES = {"ONNX": ".onnx", "TOSA": ".tosa", "Core ML": ".mlpackage"}
 TORCH_MLIR_PASSES = ["--torch-onnx-to-torch-backend-pipeline", "--torch-backend-to-tosa-backend-pipeline"]
 
@@ -52,19 +53,24 @@ def peer_chains(source: Path, work: Path) -> dict[str, list[list]]:
 
 
 def peers(options: argparse.Namespace, work: Path) -> Iterator[str]:
-    rows, ratios = [], {name: [] for name in ("TOSA", "Core ML")}
+    rows, floors, ratios = [], [], {name: [] for name in ("TOSA", "Core ML")}
     for name, source, flags in models(options):
         copy = measure([[*COPY, source, work / "copy.onnx"]], options.repeat)
         ours = {to: measure(convert(source, work / f"m{SUFFIXES[to]}", *flags), options.repeat) for to in ratios}
         theirs = [measure(chain, 1) for chain in peer_chains(source, work).values()]
-        size = sum(file.stat().st_size for file in source.parent.glob(f"{source.name}*"))
-        rows.append([name, round(size / 1e6), copy, *ours.values(), *theirs])
+        files = sorted(source.parent.glob(f"{source.name}*"), key=lambda file: file.stat().st_size)
+        floor = measure([["env", "OPENBLAS_NUM_THREADS=1", *FLOOR, files[-1], work / "floor"]], options.repeat)
+        floors += [floor.cpu / copy.cpu] if floor.ok and copy.ok else []
+        rows.append(
+            [name, round(sum(file.stat().st_size for file in files) / 1e6), floor, copy, *ours.values(), *theirs]
+        )
         for to, cost in ours.items():
             ratios[to] += [cost.cpu / copy.cpu] if cost.ok and copy.ok else []
-    yield from table(["Model", "MB", "`onnx.load` + `save`", "to TOSA", "to Core ML", *peer_chains(work, work)], rows)
-    for to, each in ratios.items():
+    headings = ["Model", "MB", "`import numpy` + copy", "`onnx.load` + `save`", "to TOSA", "to Core ML"]
+    yield from table([*headings, *peer_chains(work, work)], rows)
+    for what, each in {"The floor": floors, **{f"To {to}": each for to, each in ratios.items()}}.items():
         if each:
-            yield f"- To {to}: {statistics.geometric_mean(each):.2f} times the copy in CPU, at most {max(each):.2f}."
+            yield f"- {what}: {statistics.geometric_mean(each):.2f} times the copy in CPU, at most {max(each):.2f}."
 
 
 def directions(options: argparse.Namespace, work: Path) -> Iterator[str]:
