@@ -13,7 +13,7 @@ test: .venv/installed
 test-newest:
 	$(PYTHON) -m venv build/newest
 	build/newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager -e '.[onnxruntime]' \
-		pytest pytest-xdist hypothesis playwright jsonschema semver
+		pytest pytest-xdist hypothesis playwright ethos-u-vela jsonschema semver
 	build/newest/bin/python -m pip install -q --upgrade --no-deps tosa-tools
 	build/newest/bin/python -m pytest -q -n 2
 

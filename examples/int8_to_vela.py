@@ -9,9 +9,9 @@ application on the device would, and compiles it with Vela if Vela is installed.
 
 from __future__ import annotations
 
-import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -64,11 +64,11 @@ def main(folder: Path) -> None:
     error = np.abs(as_on_the_device(result, report, new_image) - wanted).max() / np.abs(wanted).max()
     print(f"Largest error on a new image: {error:.1%} of the largest score")
 
-    if (vela := shutil.which("vela")) is None:
+    if find_spec("ethosu") is None:
         print("Vela is not installed. To compile for the NPU: pip install ethos-u-vela")
         return
     options = ["--accelerator-config", "ethos-u55-128", "--output-format", "raw", "--output-dir", str(folder)]
-    subprocess.run([vela, str(result), *options], check=True, timeout=300)
+    subprocess.run([sys.executable, "-m", "ethosu.vela", str(result), *options], check=True, timeout=300)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """What is written for an NPU computes what the quantised model does, with none of what Vela refuses."""
 
 import re
-import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -40,10 +40,9 @@ IN_16_BITS = [
 
 
 def assert_vela_compiles(path, unit="ethos-u55"):
-    """Where it is installed."""
-    if vela := shutil.which("vela"):
-        flags = "--accelerator-config", f"{unit}-256", "--output-dir", path.parent
-        subprocess.run([vela, path, *flags], check=True, timeout=120)
+    flags = "--accelerator-config", f"{unit}-256", "--output-format", "raw", "--output-dir", path.parent
+    subprocess.run([sys.executable, "-m", "ethosu.vela", path, *flags], check=True, timeout=120)
+    assert path.with_name(f"{path.stem}_vela.npz").exists()
 
 
 @pytest.mark.parametrize(
@@ -63,6 +62,15 @@ def test_float_networks_reach_the_smallest_unit(name, kind, tmp_path, monkeypatc
         else:
             assert decibels([got], [want]) > (25 if kind == "int8" else 40)
     assert_vela_compiles(path)
+
+
+@pytest.mark.parametrize("unit", ["ethos-u65", "ethos-u85"])
+@pytest.mark.parametrize("name", ["residual", "bilinear_by_2", "transposed_by_2", "transformer", "compared", "gru"])
+def test_float_networks_reach_the_larger_units(name, unit, tmp_path, monkeypatch):
+    monkeypatch.setattr(loss, "layer_losses", lambda *_: [])
+    model, b = built(name)
+    irbridge.convert(model, tmp_path / "m.tosa", quantize="int8", calibration=b.samples(8), npu=unit)
+    assert_vela_compiles(tmp_path / "m.tosa", unit)
 
 
 def _resize(*arguments):

@@ -1,6 +1,5 @@
 import re
 import runpy
-import shutil
 from pathlib import Path
 
 from tests.passes.quantization.judges import float_tensors
@@ -15,4 +14,4 @@ def test_int8_to_vela(tmp_path, capsys):
     assert float(re.search(r"new image: ([\d.]+)%", printed)[1]) < 2
     tosa_reference.validate(tmp_path / "int8.tosa")
     assert float_tensors(tmp_path / "int8.tosa") == []
-    assert (tmp_path / "int8_vela.npz").exists() if shutil.which("vela") else "pip install ethos-u-vela" in printed
+    assert (tmp_path / "int8_vela.npz").exists()
