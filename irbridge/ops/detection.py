@@ -22,6 +22,7 @@ class PickDetections(DataDependent):
     most: int | None
     per_class: bool
     usual_thresholds: tuple[float, float]
+    is_discontinuous = True
 
     def infer(self, scores: TensorType, boxes: TensorType, *thresholds: TensorType) -> tuple[TensorType, ...]:
         fits = scores.rank == boxes.rank == 2 and boxes.shape[1] == 4 and dims_fit(scores.shape[0], boxes.shape[0])

@@ -69,7 +69,8 @@ def first_divergence(nodes: list[Node], errors: Errors, other: Model, tolerance:
         x for earlier in nodes[: position + 1] for x in earlier.inputs if x in errors and x.producer not in among
     ]
     before = max((errors[value] for value in matched), default=0.0)
-    kind = "step" if error > max(_JUMP * before, tolerance.rounding) else "drift"
+    amplifies = node.op.is_discontinuous and before > tolerance.rounding
+    kind = "step" if error > max(_JUMP * before, tolerance.rounding) and not amplifies else "drift"
     return node, Divergence(node.origin.name, node.origin.operator, kind, error, before)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from irbridge.verify.comparison import Tolerance, compare
 Agreement = Callable[[list[Array], list[Array]], list[bool]]
 """For each output of A, whether B's agrees."""
 
-_SHAKES = 3
+_SHAKES = tuple(product(range(3), (1, -1)))
+"""Seeds, each in both directions: one direction alone leaves a tied pair in its order half of the time."""
 
 
 def _decides(op: Op) -> bool:
@@ -52,9 +54,9 @@ def near_ties(
     if not any(anchored):
         return anchored, []
     stable = agree(expected, evaluate_model(b, inputs[1]))
-    for seed in range(_SHAKES):
+    for seed, direction in _SHAKES:
         if any(x and y for x, y in zip(anchored, stable)):
-            shaken = _shaken(a, inputs[0], set(deciding), tolerance.rounding, seed)
+            shaken = _shaken(a, inputs[0], set(deciding), direction * tolerance.rounding, seed)
             stable = [was and compare("", x, y, tolerance).ok for was, x, y in zip(stable, shaken, expected)]
     origins = dict.fromkeys(origin for x, origin in deciding.items() if x in anchors and anchors[x].is_matched)
     return [agrees and not is_stable for agrees, is_stable in zip(anchored, stable)], list(origins)

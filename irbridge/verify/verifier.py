@@ -8,7 +8,7 @@ from pathlib import Path
 
 from irbridge.driver.reading import errors_about
 from irbridge.errors import IRBridgeError, UsageError, counted, quoted
-from irbridge.ir import Array, Node
+from irbridge.ir import Array, Node, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance
@@ -182,7 +182,8 @@ class _Verifier:
         a, b = self.a, self.b
         errors = nearest_errors(a, inputs[0], b, inputs[1])
         compared = zip(a.graph.outputs, result.outputs)
-        failing = [value for value, output in compared if not output.ok and output.tolerance]
+        # Values that differ may show as another shape, where it depends on the data.
+        failing = [x for x, output in compared if not output.ok and (output.tolerance or _is_resized(x, output))]
         suspects = divergence.suspects(a, errors, failing, self.tolerance)
         result = result._replace(layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
         if not (suspects or self.fault):
@@ -196,6 +197,10 @@ class _Verifier:
                 save_excerpt(a, inputs[0], node.origin, Path(folder))
             found = found._replace(saved=os.fspath(folder))
         return result._replace(first_divergence=found)
+
+
+def _is_resized(value: Value, output: OutputComparison) -> bool:
+    return not value.type.is_static and (output.problem or "").startswith("shape")
 
 
 def _badness(output: OutputComparison) -> tuple[bool, bool, float]:

@@ -74,6 +74,22 @@ def test_near_ties_are_told_from_faults(tmp_path):
     assert not irbridge.verify(detector(), tmp_path / "m.mlpackage")
 
 
+@pytest.mark.parametrize("place", range(0, 39, 2))
+def test_a_single_tied_pair_is_seen_wherever_it_lies(place):
+    def ranking(nudge):
+        return onnx_model("float[40] x", "s = Mul(x, w)\nv, y = TopK(s, k)", w=nudge, k=[40])
+
+    x, nudge = np.arange(1, 41, dtype=np.float32), np.ones(40, np.float32)
+    x[place + 1], nudge[place + 1] = x[place], 1 + 2e-7
+    result = irbridge.verify(ranking(np.ones(40, np.float32)), ranking(nudge), {"x": x})
+    assert result.ok and "near ties" in result.warnings[0]
+
+
+def test_a_fault_that_changes_a_count_is_traced():
+    result = irbridge.verify(above(0, gain=2.0), above(0, gain=-2.0))
+    assert not result.ok and result.first_divergence.operator == "Mul"
+
+
 def above(threshold, gain=1.0, scale=1.0):
     body = "s = Mul(x, gain)\nhit = Greater(s, threshold)\nkept = Compress(x, hit)\ny = Mul(kept, scale)"
     return onnx_model("float[40] x", body, **{k: np.float32(v) for k, v in locals().items() if k != "body"})

@@ -110,6 +110,14 @@ def test_a_detector_stays_a_pipeline_in_core_ml(program, tmp_path, precision):
     assert irbridge.verify(detector(program), path, FEEDS, atol=2e-3)
 
 
+def test_near_ties_in_the_suppression_are_no_fault(program, tmp_path):
+    crowded = np.concatenate([2 + 1e-3 * X[:, :3], X[:, 3:]], 1)
+    feeds = FEEDS | {"x0": crowded}
+    irbridge.convert(detector(program), tmp_path / "m.onnx", precision="fp16")
+    result = irbridge.verify(detector(program), tmp_path / "m.onnx", feeds)
+    assert result.ok and "near ties at node 'confidence'" in result.warnings[-1]
+
+
 def test_in_mil_text_the_suppression_is_part_of_the_program(program, tmp_path):
     irbridge.convert(detector(program), tmp_path / "m.mil")
     feeds = {name: np.atleast_1d(x).astype(np.float32) for name, x in FEEDS.items()}
