@@ -10,6 +10,7 @@ from irbridge.backends.onnx.kernels import TYPE_OPSETS
 from irbridge.backends.onnx.legality import needed_opset
 from irbridge.backends.onnx.model_writer import write_model
 from irbridge.backends.onnx.operators.packed_weights import use_packed_operators
+from irbridge.backends.onnx.operators.residuals import keep_residuals_apart
 from irbridge.backends.onnx.rules import RULES
 from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model
@@ -45,6 +46,8 @@ class OnnxBackend(Backend[Dialect]):
         may_rise = not self.dialect.from_onnx and self.dialect.opset < _GELU_OPSET <= self.dialect.ceiling
         if may_rise and any(type(node.op) is ops.Gelu and node.output.dtype is FLOAT32 for node in model.graph.walk()):
             self.dialect.raise_to(_GELU_OPSET)
+        if not self.dialect.from_onnx:
+            keep_residuals_apart(model.graph)
         use_packed_operators(model, self.dialect, is_newly_compressed=self._compresses)
 
     def write(self, model: Model, destination: Destination) -> Written:

@@ -183,3 +183,12 @@ def test_dynamic_quantisation_stays_compact(tmp_path, middle, operator, shape, w
     assert sum(count for name, count in counts.items() if not name.lower().startswith("const")) <= 50
     want = run_onnx(source, feeds)["y"]
     np.testing.assert_allclose(runtime.run(tmp_path / middle, feeds)["y"], want, atol=1e-3 * np.abs(want).max())
+
+
+def test_a_dynamically_quantised_residual_is_not_offered_for_fusion(tmp_path):
+    feeds = {"x": normal(1, 5, 8)}
+    layer = dynamic_layer("MatMulInteger", feeds["x"], integers(np.int8, 8, 8), np.int8(0)).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in layer.initializer}
+    tail = [make_node("Add", ["y", "x"], ["total"]), make_node("LayerNormalization", ["total", "scale"], ["z"])]
+    back = trip(tmp_path, make_model([*layer.node, *tail], feeds, ["z"], constants), feeds, tolerance=1e-3)
+    assert (back["Sum"], back["Add"], back["LayerNormalization"]) == (1, 0, 1)
