@@ -6,29 +6,39 @@ import shlex
 from collections.abc import Iterable, Set
 
 from irbridge.build.constness import is_constant
-from irbridge.ir import Graph, Node, Value
+from irbridge.ir import DType, Graph, Node, Value
 from irbridge.ir.graph import Origin
 from irbridge.passes.obstacles import tensors_before
 
 
-def advised_cut(graph: Graph, origins: Set[Origin]) -> str | None:
-    """Before all of these nodes or after all of them, whichever keeps more of the model."""
+def advised_cut(graph: Graph, origins: Set[Origin], unheld: Set[DType] = frozenset()) -> str | None:
+    """Before all of these nodes or after all of them, whichever keeps more of the model.
+
+    The cut passes through no tensor of an `unheld` type.
+    """
     refused = {node for node in graph.nodes if any(each.origin in origins for each in _with_nested(node))}
     if not refused:
         return None
-    later, earlier = _reached(graph.nodes, refused, forwards=True), _reached(graph.nodes, refused, forwards=False)
+    later, earlier = (_cut_off(graph, refused, unheld, forwards=forwards) for forwards in (True, False))
     head, tail = (_weight(node for node in graph.nodes if node not in gone) for gone in (later, earlier))
-    if head >= tail and head and (names := tensors_before(graph, refused)):
-        return f"run the rest on the CPU, and cut it with --outputs {_listed(names)}"
+    if head >= tail and head and (names := tensors_before(graph, later)):
+        return f"run the rest on the CPU, and cut it with --outputs {listed_names(names)}"
     used = [x for node in graph.nodes if node not in earlier for x in node.inputs]
     starts = [x for x in dict.fromkeys(used) if (x.producer in earlier and not is_constant(x)) or x in graph.inputs]
     if not (tail and all(x.name for x in starts)) or any(x.producer in earlier for x in graph.outputs):
         return None
-    return f"run what comes before on the CPU, and cut it with --inputs {_listed(x.name for x in starts)}"
+    return f"run what comes before on the CPU, and cut it with --inputs {listed_names(x.name for x in starts)}"
 
 
 def _with_nested(node: Node) -> list[Node]:
     return [node, *(inner for graph in node.op.graphs for inner in graph.walk())]
+
+
+def _cut_off(graph: Graph, refused: Set[Node], unheld: Set[DType], *, forwards: bool) -> set[Node]:
+    gone = _reached(graph.nodes, refused, forwards=forwards)
+    ends = {x for node in gone for x in (*node.inputs, *node.outputs) if x.dtype in unheld and not is_constant(x)}
+    touching = {node for node in graph.nodes if not ends.isdisjoint(node.outputs if forwards else node.inputs)}
+    return gone if touching <= gone else _cut_off(graph, gone | touching, unheld, forwards=forwards)
 
 
 def _reached(nodes: list[Node], starts: Set[Node], *, forwards: bool) -> set[Node]:
@@ -47,5 +57,5 @@ def _weight(nodes: Iterable[Node]) -> int:
     return sum(x.size if isinstance(x.size, int) else 1 for x in results)
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed_names(names: Iterable[str]) -> str:
     return shlex.quote(",".join(name.replace(",", "\\,") for name in names))

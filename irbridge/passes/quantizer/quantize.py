@@ -16,6 +16,7 @@ from irbridge.passes.quantizer import equalization, loss, masks
 from irbridge.passes.quantizer.correction import correct_biases
 from irbridge.passes.quantizer.grids import Grids, observe
 from irbridge.passes.quantizer.insertion import Plan, build
+from irbridge.passes.quantizer.joins import warn_of_lost_parts
 from irbridge.passes.quantizer.observation import Calibration, Watch
 from irbridge.passes.quantizer.placement import Placement
 from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
@@ -40,7 +41,9 @@ def quantize_model(
     placement = Placement(model.graph, exempt_nodes(model.graph, keep_float))
     if not placement.rounded:
         raise UsageError(f"{printable(model.label)} has no float layer that --quantize could quantise")
-    plan = Plan(placement, Grids(placement, observe(model, placement, calibration), dtype), dtype)
+    observed = observe(model, placement, calibration)
+    plan = Plan(placement, Grids(placement, observed, dtype), dtype)
+    warn_of_lost_parts(model, placement, observed, plan.grids)
     products = correct_biases(model, plan, calibration)
     quantized = build(plan)
     outputs, count = loss.output_losses(reference, quantized, calibration)

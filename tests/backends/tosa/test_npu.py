@@ -145,6 +145,14 @@ def test_a_float_tail_is_refused_with_a_cut_that_works(tmp_path):
     assert report.requirements["profiles"] == ["pro_int"]
 
 
+def test_no_cut_ends_in_a_type_that_the_unit_does_not_store(tmp_path):
+    b = FloatNet()
+    y = b.tanh(b.linear(b.feed(4, 8), 8))
+    model = b.model(b.select(b.greater(y, 0), b.apply(ops.CumSum(1), y), 0))
+    assert "outputs=['tanh0_out']" in refusal(model, b, tmp_path / "m.tosa")
+    assert "greater0_out" in refusal(model, b, tmp_path / "m.tosa", "ethos-u85")
+
+
 def test_an_embedding_is_refused_only_where_there_is_no_gather(tmp_path):
     b = FloatNet()
     tokens = b.feed(4, dtype=INT32, draw=lambda random, shape: random.integers(0, 16, shape))

@@ -91,6 +91,28 @@ def test_the_costliest_layer_is_found_and_can_be_kept(tmp_path):
     assert [note.subject for note in report.notes if note.kind == "float_island"] == ["node 'linear2'"]
 
 
+def test_scores_that_share_a_scale_with_boxes_get_advice_that_works(tmp_path):
+    b, source, result = FloatNet(), tmp_path / "source.onnx", tmp_path / "m.onnx"
+    x = b.feed(8, 16)
+    irbridge.save(b.model(b.concat([b.mul(b.linear(x, 4), 200), b.sigmoid(b.linear(x, 3))], 1)), source)
+    (sample,) = b.samples(1, seed=2)
+    wanted = irbridge.run(source, sample)["y0"][:, 4:]
+    report = quantized(source, b, result)
+    (warning,) = (note for note in report.notes if note.kind == "warning")
+    assert report.quantization.outputs[0].snr_db > 30 and "leaves it 0 steps" in warning.detail
+    assert "--outputs mul0_out,sigmoid0_out" in warning.detail and "--keep-float concat0" in warning.detail
+    for advice in ({"outputs": ["mul0_out", "sigmoid0_out"]}, {"keep_float": ["concat0"]}):
+        assert not any(note.kind == "warning" for note in quantized(source, b, result, **advice).notes)
+        np.testing.assert_allclose([*irbridge.run(result, sample).values()][-1][:, -3:], wanted, atol=0.03)
+
+
+def test_a_small_part_that_a_layer_weighs_gets_no_warning(tmp_path):
+    b = FloatNet()
+    x = b.feed(8, 16)
+    model = b.model(b.linear(b.concat([b.mul(b.linear(x, 4), 200), b.sigmoid(b.linear(x, 3))], 1), 4))
+    assert not any(note.kind == "warning" for note in quantized(model, b, tmp_path / "m.onnx").notes)
+
+
 def test_a_range_ends_where_its_reader_stops_caring(tmp_path):
     b = FloatNet()
     model = b.model(b.apply(ops.HardSwish(), b.conv(b.feed(1, 3, 16, 16), 4, gains=5)))

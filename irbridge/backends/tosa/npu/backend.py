@@ -14,6 +14,7 @@ from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
+from irbridge.ir.dtypes import BOOL
 from irbridge.options import WriteOptions
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
@@ -48,7 +49,7 @@ class NpuBackend(TosaBackend):
             refused = [node for node in refused if not _only_borders_floats(node)]
             problems = [problem for problem in problems if problem.cause != FLOATS]
             problems += [Problem(note.subject, f"{note.detail}, and {FLOATS}") for note in islands]
-        cut = advised_cut(self._source, {node.origin for node in refused})
+        cut = advised_cut(self._source, {node.origin for node in refused}, {BOOL} if self._unit.is_basic else set())
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
     def write(self, model: Model, destination: Destination) -> Written:
