@@ -30,6 +30,8 @@ class Findings(NamedTuple):
     layers: int
     unjudged: int
     """Layers that have no counterpart, or follow one that has none."""
+    outputs: tuple[list[Array], list[Array]]
+    """A's, and B's when its layers have A's operands."""
 
 
 def code_tensors(graph: Graph) -> list[Value]:
@@ -55,14 +57,16 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
     if not (wanted := set(code_tensors(a.graph))) or not code_tensors(b.graph):
         return None
     floats = Tolerance.of_floats(a, b)
-    anchors = {x: code_anchor(codes, floats) for x, codes in recorded(a, inputs[0], wanted.__contains__)[0].items()}
-    run_anchored(b, inputs[1], anchors.values())
+    arrays, expected = recorded(a, inputs[0], wanted.__contains__)
+    anchors = {x: code_anchor(codes, floats) for x, codes in arrays.items()}
+    outputs = expected, run_anchored(b, inputs[1], anchors.values())
     if not any(anchor.is_matched for anchor in anchors.values()):
         return None  # They are quantised in different ways, so only their outputs can be compared.
-    return _findings(a.graph, anchors)
+    unjudged = sum(not anchor.is_matched for anchor in anchors.values())
+    return Findings(_first_fault(a.graph, anchors), len(anchors), unjudged, outputs)
 
 
-def _findings(graph: Graph, anchors: Mapping[Value, Anchor]) -> Findings:
+def _first_fault(graph: Graph, anchors: Mapping[Value, Anchor]) -> Fault | None:
     adrift: set[Value] = set()
     for node in graph.nodes:
         anchor = anchors.get(node.outputs[0]) if node.outputs else None
@@ -72,12 +76,10 @@ def _findings(graph: Graph, anchors: Mapping[Value, Anchor]) -> Findings:
             blamed = _first_computing(graph, node, anchors)
             steps = f"up to {anchor.miss.largest_error:.0f} steps off"
             problem = f"given the first model's own operands, {blamed.origin} is {steps}"
-            return Findings(
-                Fault(blamed, anchor.miss.relative_error, problem, _following(graph, node)), len(anchors), 0
-            )
+            return Fault(blamed, anchor.miss.relative_error, problem, _following(graph, node))
         if anchor or not adrift.isdisjoint(node.inputs):
             adrift.update(node.outputs)
-    return Findings(None, len(anchors), sum(not anchor.is_matched for anchor in anchors.values()))
+    return None
 
 
 def _first_computing(graph: Graph, last: Node, anchors: Mapping[Value, Anchor]) -> Node:

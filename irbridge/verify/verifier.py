@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from irbridge.driver.reading import errors_about
+from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, UsageError, counted, quoted
 from irbridge.ir import Array, Node, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, ports, ties, vacuous
-from irbridge.verify.comparison import Tolerance
+from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification
 from irbridge.verify.sessions import RefusedError, Session, Side, with_warmed_states
@@ -20,7 +21,8 @@ from irbridge.verify.trials import Trial, Trials
 
 __all__ = ["Side", "verify_models"]
 
-Inputs = tuple[list[Array], list[Array]]
+Arrays = tuple[list[Array], list[Array]]
+"""The inputs or the outputs of both models."""
 
 
 def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
@@ -76,7 +78,7 @@ class _Verifier:
             cause = f"the layers could not be traced: {' '.join(str(error).split())}"
             return result._replace(warnings=(*result.warnings, cause))
 
-    def _with_states(self, trial: Trial) -> Inputs:
+    def _with_states(self, trial: Trial) -> Arrays:
         return with_warmed_states(self.a, trial.inputs[0]), with_warmed_states(self.b, trial.inputs[1])
 
     def _judge(self, trial: Trial) -> bool:
@@ -86,14 +88,14 @@ class _Verifier:
         self.judged.append(trial.label)
         self.blank -= {index for index in self.blank if not vacuous.is_vacuous(expected[index])}
         try:
-            outputs = self._compared(expected, self._run(1, trial))
+            actual = self._run(1, trial)
         except RefusedError as refusal:
             outputs = [
                 OutputComparison(x.port.name, False, None, None, "", str(refusal)) for x in ports.outputs_of(self.a)
             ]
         else:
             self.warnings += too_narrow_outputs(self.a, self.b, expected, self.options)
-            outputs = self._examined(outputs, trial)
+            outputs = self._examined((expected, actual), trial)
         self.outputs = [max(pair, key=_badness) for pair in zip(self.outputs or outputs, outputs)]
         self.shown = trial if self.shown is None or not self.ok else self.shown
         return self.ok
@@ -119,31 +121,51 @@ class _Verifier:
     def _compared(self, expected: list[Array], actual: list[Array]) -> list[OutputComparison]:
         return compare_outputs(self.a, self.b, expected, actual, self.tolerance, self.options)
 
-    def _examined(self, outputs: list[OutputComparison], trial: Trial) -> list[OutputComparison]:
+    def _examined(self, results: Arrays, trial: Trial) -> list[OutputComparison]:
         """Look inside the models, where their outputs alone would miss a fault or see one in a near tie."""
+        outputs = self._compared(*results)
         is_default = self.options.rtol is None and self.options.atol is None
         try:
             if self.tolerance.quantised and is_default:
-                outputs = self._by_layers(outputs, self._with_states(trial))
+                outputs = self._by_layers(outputs, self._with_states(trial), results)
             if not self.fault and not all(output.ok for output in outputs):
                 outputs = self._without_near_ties(outputs, self._with_states(trial))
         except IRBridgeError as error:
             self.warnings.append(f"only the outputs could be compared: {' '.join(str(error).split())}")
         return outputs
 
-    def _by_layers(self, outputs: list[OutputComparison], inputs: Inputs) -> list[OutputComparison]:
+    def _by_layers(self, outputs: list[OutputComparison], inputs: Arrays, results: Arrays) -> list[OutputComparison]:
         if (found := layerwise.judge_layers(self.a, self.b, inputs)) is None:
             return outputs
         if (fault := found.fault) is None:
             if found.unjudged and all(output.ok for output in outputs):
                 share = f"{found.unjudged} of {counted(found.layers, 'quantised tensor')}"
                 self.warnings.append(f"{share} had no match in {self.b.label}, so only the outputs speak for them")
-            return outputs
+            if found.unjudged or all(output.ok for output in outputs):
+                return outputs
+            return self._without_added_steps(outputs, found, inputs, results)
         self.fault = fault.node, Divergence(*fault.node.origin, "step", fault.relative_error, 0.0)
         hit = {index for index, value in enumerate(self.a.graph.outputs) if value in fault.affected}
         return [x._replace(ok=False, problem=fault.problem) if i in hit else x for i, x in enumerate(outputs)]
 
-    def _without_near_ties(self, outputs: list[OutputComparison], inputs: Inputs) -> list[OutputComparison]:
+    def _without_added_steps(
+        self, outputs: list[OutputComparison], found: layerwise.Findings, inputs: Arrays, results: Arrays
+    ) -> list[OutputComparison]:
+        """The layers were judged on the evaluator, so they speak only for runtimes that agree with it."""
+        evaluated = found.outputs[0], evaluate_model(self.b, inputs[1])
+        if not all(compare("", *pair, self.tolerance).ok for side in zip(evaluated, results) for pair in zip(*side)):
+            return outputs
+        outputs = list(outputs)
+        for index, (output, anchored) in enumerate(zip(outputs, self._compared(*found.outputs))):
+            if anchored.ok and not output.ok:
+                outputs[index] = output._replace(ok=True, problem=None, tolerance="one step in each layer")
+                self.warnings.append(
+                    f"every quantised layer is within one step, but in output {quoted(output.name)} the steps add up "
+                    "beyond the tolerance; the model is sensitive to rounding, so check its accuracy on real data"
+                )
+        return outputs
+
+    def _without_near_ties(self, outputs: list[OutputComparison], inputs: Arrays) -> list[OutputComparison]:
         def agree(expected: list[Array], actual: list[Array]) -> list[bool]:
             return [output.ok for output in self._compared(expected, actual)]
 
@@ -178,7 +200,7 @@ class _Verifier:
                 f"tensors before it, {agreeing} of {len(anchors)} agree; pass samples that fill it with --data"
             )
 
-    def _traced(self, result: Verification, inputs: Inputs) -> Verification:
+    def _traced(self, result: Verification, inputs: Arrays) -> Verification:
         a, b = self.a, self.b
         errors = nearest_errors(a, inputs[0], b, inputs[1])
         compared = zip(a.graph.outputs, result.outputs)

@@ -11,6 +11,8 @@ from onnx.helper import make_node
 import irbridge
 from irbridge.build.builder import Builder
 from irbridge.ir import Model, Port, State, TensorType, dtypes
+from irbridge.verify.comparison import Tolerance
+from irbridge.verify.ties import near_ties
 from tests.support.coreml_cases import onnx_model
 from tests.support.networks import normal
 from tests.support.onnx_runtime import make_model
@@ -61,6 +63,26 @@ def test_a_small_quantised_fault_is_found_in_its_layer(tmp_path, name):
     assert (result.ok, result.first_divergence.node) == (False, "conv2")
 
 
+def amplifier(scale=1.0, last=1.0):
+    """Halves go to the even code in ONNX and upwards in TOSA, and the second layer makes much of that step."""
+    body = """a = DequantizeLinear(x, half, zero)\nb = DequantizeLinear(w, half, zero)
+        s = Add(a, b)\nq = QuantizeLinear(s, one, zero)\nrounded = DequantizeLinear(q, one, zero)
+        part = Sub(rounded, a)\nrest = Sub(part, b)
+        r = QuantizeLinear(rest, fine, zero)\ny = DequantizeLinear(r, last, zero)"""
+    numbers = {"one": 1, "half": 0.5, "fine": 0.01 * scale, "last": 0.01 * last}
+    return onnx_model(
+        "int8[200] x, int8[200] w", body, zero=np.int8(0), **{k: np.float32(v) for k, v in numbers.items()}
+    )
+
+
+def test_steps_that_add_up_are_a_warning_and_hide_no_fault(tmp_path):
+    result = irbridge.convert(amplifier(), tmp_path / "m.tosa", verify=True).verification
+    assert result.ok and "the steps add up" in result.warnings[0]
+    for faulty in (amplifier(scale=1.2), amplifier(last=1.5)):
+        irbridge.convert(faulty, tmp_path / "m.tosa")
+        assert not irbridge.verify(amplifier(), tmp_path / "m.tosa")
+
+
 def detector(last="Identity"):
     body = f"s = MatMul(x, w)\nv, i = TopK<axis=0>(s, k)\nj = Squeeze(i, one)\nb = Gather(boxes, j)\ny = {last}(b)"
     return onnx_model("float[3000, 8] x, float[3000, 4] boxes", body, w=normal(8, 1), k=[200], one=[1])
@@ -74,15 +96,16 @@ def test_near_ties_are_told_from_faults(tmp_path):
     assert not irbridge.verify(detector(), tmp_path / "m.mlpackage")
 
 
-@pytest.mark.parametrize("place", range(0, 39, 2))
-def test_a_single_tied_pair_is_seen_wherever_it_lies(place):
-    def ranking(nudge):
-        return onnx_model("float[40] x", "s = Mul(x, w)\nv, y = TopK(s, k)", w=nudge, k=[40])
+def test_rounding_is_seen_to_turn_a_single_tied_pair_wherever_it_lies():
+    """As when only an outside runtime orders the pair the other way, so that the evaluator shows no difference."""
+    model = irbridge.load(onnx_model("float[64] x", "v, y = TopK(x, k)", k=[64]))
 
-    x, nudge = np.arange(1, 41, dtype=np.float32), np.ones(40, np.float32)
-    x[place + 1], nudge[place + 1] = x[place], 1 + 2e-7
-    result = irbridge.verify(ranking(np.ones(40, np.float32)), ranking(nudge), {"x": x})
-    assert result.ok and "near ties" in result.warnings[0]
+    def is_excused(x):
+        return near_ties(model, model, ([x], [x]), Tolerance(), lambda a, b: [np.array_equal(*a, *b)])[0] == [True]
+
+    scores = np.arange(1, 65, dtype=np.float32)
+    assert not is_excused(scores)
+    assert all(is_excused(np.where(scores == tied, tied - 1, scores)) for tied in scores[1:])
 
 
 def test_a_fault_that_changes_a_count_is_traced():
