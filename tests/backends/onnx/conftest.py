@@ -29,8 +29,11 @@ class Written:
         feeds = {f"x{i}": array for i, array in enumerate(arrays)}
         results = list(run_onnx(self.path, feeds).values())
         for got, want in zip(results, irbridge.run(self.model, feeds).values(), strict=True):
-            tolerance = 1e-2 if want.dtype == np.float16 else 1e-4
-            assert_results([got], [want], tolerance, tolerance)
+            if want.dtype == np.float16:  # A sum that cancels keeps the rounding of its large terms.
+                top = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+                assert_results([got], [want], 1e-2, max(1e-2, top / 4096))
+            else:
+                assert_results([got], [want], 1e-4, 1e-4)
         return results
 
 

@@ -15,6 +15,11 @@ from tests.support.onnx_runtime import make_model, run_onnx
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def integers(b, dtype, shape):
     return b.constant(RNG.integers(*dtype.range, shape, endpoint=True), dtype)
 

@@ -15,6 +15,11 @@ CODES, SCALES = RANDOM.integers(0, 4, (6, 8)), RANDOM.uniform(0.5, 1, (6, 2))
 MASK, TABLE = CODES > 0, np.array([-1.5, 0.25, 2, 7])
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def blockwise(n):
     return n.apply(ops.Dequantize((1, 4)), n.constant(CODES, INT4), n.constant(SCALES, FLOAT32))
 
