@@ -35,7 +35,7 @@ def run_suppression(stage: Container, scope: Scope, arguments: Mapping[str, Valu
     thresholds = []
     for name, number in zip((p.iouThresholdInputFeatureName, p.confidenceThresholdInputFeatureName), usual):
         thresholds.append(b.reshape(arguments.get(name) or b.scalar(number, FLOAT32), ()))
-        if name in arguments:
+        if name in arguments and arguments[name].const is None:
             detail = f"is a threshold of the suppression, and the model's own value for it is {number:g}"
             results.notes.append(Note("warning", f"input {quoted(name)}", detail))
     least, most = _row_bounds(stage.description)

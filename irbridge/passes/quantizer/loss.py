@@ -53,7 +53,7 @@ class Noise:
 
 
 def decibels(share: float) -> float | None:
-    return round(-10 * math.log10(share), 2) if share else None
+    return round(10 * math.log10(1 / share), 2) if share else None
 
 
 def output_losses(model: Model, quantized: Graph, calibration: Calibration) -> tuple[list[OutputLoss], int]:

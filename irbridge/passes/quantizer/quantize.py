@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from irbridge import ops
 from irbridge.errors import Problem, UsageError, counted, printable, quoted
-from irbridge.ir import Model, Value, dtypes
+from irbridge.ir import Graph, Model, Value, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
@@ -23,6 +23,7 @@ from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
 from irbridge.passes.retyping import types_in
 
 _FEW_SAMPLES, _POOR_SNR = 8, 10
+_UNPAIRED = "which one changed row can cause; to measure the loss, end before the selection with --outputs"
 
 
 def quantize_model(
@@ -88,7 +89,19 @@ def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
         detail = f"has only {counted(found.samples, 'sample')}, so other inputs may lose much more than is reported"
         model.note("warning", "--calibration", f"{detail}; give 32 or more")
     remedy = "--quantize int16 or --keep-float" if found.activations == "int8" else "--keep-float"
-    for output in found.outputs:
+    chosen = _chosen_by_data(model.graph)
+    for output, x in zip(found.outputs, model.output_values):
         if output.snr_db is not None and output.snr_db < _POOR_SNR:
-            detail = f"has under {_POOR_SNR} dB of signal to noise, so it is probably of no use; try {remedy}"
+            verdict = _UNPAIRED if x in chosen else f"so it is probably of no use; try {remedy}"
+            detail = f"has under {_POOR_SNR} dB of signal to noise, {verdict}"
             model.note("warning", f"output {quoted(output.name)}", detail)
+
+
+def _chosen_by_data(graph: Graph) -> set[Value]:
+    """What follows a ranking or a suppression, after which rows of two runs need not correspond."""
+    chosen: set[Value] = set()
+    for node in graph.nodes:
+        selects = isinstance(node.op, ops.DataDependent | ops.TopK) and node.op.is_discontinuous
+        if selects or not chosen.isdisjoint(node.inputs):
+            chosen.update(node.outputs)
+    return chosen

@@ -110,6 +110,13 @@ def test_a_detector_stays_a_pipeline_in_core_ml(program, tmp_path, precision):
     assert irbridge.verify(detector(program), path, FEEDS, atol=2e-3)
 
 
+def test_a_frozen_threshold_is_not_reported_as_an_input(program, tmp_path):
+    report = irbridge.convert(detector(program), tmp_path / "m.onnx", constants={"iou": 0.2})
+    assert [note.subject for note in report.notes if note.kind == "warning"] == ["input 'least'"]
+    expected, feeds = survivors(FEEDS), {name: x for name, x in FEEDS.items() if name != "iou"}
+    assert_rows(run_onnx(tmp_path / "m.onnx", feeds), expected, len(expected[0]))
+
+
 def test_near_ties_in_the_suppression_are_no_fault(program, tmp_path):
     crowded = np.concatenate([2 + 1e-3 * X[:, :3], X[:, 3:]], 1)
     feeds = FEEDS | {"x0": crowded}

@@ -106,6 +106,14 @@ def test_scores_that_share_a_scale_with_boxes_get_advice_that_works(tmp_path):
         np.testing.assert_allclose([*irbridge.run(result, sample).values()][-1][:, -3:], wanted, atol=0.03)
 
 
+def test_rows_in_another_order_are_not_called_useless(tmp_path):
+    b = FloatNet()
+    _, order = b.emit(ops.TopK(0, 2000), b.sigmoid(b.feed(2000)))
+    report = quantized(b.model(b.gather(b.feed(2000, 4), order, 0)), b, tmp_path / "m.onnx")
+    assert report.quantization.outputs[0].snr_db < 5
+    assert "before the selection" in str(report) and "of no use" not in str(report)
+
+
 def test_a_small_part_that_a_layer_weighs_gets_no_warning(tmp_path):
     b = FloatNet()
     x = b.feed(8, 16)
