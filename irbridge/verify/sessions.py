@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,12 +46,16 @@ class Session:
     def title(self) -> str:
         return self._runtime.title if self._runtime else EVALUATOR
 
+    @cached_property
+    def _flaw(self) -> str | None:
+        return self._runtime.known_flaw(self.model) if self._runtime else None
+
     def run(self, inputs: list[Array], *, forgives: bool = False) -> list[Array]:
         """The outputs, and then the new states. With `forgives`, the evaluator takes over after any refusal."""
         if runtime := self._runtime:
             try:
                 self._call = self._call or runtime.load(self._source, self.model, self._options)
-                return self._call(inputs)
+                results = self._call(inputs)
             except Exception as error:  # The runtimes' exceptions share no base class.
                 cause = " ".join(str(error).split())
                 if not (forgives or re.search(runtime.lacks, cause)):
@@ -58,7 +63,12 @@ class Session:
                         f"{runtime.title} refuses {self.model.label}: {cause[:_LONGEST_QUOTE]}"
                     ) from error
                 self.warning = f"{runtime.title} could not run {self.model.label}: {cause[:_LONGEST_QUOTE]}"
-                self._runtime = None
+            else:
+                # Asked after a call, so that a file which the runtime refuses still fails.
+                if not self._flaw:
+                    return results
+                self.warning = f"{runtime.title} cannot judge {self.model.label}: {self._flaw}"
+            self._runtime = None
         return evaluate_model(self.model, with_warmed_states(self.model, inputs))
 
 

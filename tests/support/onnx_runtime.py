@@ -5,11 +5,18 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+# On x86 without VNNI, these keep products of uint8 and int8 from saturating. The second serves QDQ alone.
+UNSIGNED_WEIGHTS = {"session.x64quantprecision": "1"}
+UNFUSED_QDQ = {"session.disable_quant_qdq": "1"}
 
-def run_onnx(model, feeds):
-    """The outputs by name, with graph optimisations off. `model` is a path or a ModelProto."""
+
+def run_onnx(model, feeds, settings=None):
+    """The outputs by name. `model` is a path or a ModelProto. Without session `settings`, the optimiser is off."""
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if settings is None:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])

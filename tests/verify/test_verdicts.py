@@ -10,12 +10,13 @@ from onnx.helper import make_node
 
 import irbridge
 from irbridge.build.builder import Builder
+from irbridge.driver.runtimes import onnx_runtime
 from irbridge.ir import Model, Port, State, TensorType, dtypes
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.ties import near_ties
 from tests.support.coreml_cases import onnx_model
 from tests.support.networks import normal
-from tests.support.onnx_runtime import make_model
+from tests.support.onnx_runtime import make_model, run_onnx
 
 TARGETS = ["m.onnx", "m.tosa", "m.mlpackage"]
 
@@ -35,6 +36,39 @@ def test_a_missing_kernel_falls_back_with_a_warning():
     result = irbridge.verify(onnx_model("double[4] x", "y = Atan(x)"), onnx_model("double[4] x", "y = Atan(x)"))
     assert (result.ok, result.runtimes[1]) == (True, "irbridge's evaluator")
     assert not irbridge.verify(model, onnx_model("double[4] x", "y = Atan(x)"))
+
+
+def byte_product(operator, weight=127, dtype=np.int8):
+    """Inputs near 255 meet large weights of one sign, which is where pairs of products leave int16."""
+    shapes = ((1, 16, 4, 4), (4, 16, 2, 2)) if "Conv" in operator else ((5, 64), (64, 4))
+    constants = {"w": np.full(shapes[1], weight, dtype), "s": np.float32(1), "ys": np.float32(9000)}
+    constants |= {"z": np.uint8(0), "wz": dtype(0)}
+    operands = ["x", "s", "z", "w", "s", "wz", "ys", "z"] if operator.startswith("QLinear") else ["x", "w"]
+    feeds = {"x": np.random.default_rng(0).integers(200, 256, shapes[0], np.uint8)}
+    return make_model([make_node(operator, operands, ["y"], "product")], feeds, ["y"], constants), feeds
+
+
+@pytest.mark.parametrize("operator", ["MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"])
+def test_mixed_byte_products_are_judged_on_any_processor(tmp_path, operator):
+    source, feeds = byte_product(operator)
+    irbridge.convert(source, tmp_path / "m.tosa")
+    assert irbridge.verify(source, tmp_path / "m.tosa", data=feeds)
+    assert not irbridge.verify(byte_product(operator, 100)[0], tmp_path / "m.tosa", data=feeds)
+
+
+def test_the_evaluator_takes_over_only_where_the_runtime_saturates():
+    model, feeds = byte_product("MatMulInteger")
+    is_exact = (run_onnx(model, feeds)["y"] == 127 * feeds["x"].sum(1, keepdims=True)).all()
+    assert irbridge.verify(model, model).runtimes[0] == ("ONNX Runtime" if is_exact else "irbridge's evaluator")
+
+
+def test_saturation_is_named_and_spares_safe_weights(monkeypatch):
+    monkeypatch.setattr(onnx_runtime, "_saturates_here", lambda: True)
+    risky, _ = byte_product("MatMulInteger")
+    warning = irbridge.verify(risky, risky).warnings[0]
+    assert "saturates" in warning and "'product'" in warning
+    for safe, _ in (byte_product("MatMulInteger", 64), byte_product("MatMulInteger", 255, np.uint8)):
+        assert set(irbridge.verify(safe, safe).runtimes) == {"ONNX Runtime"}
 
 
 def quantised_chain(spoiled=None, factor=1.0):

@@ -44,6 +44,15 @@ class ConstantPool:
         assert wire.tensor is not None
         return self._wires.setdefault((wire, function), Wire(wire.hint, wire.tensor.map(dtype, function)))
 
+    def zero_point_of(self, weight: Wire, zero_point: Wire) -> Wire:
+        """An int8 weight gets one of its own.
+
+        Under session.x64quantprecision, ONNX Runtime names a uint8 copy after it, and fails if it meets a name twice.
+        """
+        if weight.tensor is None or zero_point.tensor is None or weight.tensor.dtype is not dtypes.INT8:
+            return zero_point
+        return Wire(zero_point.hint, zero_point.tensor)
+
     def integers(self, numbers: Iterable[int]) -> Wire:
         """An int64 vector, as shapes, axes and bounds are."""
         key = tuple(numbers)

@@ -23,6 +23,8 @@ class Runtime(NamedTuple):
     load: Callable[[Any, Model, VerifyOptions], Call]
     lacks: str
     """Matches the errors that only say that it lacks a kernel, type or version which the format allows."""
+    known_flaw: Callable[[Model], str | None] = lambda _: None
+    """Why it gives wrong values for this model on this machine, if it is known to."""
 
 
 def stored_names(ports: Sequence[Port]) -> list[str]:

@@ -13,7 +13,7 @@ from irbridge.ir import dtypes
 from tests.support import coreml_runtime, tosa_reference
 from tests.support.graphs import as_model, build
 from tests.support.networks import normal
-from tests.support.onnx_runtime import make_model, run_onnx
+from tests.support.onnx_runtime import UNSIGNED_WEIGHTS, make_model, run_onnx
 
 
 def trip(folder, source, feeds, middle="m.tosa", tolerance=1e-4, **options):
@@ -181,8 +181,33 @@ def test_dynamic_quantisation_stays_compact(tmp_path, middle, operator, shape, w
     runtime = tosa_reference if middle == "m.tosa" else coreml_runtime
     counts = runtime.operator_counts(tmp_path / middle)
     assert sum(count for name, count in counts.items() if not name.lower().startswith("const")) <= 50
-    want = run_onnx(source, feeds)["y"]
+    want = run_onnx(source, feeds, UNSIGNED_WEIGHTS)["y"]
     np.testing.assert_allclose(runtime.run(tmp_path / middle, feeds)["y"], want, atol=1e-3 * np.abs(want).max())
+
+
+@pytest.mark.parametrize(("divisor", "risks"), [(1, 1), (2, 0)])
+def test_weights_that_come_back_signed_get_a_note_if_they_may_saturate(tmp_path, divisor, risks):
+    feeds = {"x": normal(1, 5, 40)}
+    source = dynamic_layer("MatMulInteger", feeds["x"], integers(np.int8, 40, 7) // divisor, np.int8(0))
+    irbridge.convert(source, tmp_path / "m.tosa")
+    report = irbridge.convert(tmp_path / "m.tosa", tmp_path / "back.onnx", verify=True)
+    assert sum(note.kind == "device_risk" and "x64quantprecision" in note.detail for note in report.notes) == risks
+    want = tosa_reference.run(tmp_path / "m.tosa", feeds)["y"]
+    got = run_onnx(tmp_path / "back.onnx", feeds, UNSIGNED_WEIGHTS if risks else None)["y"]
+    np.testing.assert_allclose(got, want, atol=1e-3 * np.abs(want).max())
+
+
+def test_int8_matrices_share_no_zero_point(tmp_path):
+    """ONNX Runtime could not load them with the option that prevents saturation."""
+    feeds = {"x": integers(np.uint8, 5, 40)}
+    weights = {"v": integers(np.int8, 40, 7), "w": ~integers(np.int8, 40, 7)}
+    nodes = [make_node("MatMulInteger", ["x", name, "", f"{name}_zero"], [f"{name}_sums"]) for name in weights]
+    constants = weights | {"v_zero": np.int8(1), "w_zero": np.int8(1)}
+    irbridge.convert(make_model(nodes, feeds, ["v_sums", "w_sums"], constants), tmp_path / "m.onnx")
+    for got, weight in zip(run_onnx(tmp_path / "m.onnx", feeds, UNSIGNED_WEIGHTS).values(), weights.values()):
+        np.testing.assert_array_equal(got, feeds["x"] @ (weight.astype(np.int32) - 1))
+    products = [node for node in onnx.load(tmp_path / "m.onnx").graph.node if node.op_type == "MatMulInteger"]
+    assert len({node.input[3] for node in products}) == 2
 
 
 def test_a_dynamically_quantised_residual_is_not_offered_for_fusion(tmp_path):

@@ -46,8 +46,10 @@ def _parameter(w: GraphWriter, parameter: Value, form: Granularity) -> Wire:
 def write_dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, *parameters: Value) -> Wire:
     form = granularity(op, x, parameters[0])
     assert form is not None
-    wires = [_parameter(w, parameter, form) for parameter in parameters]
-    return w.node("DequantizeLinear", x, *wires, axis=form.axis, block_size=form.block)
+    scale, *zero_point = (_parameter(w, parameter, form) for parameter in parameters)
+    if not form.block:
+        zero_point = [w.pool.zero_point_of(w.wire(x), wire) for wire in zero_point]
+    return w.node("DequantizeLinear", x, scale, *zero_point, axis=form.axis, block_size=form.block)
 
 
 @writes(ops.Quantize, "QuantizeLinear", typed_by=None)

@@ -9,11 +9,9 @@ from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
 from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.formats.onnx.saturation import may_saturate
 from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import INT8, INT32, UINT8
-
-_LARGEST_SAFE_WEIGHT = 64
-"""Two of its products with 255 fit in int16."""
 
 
 def _moved_to_unsigned(array: Array) -> Array:
@@ -48,10 +46,13 @@ def _are_bytes(*values: Value) -> bool:
 @writes(ops.IntegerMatMul, "MatMulInteger", typed_by=None)
 def integer_matmul(w: GraphWriter, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Wire:
     left, right = w.broadcasting([x, y], least_rank=2)
-    weight = (
-        (right, _vector(w, y_zp)) if _stays_signed(w, x, y, y_zp) else (_operand(w, y, right), _zero_point(w, y_zp))
-    )
-    return w.node("MatMulInteger", _operand(w, x, left), weight[0], _zero_point(w, x_zp), weight[1])
+    if _stays_signed(w, x, y, y_zp):
+        weight = right, _vector(w, y_zp)
+        if may_saturate(y):
+            w.dialect.saturating.append(w.origin.name)
+    else:
+        weight = _operand(w, y, right), _zero_point(w, y_zp)
+    return w.node("MatMulInteger", _operand(w, x, left), weight[0], _zero_point(w, x_zp), w.pool.zero_point_of(*weight))
 
 
 def _stays_signed(w: GraphWriter, x: Value, weight: Value, zero_point: Value) -> bool:
@@ -63,7 +64,7 @@ def _stays_signed(w: GraphWriter, x: Value, weight: Value, zero_point: Value) ->
         return False
     if (x.operands[0] if x.made_by(ops.Reshape) else x).made_by(ops.DynamicQuantize) and not zero_point.array().any():
         return True
-    return np.abs(weight.array(), dtype=np.int16).max(initial=0) <= _LARGEST_SAFE_WEIGHT
+    return not may_saturate(weight)
 
 
 @RULES.rejects(ops.IntegerMatMul)
