@@ -227,6 +227,16 @@ def _gather(at: _Site, op: ops.Gather | ops.GatherElements, data: Value, indices
     return b.apply(op.replace(wraps=False), data, indices)
 
 
+@_pads(ops.ScatterND)
+def _scatter(at: _Site, op: ops.ScatterND, data: Value, indices: Value, updates: Value) -> Value | None:
+    """A growing axis may lie within the slices that are written, where each element keeps its place."""
+    whole, index, written = at.shapes
+    depth = dims.fixed(index[-1])
+    if any(map(at.grows, (*whole[:depth], *index))) or written[len(index) - 1 :] != whole[depth:]:
+        return None
+    return at.plain(op, data, indices, updates)
+
+
 @_pads(ops.ReduceSum, ops.ReduceMax, ops.ReduceMin, ops.ReduceAny, ops.ReduceAll, ops.ReduceMean)
 def _reduce(at: _Site, op: ops.Reduce, x: Value) -> Value | None:
     for axis in (axis for axis in op.axes if at.grows(at.shapes[0][axis])):

@@ -48,18 +48,24 @@ class Unmasking(Replay):
         return b.slice(data, op.axis, 0, size)
 
     def _scattered(self, b: Builder, data: Value, indices: Value, updates: Value) -> Value | None:
-        """Exporters spell `mask[..., :length] = ...` with the coordinates of every element."""
+        """Exporters spell `x[..., start:end] = ...` with the coordinates of every element."""
         if indices.shape != (*updates.shape, data.rank) or updates.rank != data.rank:
             return None
         lengths, index = self._lengths.indexing(updates.shape)
         formulas = Formulas(lengths, self._positions)
-        if any(formulas.element(indices, (*index, axis)) != at for axis, at in enumerate(index)):
-            return None
-        shorter = [axis for axis in range(data.rank) if updates.shape[axis] != data.shape[axis]]
-        if len(shorter) != 1:
-            return None if shorter else updates
-        axis, size = shorter[0], updates.shape[shorter[0]]
-        return b.concat([updates, b.slice(data, axis, size, data.shape[axis] - size)], axis)
+        starts = {}
+        for axis, at in enumerate(index):
+            place = formulas.element(indices, (*index, axis))
+            if place is None or not isinstance(start := place - at, int) or start < 0:
+                return None
+            if start or updates.shape[axis] != data.shape[axis]:
+                starts[axis] = start
+        if len(starts) != 1:
+            return None if starts else updates
+        ((axis, start),) = starts.items()
+        end = start + updates.shape[axis]
+        parts = b.slice(data, axis, 0, start), updates, b.slice(data, axis, end, data.shape[axis] - end)
+        return b.concat([part for part in parts if part.shape[axis] != 0], axis)
 
 
 def _filling(value: Value) -> Value | None:

@@ -76,6 +76,32 @@ SOFTMAXES = {
         backwards = Slice(scores, minus_one, far_back, axis3, minus_one)
         weights = Softmax<axis = 3>(backwards)""",
 }
+ASSIGNMENTS = {
+    "none": "all_keys = Identity({key})",
+    "by coordinates": """
+        middle = Slice({key}, axis1, axis3, axis3)
+        negated = Neg(middle)
+        extent = Shape(middle)
+        heads = Constant<value = int64[1, 2, 1, 1] {{0, 1}}>()
+        features = Constant<value = int64[2] {{1, 2}}>()
+        key_column = Unsqueeze(key_places, axis1)
+        """
+    + "".join(
+        f"grid_{name} = Expand({name}, extent) at_{name} = Unsqueeze(grid_{name}, minus_one) "
+        for name in ("zero", "heads", "key_column", "features")
+    )
+    + """
+        coordinates = Concat<axis = 4>(at_zero, at_heads, at_key_column, at_features)
+        all_keys = ScatterND({key}, coordinates, negated)""",
+    "by rows": """
+        by_feature = Transpose<perm = [3, 1, 2, 0]>({key})
+        middle = Slice(by_feature, axis1, axis3, axis0)
+        negated = Neg(middle)
+        features = Constant<value = int64[2, 1] {{1, 2}}>()
+        assigned = ScatterND(by_feature, features, negated)
+        all_keys = Transpose<perm = [3, 1, 2, 0]>(assigned)""",
+}
+"""`keys[..., 1:3] *= -1`, as PyTorch's two exporters spell it."""
 
 _PLAIN = """
     past_length = Shape<start = 2, end = 3>(past_key)
@@ -94,7 +120,8 @@ _PLAIN = """
     {projections}
     {key} = Concat<axis = 2>(past_key, k)
     {value} = Concat<axis = 2>(past_value, v)
-    keys = Transpose<perm = [0, 1, 3, 2]>({key})
+    {assignment}
+    keys = Transpose<perm = [0, 1, 3, 2]>(all_keys)
     products = MatMul(q, keys)
     scores = Add(products, bias)
     {softmax}
@@ -157,14 +184,19 @@ def _model(body, size=SIZE, positions=True, more="", pasts=None, presents=None):
     return model
 
 
-def _body(mask, softmax="whole", suffix=""):
+def _body(mask, softmax="whole", suffix="", assignment="none"):
     results = {name: name + suffix for name in ("logits", "key", "value")}
     projections = "".join(map(_PROJECTION.format, "qkv"))
-    return _PLAIN.format(mask=MASKS[mask], softmax=SOFTMAXES[softmax], projections=projections, **results)
+    parts = {
+        "mask": MASKS[mask],
+        "softmax": SOFTMAXES[softmax],
+        "assignment": ASSIGNMENTS[assignment].format(**results),
+    }
+    return _PLAIN.format(projections=projections, **parts, **results)
 
 
-def plain(mask="causal", softmax="whole"):
-    return _model(_body(mask, softmax))
+def plain(mask="causal", softmax="whole", assignment="none"):
+    return _model(_body(mask, softmax, assignment=assignment))
 
 
 def fused():

@@ -17,6 +17,8 @@ DECODERS = {
     **{mask: lambda mask=mask: decoders.plain(mask) for mask in decoders.MASKS if mask != "none"},
     "spelled out": lambda: decoders.plain(softmax="spelled out"),
     "sink": lambda: decoders.plain(softmax="sink"),
+    "assigned by coordinates": lambda: decoders.plain(assignment="by coordinates"),
+    "assigned by rows": lambda: decoders.plain(assignment="by rows"),
     "fused": decoders.fused,
     "stacked": decoders.stacked,
     "merged": decoders.merged,
