@@ -1,8 +1,6 @@
 """What is written for an NPU computes what the quantised model does, with none of what Vela refuses."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ from tests.passes.quantization.judges import on_onnx_runtime, on_reference_model
 from tests.passes.quantization.layers import Net
 from tests.support import tosa_reference
 from tests.support.float_networks import NETWORKS, FloatNet, built, decibels, run_as_application
+from tests.support.vela import assert_vela_compiles
 
 ON_EVERY_UNIT = {
     *("ABS", "ADD", "ARGMAX", "ARITHMETIC_RIGHT_SHIFT", "AVG_POOL2D", "CAST", "CLAMP", "CLZ", "CONCAT", "CONV2D"),
@@ -37,12 +36,6 @@ IN_16_BITS = [
     "compared",
     "gru",
 ]
-
-
-def assert_vela_compiles(path, unit="ethos-u55"):
-    flags = "--accelerator-config", f"{unit}-256", "--output-format", "raw", "--output-dir", path.parent
-    subprocess.run([sys.executable, "-m", "ethosu.vela", path, *flags], check=True, timeout=120)
-    assert path.with_name(f"{path.stem}_vela.npz").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ from irbridge.backends.backend import Written
 from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
-from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, windows  # noqa: F401
+from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, transposing, windows  # noqa: F401
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unheld_tensors
+from irbridge.backends.tosa.npu.regions import shield_regions
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem, quoted
@@ -53,6 +54,8 @@ class NpuBackend(TosaBackend):
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
     def write(self, model: Model, destination: Destination) -> Written:
+        if self._unit.is_basic:
+            shield_regions(model.graph)
         written = super().write(model, destination)
         return written._replace(requirements={**written.requirements, "npu": self._unit.title})
 

@@ -1,0 +1,95 @@
+"""Regions of tensors that Vela mishandles on a basic unit.
+
+In place of the copy that a slice or a concatenation is, Vela lets the operator beside it read or write a region.
+Where that goes wrong, an operator that changes no value is put between them, and takes the region instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
+
+from irbridge import ops
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.ir import Graph, Node, Shape, Value, dims
+from irbridge.ir.dtypes import INT8, INT16, INT32
+
+_FREE = (ops.Reshape, ops.Bitcast, ops.Identity)
+"""Vela removes these first."""
+_BY_REGION = (ops.Slice, ops.Concat, ops.Pad)
+
+
+def shield_regions(graph: Graph) -> None:
+    _shield_batched_slices(graph)
+    _shield_wide_rescales(graph)
+
+
+def _shield_batched_slices(graph: Graph) -> None:
+    """Vela recurses without end if it must split the batch of a region that has more leading ones than its reader."""
+    users = graph.users()
+
+    def is_read_at_another_rank(part: Value) -> bool:
+        shapes = (x.shape for x, _ in _reads(part, users) if x.rank != part.rank)
+        return any(_without_leading_ones(shape) == _without_leading_ones(part.shape) for shape in shapes)
+
+    slices = (node for node in graph.nodes if isinstance(node.op, ops.Slice))
+    batched = (node for node in slices if math.prod(dims.fixed_shape(node.output.shape)[:-3]) > 1)
+    _shield(graph, before=set(), after={node for node in batched if is_read_at_another_rank(node.output)})
+
+
+def _shield_wide_rescales(graph: Graph) -> None:
+    """Vela turns a 32-bit RESCALE into multiplications, and drops its region's offset, with no message.
+
+    That is `RewriteRescale` in `graphir_optimiser.cpp`. The rescale of a tensor that is written or read in parts is
+    split into one for each part before, so a region on either side is at risk.
+    """
+    users = graph.users()
+
+    def is_fused(sums: Value) -> bool:
+        """A convolution's rescale has become part of it by then."""
+        return bool(sums.made_by(ops.IntegerConv)) and len(users[sums]) == 1 and sums not in graph.outputs
+
+    rescales = (node for node in graph.nodes if isinstance(node.op, ops.Rescale))
+    wide = [x for x in rescales if INT32 in (x.inputs[0].dtype, x.output.dtype) and not is_fused(x.inputs[0])]
+    before = {node for node in wide if _comes_by_region(node.inputs[0])}
+    after = {node for node in wide if any(isinstance(user.op, _BY_REGION) for _, user in _reads(node.output, users))}
+    _shield(graph, before, after)
+
+
+def _reads(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator[tuple[Value, Node]]:
+    """Each operator that Vela sees reading the value, and in which form."""
+    for user in users.get(value, ()):
+        yield from _reads(user.output, users) if isinstance(user.op, _FREE) else [(value, user)]
+
+
+def _comes_by_region(x: Value) -> bool:
+    while x.producer and isinstance(x.producer.op, _FREE):
+        x = x.operands[0]
+    return x.producer is not None and isinstance(x.producer.op, _BY_REGION)
+
+
+def _without_leading_ones(shape: Shape) -> Shape:
+    return tuple(dropwhile(lambda size: size == 1, shape))
+
+
+def _shield(graph: Graph, before: set[Node], after: set[Node]) -> None:
+    def rule(b: Rewriter, node: Node) -> Value | None:
+        if node not in before and node not in after:
+            return None
+        x, *others = node.inputs
+        (result,) = b.append(node.op, (_unchanged(b, x) if node in before else x, *others), [node.output.type])
+        return _unchanged(b, result) if node in after else result
+
+    rewrite(graph, rule, literal=True)
+
+
+def _unchanged(b: Rewriter, x: Value) -> Value:
+    """TOSA has CLAMP only up to 16 bits, and MAXIMUM only for 32. `apply` would fold either away."""
+    signed = b.bitcast(x, {8: INT8, 16: INT16, 32: INT32}[x.dtype.bits])
+    low, high = signed.dtype.range
+    if signed.dtype is INT32:
+        (copy,) = b.append(ops.Maximum(), (signed, b.scalar(low, INT32, x.rank)), [signed.type])
+    else:
+        (copy,) = b.append(ops.Clamp(low, high), (signed,), [signed.type])
+    return b.bitcast(copy, x.dtype)

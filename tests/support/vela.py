@@ -1,0 +1,14 @@
+"""Arm's compiler for Ethos-U NPUs."""
+
+import subprocess
+import sys
+
+
+def assert_vela_compiles(path, unit="ethos-u55"):
+    """Returns its log, which lists the region that each command reads and writes."""
+    flags = "--accelerator-config", f"{unit}-256", "--output-format", "raw", "--verbose-high-level-command-stream"
+    command = [sys.executable, "-m", "ethosu.vela", path, *flags, "--output-dir", path.parent]
+    done = subprocess.run(command, check=False, timeout=120, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert path.with_name(f"{path.stem}_vela.npz").exists()
+    return done.stdout
