@@ -12,7 +12,7 @@ from itertools import dropwhile
 
 from irbridge import ops
 from irbridge.build.rewrite import Rewriter, rewrite
-from irbridge.ir import Graph, Node, Shape, Value, dims
+from irbridge.ir import DType, Graph, Node, Shape, Value, dims
 from irbridge.ir.dtypes import INT8, INT16, INT32
 
 _FREE = (ops.Reshape, ops.Bitcast, ops.Identity)
@@ -45,16 +45,36 @@ def _shield_wide_rescales(graph: Graph) -> None:
     split into one for each part before, so a region on either side is at risk.
     """
     users = graph.users()
-
-    def is_fused(sums: Value) -> bool:
-        """A convolution's rescale has become part of it by then."""
-        return bool(sums.made_by(ops.IntegerConv)) and len(users[sums]) == 1 and sums not in graph.outputs
-
-    rescales = (node for node in graph.nodes if isinstance(node.op, ops.Rescale))
-    wide = [x for x in rescales if INT32 in (x.inputs[0].dtype, x.output.dtype) and not is_fused(x.inputs[0])]
+    rescales = {node for node in graph.nodes if isinstance(node.op, ops.Rescale)}
+    private = {value for value, nodes in users.items() if len(nodes) == 1}.difference(graph.outputs)
+    rescales -= {fused for node in rescales for fused in _fused_rescales(node, private)}
+    wide = [node for node in rescales if INT32 in (node.inputs[0].dtype, node.output.dtype)]
     before = {node for node in wide if _comes_by_region(node.inputs[0])}
     after = {node for node in wide if any(isinstance(user.op, _BY_REGION) for _, user in _reads(node.output, users))}
     _shield(graph, before, after)
+
+
+def _fused_rescales(last: Node, private: set[Value]) -> list[Node]:
+    """Those that are sure to be part of the operator before `last` by then. A `private` value has one user."""
+    assert isinstance(last.op, ops.Rescale)
+    sums, dtype = last.inputs[0], last.output.dtype
+    if sums not in private:
+        return []
+    if sums.made_by(ops.IntegerConv):
+        return [last]
+    if not (sums.made_by(ops.Add) or sums.made_by(ops.Sub)) or last.op.axis is not None or dtype not in (INT8, INT16):
+        return []
+    terms = [x.producer for x in sums.operands if x.producer and x in private and _is_whole_multiple(x, dtype)]
+    return [*terms, last] if len(terms) == 2 else []
+
+
+def _is_whole_multiple(term: Value, source: DType) -> bool:
+    """An addition multiplies each operand by a number of 16 bits itself."""
+    rescale = term.made_by(ops.Rescale)
+    if rescale is None or rescale.axis is not None or term.operands[0].dtype is not source:
+        return False
+    multiplier, shift = (x.array().item() for x in term.operands[1:])
+    return bool(multiplier % (1 << shift) == 0 and multiplier >> shift <= INT16.range[1])
 
 
 def _reads(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator[tuple[Value, Node]]:
