@@ -7,7 +7,7 @@ import pytest
 
 import irbridge
 from irbridge import ops
-from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 from tests.passes.quantization.judges import on_reference_model
 from tests.passes.quantization.layers import Net
 from tests.support.vela import assert_vela_compiles
@@ -38,6 +38,12 @@ def compiled(b, result, wanted, folder):
 def test_a_rescale_reads_a_slice_at_its_offset(dtype, to, tmp_path):
     b, x = Net(), numbers(1, 32, 8, 16)
     result = three_quarters(b, b.slice(b.feed(x, dtype), 1, 16, 16), to)
+    assert f"IFM {LOWER_HALF}" in compiled(b, result, rounded_three_quarters(x[:, 16:]), tmp_path)
+
+
+def test_a_change_of_sign_does_not_hide_a_slice(tmp_path):
+    b, x = Net(), numbers(1, 32, 8, 16)
+    result = three_quarters(b, b.cast(b.slice(b.feed(x, UINT8), 1, 16, 16), INT8), INT32)
     assert f"IFM {LOWER_HALF}" in compiled(b, result, rounded_three_quarters(x[:, 16:]), tmp_path)
 
 

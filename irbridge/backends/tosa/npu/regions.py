@@ -11,12 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
 from irbridge import ops
+from irbridge.backends.tosa.operator_choice import only_relabels
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import DType, Graph, Node, Shape, Value, dims
 from irbridge.ir.dtypes import INT8, INT16, INT32
 
-_FREE = (ops.Reshape, ops.Bitcast, ops.Identity)
-"""Vela removes these first."""
 _BY_REGION = (ops.Slice, ops.Concat, ops.Pad)
 
 
@@ -77,14 +76,19 @@ def _is_whole_multiple(term: Value, source: DType) -> bool:
     return bool(multiplier % (1 << shift) == 0 and multiplier >> shift <= INT16.range[1])
 
 
+def _is_free(node: Node) -> bool:
+    """Vela removes it first, or it is not written at all."""
+    return isinstance(node.op, ops.Reshape | ops.Identity) or only_relabels(node)
+
+
 def _reads(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator[tuple[Value, Node]]:
     """Each operator that Vela sees reading the value, and in which form."""
     for user in users.get(value, ()):
-        yield from _reads(user.output, users) if isinstance(user.op, _FREE) else [(value, user)]
+        yield from _reads(user.output, users) if _is_free(user) else [(value, user)]
 
 
 def _comes_by_region(x: Value) -> bool:
-    while x.producer and isinstance(x.producer.op, _FREE):
+    while x.producer and _is_free(x.producer):
         x = x.operands[0]
     return x.producer is not None and isinstance(x.producer.op, _BY_REGION)
 
