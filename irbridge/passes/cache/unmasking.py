@@ -64,8 +64,8 @@ class Unmasking(Replay):
             return None if starts else updates
         ((axis, start),) = starts.items()
         end = start + updates.shape[axis]
-        parts = b.slice(data, axis, 0, start), updates, b.slice(data, axis, end, data.shape[axis] - end)
-        return b.concat([part for part in parts if part.shape[axis] != 0], axis)
+        before, after = b.slice(data, axis, 0, start), b.slice(data, axis, end, data.shape[axis] - end)
+        return b.concat([before, updates, after], axis)
 
 
 def _filling(value: Value) -> Value | None:

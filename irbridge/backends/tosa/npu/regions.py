@@ -105,15 +105,16 @@ def _shield(graph: Graph, before: set[Node], after: set[Node]) -> None:
         (result,) = b.append(node.op, (_unchanged(b, x) if node in before else x, *others), [node.output.type])
         return _unchanged(b, result) if node in after else result
 
-    rewrite(graph, rule, literal=True)
+    if before or after:
+        rewrite(graph, rule, literal=True)
 
 
 def _unchanged(b: Rewriter, x: Value) -> Value:
-    """TOSA has CLAMP only up to 16 bits, and MAXIMUM only for 32. `apply` would fold either away."""
+    """TOSA has CLAMP only up to 16 bits, and MAXIMUM only for 32. `clamp` would fold the first away."""
     signed = b.bitcast(x, {8: INT8, 16: INT16, 32: INT32}[x.dtype.bits])
     low, high = signed.dtype.range
     if signed.dtype is INT32:
-        (copy,) = b.append(ops.Maximum(), (signed, b.scalar(low, INT32, x.rank)), [signed.type])
+        copy = b.maximum(signed, low)
     else:
         (copy,) = b.append(ops.Clamp(low, high), (signed,), [signed.type])
     return b.bitcast(copy, x.dtype)

@@ -12,6 +12,7 @@ from irbridge.ir import Value, dims
 
 
 def _longest_axis(x: Value) -> int:
+    """Vela holds only the channels of int32 to 14 bits, but a swap may make any axis the channels."""
     return 1 << 14 if x.dtype.bits > 16 else 1 << 16
 
 
