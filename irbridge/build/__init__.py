@@ -1,1 +1,1 @@
-"""Making and changing graphs: the builder, constant folding, rewriting and replaying."""
+"""Makes and changes graphs. Start with `builder.py`; passes edit a graph with `rewrite.py` or `replay.py`."""

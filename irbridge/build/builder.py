@@ -1,4 +1,4 @@
-"""The builder: a NumPy-like vocabulary for writing graphs. Axes may count from the end."""
+"""The builder writes graphs with functions that resemble NumPy's. Axes may count from the end."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ class Builder(Emitter):
     select = _method(ops.Select())
 
     def add(self, x: Operand, y: Operand) -> Value:
-        """The number 0 is a term that a formula lacks. A constant 0.0 is added, since that turns -0.0 into 0.0."""
+        """Adds two operands. The number 0 is skipped, but a constant 0.0 is added, since it turns -0.0 into 0.0."""
         return x if isinstance(x, Value) and isinstance(y, int | float) and y == 0 else self.apply(ops.Add(), x, y)
 
     def scale(self, x: Value, factor: float) -> Value:
-        """A product with a number that a narrow float type may not hold."""
+        """Multiplies by a factor, in float32 if the factor is too large or too small for float16."""
         if x.dtype is FLOAT16 and factor and not _SMALLEST_NORMAL_HALF <= abs(factor) <= FLOAT16.range[1]:
             return self.cast(self.mul(self.cast(x, FLOAT32), factor), FLOAT16)
         return self.mul(x, factor)
@@ -72,11 +72,11 @@ class Builder(Emitter):
         return self.broadcast(self.scalar(number, dtype, len(shape)), shape)
 
     def iota(self, size: Dim, dtype: DType = INT32, *, axis: int = 0, rank: int = 1) -> Value:
-        """0 to size - 1 along one axis of a tensor whose other axes have size 1."""
+        """Counts from 0 to size - 1 along one axis of a tensor whose other axes have size 1."""
         return self.reshape(self.apply(ops.Iota(size, dtype)), replaced((1,) * rank, wrap_axis(axis, rank), size))
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
-        """One size may be -1, for whatever is left."""
+        """Reshapes a value. One size may be -1, which stands for the remaining elements."""
         shape = tuple(shape)
         if -1 in shape:
             others = dims.product(size for size in shape if size != -1)
@@ -85,15 +85,15 @@ class Builder(Emitter):
         return x if shape == x.shape else self.apply(ops.Reshape(shape), x)
 
     def flatten(self, x: Value, at: int) -> Value:
-        """A matrix whose rows are the axes before `at`."""
+        """Reshapes a value into a matrix whose rows are indexed by the axes before `at`."""
         return self.reshape(x, (dims.product(x.shape[:at]), dims.product(x.shape[at:])))
 
     def with_rank(self, x: Value, rank: int) -> Value:
-        """Add leading axes of size 1."""
+        """Adds leading axes of size 1 until the value has this rank."""
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
     def unsqueeze(self, x: Value, *axes: int) -> Value:
-        """The axes are those of the result."""
+        """Inserts axes of size 1, at these positions of the result."""
         rank, sizes = x.rank + len(axes), iter(x.shape)
         new = {wrap_axis(axis, rank) for axis in axes}
         require(len(new) == len(axes), "an axis is repeated")
@@ -142,7 +142,7 @@ class Builder(Emitter):
         return self.reverse(self.apply(ops.Slice(tuple(starts), tuple(sizes), tuple(steps)), x), *backwards)
 
     def split(self, x: Value, axis: int, sizes: int | Sequence[Dim]) -> list[Value]:
-        """Into that many equal parts, or parts of those sizes."""
+        """Splits a value along an axis into that many equal parts, or into parts of those sizes."""
         sizes = [x.shape[axis] // sizes] * sizes if isinstance(sizes, int) else sizes
         parts: list[Value] = []
         start: Dim = 0
@@ -164,12 +164,12 @@ class Builder(Emitter):
         return self.concat([self.unsqueeze(part, axis) for part in parts], axis)
 
     def pad(self, x: Value, pads: Mapping[int, tuple[Dim, Dim]], mode: Any = "constant", value: float = 0) -> Value:
-        """`pads` has (before, after) for some of the axes."""
+        """Pads a value. `pads` maps each padded axis to its amounts before and after."""
         by_axis = {wrap_axis(axis, x.rank): (before, after) for axis, (before, after) in pads.items()}
         return self.apply(ops.Pad(tuple(by_axis.get(axis, (0, 0)) for axis in range(x.rank)), mode, value), x)
 
     def gather(self, x: Value, indices: Any, axis: int, *, wraps: bool = False) -> Value:
-        """The indices are a value, or an array of integers."""
+        """Gathers along an axis. The indices are a value, or an array of integers."""
         indices = indices if isinstance(indices, Value) else self.constant(indices, INT32)
         return self.apply(ops.Gather(wrap_axis(axis, x.rank), 0, wraps), x, indices)
 
@@ -188,7 +188,7 @@ class Builder(Emitter):
         return self.apply(ops.Softmax(wrap_axis(axis, x.rank)), x)
 
     def matmul(self, x: Value, y: Value) -> Value:
-        """NumPy's `@`. A float product with a transposed matrix becomes Linear, whose weight is [N, K]."""
+        """Multiplies as NumPy's `@` does. A float product with a transposed matrix becomes a Linear."""
         require(x.rank and y.rank, "a scalar is no matrix")
         if y.rank == 1:
             return self.squeeze(self.matmul(x, self.unsqueeze(y, 1)), -1)
@@ -200,7 +200,7 @@ class Builder(Emitter):
         return self.apply(ops.MatMul(), self.with_rank(x, rank), self.with_rank(y, rank))
 
     def nested(self) -> Builder:
-        """A builder for a graph inside one of this builder's nodes."""
+        """Returns a builder for a graph that is nested in one of this builder's nodes."""
         if self.depth >= limits.MAX_NESTING:
             raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
         child = Builder(literal=self.literal, symbols=self.symbols)
@@ -208,7 +208,7 @@ class Builder(Emitter):
         return child
 
     def branch(self, condition: Value, then: nesting.Branch, otherwise: nesting.Branch) -> tuple[Value, ...]:
-        """An If. Each function gets a builder, may use outer values freely, and returns its results.
+        """Builds an If. Each function gets a builder, may use outer values freely, and returns its results.
 
         A constant condition builds only the branch that it picks, in place.
         """
@@ -221,7 +221,7 @@ class Builder(Emitter):
         body: Callable[..., Sequence[Value]],
         types: Sequence[TensorType] | None = None,
     ) -> tuple[Value, ...]:
-        """A While. Each function gets a builder and the carried values, and may use outer values freely.
+        """Builds a While. Each function gets a builder and the carried values, and may use outer values freely.
 
         `body` is built again, with new symbols, if it turns out to change a size. `types` can name those at once.
         """

@@ -22,7 +22,7 @@ def _decompresses(op: Op) -> bool:
 
 
 def is_weight(value: Value) -> bool:
-    """Whether the value is a constant as files store them: plain, or behind a chain of decompressions."""
+    """Says whether the value is a stored weight: a plain constant, or a chain of decompressions of constants."""
     return is_constant(value, _decompresses, depth=3)
 
 
@@ -54,7 +54,7 @@ def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
 
 
 def matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
-    """The shortest runs of axes in two fixed shapes that hold the same elements. Axes of size 1 are in none."""
+    """Pairs the shortest runs of axes that hold the same elements in two fixed shapes, skipping axes of size 1."""
     sides = [[axis for axis, size in enumerate(shape) if size != 1][::-1] for shape in (old, new)]
     runs: list[tuple[list[int], list[int]]] = []
     products = [1, 1]

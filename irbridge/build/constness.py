@@ -1,4 +1,4 @@
-"""Whether a value is constant. Folding leaves compact forms as nodes, so having `const` is not the whole answer."""
+"""Decides whether a value is constant. Folding leaves compact forms as nodes, so `const` alone does not tell."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def _is_foldable(op: Op) -> bool:
 
 
 def is_constant(value: Value, through: Callable[[Op], bool] = _is_foldable, depth: int = 6) -> bool:
-    """Whether it is a constant, or follows from constants by at most `depth` ops that `through` admits."""
+    """Says whether the value follows from constants by at most `depth` ops, each of which `through` accepts."""
     if value.const is not None:
         return True
     if not (depth and (node := value.producer) and node.inputs and through(node.op)):

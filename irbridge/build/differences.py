@@ -1,4 +1,4 @@
-"""Integers that are known only at run time, but lie a known distance apart, as `start` and `start + 4` do."""
+"""Finds run-time integers that lie a constant distance apart, as `start` and `start + 4` do."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _TRACED = (ops.Add, ops.Sub, ops.Mul, ops.Reshape, ops.Concat, ops.Slice)
 
 
 def known_differences(ends: Value, starts: Value) -> list[int | None]:
-    """`ends - starts` for each element of two short vectors, where it is a constant."""
+    """Returns `ends - starts` for each element of two short vectors, or None where that is not constant."""
     known: dict[Value, Array] = {}
     pairs = zip(_formulas(ends, known, 0).flat, _formulas(starts, known, 0).flat)
     return [difference if isinstance(difference := end - start, int) else None for end, start in pairs]
 
 
 def _formulas(value: Value, known: dict[Value, Array], depth: int) -> Array:
-    """An element that is not looked into is a symbol of its own."""
+    """Expresses each element as a polynomial. An element that cannot be traced becomes a symbol of its own."""
     if value in known:
         return known[value]
     op, result = value.producer.op if value.producer else None, symbolic.elements(value)

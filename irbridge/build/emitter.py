@@ -1,4 +1,4 @@
-"""The core of the builder: apply an op to values, and get back the simplest equal values."""
+"""The core of the builder applies an op to values, and returns the simplest values that equal its results."""
 
 from __future__ import annotations
 
@@ -40,13 +40,13 @@ class SymbolNames:
 
 
 class Emitter:
-    """A `literal` builder appends exactly the ops that it is given. Any other simplifies and folds as it goes.
+    """Appends nodes to a graph, simplifying and folding them unless the builder is `literal`.
 
     New nodes get the current `origin`.
     """
 
     keeps_types = False
-    """Set where other nodes already rely on the symbols that an op defines, so that it must not be folded away."""
+    """Whether other nodes already rely on the symbols that ops define, so that such ops must not be folded."""
 
     def __init__(self, *, literal: bool = False, symbols: SymbolNames | None = None) -> None:
         self.literal, self.symbols = literal, symbols or SymbolNames()
@@ -67,7 +67,7 @@ class Emitter:
         return dims.symbol(self.symbols.claim(hint), low, high, from_data=True)
 
     def append(self, op: Op, operands: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...]:
-        """Add a node whose result types are known, with no check."""
+        """Adds a node whose result types are already known, without checking them."""
         node = Node(op, tuple(operands), types, self.origin)
         self.nodes.append(node)
         if len(self.nodes) > limits.MAX_EXPANDED_NODES:
@@ -75,7 +75,7 @@ class Emitter:
         return node.outputs
 
     def emit(self, op: Op, *operands: Value) -> tuple[Value, ...]:
-        """The results of an op. Raises TypeRuleError if the operands do not suit it."""
+        """Applies an op and returns its results. Raises TypeRuleError if the operands do not suit it."""
         types = op.result_types([operand.type for operand in operands])
         if not op.is_elementwise:
             for type in types:
@@ -85,7 +85,7 @@ class Emitter:
         return self.append(op, operands, types)
 
     def apply(self, op: Op, *operands: Operand) -> Value:
-        """The only result of an op. The operands of an elementwise op are first brought to one rank, as in NumPy."""
+        """Applies an op that has one result. Elementwise operands are first brought to one rank, as in NumPy."""
         values: Any = self._aligned(op, operands) if op.is_elementwise and len(operands) > 1 else operands
         (result,) = self.emit(op, *values)
         return result
@@ -103,7 +103,7 @@ class Emitter:
         ]
 
     def shortcut(self, op: Op, operands: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
-        """Results that need no node of this op, or None."""
+        """Returns the op's results if simplifying or folding gives them without a node of this op, or None."""
         if (simpler := op.simplify(self, *operands)) is not None:
             return (simpler,)
         if len(types) == 1 and 0 in types[0].shape and types[0].is_static and not op.defines:
@@ -132,14 +132,14 @@ class Emitter:
         return None
 
     def constant(self, data: Any, dtype: DType | None = None, name: str = "") -> Value:
-        """From a Tensor, an array, or nested lists of numbers."""
+        """Makes a constant from a Tensor, an array, or nested lists of numbers."""
         if isinstance(data, Tensor):
             return Value.of(data, name)
         with np.errstate(over="ignore", invalid="ignore"):
             return Value.of(ArrayTensor(np.asarray(data), dtype), name)
 
     def scalar(self, number: float | Expr, dtype: DType, rank: int = 0) -> Value:
-        """A number or a dimension, with `rank` axes of size 1."""
+        """Makes a value with `rank` axes of size 1 from a number or a dimension."""
         if isinstance(number, Expr):
             if dtype.kind == "i" and dtype.bits >= 32:
                 return self.dims([number], dtype, (1,) * rank)
@@ -150,7 +150,7 @@ class Emitter:
         return self._scalars[key]
 
     def dims(self, sizes: Sequence[Dim], dtype: DType = INT32, shape: Sequence[int] | None = None) -> Value:
-        """Dimensions as an integer tensor: a vector, unless `shape` says otherwise."""
+        """Makes an integer tensor from dimensions. It is a vector, unless `shape` says otherwise."""
         shape = (len(sizes),) if shape is None else tuple(shape)
         if any(isinstance(size, Expr) for size in sizes):
             return self.append(ops.Dims(tuple(sizes), shape, dtype), (), [TensorType(dtype, shape)])[0]
@@ -158,7 +158,7 @@ class Emitter:
         return self.constant(np.array(wrapped, np.int64).reshape(shape), dtype)
 
     def known_dims(self, value: Value) -> Shape | None:
-        """The elements of an integer tensor as dimensions, if they depend on nothing but sizes."""
+        """Returns an integer tensor's elements as dimensions, or None if they depend on more than sizes."""
         if sizes := value.made_by(ops.Dims):
             return sizes.values
         if value.const is None:
@@ -167,7 +167,7 @@ class Emitter:
         return tuple(map(int, value.const.array().reshape(-1).tolist()))
 
     def dims_of(self, value: Value, low: int = -LARGEST_SIZE) -> Shape:
-        """The elements of an integer tensor as dimensions. One that depends on data becomes a new symbol >= `low`."""
+        """Returns an integer tensor's elements as dimensions. One that depends on data becomes a symbol >= `low`."""
         if (known := self.known_dims(value)) is not None:
             return known
         if (value.made_by(ops.Concat) and value.rank == 1) or value.made_by(ops.Reshape):
@@ -186,7 +186,7 @@ class Emitter:
         return tuple(sizes)
 
     def dense(self, value: Value) -> Value | None:
-        """A value that depends on constants alone, as one lazy constant. This does expand what is compressed."""
+        """Turns a value that depends only on constants into one lazy constant, even if it was compressed."""
         if value.const is not None:
             return value
         tensor = folding.expand(value)

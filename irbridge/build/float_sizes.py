@@ -1,4 +1,4 @@
-"""Sizes that an exporter computes in floats, such as ceil(height / 2), as expressions of whole numbers.
+"""Turns sizes that an exporter computes in floats, such as ceil(height / 2), into integer expressions.
 
 Below 2**24, float32 is exact for fractions over a power of two, and no other quotient rounds to a whole number.
 """
@@ -31,7 +31,7 @@ class _UnknownError(Exception):
 
 
 class _Ratio:
-    """The denominator is positive."""
+    """A fraction of two dimensions, whose denominator is positive."""
 
     def __init__(self, top: Dim, bottom: Dim = 1) -> None:
         self.top, self.bottom = top, bottom
@@ -132,7 +132,7 @@ def _traced(value: Value, known: dict[Value, Array], depth: int) -> Array:
 
 
 def truncated_sizes(value: Value) -> list[Dim] | None:
-    """The elements of a float value rounded towards zero, if they follow from sizes alone and stay short."""
+    """Returns a float value's elements rounded towards zero, if they are short expressions of sizes alone."""
     try:
         sizes = [_truncated(ratio) for ratio in _ratios(value, {}, 0).flat]
     except (_UnknownError, UnsupportedError):

@@ -1,4 +1,4 @@
-"""Constant folding. Large results stay lazy, and nothing that is compact in the source is expanded unasked."""
+"""Folds constants. Large results stay lazy, and data that is compact in the source is expanded only on request."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _EAGER_ELEMENTS = 1024
 
 
 def is_computable(op: Op, types: Sequence[TensorType]) -> bool:
-    """Whether the results follow from the operands alone, with no run-time size."""
+    """Says whether the results follow from the operands alone, without any run-time size."""
     if isinstance(op, ops.Unfoldable) or not all(type.is_static for type in types):
         return False
     return not (op.fields and op.symbols())
@@ -65,7 +65,7 @@ def _compute_piece(op: Op, types: Sequence[TensorType], operands: Sequence[Tenso
 
 
 def expand(value: Value, *, most_steps: int = 256) -> Tensor | None:
-    """The lazy data of a value that depends on constants alone, however much larger than they it is."""
+    """Returns the lazy data of a value that depends only on constants, even if it is much larger than they are."""
     tensors: dict[Value, Tensor] = {}
     pending = [value]
     while pending:

@@ -1,4 +1,4 @@
-"""Building branches and loops. Nested graphs are isolated, so the outer values that they use become operands."""
+"""Builds branches and loops. Nested graphs are isolated, so the outer values that they use become operands."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _outer_values(graph: Graph) -> list[Value]:
 
 
 def _isolate(*graphs: Graph) -> list[Value]:
-    """Give each graph a trailing input for every outer value that any of them uses, and return those values."""
+    """Gives each graph a trailing input for every outer value that any of them uses, and returns those values."""
     for graph in graphs:
         remove_dead_nodes(graph)
     captured = list(dict.fromkeys(value for graph in graphs for value in _outer_values(graph)))
@@ -40,7 +40,7 @@ def _isolate(*graphs: Graph) -> list[Value]:
 
 
 def _common_type(b: Builder, first: TensorType, second: TensorType, inner: set[str], what: str) -> TensorType:
-    """Sizes that differ, or that only a nested graph knows, become new symbols."""
+    """Merges two types. Sizes that differ, or that only a nested graph knows, become new symbols."""
     if UNKNOWN in (first.dtype, second.dtype):
         return first if first.dtype is UNKNOWN else second
     require(first.dtype is second.dtype, f"{what} is both {first.dtype} and {second.dtype}")
@@ -100,7 +100,7 @@ def loop(
 
 
 def _generalise(b: Builder, types: list[TensorType], results: Sequence[Value], varying: set[tuple[int, int]]) -> bool:
-    """Replace each size that the body changes by a symbol. Says whether there was a new one."""
+    """Replaces each size that the loop's body changes by a symbol, and says whether it found a new one."""
     before = len(varying)
     for index, (type, result) in enumerate(zip(types, results)):
         require(type.dtype is result.dtype, f"a carried value changes from {type.dtype} to {result.dtype}")

@@ -1,4 +1,4 @@
-"""Other distributions, from the two that the IR has."""
+"""Builds other random distributions from the uniform and normal ones that the IR has."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ def drawn(
 
 
 def bernoulli(b: Builder, shape: Shape, chance: Value | float, seed: int | None) -> Value:
-    """True with this chance."""
+    """Draws booleans, each of which is true with this probability."""
     chance = b.cast(chance, FLOAT32) if isinstance(chance, Value) else chance
     return b.less(drawn(b, "uniform", shape, FLOAT32, (0, 1), seed), chance)
 
 
 def categorical(b: Builder, weights: Value, count: int, seed: int | None) -> Value:
-    """`count` positions along the last axis, each as likely as its share of the weights."""
+    """Draws `count` positions along the last axis, each with a probability in proportion to its weight."""
     require(weights.rank and count > 0, "it needs a vector of classes, and at least one draw")
     last = weights.rank - 1
     ends = b.apply(ops.CumSum(last), b.cast(weights, FLOAT32))

@@ -1,4 +1,4 @@
-"""Build a graph anew from another, for changes that alter types: pinned sizes, narrower integers, other floats."""
+"""Rebuilds a graph for a change that alters types, such as pinning sizes or narrowing integers."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from irbridge.ir.types import TensorType
 
 
 def builder_after(graph: Graph) -> Builder:
-    """An empty builder whose new symbols differ from all of the graph's."""
+    """Returns an empty builder whose new symbols differ from all of the graph's."""
     return Builder(symbols=SymbolNames(lambda: symbols_in_graph(graph)))
 
 
 def _bind(old: Sequence[Value], new: Sequence[Value], sizes: dict[str, Dim]) -> None:
-    """Record what each symbol that is a whole dimension of an old value has become."""
+    """Records the new size of each symbol that is a whole dimension of an old value."""
     for before, after in zip(old, new):
         for was, now in zip(before.shape, after.shape if before.rank == after.rank else ()):
             if was != now and (name := dims.symbol_name(was)):
@@ -36,15 +36,15 @@ class Replay:
         self._constants: dict[Value, Value] = {}
 
     def constant(self, value: Value) -> Value:
-        """What stands for a constant. Asked once for each."""
+        """Returns the replacement of a constant. It is called once for each."""
         return value
 
     def emit(self, b: Builder, node: Node, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        """What stands for a node without nested graphs. `op` is the node's, with sizes substituted."""
+        """Builds the replacement of a node without nested graphs. `op` is its op, with the sizes substituted."""
         return b.emit(op, *operands)
 
     def result(self, b: Builder, old: Value, new: Value) -> Value:
-        """A last word on each result of each node."""
+        """Lets a subclass adjust each result of each node before its users see it."""
         return new
 
     def rebuild(self, graph: Graph, input_types: Sequence[TensorType]) -> Graph:
@@ -57,7 +57,7 @@ class Replay:
     def run(
         self, b: Builder, graph: Graph, arguments: Sequence[Value], sizes: Mapping[str, Dim] | None = None
     ) -> list[Value]:
-        """Emit the graph's nodes over the arguments, and return its outputs."""
+        """Emits the graph's nodes over the arguments, and returns its outputs."""
         bound = dict(sizes or {})
         _bind(graph.inputs, arguments, bound)
         values = dict(zip(graph.inputs, arguments, strict=True))
@@ -100,7 +100,7 @@ class Replay:
         return self.emit(b, node, op, operands)
 
     def _loop(self, b: Builder, op: ops.While, operands: list[Value], sizes: dict[str, Dim]) -> list[Value]:
-        """What the body merely passes on is used directly, so that constants and known sizes reach inside."""
+        """Replays a loop. Values that the body leaves unchanged are not carried, so constants fold inside it."""
         changing = [i for i, (old, new) in enumerate(zip(op.body.inputs, op.body.outputs)) if old is not new]
 
         def complete(carried: Sequence[Value]) -> list[Value]:

@@ -1,4 +1,4 @@
-"""One sweep over a graph, in place, in which a rule may replace each node by others with the same result types."""
+"""Rewrites a graph in place, in one sweep in which a rule may replace each node by others of the same types."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_GENERATIONS = 64
 
 
 def rewrite(graph: Graph, rule: Rule, *, again: bool = False, share: bool = False, literal: bool = False) -> bool:
-    """Offer each node to the rule in order, those of nested graphs too, then drop dead nodes. Says if any changed.
+    """Offers each node to the rule, in nested graphs too, then drops dead nodes. Says whether anything changed.
 
     The rule builds with the Rewriter, and returns what stands for the node's results, or None to keep the node.
     It sees operands as they are after earlier replacements. With `again`, the nodes that it makes are offered too.
@@ -49,11 +49,11 @@ class Rewriter(Builder):
         self._current: Node | None = None
 
     def is_used_once(self, value: Value) -> bool:
-        """Whether only one operand or graph output is this value, so that merging its producer repeats no work."""
+        """Says whether the value has a single use, so that merging its producer into the user repeats no work."""
         return self.count_uses()[value] == 1
 
     def count_uses(self) -> Counter[Value]:
-        """The counts are kept up to date from the first call on. Nodes that died before it still count."""
+        """Counts each value's uses, and keeps the counts current. Nodes that died before the first call still count."""
         if self._uses is None:
             nodes = [*self._kept, *(node for node, _ in self._pending), *filter(None, [self._current])]
             used = [*self.graph.outputs, *(operand for node in nodes for operand in node.inputs)]
@@ -61,7 +61,7 @@ class Rewriter(Builder):
         return self._uses
 
     def current(self, value: Value) -> Value:
-        """What stands for a value after the replacements so far."""
+        """Returns the value that has replaced this one so far, or the value itself."""
         while value in self._substitutes:
             value = self._substitutes[value]
         return value

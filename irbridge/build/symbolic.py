@@ -1,4 +1,4 @@
-"""Shape arithmetic: small integer tensors whose elements are known as expressions over run-time sizes."""
+"""Evaluates shape arithmetic on small integer tensors whose elements are expressions over run-time sizes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _objects(items: Sequence[Any], shape: Sequence[int]) -> Array:
 
 
 def elements(value: Value) -> Array | None:
-    """The elements of a small integer or bool value as an array of dimensions, if they are known."""
+    """Returns the elements of a small integer or bool value as an array of dimensions, if they are known."""
     if sizes := value.made_by(ops.Dims):
         return _objects(sizes.values, sizes.shape)
     if value.const is None or value.dtype.kind not in "iub" or value.const.size > MOST_ELEMENTS:
@@ -71,7 +71,7 @@ def elements(value: Value) -> Array | None:
 
 
 def fold(op: Op, operands: Sequence[Value], result: TensorType) -> list[Any] | None:
-    """The elements of the result in row-major order, if they follow from those of the operands."""
+    """Returns the result's elements in row-major order, if they follow from those of the operands."""
     if result.dtype.is_float or not result.is_static or dims.fixed(result.size) > MOST_ELEMENTS:
         return None
     arrays: list[Any] = [elements(operand) for operand in operands]

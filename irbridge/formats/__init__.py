@@ -1,1 +1,1 @@
-"""Wire-level code that the reader and the writer of a format share."""
+"""Holds the wire-level code that a format's reader and writer share. Start with that format's own subpackage."""

@@ -1,4 +1,4 @@
-"""Dimensions: integers, or polynomials over named sizes and their floor quotients, minima and maxima.
+"""A dimension is an integer, or a polynomial over named sizes and their floor quotients, minima and maxima.
 
 Arithmetic is written with the usual operators, and a result that is constant is a plain `int`.
 `==` is structural. Order is asked with `is_less` and `bounds`, since it may be undecided.
@@ -22,7 +22,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 
 class Atom:
-    """A factor that arithmetic does not look into: `kind` is "symbol", "floordiv", "min" or "max"."""
+    """An indivisible factor of a polynomial. Its `kind` is "symbol", "floordiv", "min" or "max"."""
 
     __slots__ = ("depth", "high", "kind", "low", "operands", "text")
 
@@ -121,24 +121,24 @@ def _alone(atom: Atom) -> Expr:
 
 
 class _FromData(Atom):
-    """A symbol that no input has."""
+    """A symbol whose value depends on the data, and not on the shape of any input."""
 
     __slots__ = ()
 
 
 def symbol(name: str, low: int = 0, high: int = LARGEST_SIZE, *, from_data: bool = False) -> Expr:
-    """A size known only at run time. Symbols of one name are the same size."""
+    """Makes a size that is known only at run time. Symbols with the same name are the same size."""
     return _alone((_FromData if from_data else Atom)("symbol", name, low, high))
 
 
 def symbol_name(dim: Dim) -> str | None:
-    """The name of a dimension that is just a symbol."""
+    """Returns the symbol's name if the dimension is a single symbol, and otherwise None."""
     atom = dim.atom if isinstance(dim, Expr) else None
     return atom.text if atom and atom.kind == "symbol" else None
 
 
 def symbols_in(dims: Iterable[Dim]) -> list[str]:
-    """The names that these dimensions depend on, in order of appearance."""
+    """Lists the symbols that these dimensions depend on, in order of appearance."""
     names: list[str] = []
     for dim in dims:
         for monomial, _ in dim.terms if isinstance(dim, Expr) else ():
@@ -148,7 +148,7 @@ def symbols_in(dims: Iterable[Dim]) -> list[str]:
 
 
 def bounds(dim: Dim) -> tuple[int, int]:
-    """An interval that certainly holds the dimension."""
+    """Returns a lower and an upper bound that hold the dimension for all sizes."""
     low = high = 0
     for monomial, coefficient in _terms(dim):
         least = most = coefficient
@@ -160,7 +160,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 
 def _at_most(a: Dim, b: Dim, steps: int = 8) -> bool:
-    """Whether a <= b for certain."""
+    """Says whether a <= b can be proved for all run-time sizes."""
     gap = b - a
     low, high = bounds(gap)
     if low >= 0 or high < 0 or not steps:
@@ -179,14 +179,14 @@ def _at_most(a: Dim, b: Dim, steps: int = 8) -> bool:
 
 
 def is_less(a: Dim, b: Dim) -> bool | None:
-    """Whether a < b, or None where that depends on the run-time sizes."""
+    """Says whether a < b, or returns None if that depends on the run-time sizes."""
     if isinstance(a, int) and isinstance(b, int):
         return a < b
     return True if _at_most(a + 1, b) else False if _at_most(b, a) else None
 
 
 def is_equal(a: Dim, b: Dim) -> bool | None:
-    """Whether a == b, or None where that depends on the run-time sizes."""
+    """Says whether a == b, or returns None if that depends on the run-time sizes."""
     return True if a == b else False if is_less(a, b) or is_less(b, a) else None
 
 
@@ -235,7 +235,7 @@ def _divide_by_constant(a: Expr, b: int) -> Dim:
 
 
 def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
-    """Polynomial division, if it leaves no remainder."""
+    """Divides one polynomial by another, or returns None if that leaves a remainder."""
 
     def leading(dim: Dim) -> tuple[Monomial, int]:
         return max(_terms(dim), key=lambda term: (len(term[0]), term[0]))
@@ -270,7 +270,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
-    """Replace the symbols that `sizes` names."""
+    """Replaces each symbol that `sizes` names by its value there."""
     if not isinstance(dim, Expr):
         return dim
     total: Dim = 0
@@ -304,7 +304,7 @@ def dim_flag(name: str, size: object = "N") -> str:
 
 
 def fixed(dim: Dim) -> int:
-    """The dimension as an integer, for code that has no form for a run-time size."""
+    """Returns the dimension as an integer, and refuses one that is known only at run time."""
     if isinstance(dim, Expr):
         raise UnsupportedError(f"needs a fixed size where the model has {dim}; {way_to_fix([dim])}")
     return dim
@@ -315,7 +315,7 @@ def fixed_shape(shape: Iterable[Dim]) -> tuple[int, ...]:
 
 
 def slice_bounds(size: Dim, start: Dim | None, stop: Dim | None, step: int = 1) -> tuple[Dim, Dim]:
-    """The first index and the element count of Python's `range(size)[start:stop:step]`."""
+    """Returns the first index and the element count of Python's `range(size)[start:stop:step]`."""
     first, last = (0, size) if step > 0 else (-1, size - 1)
 
     def resolve(index: Dim) -> Dim:

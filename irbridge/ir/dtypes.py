@@ -1,4 +1,4 @@
-"""Element types, and how their values lie in arrays and in files."""
+"""Defines the element types, and how their values are stored in arrays and in files."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class DType:
 
     @cached_property
     def range(self) -> tuple[Any, Any]:
-        """The least and the greatest finite value."""
+        """The least and the greatest finite value of this type."""
         if self.kind == "i":
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         if self.kind in "ub":
@@ -85,7 +85,7 @@ FLOAT16 = DType("float16", "f", 16)
 FLOAT32 = DType("float32", "f", 32)
 FLOAT64 = DType("float64", "f", 64)
 UNKNOWN = DType("unknown", "?", 0, "object")
-"""Of a value that is no numeric tensor, or whose type or rank is not known. Only opaque nodes take and make it."""
+"""The type of a value that is not a numeric tensor of known type and rank. Only opaque nodes handle it."""
 
 
 def named(name: str) -> DType:
@@ -101,7 +101,7 @@ def integer(bits: int, *, signed: bool) -> DType:
 
 
 def holds(wide: DType, narrow: DType) -> bool:
-    """Whether every value of `narrow` is exactly a value of `wide`."""
+    """Says whether `wide` can represent every value of `narrow` exactly."""
     if wide is narrow or narrow is BOOL:
         return True
     if wide.is_integer:
@@ -118,14 +118,14 @@ def are_integers_of_one_width(a: DType, b: DType) -> bool:
 
 
 def wrap_to(array: Array, dtype: DType) -> Array:
-    """Keep the low bits of integers, as a two's complement cast does."""
+    """Keeps the low bits of integers, as a two's complement cast does."""
     stored = array.astype(dtype.numpy)
     spare = stored.itemsize * 8 - dtype.bits
     return np.asarray((stored << spare) >> spare) if spare else stored
 
 
 def pack(array: Array, dtype: DType) -> Array:
-    """The canonical bytes of an array: row-major, little-endian, sub-byte values in one stream, low bit first."""
+    """Returns an array's canonical bytes: row-major and little-endian, with sub-byte values packed low bit first."""
     flat = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
     if dtype.bits == 48:
         return flat.reshape(-1, 8)[:, :6].reshape(-1)
@@ -140,7 +140,7 @@ def pack(array: Array, dtype: DType) -> Array:
 
 
 def unpack(data: Array, dtype: DType, count: int) -> Array:
-    """The first `count` elements in canonical bytes, as a flat array."""
+    """Reads the first `count` elements from canonical bytes into a flat array."""
     data = data[: dtype.byte_count(count)]
     if dtype.bits == 48:
         wide = np.zeros((count, 8), np.uint8)
@@ -158,7 +158,7 @@ def unpack(data: Array, dtype: DType, count: int) -> Array:
 
 
 def held_exactly(array: Array, dtype: DType) -> Array | None:
-    """A user's data in this type, if that changes no integer. Floats may round."""
+    """Converts a user's data to this type, or returns None if that would change an integer. Floats may round."""
     if array.dtype == dtype.numpy:
         return array
     if array.dtype.kind == "V" and not array.dtype.name.startswith(("bfloat", "float", "int", "uint")):

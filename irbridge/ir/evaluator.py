@@ -1,4 +1,4 @@
-"""Run a graph with NumPy."""
+"""The reference evaluator, which runs a graph with NumPy."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType
 
 Observer = Callable[[Node, Sequence[Array], Sequence[Array]], Sequence[Array] | None]
-"""Called with each node of the outermost graph, its operands and its results. It may return other results."""
+"""A callback that gets each outermost node with its operands and results, and may return other results."""
 
 
 def evaluate_op(op: Op, operands: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
-    """Narrow floats are computed in float32 and rounded once for each op, as most hardware does."""
+    """Evaluates one op. Narrow floats are computed in float32 and rounded once, as most hardware does."""
     if not (op.moves_data or op.sees_storage):
         operands = [x.astype(np.float32) if x.itemsize < 4 and x.dtype.kind not in "biu" else x for x in operands]
     with np.errstate(all="ignore"):
@@ -30,7 +30,7 @@ def evaluate_op(op: Op, operands: Sequence[Array], types: Sequence[TensorType]) 
 
 
 def bind_sizes(values: Sequence[Value], arrays: Sequence[Array], sizes: dict[str, int]) -> None:
-    """Give each symbol that is a whole dimension of a value the size that the array has there."""
+    """Records in `sizes` the size that the arrays have wherever a dimension is a single symbol."""
     for value, array in zip(values, arrays):
         for dim, size in zip(value.shape, array.shape):
             if isinstance(dim, Expr) and (name := dims.symbol_name(dim)):
@@ -38,7 +38,7 @@ def bind_sizes(values: Sequence[Value], arrays: Sequence[Array], sizes: dict[str
 
 
 def evaluate_node(node: Node, operands: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
-    """Run one node. `sizes` holds the symbols' values, and gains those that the node defines."""
+    """Runs one node. `sizes` holds the values of the symbols, and gains those that the node defines."""
     op: Any = node.op
     if op.graphs:
         results = list(op.run(lambda graph, arrays: evaluate(graph, arrays, sizes=sizes), *operands))
@@ -54,7 +54,7 @@ def evaluate_node(node: Node, operands: Sequence[Array], sizes: dict[str, int]) 
 def evaluate(
     graph: Graph, inputs: Sequence[Array], *, sizes: Mapping[str, int] | None = None, observe: Observer | None = None
 ) -> list[Array]:
-    """The graph's outputs. Each intermediate is freed after its last use, and each weight is read when it is used."""
+    """Computes the graph's outputs. Weights are read when needed, and results are freed after their last use."""
     sizes = dict(sizes or {})
     bind_sizes(graph.inputs, inputs, sizes)
     arrays = dict(zip(graph.inputs, inputs, strict=True))

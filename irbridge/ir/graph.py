@@ -1,4 +1,4 @@
-"""The graph: typed values in SSA form, and the nodes that make them."""
+"""A graph consists of typed values in SSA form, and of the nodes that compute them."""
 
 from __future__ import annotations
 
@@ -61,23 +61,23 @@ class Value:
         return self.type.size
 
     def made_by(self, kind: type[OpType]) -> OpType | None:
-        """The producer's op, if it is of this class."""
+        """Returns the op that computes this value if it is of the given class, and otherwise None."""
         op = self.producer.op if self.producer else None
         return op if isinstance(op, kind) else None
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        """The producer's inputs."""
+        """The inputs of the node that computes this value. An input or a constant has none."""
         return self.producer.inputs if self.producer else ()
 
     def array(self, role: str = "an operand") -> Array:
-        """The values of a constant. For any other value, a refusal that names its role."""
+        """Returns a constant's elements. Any other value is refused, with its `role` named in the error."""
         if self.const is None:
             raise self.not_constant(role)
         return self.const.array()
 
     def not_constant(self, role: str) -> UnsupportedError:
-        """The refusal of this value where a constant is needed. It names what to freeze or pin to make it one."""
+        """Makes the error for using this value as a constant, with the options that would make it one."""
         cause = f"{role} is computed at run time, and only a constant is supported"
         sources, pending, seen = [], [self], {self}
         while pending:
@@ -93,7 +93,7 @@ class Value:
         return UnsupportedError(f"{cause}; pass {' '.join([*flags, *map(dims.dim_flag, dims.symbols_in(sizes))])}")
 
     def scalar(self) -> float | int | bool | None:
-        """The one number that fills a small constant, else None."""
+        """Returns the number that fills a small, uniform constant, or None for any other value."""
         if self.const is None or not 0 < self.const.size <= 4096:
             return None
         flat = self.const.array().reshape(-1)
@@ -108,7 +108,7 @@ class Value:
 
 
 class ModelInput(Value):
-    """While a model is read, an input that the user can freeze."""
+    """An input of a model that is being read, which the user could freeze to a constant."""
 
     __slots__ = ()
 
@@ -133,7 +133,7 @@ class Node:
 
 
 class Graph:
-    """Nodes in the order in which they run.
+    """A graph holds its nodes in the order in which they run.
 
     A nested graph is isolated: it sees only its inputs, constants, and the symbols of the graphs around it.
     An output may be an input or a constant, and may be listed twice.
@@ -145,25 +145,25 @@ class Graph:
         self.inputs, self.nodes, self.outputs = list(inputs), nodes, list(outputs)
 
     def graphs(self) -> Iterator[Graph]:
-        """This graph and all that are nested in it."""
+        """Yields this graph and every graph that is nested in it."""
         yield self
         for node in self.nodes:
             for graph in node.op.graphs:
                 yield from graph.graphs()
 
     def walk(self) -> Iterator[Node]:
-        """Every node, those of nested graphs too."""
+        """Yields every node, including those of nested graphs."""
         for graph in self.graphs():
             yield from graph.nodes
 
     def constants(self) -> list[Value]:
-        """The distinct constants in use, those of nested graphs too."""
+        """Lists the distinct constants in use, including those of nested graphs."""
         found = {value: None for node in self.walk() for value in node.inputs if value.const is not None}
         found.update((value, None) for graph in self.graphs() for value in graph.outputs if value.const is not None)
         return list(found)
 
     def users(self) -> dict[Value, list[Node]]:
-        """For each value that a node of this graph takes, those nodes (once for each use)."""
+        """Maps each value to the nodes of this graph that read it, with one entry for each use."""
         users: dict[Value, list[Node]] = {}
         for node in self.nodes:
             for value in node.inputs:
@@ -171,7 +171,7 @@ class Graph:
         return users
 
     def clone(self) -> Graph:
-        """A copy that shares only constants, whose data is immutable."""
+        """Returns a copy that shares only the constants, whose data is immutable."""
         copies = {value: Value(value.type, value.name) for value in self.inputs}
         nodes = []
         for node in self.nodes:

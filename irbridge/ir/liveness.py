@@ -1,4 +1,4 @@
-"""Which nodes matter. A node is needed for its results, or for a symbol to which it gives a value."""
+"""Finds dead nodes. A node is live if its results are used, or if it defines a symbol that is used."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def symbols_in_graph(graph: Graph) -> list[str]:
 
 
 def _definers(graph: Graph) -> dict[Node, set[str]]:
-    """The nodes that are the first to give some symbols a value."""
+    """Maps each node that is the first to define some symbols to those symbols."""
     candidates = [node for node in graph.nodes if node.op.defines]
     known = set(symbols_of(graph.inputs)) if candidates else set()
     definers = {}
@@ -36,7 +36,7 @@ def _definers(graph: Graph) -> dict[Node, set[str]]:
 
 
 def remove_dead_nodes(graph: Graph) -> None:
-    """Of this graph alone, not of nested ones."""
+    """Removes the nodes that no output depends on. Nested graphs are left as they are."""
     live, kept = set(graph.outputs), []
     definers, needed = _definers(graph), set[str]()
     for node in reversed(graph.nodes):

@@ -1,4 +1,4 @@
-"""Unique names from hints."""
+"""Makes unique names from hints that may be repeated."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class UniqueNames:
         return name in self._taken
 
     def claim(self, hint: str) -> str:
-        """The hint itself if it is free, else the hint with the next free number."""
+        """Reserves and returns the hint, with the next free number appended if the hint is taken."""
         name = hint
         while name in self._taken:
             self._next_suffix[hint] = suffix = self._next_suffix.get(hint, 0) + 1

@@ -1,4 +1,4 @@
-"""The base of all ops. An op is an immutable set of attributes; a node applies it to values."""
+"""Defines the base class of ops. An op is an immutable set of attributes, which a node applies to values."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 class SignUse(Enum):
-    """What an op on unsigned integers needs of them."""
+    """Describes whether an op on unsigned integers can run on the signed type of the same width."""
 
     NONE = auto()
-    """It gives the same bits on the signed type of that width."""
+    """The op gives the same bits on the signed type."""
     WRAPPING = auto()
-    """The same, where signed arithmetic wraps around."""
+    """The op gives the same bits, provided that signed arithmetic wraps around."""
     ORDER = auto()
     VALUE = auto()
 
@@ -47,40 +47,40 @@ class _Attributes:
 
 
 class Op(_Attributes):
-    """Attributes are hashable: tuples, never lists. Axes are non-negative. Optional operands come last."""
+    """An operation and its attributes, which are hashable. Axes are non-negative, and optional operands come last."""
 
     moves_data: ClassVar[bool] = False
-    """It only copies elements, so it works on any element type."""
+    """The op only copies elements, so it works on any element type."""
     sees_storage: ClassVar[bool] = False
-    """`evaluate` wants narrow floats as they are, not widened to float32."""
+    """The op's `evaluate` takes narrow floats as they are stored, rather than widened to float32."""
     is_elementwise: ClassVar[bool] = False
     decompresses: ClassVar[bool] = False
-    """Over constants it is a compressed weight."""
+    """Applied to constants, the op represents a compressed weight."""
     depends_on_type: ClassVar[bool] = False
-    """Its meaning depends on the very element types, so it cannot run in wider ones."""
+    """The op's meaning depends on the exact element types, so it cannot run in wider ones."""
     is_discontinuous: ClassVar[bool] = False
-    """The least change of a float operand may change its result altogether."""
+    """The smallest change of a float operand may change the op's result completely."""
     on_unsigned: ClassVar[SignUse] = SignUse.VALUE
     compares_only: ClassVar[bool] = False
-    """It picks among its operands' elements, or bounds of their type, by their order."""
+    """The op only selects among its operands' elements, or the bounds of their type, by comparing them."""
 
     def infer(self, *operands: Any, **_: Any) -> Any:
-        """The type rule: from a TensorType for each operand to the result's, or to a tuple for several results."""
+        """Returns the result's type, or a tuple of types, given a TensorType for each operand."""
         raise NotImplementedError
 
     def evaluate(self, *operands: Any, **_: Any) -> Any:
-        """The meaning: from an array for each operand to the result, or a tuple. The caller casts it."""
+        """Computes the result, or a tuple of results, from an array for each operand. The caller casts it."""
         raise NotImplementedError
 
     def simplify(self, *operands: Any, **_: Any) -> Any:
-        """Given the builder and the operand values, a simpler equal result, or None.
+        """Returns a simpler value that equals the result, or None. It gets the builder and the operand values.
 
         Every builder applies this, so it may only drop or merge work in ways that suit all targets.
         """
         return None
 
     def permuted(self, perm: tuple[int, ...]) -> Op | None:
-        """The axis roles: the op to use once the result and all operands of its rank are transposed by `perm`."""
+        """Returns the op to use once the result and all operands of its rank are transposed by `perm`, or None."""
         return None
 
     @property
@@ -89,7 +89,7 @@ class Op(_Attributes):
 
     @property
     def picks(self) -> bool:
-        """Whether it makes no new values, so that any type which holds its operands' gives the same result."""
+        """Whether the op only selects existing values, so that it gives the same result in any wider type."""
         return self.moves_data or self.compares_only
 
     @property
@@ -124,14 +124,14 @@ class Op(_Attributes):
         return self
 
     def map_dims(self, function: Callable[[Expr], Dim]) -> Self:
-        """The op with each symbolic dimension among its attributes replaced."""
+        """Returns the op with the function applied to each symbolic dimension in its attributes."""
         return self._map_leaves(Expr, function)
 
     def map_dtypes(self, function: Callable[[DType], DType]) -> Self:
         return self._map_leaves(DType, function)
 
     def symbols(self) -> list[str]:
-        """The symbols that the attributes mention."""
+        """Lists the symbols that the attributes mention."""
         found: list[Dim] = []
         pending = list(self.__dict__.values())[::-1]
         while pending:

@@ -1,4 +1,4 @@
-"""The IR as text, for people to read. Only the tests of passes parse it."""
+"""Prints the IR as text for people to read. Only the tests of passes parse it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lazy constant data: an array, a range of a file, a rearrangement of a tensor, or a deferred function of tensors.
+"""Constant data is lazy: it is an array, a range of a file, a view of a tensor, or a deferred function of tensors.
 
 Nothing but `ArrayTensor` keeps its values, so a writer that pulls one tensor at a time needs memory for one.
 """
@@ -25,7 +25,7 @@ _TILE_ROWS, _TILE_COLUMNS = 144, 256
 
 
 class Tensor:
-    """`operands` are the tensors that `compute` needs the values of."""
+    """The data of a constant. `compute` derives it from the values of the tensors in `operands`."""
 
     __slots__ = ("dtype", "shape", "size")
     operands: tuple[Tensor, ...] = ()
@@ -42,15 +42,15 @@ class Tensor:
         raise NotImplementedError
 
     def array(self) -> Array:
-        """The values, computed or read anew. Never write to them."""
+        """Computes or reads the values anew. The caller must not write to the array."""
         return _materialise(self) if self.operands else self.compute()
 
     def pieces(self) -> Iterator[Array]:
-        """The values in row-major order, as flat arrays small enough for the processor's cache."""
+        """Yields the values in row-major order, as flat arrays that are small enough for the processor's cache."""
         return _pieces_of(self.array())
 
     def chunks(self) -> Iterator[Array]:
-        """The canonical bytes, as consecutive uint8 arrays."""
+        """Yields the canonical bytes as consecutive uint8 arrays."""
         if self.dtype.bits >= 8:
             yield from (dtypes.pack(piece, self.dtype) for piece in self.pieces())
             return
@@ -66,7 +66,7 @@ class Tensor:
         return b"".join(chunk.data for chunk in self.chunks())
 
     def write_to(self, file: BinaryIO) -> None:
-        """Append the canonical bytes to a buffered file, and report the progress."""
+        """Appends the canonical bytes to a buffered file, and reports the progress."""
         for chunk in self.chunks():
             progress.advance(file.write(chunk.data))
 
@@ -80,7 +80,7 @@ class Tensor:
         return ViewTensor(self, self.shape, perm, shape)
 
     def map(self, dtype: DType, function: Callable[[Array], Array]) -> Tensor:
-        """Apply a function to each element by itself. It is streamed, so the whole result never exists."""
+        """Applies a function to each element. The result is streamed, so it is never in memory as a whole."""
         return MappedTensor(self, dtype, function)
 
     def __repr__(self) -> str:
@@ -104,7 +104,7 @@ class ArrayTensor(Tensor):
 
 
 def tensor_from_bytes(data: bytes | memoryview | Array, dtype: DType, shape: Sequence[int]) -> Tensor:
-    """A tensor over canonical bytes in memory. Bytes beyond what the shape needs are ignored."""
+    """Makes a tensor from canonical bytes in memory. Bytes beyond what the shape needs are ignored."""
     raw, count = np.frombuffer(data, np.uint8), math.prod(shape)
     if min(shape, default=0) < 0 or raw.size < dtype.byte_count(count):
         raise InvalidModelError(f"{dtype}{list(shape)} needs {dtype.byte_count(count)} bytes, but has {raw.size}")
@@ -112,7 +112,7 @@ def tensor_from_bytes(data: bytes | memoryview | Array, dtype: DType, shape: Seq
 
 
 class FileTensor(Tensor):
-    """Canonical bytes in a file."""
+    """A tensor whose canonical bytes stay in a file until they are needed."""
 
     __slots__ = ("file", "offset")
 
@@ -139,7 +139,7 @@ class FileTensor(Tensor):
 
 
 class ViewTensor(Tensor):
-    """`base.reshape(split).transpose(perm).reshape(shape)`. Views of views collapse, so inverse transposes cancel."""
+    """The view `base.reshape(split).transpose(perm).reshape(shape)`. Nested views merge, so transposes can cancel."""
 
     __slots__ = ("base", "operands", "perm", "split")
 
@@ -202,7 +202,7 @@ class MappedTensor(Tensor):
 
 
 class DeferredTensor(Tensor):
-    """`function(*arrays of operands)`, computed each time that it is asked for."""
+    """A tensor that is computed from its operands' arrays by `function`, each time that it is asked for."""
 
     __slots__ = ("function", "operands")
 
@@ -216,7 +216,7 @@ class DeferredTensor(Tensor):
 
 
 def reinterpreted(tensor: Tensor, dtype: DType, shape: Sequence[int]) -> Tensor:
-    """A tensor of bytes as the canonical bytes of another type. One that lies in a file stays there."""
+    """Reads a tensor of bytes as the canonical bytes of another type. Data that is in a file stays there."""
     stored = tensor.base if isinstance(tensor, ViewTensor) and tensor.keeps_order else tensor
     if isinstance(stored, FileTensor):
         return FileTensor(stored.file, stored.offset, dtype, shape)
@@ -225,7 +225,7 @@ def reinterpreted(tensor: Tensor, dtype: DType, shape: Sequence[int]) -> Tensor:
 
 
 def _materialise(root: Tensor) -> Array:
-    """Compute each tensor under `root` once, without recursion, and drop it after its last use."""
+    """Computes each tensor under `root` once, without recursion, and drops it after its last use."""
     order: list[Tensor] = []
     uses: Counter[Tensor] = Counter()
     stack = [(root, iter(root.operands))]

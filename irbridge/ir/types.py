@@ -1,4 +1,4 @@
-"""Tensor types, and the rules on shapes that ops share."""
+"""Defines tensor types, and the rules on shapes that ops share."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class TensorType(NamedTuple):
         return TensorType(self.dtype, tuple(shape))
 
     def fits(self, other: TensorType) -> bool:
-        """Whether the two may be the same type at run time."""
+        """Says whether the two may be the same type at run time."""
         return self == other or (self.dtype is other.dtype and shapes_fit(self.shape, other.shape))
 
     def __repr__(self) -> str:
@@ -54,7 +54,7 @@ UNKNOWN_TYPE = TensorType(UNKNOWN, ())
 
 
 def dims_fit(a: Dim, b: Dim) -> bool:
-    """Whether two sizes may be equal. Different symbols may be: only the run can tell."""
+    """Says whether two sizes may be equal at run time, as two different symbols may."""
     return a == b or isinstance(a, Expr) or isinstance(b, Expr)
 
 
@@ -63,7 +63,7 @@ def shapes_fit(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's broadcasting rule."""
+    """Returns the shape that these shapes broadcast to, by NumPy's rule."""
     result = shapes[0]
     for shape in shapes[1:]:
         if shape == result:
@@ -85,7 +85,7 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
 
 
 def wrap_axis(axis: int, rank: int) -> int:
-    """An axis that may count from the end, as a non-negative one."""
+    """Turns an axis that may count from the end into a non-negative one."""
     if not -rank <= axis < rank:
         raise TypeRuleError(f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
@@ -97,7 +97,7 @@ def check_axes(axes: Sequence[int], rank: int) -> None:
 
 
 def replaced(shape: Sequence[Dim], axis: int, *sizes: Dim) -> Shape:
-    """The shape with one axis replaced by any number of others."""
+    """Returns the shape with one axis replaced by any number of others."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
@@ -106,6 +106,6 @@ def inverse_permutation(perm: Sequence[int]) -> tuple[int, ...]:
 
 
 def moves_only_unit_axes(shape: Sequence[Dim], perm: Sequence[int]) -> bool:
-    """Whether this transpose leaves the elements in their order."""
+    """Says whether this transpose leaves the elements in their order, so that it is only a reshape."""
     moved = [axis for axis in perm if shape[axis] != 1]
     return moved == sorted(moved)

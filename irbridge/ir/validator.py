@@ -1,4 +1,4 @@
-"""Check the invariants that passes must keep. A breach is a fault in irbridge, not in the model."""
+"""Checks the invariants that passes must keep. A breach is a fault in irbridge, not in the model."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def validate_model(model: Model) -> None:
 
 
 def validate(graph: Graph) -> None:
-    """Each value is defined once and before its uses, and each node's types follow its op's rule."""
+    """Checks that each value is defined once, before its uses, and that each node follows its op's type rule."""
     defined = set(graph.inputs)
     if len(defined) != len(graph.inputs) or any(value.producer or value.const for value in defined):
         raise BrokenGraphError("an input is repeated, produced by a node, or constant")

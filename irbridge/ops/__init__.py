@@ -1,4 +1,7 @@
-"""The one op set that all formats share. Each op has its attributes, type rule and NumPy meaning in one class."""
+"""The op set that all formats share, with one module for each family of ops.
+
+Each op is a class with its attributes, its type rule and its meaning in NumPy. Start with `elementwise.py`.
+"""
 
 from irbridge.ops.activations import (
     Clamp,

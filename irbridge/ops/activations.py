@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Defines the activation functions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _erf_table() -> Array:
 
 
 def erf(x: Array) -> Array:
-    """NumPy has none. Three Taylor terms from the nearest tabulated point are within 1e-15."""
+    """Computes erf, which NumPy lacks, to within 1e-15 by three Taylor terms from the nearest tabulated point."""
     size = np.fmin(np.abs(x.astype(np.float64)), _ERF_END)
     index = np.rint(size * _ERF_STEPS)
     point = index / _ERF_STEPS
@@ -48,7 +48,7 @@ class Sigmoid(Elementwise):
 
 
 class Clamp(Elementwise):
-    """A bound of None is absent, so ReLU is Clamp(0). With `ignore_nan`, NaN becomes the lower bound."""
+    """Clips to the bounds that are not None, so ReLU is Clamp(0). With `ignore_nan`, NaN becomes the lower bound."""
 
     compares_only = True
     kinds = NUMBERS
@@ -95,7 +95,7 @@ class Silu(Elementwise):
 
 
 class Gelu(Elementwise):
-    """With `approximate`, the tanh formula."""
+    """Computes GELU exactly, or by the tanh formula if `approximate` is set."""
 
     approximate: bool = False
 
@@ -133,7 +133,7 @@ class HardSwish(Elementwise):
 
 
 class PRelu(Binary):
-    """(x, slope)"""
+    """Multiplies the negative elements of its first operand by its second, the slope."""
 
     def evaluate(self, x: Array, slope: Array) -> Array:
         return np.where(x >= 0, x, slope * x)

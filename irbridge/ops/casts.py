@@ -1,4 +1,4 @@
-"""Changes of element type."""
+"""Defines the ops that change the element type."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def saturate_to(x: Array, dtype: DType) -> Array:
-    """Whole floats as integers, clamped to the type's range. NaN becomes 0."""
+    """Converts whole floats to integers, clamped to the type's range. NaN becomes 0."""
     low, high = dtype.range
     wide = np.nan_to_num(x.astype(np.float64 if dtype.bits > 16 else x.dtype))
     if dtype.bits < 64:
@@ -27,7 +27,7 @@ def saturate_to(x: Array, dtype: DType) -> Array:
 
 
 class Cast(Elementwise):
-    """Integers wrap into a narrower type, floats round to the nearest even, and anything non-zero is true.
+    """Converts to another type. Integers wrap, floats round to the nearest even, and anything but zero is true.
 
     From float to integer, `rounding` is "trunc" (toward zero; undefined out of range) or "nearest" (halves to even,
     saturating). With `saturate`, a float beyond the range of a float type becomes its largest value.
@@ -68,7 +68,7 @@ class Cast(Elementwise):
 
 
 class Bitcast(Elementwise):
-    """The same bits as another type of the same width."""
+    """Reinterprets the bits as another type of the same width."""
 
     depends_on_type = True
     sees_storage = True

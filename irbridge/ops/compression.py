@@ -1,4 +1,4 @@
-"""Quantised, palettised and sparse data. Over constants these are compressed weights, which folding never expands."""
+"""Defines quantised, palettised and sparse data. Over constants these are compressed weights, which never fold."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from irbridge.ops.casts import saturate_to
 
 
 class BlockScaled(Op):
-    """(x, scale, zero_point?). Both parameters have x's rank and one shape; each element serves a block of x.
+    """Takes x, a scale and an optional zero point. Both have x's rank, and each of their elements serves a block of x.
 
     `blocks` has the block's length along each axis: 0 for the whole axis, 1 for a parameter at each index.
     The last block may be short.
@@ -32,7 +32,7 @@ class BlockScaled(Op):
         require(zero_point is None or zero_point.shape == scale.shape, "the zero point must have the scale's shape")
 
     def spread(self, parameter: Array, shape: tuple[int, ...]) -> Array:
-        """The parameter, repeated so that it broadcasts against the data."""
+        """Repeats a scale or zero point so that it broadcasts against the data."""
         for axis, block in enumerate(self.blocks):
             if block > 1 and parameter.shape[axis] > 1:
                 parameter = parameter.take(np.arange(shape[axis]) // block, axis)
@@ -47,7 +47,7 @@ class BlockScaled(Op):
 
 
 class Dequantize(BlockScaled):
-    """scale * (x - zero_point), of the scale's type. The zero point has x's type or the scale's."""
+    """Computes scale * (x - zero_point) in the scale's type. The zero point has the type of x or of the scale."""
 
     decompresses = True
 
@@ -65,7 +65,7 @@ class Dequantize(BlockScaled):
 
 
 class Quantize(BlockScaled):
-    """x / scale + zero_point as `to`, saturating. For an integer, the quotient is first rounded half to even."""
+    """Computes x / scale + zero_point as `to`, saturating. For an integer, the quotient is rounded half to even."""
 
     to: DType
 
@@ -84,7 +84,7 @@ class Quantize(BlockScaled):
 
 
 class DynamicQuantize(Op):
-    """float32 x to (uint8 data, scalar scale, scalar zero point) that span x's range and 0. All zeros get scale 1."""
+    """Quantises float32 to (uint8 data, scale, zero point), spanning its range and 0. All zeros get a scale of 1."""
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         require(x.dtype is FLOAT32, "dynamic quantisation takes float32")
@@ -98,7 +98,7 @@ class DynamicQuantize(Op):
 
 
 class Palette(Op):
-    """(indices, table [*groups, entries, V]): look each index up in the table of its group.
+    """Takes indices and a table [*groups, entries, V], and looks each index up in the table of its group.
 
     Along each axis the groups are equal runs of consecutive indices. If V > 1, an entry fills V neighbours
     along `vector_axis`.
@@ -125,7 +125,7 @@ class Palette(Op):
 
 
 class Densify(Op):
-    """(mask, values): the values at the mask's set places in row-major order, and zero elsewhere."""
+    """Takes a mask and values, and puts the values where the mask is set, in row-major order. The rest is zero."""
 
     depends_on_type = True
     decompresses = True

@@ -1,4 +1,4 @@
-"""Branches and loops over isolated graphs, and nodes that irbridge does not look into."""
+"""Defines branches and loops over isolated graphs, and the nodes that irbridge does not look into."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Unfoldable(Op):
 
 
 class If(Unfoldable):
-    """(condition, *arguments): run one of two graphs on the arguments. The condition is one bool of any rank.
+    """Takes a condition, which is one bool of any rank, and runs one of two graphs on the other operands.
 
     Where the branches' results differ in size, `results` has a symbol that this op defines.
     """
@@ -65,7 +65,7 @@ class If(Unfoldable):
 
 
 class While(Unfoldable):
-    """Replace the operands by `body` of them for as long as `condition` of them gives true (one bool of any rank).
+    """Replaces the operands by the results of `body` for as long as `condition` gives true (one bool of any rank).
 
     A size that changes from turn to turn is a symbol in the graphs' input types, and in the results.
     """

@@ -1,4 +1,4 @@
-"""Convolutions over any number of spatial axes."""
+"""Defines convolutions over any number of spatial axes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from irbridge.ops.windows import Layout, Windowed
 
 
 class Convolution(Windowed):
-    """(x, weight, bias?). The bias has the result's type, and one element or one for each output channel.
+    """Takes x, a weight and an optional bias, which has the result's type and one element or one for each channel.
 
     `result` is set where it is wider than the operands. `accumulator` and `local_bound` record what the source
     allows in the way of rounding; they do not change the meaning.
@@ -26,7 +26,7 @@ class Convolution(Windowed):
     local_bound: bool = False
 
     def split_weight(self, shape: Shape) -> tuple[Dim, Dim, Shape]:
-        """(output channels, input channels of one group, kernel sizes)"""
+        """Splits a weight's shape into its output channels, the input channels of one group, and the kernel sizes."""
         if self.layout is Layout.DEPTHWISE_LAST:
             return shape[-2] * shape[-1], 1, shape[:-2]
         return self.split_shape(shape)
@@ -53,14 +53,14 @@ class Convolution(Windowed):
         return TensorType(dtype, self.result_shape(x, weight, bias))
 
     def grouped_weight(self, weight: Array) -> Array:
-        """[*kernel, group, input channel, output channel]"""
+        """Rearranges the weight to [*kernel, group, input channel, output channel]."""
         if self.layout is Layout.DEPTHWISE_LAST:
             return weight[..., None, :]
         last = self.as_last(weight)
         return np.moveaxis(last.reshape(self.groups, -1, *last.shape[1:]), (0, 1), (-3, -1))
 
     def convolve(self, x: Array, weight: Array) -> Array:
-        """From channels-last x and a grouped weight to the channels-last result."""
+        """Convolves channels-last x with a grouped weight, and returns a channels-last result."""
         raise NotImplementedError
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -69,7 +69,7 @@ class Convolution(Windowed):
 
 
 def _mix_channels(x: Array, weight: Array) -> Array:
-    """[..., groups * inputs] by [groups, inputs, outputs] to [..., groups * outputs]."""
+    """Multiplies [..., groups * inputs] by [groups, inputs, outputs], which gives [..., groups * outputs]."""
     groups, inputs, outputs = weight.shape
     if inputs == 1:
         y = x[..., None] * weight[:, 0]
@@ -79,7 +79,7 @@ def _mix_channels(x: Array, weight: Array) -> Array:
 
 
 class Conv(Convolution):
-    """The weight is [O, C/groups, *kernel], or channels-last [O, *kernel, C/groups]. Padding is zero."""
+    """A zero-padded convolution. Its weight is [O, C/groups, *kernel], or [O, *kernel, C/groups] channels last."""
 
     def spatial_sizes(self, spatial: Shape, kernel: Shape) -> Shape:
         return self.window_counts(spatial, kernel)
@@ -92,7 +92,7 @@ class Conv(Convolution):
 
 
 class ConvTranspose(Convolution):
-    """Input i and tap k land on i * stride + k * dilation - pad before.
+    """A transposed convolution, in which input i and tap k land on i * stride + k * dilation - pad before.
 
     The weight is [C, O/groups, *kernel], or channels-last [O, *kernel, C/groups].
     Pads crop the result, and negative ones extend it with elements that hold only the bias.
@@ -126,7 +126,7 @@ class ConvTranspose(Convolution):
 
 
 class IntegerConv(Op):
-    """(x, weight, x_zero_point, weight_zero_point, bias?): `conv` of the operands less their zero points, exactly.
+    """Takes (x, weight, x_zero_point, weight_zero_point, bias?), and convolves exactly, less the zero points.
 
     A zero point has its operand's type and shape [1]; the weight's may be [O] instead. Padding adds nothing.
     """

@@ -1,4 +1,4 @@
-"""The end of an object detector."""
+"""Defines the op that selects an object detector's final boxes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from irbridge.ops.sizes import DataDependent, NonMaxSuppression
 
 
 class PickDetections(DataDependent):
-    """(scores [N, classes], boxes [N, 4], overlap, least score) to the `size` rows of both that survive, best first.
+    """Takes (scores [N, classes], boxes [N, 4], overlap, least score), and keeps `size` rows of both, best first.
 
     A box is (x, y, width, height) about its centre, and counts for its best class alone. It survives if its score
     is at least the last scalar, and it overlaps no better survivor (of its class, with `per_class`) by more than the

@@ -1,4 +1,4 @@
-"""Ops that compute each element from the elements at the same place. Operands have one rank, and broadcast."""
+"""Defines the ops that compute each element from those at the same place. Operands have one rank, and broadcast."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FLOATS, INTEGERS, NUMBERS, BOOLS, ANY = "f", "iu", "iuf", "b", "biuf"
 
 
 class Elementwise(Op):
-    """All operands have one element type, whose kind is among `kinds`."""
+    """An elementwise op. All its operands have one element type, whose kind is among `kinds`."""
 
     is_elementwise = True
     kinds: ClassVar[str] = FLOATS
@@ -86,7 +86,7 @@ class Floor(Elementwise):
 
 
 class Round(Elementwise):
-    """Halves go to the even neighbour."""
+    """Rounds to the nearest integer, and halves to the even neighbour."""
 
     is_discontinuous = True
     function = np.rint
@@ -199,7 +199,7 @@ class CountLeadingZeros(Elementwise):
 
 
 class Add(Binary):
-    """Integer arithmetic that overflows has no defined result, here and in the other ops."""
+    """Adds its operands. Integer arithmetic that overflows has no defined result, here and in the other ops."""
 
     on_unsigned = SignUse.WRAPPING
     neutral, commutes, function = -0.0, True, np.add
@@ -216,7 +216,7 @@ class Mul(Binary):
 
 
 class Div(Binary):
-    """An integer quotient is truncated toward zero."""
+    """Divides its operands. An integer quotient is truncated toward zero."""
 
     neutral = 1
 
@@ -232,21 +232,21 @@ class FloorDiv(Binary):
 
 
 class Mod(Binary):
-    """The result has the divisor's sign, as with Python's %."""
+    """Computes the remainder with the divisor's sign, as Python's % does."""
 
     is_discontinuous = True
     function = np.mod
 
 
 class Remainder(Binary):
-    """The result has the dividend's sign, as with C's fmod."""
+    """Computes the remainder with the dividend's sign, as C's fmod does."""
 
     is_discontinuous = True
     function = np.fmod
 
 
 class Pow(Binary):
-    """As C's pow: a negative base with a whole exponent is fine. A fractional integer power is truncated."""
+    """Computes powers as C does, so a negative base takes whole exponents. A fractional integer result is truncated."""
 
     neutral = 1
 
@@ -300,14 +300,14 @@ class BitXor(Binary):
 
 
 class ShiftLeft(Binary):
-    """Bits that leave the type are dropped. Shift amounts lie in [0, bits), here and in the other shifts."""
+    """Shifts left, dropping the bits that leave the type. In all shifts, the amount lies in [0, bits)."""
 
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.left_shift
 
 
 class ShiftRight(Binary):
-    """floor(x / 2**y); with `round`, plus the last bit shifted out."""
+    """Computes floor(x / 2**y). With `round`, it adds the last bit that was shifted out."""
 
     kinds = INTEGERS
     round: bool = False
@@ -346,7 +346,7 @@ class GreaterEqual(Binary):
 
 
 class Select(Elementwise):
-    """(condition, if_true, if_false)"""
+    """Takes a condition and two values, and selects from the first where the condition is true."""
 
     moves_data, function = True, np.where
 

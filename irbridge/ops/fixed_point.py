@@ -1,4 +1,4 @@
-"""Integer arithmetic that stands in for real arithmetic, exact to the bit."""
+"""Defines the bit-exact integer arithmetic that quantised models use in place of real arithmetic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ops.elementwise import INTEGERS, Binary, Elementwise
 
 
 class Rescale(Op):
-    """(x, multiplier, shift): clip(((x - input_zp) * multiplier + 2**(shift-1) >> shift) + output_zp) as `to`.
+    """Maps (x, multiplier, shift) to clip(((x - input_zp) * multiplier + 2**(shift-1) >> shift) + output_zp).
 
     The multiplier is int32 or int16 and the shift int8. Both are vectors: of one element, or along `axis`.
     With "double" rounding and a shift above 31, 2**30 is also added, with the sign of x - input_zp.
@@ -50,7 +50,7 @@ class Rescale(Op):
 
 
 class Table(Op):
-    """(x, table). int8: table[x + 128], of 256 entries. int16: 513 entries, interpolated to int32 with 7 more bits."""
+    """Looks x up in a table: of 256 entries for int8, or of 513 for int16, interpolated to int32 with 7 more bits."""
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:
         require(x.dtype in (INT8, INT16), "a table is indexed by int8 or int16")
@@ -85,7 +85,7 @@ class FixedMul(Binary):
 
 
 class QuantizedNegate(Elementwise):
-    """clip(output_zp - (x - input_zp))"""
+    """Negates quantised values, as clip(output_zp - (x - input_zp))."""
 
     depends_on_type = True
     kinds = INTEGERS

@@ -1,4 +1,4 @@
-"""Gathers and scatters. With `wraps`, an index may be negative and counts from the end; else it must not be."""
+"""Defines gathers and scatters. Only with `wraps` may an index be negative, and then it counts from the end."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mi
 
 
 class Indexing(Op):
-    """(data, indices, ...)"""
+    """An op whose first two operands are the data and the indices into it."""
 
     def check_indices(self, data: TensorType, indices: TensorType, batch_dims: int = 0) -> None:
         require(indices.dtype.is_integer, "indices must be integers")
@@ -36,7 +36,7 @@ class Indexing(Op):
 
 
 class Gather(Indexing):
-    """The result is data.shape[:axis] + indices.shape[batch_dims:] + data.shape[axis+1:]."""
+    """Gathers slices, in the shape data.shape[:axis] + indices.shape[batch_dims:] + data.shape[axis+1:]."""
 
     moves_data = True
     axis: int
@@ -65,7 +65,7 @@ def _element_places(indices: Array, axis: int) -> tuple[Any, ...]:
 
 
 class GatherElements(Indexing):
-    """result[i, j, k] = data[i, indices[i, j, k], k] for axis 1. On other axes the indices may be the shorter."""
+    """Gathers elements: for axis 1, data[i, indices[i, j, k], k]. On other axes the indices may be the shorter."""
 
     moves_data = True
     axis: int
@@ -88,7 +88,7 @@ def _indexed_shape(data: TensorType, indices: TensorType, batch_dims: int) -> tu
 
 
 class GatherND(Indexing):
-    """The last axis of the indices holds coordinates along the data's first axes after the batch axes."""
+    """Gathers by coordinates. The indices' last axis addresses the data's first axes after the batch axes."""
 
     moves_data = True
     batch_dims: int = 0
@@ -113,7 +113,7 @@ def _scatter(data: Array, places: tuple[Any, ...], updates: Array, combine: Comb
 
 
 class CombiningScatter(Indexing):
-    """The attribute `combine` says what becomes of an element and its update."""
+    """A scatter whose attribute `combine` says how an element and its update are merged."""
 
     @property
     def picks(self) -> bool:
@@ -125,7 +125,7 @@ class CombiningScatter(Indexing):
 
 
 class ScatterElements(CombiningScatter):
-    """(data, indices, updates): the converse of GatherElements. Where "replace" has repeated indices, the last wins."""
+    """Writes its third operand where GatherElements would read. If "replace" repeats an index, the last update wins."""
 
     axis: int
     combine: Combine = "replace"
@@ -140,7 +140,7 @@ class ScatterElements(CombiningScatter):
 
 
 class ScatterND(CombiningScatter):
-    """(data, indices, updates): the converse of GatherND. Where "replace" has repeated indices, the last wins."""
+    """Writes its third operand where GatherND would read. If "replace" repeats an index, the last update wins."""
 
     combine: Combine = "replace"
     wraps: bool = False
@@ -154,7 +154,7 @@ class ScatterND(CombiningScatter):
 
 
 class ScatterRows(Indexing):
-    """(data [N, K, C], indices [N, W], updates [N, W, C]): replace rows. No index is negative or repeated."""
+    """Replaces rows of data [N, K, C] at indices [N, W] by updates [N, W, C]. No index is negative or repeated."""
 
     moves_data = True
 

@@ -1,4 +1,4 @@
-"""Matrix products, attention and Fourier transforms."""
+"""Defines matrix products, attention and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _product_shape(a: TensorType, b: TensorType) -> Shape:
 
 
 class MatMul(Op):
-    """[..., M, K] by [..., K, N]: one rank, and batch axes that broadcast. `result` is set where it is wider."""
+    """Multiplies [..., M, K] by [..., K, N] of the same rank, broadcasting. `result` is set if its type is wider."""
 
     on_unsigned = SignUse.WRAPPING
     result: DType | None = None
@@ -33,7 +33,7 @@ class MatMul(Op):
 
 
 class Linear(Op):
-    """(x [..., K], weight [N, K], bias [N]?) to [..., N]"""
+    """A dense layer, which maps x [..., K] to [..., N] by a weight [N, K] and an optional bias [N]."""
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         if not (x.rank and weight.rank == 2 and dims_fit(x.shape[-1], weight.shape[1]) and x.dtype is weight.dtype):
@@ -47,7 +47,7 @@ class Linear(Op):
 
 
 class IntegerMatMul(Op):
-    """(a, b, a_zero_point, b_zero_point): the exact MatMul of the operands less their zero points.
+    """Takes (a, b, a_zero_point, b_zero_point), and multiplies the matrices exactly, less their zero points.
 
     A zero point has its operand's type. It is [1], or has the operand's rank and size 1 along K.
     """
@@ -69,7 +69,8 @@ class IntegerMatMul(Op):
 
 
 class Attention(Op):
-    """(query [..., L, E], key [..., S, E], value [..., S, V], mask?): softmax(scale * query @ key.T + mask) @ value.
+    """Computes softmax(scale * query @ key.T + mask) @ value, of [..., L, E], [..., S, E], [..., S, V] and maybe a
+    mask.
 
     All have one rank of 3 or more, and the first three the same batch axes. The float mask broadcasts to [..., L, S].
     """
@@ -95,7 +96,7 @@ class Attention(Op):
 
 
 class Fft2d(Op):
-    """(real, imaginary) [N, H, W] to the same. Neither direction divides by the size."""
+    """Computes the 2-D Fourier transform of real and imaginary parts [N, H, W]. Neither direction is normalised."""
 
     inverse: bool = False
     local_bound: bool = False
@@ -111,7 +112,7 @@ class Fft2d(Op):
 
 
 class Rfft2d(Op):
-    """Real [N, H, W] to (real, imaginary) [N, H, W//2 + 1]."""
+    """Computes the 2-D Fourier transform of real [N, H, W], as real and imaginary parts [N, H, W//2 + 1]."""
 
     local_bound: bool = False
 
@@ -126,7 +127,7 @@ class Rfft2d(Op):
 
 
 class Stft(Op):
-    """(real signal [N, T], window [W]) to the spectra of frames `step` apart, as [N, frames, W//2 + 1, 2].
+    """Takes a real signal [N, T] and a window [W], and gives the spectra [N, frames, W//2 + 1, 2], `step` apart.
 
     It stays whole where it can: some models take the phase of bins that hold only a runtime's rounding errors.
     """

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements by fixed rules. Their sizes are attributes, which may be symbolic."""
+"""Defines the ops that rearrange elements by fixed rules. Their sizes are attributes, which may be symbolic."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Transpose(Movement):
 
 
 class Slice(Movement):
-    """Along each axis, `size` elements from `start`, a positive `step` apart."""
+    """Takes `size` elements along each axis, from `start` on and a positive `step` apart."""
 
     starts: Shape
     sizes: Shape
@@ -110,7 +110,7 @@ class Slice(Movement):
 
 
 class SliceUpdate(Op):
-    """(x, update, *starts): x with the update in place of a box, which must lie within it.
+    """Takes (x, update, *starts), and overwrites a box of x with the update. The box must lie within x.
 
     Along each of `axes` the box begins at an integer scalar, which may be computed. It spans all other axes.
     It is no Movement, whose operands are all data.
@@ -189,7 +189,7 @@ class Concat(Movement):
 
 
 class Pad(Movement):
-    """Amounts are not negative. "reflect" mirrors without repeating the edge; `value` is for "constant"."""
+    """Pads by amounts that are not negative. "reflect" mirrors without repeating the edge; "constant" uses `value`."""
 
     pads: Pads
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
@@ -241,7 +241,7 @@ class Tile(Movement):
 
 
 class Broadcast(Movement):
-    """Stretch axes of size 1. The rank stays."""
+    """Stretches axes of size 1, and keeps the rank."""
 
     shape: Shape
 
@@ -282,7 +282,7 @@ class BlockShuffle(Movement):
 
 
 class DepthToSpace(BlockShuffle):
-    """Channels are ordered (row, column, channel), or (channel, row, column) with `channel_major`."""
+    """Spreads channels over space. Their order is (row, column, channel), or channel first with `channel_major`."""
 
     channel_major: bool = False
 

@@ -1,4 +1,4 @@
-"""Softmax and the norms. Whatever the type, their sums are meant to be taken in at least float32."""
+"""Defines softmax and the norms. Whatever the type, their sums are meant to be taken in at least float32."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _per_channel(vector: Array, rank: int) -> Array:
 
 
 class LayerNorm(Op):
-    """(x, scale?, bias?), over all axes from `axis` on. The parameters have the shape of those axes."""
+    """Normalises x over all axes from `axis` on. The optional scale and bias have the shape of those axes."""
 
     axis: int
     epsilon: float
@@ -64,7 +64,7 @@ class LayerNorm(Op):
 
 
 class RmsNorm(Op):
-    """(x, scale?), over all axes from `axis` on. The scale has the shape of those axes."""
+    """Divides x by its root mean square over all axes from `axis` on. An optional scale has their shape."""
 
     axis: int
     epsilon: float
@@ -78,7 +78,7 @@ class RmsNorm(Op):
 
 
 class InstanceNorm(Op):
-    """(x [N, C, *spatial], scale [C], bias [C])"""
+    """Normalises each channel of x [N, C, *spatial] over its spatial axes, then applies a scale [C] and a bias [C]."""
 
     epsilon: float
 
@@ -92,7 +92,7 @@ class InstanceNorm(Op):
 
 
 class BatchNorm(Op):
-    """(x [N, C, ...], scale, bias, mean, variance), each parameter [C]."""
+    """Normalises x [N, C, ...] by stored statistics. It also takes a scale, a bias, a mean and a variance, each [C]."""
 
     epsilon: float
 
@@ -106,7 +106,7 @@ class BatchNorm(Op):
 
 
 class LocalResponseNorm(Op):
-    """x / (bias + alpha / size * sum of squares) ** beta, over c - (size-1)//2 to c + size//2 along axis 1."""
+    """Divides x by (bias + alpha / size * s) ** beta; s sums squares over channels c - (size-1)//2 to c + size//2."""
 
     size: int
     alpha: float

@@ -1,4 +1,4 @@
-"""Pools. Padding never takes part: it is not a candidate for the maximum, nor counted in the average."""
+"""Defines pooling. Padding is neither a candidate for the maximum nor, by default, counted in the average."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    """With `count_pads`, padding counts as zeros after all.
+    """Averages each window. With `count_pads`, padding counts as zeros.
 
     Integers: the sum of x - input_zp is multiplied by the count's 32-bit fixed-point reciprocal, rounded half up,
     and clipped after adding output_zp. `accumulator` records what the source allows; it does not change the meaning.
@@ -44,7 +44,7 @@ class AvgPool(Pool):
     accumulator: DType | None = None
 
     def counts(self, spatial: tuple[int, ...]) -> Array:
-        """The divisor of each window, as [1, *spatial, 1]."""
+        """Returns the divisor of each window, as [1, *spatial, 1]."""
         taps = self.taps(np.ones((1, *spatial, 1), np.int64), self.kernel, int(self.count_pads))
         return reduce(np.add, (elements for _, elements in taps))
 
@@ -60,6 +60,6 @@ class AvgPool(Pool):
 
 
 def fixed_point_reciprocal(counts: Array) -> tuple[Array, Array]:
-    """(multiplier, shift) for division by each count, as `reciprocal_scale` in the TOSA specification gives them."""
+    """Returns the multiplier and shift that divide by each count, as TOSA's `reciprocal_scale` defines them."""
     bits = np.frexp(np.maximum(counts, 1) - 1)[1].astype(np.int64)
     return (((1 << 30) + 1) << bits) // np.maximum(counts, 1), 30 + bits

@@ -1,4 +1,4 @@
-"""Random numbers."""
+"""Defines the op that draws random numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ops.control_flow import Payload, Unfoldable
 
 
 class Random(Unfoldable):
-    """`parameters` are the low and high end of a uniform distribution, or the mean and deviation of a normal one.
+    """Draws floats. `parameters` are the ends of a uniform distribution, or the mean and deviation of a normal one.
 
     Each node has a `draw` of its own, so that two are never merged. A seed repeats the numbers on one runtime only.
     """

@@ -1,4 +1,4 @@
-"""Recurrent layers in one direction, over whole sequences. Readers spell the other direction with Reverse."""
+"""Defines recurrent layers that run forwards over whole sequences. Readers express the other direction with Reverse."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from irbridge.ops.elementwise import Tanh
 
 
 class Recurrent(Op):
-    """(x [T, B, I], weight [G*H, I], recurrence [G*H, H], bias [G*H], *initial states [B, H])
-    to (all hidden states [T, B, H], *last states [B, H]).
+    """A recurrent layer, which returns all its hidden states [T, B, H] and then its last states [B, H].
 
+    It takes x [T, B, I], a weight [G*H, I], a recurrent weight [G*H, H], a bias [G*H] and the initial states [B, H].
     `gates` names the G blocks of rows, in the order in which the operands hold them. Activations are unary ops.
     """
 
@@ -60,7 +60,7 @@ class Rnn(Recurrent):
 
 
 class Lstm(Recurrent):
-    """Gates: i(nput), f(orget), o(utput), c(ell candidate). States: hidden, cell."""
+    """An LSTM. Its gates are i(nput), f(orget), o(utput) and c(ell candidate), and its states are hidden and cell."""
 
     gate_names, state_count = "ifoc", 2
     gate_activation: Op = Sigmoid()
@@ -74,7 +74,7 @@ class Lstm(Recurrent):
 
 
 class Gru(Recurrent):
-    """Gates: z (update), r(eset), n (candidate). The new state is z * h + (1 - z) * n.
+    """A GRU. Its gates are z (update), r(eset) and n (candidate), and the new state is z * h + (1 - z) * n.
 
     After the initial state comes one more operand, the candidate's recurrent bias [H]. With `reset_after`,
     n = activation(Wx + b + r * (Rh + that bias)); without, n = activation(Wx + b + R(r * h) + that bias).

@@ -1,4 +1,4 @@
-"""Ops along axes: reductions, running sums, and ranking."""
+"""Defines the ops that work along axes: reductions, running sums and ranking."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Reduce(Op):
-    """The reduced axes stay, with size 1."""
+    """A reduction. The reduced axes stay in the result, with size 1."""
 
     kinds: ClassVar[str] = NUMBERS
     function: ClassVar[Callable[..., Any]]
@@ -91,7 +91,7 @@ class ReduceMin(Reduce):
 
 
 class ArgExtreme(Op):
-    """The first index of the extreme; the axis is dropped. A NaN is the extreme, unless `ignore_nan`."""
+    """Finds the first index of the extreme, and drops the axis. A NaN is the extreme, unless `ignore_nan` is set."""
 
     is_discontinuous = True
     on_unsigned = SignUse.ORDER
@@ -133,7 +133,7 @@ class AlongAxis(Op):
 
 
 class CumSum(AlongAxis):
-    """Each element plus all before it. Readers spell exclusive and reversed sums with Pad, Slice and Reverse."""
+    """Adds to each element all those before it. Readers express exclusive and reversed sums with other ops."""
 
     on_unsigned = SignUse.WRAPPING
 
@@ -142,7 +142,7 @@ class CumSum(AlongAxis):
 
 
 class TopK(Op):
-    """(values, indices) of the k largest or smallest, in order. Of equal elements, the lower index comes first."""
+    """Returns the k largest or smallest values, in order, and their indices. In a tie, the lower index comes first."""
 
     is_discontinuous = True
     compares_only = True

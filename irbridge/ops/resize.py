@@ -1,4 +1,4 @@
-"""Resampling. It is separable: along each axis, a result element is a weighted sum of a few input elements."""
+"""Defines resampling, which is separable: along each axis, a result is a weighted sum of a few input elements."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TIE = 1e-6
 
 
 def apply_taps(x: Array, axis: int, indices: Array, weights: Array) -> Array:
-    """result[i] = sum over t of weights[i, t] * x[indices[i, t]], along an axis."""
+    """Resamples one axis, so that result[i] is the sum over t of weights[i, t] * x[indices[i, t]]."""
     if indices.shape[1] == 1 and (weights == 1).all():
         return x.take(indices[:, 0], axis)
     shape = (-1, *[1] * (x.ndim - axis - 1))
@@ -31,7 +31,7 @@ def apply_taps(x: Array, axis: int, indices: Array, weights: Array) -> Array:
 
 
 class Resize(Op):
-    """Resample to `shape`. With scale s (`scales[axis]`, or else m / n), result i of m lies at this place of n:
+    """Resamples to `shape`. With scale s (`scales[axis]`, or else m / n), result i of m lies at this place of n:
 
     half_pixel            (i + 0.5) / s - 0.5
     half_pixel_or_origin  the same, but 0 if m is 1
@@ -70,7 +70,7 @@ class Resize(Op):
         return [a for a, size in enumerate(shape) if size != self.shape[a] or self.given_scale(a) not in (None, 1)]
 
     def positions(self, axis: int, n: int) -> Array:
-        """Where each result element lies in the input."""
+        """Returns the position of each result element along this axis of the input."""
         m, scale = dims.fixed(self.shape[axis]), self.given_scale(axis)
         if m > limits.MAX_TABLE_ELEMENTS:
             raise UnsupportedError(f"resizing an axis to {m} elements is beyond the limit")
@@ -86,7 +86,7 @@ class Resize(Op):
         return ((i + 0.5) / scale if scale else (i + 0.5) * n / m) - 0.5 + centre
 
     def taps(self, axis: int, n: int, positions: Array | None = None) -> tuple[Array, Array]:
-        """(indices, weights), each [m, taps], for an input of n elements along this axis."""
+        """Returns the filter's indices and weights, each [m, taps], for an input of n elements along this axis."""
         at = (self.positions(axis, n) if positions is None else positions)[:, None]
         if self.mode == "nearest":
             at = np.round(at.astype(np.float64), 9)
@@ -121,7 +121,7 @@ class Resize(Op):
 
 
 class RationalResize(Op):
-    """Resample H and W of [N, H, W, C]: result i lies at (i * denominator + offset) / numerator. Edges clamp.
+    """Resamples H and W of [N, H, W, C]. Result i lies at (i * denominator + offset) / numerator, and edges clamp.
 
     The result has ((n - 1) * numerator - offset + border) / denominator + 1 elements. Nearest rounds halves up.
     Integer bilinear is not divided by the numerators: int8 gives int32, and int16 gives int48.
@@ -146,7 +146,7 @@ class RationalResize(Op):
         return TensorType(dtype, (x.shape[0], *sizes, x.shape[3]))
 
     def taps(self, axis: int, size: int) -> tuple[Array, Array]:
-        """(indices, whole weights) along axis 1 or 2. Bilinear weights sum to the numerator."""
+        """Returns the indices and integer weights along axis 1 or 2. Bilinear weights sum to the numerator."""
         n, d, offset, border = (pair[axis - 1] for pair in self.__dict__.values() if isinstance(pair, tuple))
         whole, part = np.divmod(np.arange(((size - 1) * n - offset + border) // d + 1)[:, None] * d + offset, n)
         if self.bilinear:

@@ -1,4 +1,4 @@
-"""Ops that turn sizes into data, and data into sizes."""
+"""Defines the ops that turn sizes into data, and data into sizes."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Dims(Op):
 
 
 class Iota(Op):
-    """0, 1, ..., size - 1"""
+    """Counts from 0 to size - 1."""
 
     on_unsigned = SignUse.WRAPPING
     size: Dim
@@ -79,7 +79,7 @@ class BindDim(DataDependent):
 
 
 class NonZero(DataDependent):
-    """The coordinates of the non-zero elements in row-major order, as [size, rank]."""
+    """Lists the coordinates of the non-zero elements in row-major order, as [size, rank]."""
 
     is_discontinuous = True
     on_unsigned = SignUse.NONE
@@ -94,7 +94,7 @@ class NonZero(DataDependent):
 
 
 class NonMaxSuppression(DataDependent):
-    """(boxes [N, B, 4], scores [N, C, B], iou?) to [size, 3] rows of (batch, class, box), by falling score in a class.
+    """Takes boxes [N, B, 4] and scores [N, C, B], and lists `size` rows of (batch, class, box), best first in a class.
 
     A box is two opposite corners, (y1, x1, y2, x2). It is kept if its score exceeds `score_threshold`,
     unless it overlaps a kept box by more than `iou_threshold`, or than the scalar operand `iou` if there is one.

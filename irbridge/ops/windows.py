@@ -1,4 +1,4 @@
-"""What convolutions and pools share: layouts and sliding windows."""
+"""Defines the layouts and sliding windows that convolutions and pools share."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType, require
 
 Pads = tuple[tuple[Dim, Dim], ...]
-"""(before, after) for each axis."""
+"""The amounts of padding before and after each axis."""
 
 
 class Layout(Enum):
     CHANNELS_FIRST = "channels_first"
-    """Activations [N, C, *spatial]."""
+    """Activations are [N, C, *spatial]."""
     CHANNELS_LAST = "channels_last"
-    """Activations [N, *spatial, C]."""
+    """Activations are [N, *spatial, C]."""
     DEPTHWISE_LAST = "depthwise_last"
-    """As CHANNELS_LAST, for a convolution with one group for each input channel, and weights [*kernel, C, M]."""
+    """Activations are channels last, each input channel is a group, and the weight is [*kernel, C, M]."""
 
     def __repr__(self) -> str:
         return self.value
@@ -38,12 +38,12 @@ def to_channels_first(rank: int) -> tuple[int, ...]:
 
 
 def window_count(size: Dim, kernel: int, stride: int, dilation: int, pads: tuple[Dim, Dim]) -> Dim:
-    """Only whole windows count: a reader turns rounding up into more padding."""
+    """Counts the whole windows along an axis. A reader expresses rounding up as more padding."""
     return (size + pads[0] + pads[1] - (kernel - 1) * dilation - 1) // stride + 1
 
 
 class Windowed(Op):
-    """`strides`, `dilations` and `pads` have an entry for each spatial axis."""
+    """An op with a sliding window. `strides`, `dilations` and `pads` have an entry for each spatial axis."""
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -59,7 +59,7 @@ class Windowed(Op):
         return len(self.strides) + 1 if self.channels_last else 1
 
     def split_shape(self, shape: Shape) -> tuple[Dim, Dim, Shape]:
-        """(batch, channels, spatial sizes)"""
+        """Splits a shape into its batch, its channels and its spatial sizes."""
         return (shape[0], shape[-1], shape[1:-1]) if self.channels_last else (shape[0], shape[1], shape[2:])
 
     def join_shape(self, batch: Dim, channels: Dim, spatial: Sequence[Dim]) -> Shape:
@@ -83,7 +83,7 @@ class Windowed(Op):
         return y if self.channels_last else y.transpose(to_channels_first(y.ndim))
 
     def taps(self, x: Array, kernel: Sequence[int], fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """For each place in the kernel: that place, and what all windows of channels-last `x` have there."""
+        """Yields each position in the kernel, with the elements that all windows of channels-last `x` have there."""
         counts: Any = self.window_counts(x.shape[1:-1], kernel)
         pads: Any = ((0, 0), *self.pads, (0, 0))
         padded = np.pad(x, pads, constant_values=fill) if any(map(any, pads)) else x

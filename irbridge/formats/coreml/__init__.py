@@ -1,1 +1,1 @@
-"""What the Core ML reader and writer share: the schema, values, weight blobs, packages and MIL text."""
+"""Holds what the Core ML reader and writer share. Start with `schema.py` for packages, or `parser.py` for MIL text."""

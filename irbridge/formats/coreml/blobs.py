@@ -1,4 +1,4 @@
-"""The weight file: a header, then a record and the data for each blob, all on 64-byte borders."""
+"""Reads and writes the weight file: a header, and then a record and the data for each blob, aligned to 64 bytes."""
 
 from __future__ import annotations
 
@@ -21,22 +21,22 @@ _ALIGNMENT = 64
 _VERSION = 2
 _SENTINEL = 0xDEADBEEF
 _HEADER = struct.Struct("<II56x")
-"""The number of blobs, and the version."""
+"""The header holds the number of blobs and the version."""
 _RECORD = struct.Struct("<IIQQQ32x")
-"""The sentinel, the type, the data's size and offset, and the unused bits of its last byte."""
+"""A record holds the sentinel, the type, the data's size and offset, and the unused bits of its last byte."""
 
 
 class BlobWriter:
-    """Offsets are given out at once; no value is read until `write`."""
+    """Collects the tensors of a weight file. It assigns offsets at once, but reads no data until `write`."""
 
     def __init__(self) -> None:
         self.offsets: dict[Tensor, int] = {}
         self.total_bytes = 0
-        """Of the data alone, which is what `write` reports as progress."""
+        """The size of the data without the records, which is what `write` reports as progress."""
         self._end = _HEADER.size
 
     def add(self, tensor: Tensor) -> int:
-        """The offset that a `BlobFileValue` gives for this tensor, whose type must have a blob code."""
+        """Adds a tensor, whose type must have a blob code, and returns the offset for its `BlobFileValue`."""
         if tensor not in self.offsets:
             self.offsets[tensor] = offset = self._end + -self._end % _ALIGNMENT
             self._end = offset + _RECORD.size + tensor.nbytes

@@ -1,4 +1,4 @@
-"""What a model says about itself beside its program: flexible shapes, images, classes and metadata."""
+"""Handles the description that a model has beside its program: flexible shapes, images, classes and metadata."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from irbridge.formats.coreml.schema import Message, Opset
 
 NATIVE_KEY = "coreml"
 COLOR_SPACES = {"GRAYSCALE": 10, "RGB": 20, "BGR": 30, "GRAYSCALE_FLOAT16": 40}
-"""By the name that `Port.image` has."""
+"""The code of each colour space, under the name that `Port.image` uses."""
 SYMBOLS_KEY = "dims"
-"""In the boundary record: for each flexible input, the name of each axis' symbol, or null for a fixed size."""
+"""The boundary record's key that names each flexible input's symbols, axis by axis, with null for a fixed size."""
 
 _METADATA_FIELDS = {
     "author": "author",
@@ -22,17 +22,17 @@ _METADATA_FIELDS = {
 
 
 class Classifier(NamedTuple):
-    """The two results of `classify`, by port name. In the IR, both are tensors."""
+    """Names the two outputs that `classify` computes. In the IR, both are tensors."""
 
     labels: tuple[str, ...] | tuple[int, ...]
     label_output: str
-    """Of shape [1]: the best label if labels are integers, else its position among them."""
+    """This output has shape [1]. It is the best label if labels are integers, and otherwise that label's index."""
     probabilities_output: str
-    """The operand of `classify`, as it is."""
+    """This output is the operand of `classify`, unchanged."""
 
 
 class NativeFacts(NamedTuple):
-    """`Model.native[NATIVE_KEY]`."""
+    """The facts about a Core ML source that are kept in `Model.native[NATIVE_KEY]`."""
 
     opset: Opset
     features: Mapping[str, Message] = {}
@@ -40,7 +40,7 @@ class NativeFacts(NamedTuple):
 
 
 class Flexibility(NamedTuple):
-    """The shapes that one input may have. An upper bound of None is none."""
+    """The shapes that one input may have. An upper bound of None means that there is none."""
 
     default: tuple[int, ...] = ()
     ranges: tuple[tuple[int, int | None], ...] = ()
@@ -62,7 +62,7 @@ def write_metadata(metadata: Message, items: Mapping[str, str]) -> None:
 
 
 def described_function(description: Message, name: str) -> Message:
-    """The message with a function's `input`, `output` and `state`. A lone function's are in the description itself."""
+    """Returns the message that lists a function's ports. For a lone function, that is the description itself."""
     return next((function for function in description.functions if function.name == name), description)
 
 
@@ -71,7 +71,7 @@ def image_channels(color_space: int) -> int:
 
 
 def flexibility_of(feature_type: Message) -> Flexibility:
-    """From a `FeatureType`. An image has the shape [1, channels, height, width]."""
+    """Reads the allowed shapes from a `FeatureType`. An image has the shape [1, channels, height, width]."""
     if feature_type.HasField("imageType"):
         image = feature_type.imageType
         front, bounds = (1, image_channels(image.colorSpace)), image.imageSizeRange

@@ -1,4 +1,4 @@
-"""The names that MIL allows."""
+"""Defines the names that MIL allows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FORBIDDEN = re.compile(r"[^A-Za-z0-9_]")
 
 
 def sanitized(name: str) -> str:
-    """The name itself if it is allowed, else a similar one that is. Different names may give the same."""
+    """Returns the name if it is allowed, and otherwise a similar one. Different names may give the same result."""
     name = _FORBIDDEN.sub("_", name)
     if not name or name[0].isdigit():
         return f"var_{name}"

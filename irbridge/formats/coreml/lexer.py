@@ -1,4 +1,4 @@
-"""The tokens of MIL text. They are plain strings, and their places are worked out only for a message."""
+"""Splits MIL text into tokens. They are plain strings, and their places are worked out only for a message."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class BrokenOffError(InvalidModelError):
 
 
 class Tokens:
-    """A cursor. `items[at]` is the next token, and the last two are always `END`."""
+    """A cursor over the tokens. `items[at]` is the next one, and the last two are always `END`."""
 
     def __init__(self, text: str) -> None:
         self._text = text

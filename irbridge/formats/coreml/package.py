@@ -1,4 +1,4 @@
-"""The folder layout and the manifest of an .mlpackage."""
+"""Defines the folder layout and the manifest of an .mlpackage."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _WEIGHTS_ID = "b84e27a9-35d6-4f08-a1b2-7c93e5f6d410"
 
 
 def write_package(folder: Path, model: Message, blobs: BlobWriter) -> None:
-    """Fill an empty folder from a `Model` message, whose blob values have the path `blobs.WEIGHTS_PATH`."""
+    """Fills an empty folder from a `Model` message, whose blob values have the path `blobs.WEIGHTS_PATH`."""
     items = folder / DATA / _AUTHOR
     weights = items / WEIGHTS_NAME
     weights.parent.mkdir(parents=True)
@@ -38,7 +38,7 @@ def _entry(name: str, description: str) -> dict[str, str]:
 
 
 def root_model_path(manifest: bytes) -> str:
-    """Where the manifest says that the `Model` message lies, under `DATA`. The path is not checked."""
+    """Returns the path of the `Model` message under `DATA`, as the manifest gives it. The path is not checked."""
     try:
         record = json.loads(manifest)
         path: str = record["itemInfoEntries"][record["rootModelIdentifier"]]["path"]

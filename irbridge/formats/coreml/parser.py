@@ -1,4 +1,4 @@
-"""MIL text to the `Program` message that a package holds. Damaged text is read as far as it goes."""
+"""Parses MIL text into the `Program` message that a package holds. Damaged text is read as far as it goes."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from irbridge.formats.coreml.schema import OPSET_BY_NAME, Message, mil
 from irbridge.formats.coreml.value_parser import ValueParser, starts_type
 
 OPSET_ATTRIBUTE = "opset"
-"""Holds the tag of an operation that is written `name<ios17>(...)`."""
+"""The attribute that holds the tag of an operation that is written `name<ios17>(...)`."""
 
 
 class ParsedText(NamedTuple):
     program: Message
     defects: list[str]
     types_stripped: bool
-    """If so, tensor types are empty messages, and functions have the empty opset."""
+    """If the types were stripped, tensor types are empty messages, and functions have the empty opset."""
 
 
 def parse_text(text: str) -> ParsedText:
@@ -33,7 +33,7 @@ class _Parser:
         self._program = mil.Program(version=1)
         self._depth = 0
         self._whole_functions: list[str] = []
-        """Those whose inputs were read to the end."""
+        """The functions whose inputs were read to the end."""
         self._last_statement = ""
 
     def parse(self) -> ParsedText:

@@ -1,4 +1,4 @@
-"""An operation that has no meaning in the IR, on its way from Core ML to Core ML."""
+"""Carries an operation that has no meaning in the IR from the Core ML reader to the Core ML writer."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class ForeignOperation(NamedTuple):
     opset: Opset
 
     def write(self, operation: Message, operands: Sequence[str], results: Sequence[str]) -> None:
-        """Fill an empty `Operation`."""
+        """Copies the operation into an empty `Operation`, with these names for its operands and results."""
         operation.CopyFrom(self.operation)
         for binding, name in zip(named_bindings(operation), operands):
             binding.name = name

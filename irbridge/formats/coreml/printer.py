@@ -1,4 +1,4 @@
-"""MIL text, as Apple's compiler prints it. Inputs alone keep their order, which the compiler would sort."""
+"""Prints MIL text as Apple's compiler does, except that inputs keep their order, which the compiler would sort."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FIRST_WITH_BARE_SCALARS = 18
 
 
 def write_text(file: BinaryIO, model: Message, weights_name: str = WEIGHTS_NAME) -> None:
-    """Print the program of a `Model` message, with its description in attributes.
+    """Prints the program of a `Model` message, with its description in attributes.
 
     Blob values with the path `WEIGHTS_PATH` refer to `weights_name`, which is relative to the text's folder.
     """

@@ -1,4 +1,4 @@
-"""Core ML's protobuf messages, and the versions of the format.
+"""Loads Core ML's protobuf messages, and lists the versions of the format.
 
 `import coremltools` takes seconds, so only its generated modules are loaded, under a private package name. They
 register identical descriptors, which protobuf allows, so a real import works before or after this one.
@@ -31,20 +31,20 @@ def _register_package() -> str:
 
 _PACKAGE = _register_package()
 mil: Any = importlib.import_module(f"{_PACKAGE}.MIL_pb2")
-"""Program, Function, Block, Operation, Value, ValueType."""
+"""The module with the messages Program, Function, Block, Operation, Value and ValueType."""
 spec: Any = importlib.import_module(f"{_PACKAGE}.Model_pb2")
-"""Model, ModelDescription, FeatureDescription, ArrayFeatureType, ImageFeatureType."""
+"""The module with the messages Model, ModelDescription, FeatureDescription, ArrayFeatureType and ImageFeatureType."""
 
 
 class Opset(NamedTuple):
     ios: int
     specification_version: int
     name: str
-    """As a `Function` message has it."""
+    """The opset's name in a `Function` message."""
 
     @property
     def tag(self) -> str:
-        """As MIL text has it."""
+        """The opset's name in MIL text."""
         return f"ios{self.ios}"
 
 

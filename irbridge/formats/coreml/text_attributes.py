@@ -1,4 +1,4 @@
-"""The attributes by which MIL text carries what a package has in its description."""
+"""Reads and writes the attributes in which MIL text carries what a package has in its description."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from irbridge.formats.coreml.description import Flexibility, described_function,
 from irbridge.formats.coreml.schema import Message, spec
 
 FLEXIBLE_SHAPES = "FlexibleShapeInformation"
-"""Apple's function attribute."""
+"""The function attribute in which Apple's compiler lists flexible shapes."""
 DESCRIPTION = "irbridgeDescription"
-"""Our program attribute: the `ModelDescription` in protobuf's JSON mapping."""
+"""The program attribute in which irbridge keeps the `ModelDescription`, in protobuf's JSON mapping."""
 
 _SHAPES = "dict<{string}, tensor<int32, [?]>>"
 _SECTION_TYPES = {
@@ -26,7 +26,7 @@ _LARGEST_BOUND = (1 << 31) - 1
 
 
 def flexible_sections(description: Message, function: str) -> list[tuple[str, str, dict[str, Any]]]:
-    """The parts of `FLEXIBLE_SHAPES`, each as its key, its type (with `{string}` to fill in) and its data."""
+    """Lists the parts of `FLEXIBLE_SHAPES`, each as its key, its type (with `{string}` to fill in) and its data."""
     shapes = {x.name: flexibility_of(x.type) for x in described_function(description, function).input}
     shapes = {name: shape for name, shape in sorted(shapes.items()) if shape.ranges or shape.choices}
     enumerated = {name: shape.choices for name, shape in shapes.items() if shape.choices}
@@ -46,7 +46,7 @@ def flexible_sections(description: Message, function: str) -> list[tuple[str, st
 
 
 def read_flexible_shapes(attributes: Mapping[str, Message]) -> dict[str, Flexibility]:
-    """By input name, from a function's attributes."""
+    """Reads each input's allowed shapes from a function's attributes."""
     if FLEXIBLE_SHAPES not in attributes:
         return {}
     try:
@@ -66,7 +66,7 @@ def read_flexible_shapes(attributes: Mapping[str, Message]) -> dict[str, Flexibi
 
 
 def description_text(description: Message) -> str | None:
-    """The value of `DESCRIPTION`, or None if the program itself says all that there is."""
+    """Returns the value of `DESCRIPTION`, or None if the description adds nothing to the program."""
     features = [*description.input, *description.output, *description.state]
     plain = all(not x.shortDescription and not x.type.isOptional and not x.type.HasField("imageType") for x in features)
     if plain and not description.metadata.ByteSize() and not description.functions:
@@ -77,7 +77,7 @@ def description_text(description: Message) -> str | None:
 
 
 def read_description(attributes: Mapping[str, Message]) -> Message | None:
-    """From a program's attributes."""
+    """Reads the model's description from a program's attributes, if it is there."""
     if DESCRIPTION not in attributes:
         return None
     from google.protobuf import json_format

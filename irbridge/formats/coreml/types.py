@@ -1,4 +1,4 @@
-"""Element types as protobuf, weight blobs and MIL text spell them, and `ValueType` messages."""
+"""Lists how protobuf, weight blobs and MIL text spell each element type, and handles `ValueType` messages."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ class ElementType(NamedTuple):
     dtype: DType
     text: str
     code: int
-    """In the protobuf."""
+    """The type's code in the protobuf."""
     blob_code: int | None
     field: str
-    """Where a `TensorValue` holds it."""
+    """The field of a `TensorValue` that holds elements of this type."""
 
 
 STRING = ElementType(dtypes.UNKNOWN, "string", 2, None, "strings")
@@ -57,7 +57,7 @@ ARRAY_CODES = {
     dtypes.INT8: 131080,
     dtypes.INT32: 131104,
 }
-"""`ArrayFeatureType.dataType`, in a model's description."""
+"""The codes of `ArrayFeatureType.dataType`, in a model's description."""
 
 PIXEL_FORMAT = "pixel_buffer"
 """The schema has no pixel buffers, so the text's `pixel_buffer<FORMAT, ...>` is a tensor type with this attribute."""
@@ -66,7 +66,7 @@ Sizes = tuple[int | None, ...]
 
 
 def set_tensor_type(value_type: Message, dtype: DType, shape: Iterable[object]) -> None:
-    """Fill a `ValueType`. A size that is no integer is unknown, and `dtypes.UNKNOWN` stands for strings."""
+    """Fills a `ValueType`. A size that is not an integer is unknown, and `dtypes.UNKNOWN` stands for strings."""
     tensor = value_type.tensorType
     tensor.dataType = BY_DTYPE[dtype].code
     dimensions = tensor.dimensions
@@ -87,7 +87,7 @@ def size_of(dimension: Message) -> int | None:
 
 
 def read_tensor_type(tensor_type: Message) -> tuple[ElementType, Sizes | None]:
-    """The element type and the sizes of a `TensorType`. None is an unknown size, or an unknown rank."""
+    """Returns the element type and the sizes of a `TensorType`. None is an unknown size, or an unknown rank."""
     if (element := BY_CODE.get(tensor_type.dataType)) is None:
         raise InvalidModelError(f"{tensor_type.dataType} is no element type of Core ML")
     rank, dimensions = tensor_type.rank, tensor_type.dimensions

@@ -1,4 +1,4 @@
-"""The types and values of MIL text."""
+"""Parses the types and values of MIL text."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def starts_type(token: str) -> bool:
 
 
 def _number(token: str, element: types.ElementType) -> Any:
-    """Raises ValueError, KeyError or OverflowError if the token is no value of this type."""
+    """Parses a number of this type. Raises ValueError, KeyError or OverflowError if the token is not one."""
     if element.dtype.is_float:
         return float.fromhex(token) if "x" in token or "X" in token else float(token)
     if element.dtype is dtypes.BOOL:
@@ -35,7 +35,7 @@ def _number(token: str, element: types.ElementType) -> Any:
 
 
 class ValueParser:
-    """A type whose <...> was stripped stays an empty message, and its value is read by its brackets alone."""
+    """Parses types and values. A type whose <...> was stripped stays empty, and its value is read by its brackets."""
 
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens
@@ -134,7 +134,7 @@ class ValueParser:
             self._sizes()
 
     def _stripped_type(self, word: str, target: Message) -> None:
-        """All from each '<' to the next '>' is gone, so a nested type leaves debris such as `tuple>>, tuple>>>`."""
+        """Skips a type that lost all text from '<' to '>'. A nested one leaves debris such as `tuple>>, tuple>>>`."""
         tokens = self.tokens
         tokens.at += 1
         if not tokens.peek():
@@ -157,7 +157,7 @@ class ValueParser:
         self.tokens.expect(")")
 
     def _literal(self, target: Message) -> None:
-        """`target` has its type already."""
+        """Reads a literal into `target`, which already has its type."""
         tokens, kind, immediate = self.tokens, target.type.WhichOneof("type"), target.immediateValue
         if tokens.accept("BLOBFILE"):
             self._blob(target)
@@ -237,7 +237,7 @@ class ValueParser:
             values.set_elements(target, np.array(items, element.dtype.numpy), element.dtype)
 
     def _nested(self, element: types.ElementType, items: list[Any]) -> tuple[int, ...]:
-        """Append the elements of a literal, and return its shape."""
+        """Appends the elements of a literal to `items`, and returns its shape."""
         tokens, start = self.tokens, self.tokens.at
         if tokens.items[start] == "[":
             shapes = [self._nested(element, items) for _ in tokens.listed("[", "]")]

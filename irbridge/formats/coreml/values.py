@@ -1,4 +1,4 @@
-"""`Value` messages to and from arrays, strings and plain Python data."""
+"""Converts `Value` messages to and from arrays, strings and plain Python data."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _FIELD_TYPES = {"floats": "f4", "doubles": "f8", "ints": "i4", "longInts": "i8",
 
 
 def set_array(value: Message, array: Array, dtype: DType | None = None) -> None:
-    """Make `value` an immediate tensor. Sub-byte types need `dtype`."""
+    """Makes `value` an immediate tensor. Sub-byte types need `dtype`."""
     dtype = dtype or dtypes.of_array(array)
     types.set_tensor_type(value.type, dtype, array.shape)
     set_elements(value, array, dtype)
 
 
 def set_elements(value: Message, array: Array, dtype: DType) -> None:
-    """`set_array` for a value that has its type already."""
+    """Stores an array's elements in a value that already has its type."""
     field = types.BY_DTYPE[dtype].field
     holder = getattr(value.immediateValue.tensor, field)
     holder.SetInParent()
@@ -47,7 +47,7 @@ def set_blob(value: Message, dtype: DType, shape: Sequence[int], offset: int, pa
 
 
 def set_labels(value: Message, labels: Sequence[str] | Sequence[int]) -> None:
-    """The list that `classify` takes as `classes`."""
+    """Makes `value` the list of labels that `classify` takes as `classes`."""
     kind = value.type.listType
     types.set_dimension(kind.length, len(labels))
     for label in labels:
@@ -60,7 +60,7 @@ def set_labels(value: Message, labels: Sequence[str] | Sequence[int]) -> None:
 
 
 def constant_type(value: Message) -> tuple[types.ElementType, tuple[int, ...]]:
-    """The type of a tensor constant. An immediate vector may leave its length to its data."""
+    """Returns the type of a tensor constant. An immediate vector may leave its length to its data."""
     element, sizes = types.read_tensor_type(value.type.tensorType)
     if sizes == (None,) and element.field != "bytes" and value.HasField("immediateValue"):
         return element, (len(getattr(value.immediateValue.tensor, element.field).values),)
@@ -73,7 +73,7 @@ def constant_type(value: Message) -> tuple[types.ElementType, tuple[int, ...]]:
 
 
 def read_array(value: Message) -> tuple[DType, Array]:
-    """An immediate tensor. Strings come as objects, with the type `dtypes.UNKNOWN`."""
+    """Reads an immediate tensor. Strings come as objects, with the type `dtypes.UNKNOWN`."""
     element, shape = constant_type(value)
     dtype, count, tensor = element.dtype, math.prod(shape), value.immediateValue.tensor
     field = tensor.WhichOneof("value") or element.field
@@ -103,7 +103,7 @@ def _converted(array: Array, element: types.ElementType) -> Array:
 
 
 def read_plain(value: Message) -> Any:
-    """An immediate value as Python numbers, strings, lists and tuples. A dictionary is a list of pairs."""
+    """Reads an immediate value as Python numbers, strings, lists and tuples. A dictionary is a list of pairs."""
     immediate = value.immediateValue
     match immediate.WhichOneof("value"):
         case "tensor":

@@ -1,1 +1,1 @@
-"""What the ONNX reader and writer share: the protobuf classes, element types, state pairs and passed-through nodes."""
+"""Holds what the ONNX reader and writer share, such as element types and state pairs. Start with `protos.py`."""

@@ -1,4 +1,4 @@
-"""TensorProto.DataType and the IR's element types. `raw_data` holds the IR's canonical bytes for each of them."""
+"""Maps TensorProto.DataType to the IR's element types. For each, `raw_data` holds the IR's canonical bytes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The entries of a model's metadata for which ONNX has a field, or a standard key, of its own."""
+"""Handles the entries of a model's metadata for which ONNX has a field or a standard key of its own."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _STANDARD_KEYS = {"author": "model_author", "license": "model_license"}
 
 
 def fill_own_fields(header: Message, metadata: Mapping[str, str]) -> None:
-    """Beside the entries themselves, which keep the exact text for the way back."""
+    """Fills ONNX's own fields. The entries are written too, since they keep the exact text for converting back."""
     for key, standard in _STANDARD_KEYS.items():
         if key in metadata and standard not in metadata:
             header.metadata_props.add(key=standard, value=metadata[key])
@@ -22,7 +22,7 @@ def fill_own_fields(header: Message, metadata: Mapping[str, str]) -> None:
 
 
 def _version_number(text: str) -> int | None:
-    """A plain number, or a semantic version packed as in ONNX's Versioning.md: 16, 16 and 32 bits."""
+    """Parses a plain number, or packs a semantic version into 16, 16 and 32 bits as ONNX's Versioning.md says."""
     if re.fullmatch(r"[0-9]{1,9}", text):
         return int(text)
     if match := re.fullmatch(r"([0-9]{1,4})\.([0-9]{1,4})(?:\.([0-9]{1,9}))?", text):
@@ -32,6 +32,6 @@ def _version_number(text: str) -> int | None:
 
 
 def without_repeats(metadata: Mapping[str, str]) -> dict[str, str]:
-    """Without the standard keys that only repeat an entry."""
+    """Returns the metadata without the standard keys that only repeat another entry."""
     repeats = {(standard, metadata.get(key)) for key, standard in _STANDARD_KEYS.items()}
     return {key: text for key, text in metadata.items() if (key, text) not in repeats}

@@ -1,4 +1,4 @@
-"""What the reader keeps of a source so that the ONNX writer can carry over what the IR has no meaning for."""
+"""The reader keeps these parts of a source, so that the ONNX writer can carry over what the IR cannot express."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from irbridge.formats.onnx.protos import Message, NodeProto
 
 
 class SourceFacts(NamedTuple):
-    """`model.native["onnx"]`"""
+    """The facts about an ONNX source that are kept in `model.native["onnx"]`."""
 
     header: Message
     """A ModelProto with the source's ir_version, producer, domain, model_version and doc_string, and nothing else."""
     graph_name: str
     opsets: Mapping[str, int]
-    """By domain; the standard one is ""."""
+    """The opset version of each domain. The standard domain is ""."""
     input_types: Mapping[str, Message]
     """The declared TypeProto by port name, for ports whose type in the IR is unknown."""
     output_types: Mapping[str, Message]
@@ -34,12 +34,12 @@ class ForeignNode(NamedTuple):
     captured: tuple[str, ...] = ()
     """The outer values that its subgraphs use."""
     declared_types: tuple[Message | None, ...] = ()
-    """For each result, the TypeProto that the source declares."""
+    """The TypeProto that the source declares for each result."""
     functions: tuple[Message, ...] = ()
     """The FunctionProtos that its subgraphs may call."""
 
     def renamed(self, operands: Sequence[str], results: Sequence[str], claim: Callable[[str], str]) -> Message:
-        """A copy of the node over other names. `claim` makes a unique name from a hint, for values in subgraphs."""
+        """Returns a copy of the node with other value names. `claim` makes unique names for its subgraphs' values."""
         node = NodeProto()
         node.CopyFrom(self.node)
         given, made = iter(operands), iter(results)
@@ -59,7 +59,7 @@ def subgraphs(node: Message) -> Iterator[Message]:
 
 
 def names_defined_in(graph: Message) -> list[str]:
-    """Inputs, initializers and node outputs, but not those of nested graphs."""
+    """Lists the graph's inputs, initializers and node outputs, but not those of nested graphs."""
     declared = (*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
     return [item.name for item in declared] + [name for node in graph.node for name in node.output if name]
 

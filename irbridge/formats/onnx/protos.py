@@ -1,4 +1,4 @@
-"""ONNX's protobuf classes, loaded without `import onnx`, which costs as much as a whole small conversion.
+"""Loads ONNX's protobuf classes without `import onnx`, which costs as much as a whole small conversion.
 
 The generated module registers its schema in protobuf's default pool, which accepts the same file twice and keeps one
 class for each message. So these are the very classes that a real `import onnx`, earlier or later, has.

@@ -1,4 +1,4 @@
-"""State in ONNX: a trailing input whose initializer is the initial value, and a trailing output.
+"""In ONNX, a state is a trailing input whose initializer is the initial value, and a trailing output.
 
 The boundary record pairs them under its key "states", as a list of `StatePair._asdict()`.
 """
@@ -13,7 +13,7 @@ from irbridge.formats.boundary_record import KEY, BoundaryRecord
 
 
 class StatePair(NamedTuple):
-    """`name` is the state's own; `input` and `output` are names in the file."""
+    """A state's own name, and the names of its input and its output in the file."""
 
     name: str
     input: str
@@ -23,7 +23,7 @@ class StatePair(NamedTuple):
 
 
 def encode_states(pairs: Sequence[StatePair]) -> dict[str, Any]:
-    """The keyword arguments for `boundary_record.encode`."""
+    """Returns the pairs as keyword arguments for `boundary_record.encode`."""
     return {"states": [pair._asdict() for pair in pairs]}
 
 
