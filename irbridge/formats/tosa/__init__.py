@@ -1,1 +1,1 @@
-"""The TOSA file format: its schemas, its operators' types, and its JSON and FlatBuffer encodings."""
+"""Encodes and decodes TOSA files. Start with `schema_v1.py`: the readers give `tables`, the writers take `records`."""

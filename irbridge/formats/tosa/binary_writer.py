@@ -1,21 +1,17 @@
-"""Records to a TOSA 1.0 FlatBuffer. The tables are built in memory, and the data is streamed after them."""
+"""Writes records as a TOSA 1.0 FlatBuffer. The tables are built in memory, and the data is streamed after them."""
 
-from __future__ import annotations
-
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import flatbuffers
 
-from irbridge import progress
-from irbridge.formats.tosa.binary_rows import Rows
+from irbridge.formats.flatbuffer.schema import Field
+from irbridge.formats.flatbuffer.writer import LARGEST_FLATBUFFER, Rows, place_data, write_with_data
 from irbridge.formats.tosa.records import TYPE_NAMES, Block, Operator, Region, ShapeRecord, TensorRecord, blocks_in
-from irbridge.formats.tosa.schema import UNION_TAG, Field
+from irbridge.formats.tosa.schema import UNION_TAG
 from irbridge.formats.tosa.schema_v1 import ATTRIBUTE_TABLES, IDENTIFIER, V1, WRITTEN_AS, WRITTEN_VERSION
 from irbridge.ir.tensors import Tensor
 
-LARGEST_FLATBUFFER = (1 << 31) - 2
 _TYPE_NUMBERS = {dtype: V1.numbers["DType"][name] for dtype, name in TYPE_NAMES.items()}
 _OPERATOR_NUMBERS = {
     op: (V1.numbers["Op"][WRITTEN_AS.get(op, op)], V1.numbers[UNION_TAG][table])
@@ -24,39 +20,21 @@ _OPERATOR_NUMBERS = {
 
 
 def write_binary(regions: Sequence[Region], file: BinaryIO, *, inline_limit: int = LARGEST_FLATBUFFER) -> None:
-    """A `Tensor` that several records hold is stored once.
+    """Writes the file. A `Tensor` that several records hold is stored once.
 
     The data lies in vectors of the FlatBuffer, as Vela needs it, unless the file would exceed `inline_limit`.
     Then the tensors' offset and size fields point at the same bytes.
     """
-    positions, length = _place_data(regions)
+    records = (record for block in blocks_in(regions) for record in block.tensors.values())
+    positions, length = place_data((record.data for record in records if record.data is not None), 8)
     tables = _build_tables(regions, positions, None) if length < inline_limit else None
     if tables is None or len(tables) + length > inline_limit:
         tables = _build_tables(regions, positions, len(_build_tables(regions, positions, 0)))
-    progress.begin("Writing", sum(tensor.nbytes for tensor in positions))
-    file.write(tables)
-    written = 0
-    for tensor, position in positions.items():
-        file.write(bytes(position - 4 - written) + struct.pack("<I", tensor.nbytes & 0xFFFFFFFF))
-        tensor.write_to(file)
-        written = position + tensor.nbytes
-    file.write(bytes(length - written))
-
-
-def _place_data(regions: Sequence[Region]) -> tuple[dict[Tensor, int], int]:
-    """Where each tensor's bytes start after the tables, at a multiple of 8 and behind a length; and where all end."""
-    positions: dict[Tensor, int] = {}
-    end = 0
-    for block in blocks_in(regions):
-        for record in block.tensors.values():
-            if record.data is not None and record.data not in positions:
-                positions[record.data] = start = (end + 4 + 7) & ~7
-                end = start + record.data.nbytes
-    return positions, (end + 7) & ~7
+    write_with_data(file, tables, positions, length)
 
 
 def _build_tables(regions: Sequence[Region], positions: Mapping[Tensor, int], data_start: int | None) -> bytearray:
-    """`data_start` is where the tables will end in the file, if the data is to be found by offset and size."""
+    """Encodes the tables. If the data is to be found by offset and size, `data_start` says where they will end."""
     builder = flatbuffers.Builder(1 << 16)
     builder.Prep(8, 0)  # The length becomes a multiple of 8, which keeps the data aligned.
     attributes: dict[tuple[Any, ...], int] = {}
@@ -81,7 +59,7 @@ def _attribute_key(operator: Operator) -> tuple[Any, ...]:
 
 
 def _table(builder: flatbuffers.Builder, name: str, values: Mapping[str, Any]) -> int:
-    """A table within `values` is given as its offset."""
+    """Builds a table and returns its offset. A table within `values` is given as its offset too."""
     fields = V1.tables[name]
     ordered = sorted((fields[key] for key in values), key=lambda field: field.slot)
     children = [_child(builder, field, values[field.name]) for field in ordered]
@@ -100,7 +78,7 @@ def _table(builder: flatbuffers.Builder, name: str, values: Mapping[str, Any]) -
 
 
 def _child(builder: flatbuffers.Builder, field: Field, value: Any) -> int | None:
-    """The offset of a field's value, or None for one that lies in the table itself."""
+    """Builds a field's value and returns its offset, or None for a value that lies in the table itself."""
     if field.is_vector:
         prepend = builder.PrependInt32 if field.kind == "int" else builder.PrependUOffsetTRelative
         builder.StartVector(4, len(value), 4)

@@ -1,4 +1,4 @@
-"""JSON text to decoded tables, the same as those of the FlatBuffer that flatc would compile it to."""
+"""Decodes TOSA's JSON into the same tables as the FlatBuffer that flatc would compile it to."""
 
 from __future__ import annotations
 
@@ -8,14 +8,11 @@ from contextlib import suppress
 from typing import Any, cast
 
 from irbridge.errors import InvalidModelError, quoted
+from irbridge.formats.flatbuffer.schema import UNION, Field, Schema, SchemaMismatchError
 from irbridge.formats.tosa import json_syntax
 from irbridge.formats.tosa.json_syntax import JsonObject
-from irbridge.formats.tosa.schema import UNION, Field, Schema, SchemaMismatchError
 from irbridge.formats.tosa.schema_v1 import V1
-from irbridge.formats.tosa.tables import (
-    GraphTable,
-    VersionTable,
-)
+from irbridge.formats.tosa.tables import GraphTable, VersionTable
 
 _FORMER_NAMES = {
     "accum_dtype": "acc_type",
@@ -55,7 +52,7 @@ class JsonDocument:
 
 
 class _WrongValueError(Exception):
-    """What a field should have been. The table that holds the field knows the place."""
+    """Says what a field should have been. The table that holds the field adds the place."""
 
 
 class _Decoder:
@@ -127,7 +124,7 @@ class _Decoder:
 
 
 def _unquoted(value: Any) -> Any:
-    """flatc takes a number in quotes too."""
+    """Parses a number in quotes, which flatc accepts too."""
     return json_syntax.number(value) if isinstance(value, str) else value
 
 

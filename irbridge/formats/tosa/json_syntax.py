@@ -1,4 +1,4 @@
-"""The JSON that flatc reads: also bare or single-quoted words, comments, trailing commas, hex, nan and inf."""
+"""Parses the JSON that flatc reads: it allows bare words, single quotes, comments, trailing commas, hex and nan."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LONGEST_NUMBER = 400
 
 
 class JsonObject(dict[str, tuple[Any, int]]):
-    """For each key, the value and its position in the text. A long list of the numbers 0 to 255 is bytes."""
+    """Maps each key to its value and its position in the text. A long list of the numbers 0 to 255 is bytes."""
 
     __slots__ = ()
 
@@ -36,7 +36,7 @@ def place(text: str, position: int) -> str:
 
 
 def parse(text: str) -> Any:
-    """A bare word that is no number or keyword becomes a string."""
+    """Parses a whole text. A bare word that is no number or keyword becomes a string."""
     parser = _Parser(text)
     value = parser.value(parser.token(), 0)
     if rest := parser.token():
@@ -57,11 +57,10 @@ def number(word: str) -> int | float | None:
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._start = self._end = 0
-        """Of the last token."""
+        self._start = self._end = 0  # These delimit the last token.
 
     def token(self) -> str:
-        """Empty at the end of the text."""
+        """Returns the next token, which is empty at the end of the text."""
         found: Any = _TOKEN.match(self._text, self._end)
         self._start, self._end = found.span(1)
         return found[1]
@@ -92,7 +91,7 @@ class _Parser:
         return token
 
     def _unescaped(self, body: str) -> str:
-        """An escape of the form \\xNN is one byte of UTF-8."""
+        """Resolves a string's escapes. One of the form \\xNN is one byte of UTF-8."""
 
         def replace(found: re.Match[str]) -> str:
             if found[0][1] == "x" and found[0][2:]:
@@ -117,7 +116,7 @@ class _Parser:
         return members
 
     def _key(self) -> str | None:
-        """None at the closing brace."""
+        """Returns the next key of an object, or None at its closing brace."""
         if plain := _PLAIN_KEY.match(self._text, self._end):
             self._end = plain.end()
             return plain[1] or plain[2]
@@ -144,7 +143,7 @@ class _Parser:
         return items
 
     def _plain_list(self) -> list[Any] | bytes | None:
-        """The common lists, without a step for each item. None leaves a list to the general way."""
+        """Parses the common kinds of list in one step, for speed. Returns None for any other list."""
         if short := _FLAT_LIST.match(self._text, self._start):
             with suppress(ValueError):
                 items = None if "\\" in short[0] else json.loads(short[0])
@@ -169,7 +168,7 @@ def _byte_list(text: str, start: int, end: int) -> bytes | None:
 
 
 def _bytes_in(raw: bytes) -> bytes | None:
-    """The numbers in `1, 2, 3` with or without a last comma, if they are all bytes and nothing else is there."""
+    """Parses text such as `1, 2, 3`, with or without a last comma. Returns None unless it holds only bytes."""
     compact = raw.translate(None, b" \t\r\n")
     if not compact or compact.translate(None, b"0123456789,"):
         return None if compact else b""

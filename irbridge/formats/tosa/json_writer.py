@@ -1,4 +1,4 @@
-"""Records to TOSA 1.0 JSON, as flatc compiles it with Arm's schema: a line for each operator and each tensor."""
+"""Writes records as TOSA 1.0 JSON that flatc can compile, with a line for each operator and each tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.ir.tensors import Tensor
 
 _Item = TypeVar("_Item")
 _BYTE_TEXTS = np.array([f",{byte}".encode() for byte in range(256)], "S4").view(np.uint32)
-"""Each byte as list item, filled up with NULs."""
+"""Holds the text of each byte as an item of a list, padded to four characters with NULs."""
 _encode = json.JSONEncoder(default=lambda value: TYPE_NAMES.get(value) or _plain(value), check_circular=False).encode
 
 

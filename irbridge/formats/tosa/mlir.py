@@ -1,4 +1,4 @@
-"""Between the FlatBuffer and MLIR text, by Arm's `tosa-translate`."""
+"""Translates between the FlatBuffer and MLIR text with Arm's `tosa-translate`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OTHER_SYNTAX = (
 
 
 def _translate(folder: str, *arguments: str) -> str | None:
-    """Why the tool failed, or None. It runs in the folder, so that no path of this machine gets into a result."""
+    """Runs the tool, and returns why it failed or None. It runs in the folder, to keep paths out of the result."""
     found = find_spec("tosa_tools")
     tool = Path(next(iter(found.submodule_search_locations or [""])), "bin", "tosa-translate") if found else None
     if tool is None or not tool.is_file():
@@ -39,7 +39,7 @@ def _translate(folder: str, *arguments: str) -> str | None:
 
 
 def write_text(write_binary: Callable[[BinaryIO], object], file: BinaryIO) -> None:
-    """With locations, since they hold the nodes' names and the boundary record."""
+    """Writes MLIR text with its locations, which hold the nodes' names and the boundary record."""
     with tempfile.TemporaryDirectory() as folder:
         with open(Path(folder, TRANSLATED_NAME), "w+b") as binary:
             write_binary(binary)

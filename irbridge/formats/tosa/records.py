@@ -31,7 +31,7 @@ TYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 
 
 class TensorRecord(NamedTuple):
-    """`data` is the value of a CONST's output, or the initial value of a variable."""
+    """A tensor's declaration. `data` is the value of a CONST's output, or the initial value of a variable."""
 
     name: str
     shape: tuple[int, ...]
@@ -52,7 +52,7 @@ class ShapeRecord(NamedTuple):
 
 
 class Operator(NamedTuple):
-    """`attributes` go by the schema's field names, and are hashable.
+    """An operator, whose `attributes` have the schema's field names as keys and hashable values.
 
     A vector is a tuple, a byte vector is bytes, `acc_type` is a DType, and any other enum is its name.
     VARIABLE_READ takes the variable's tensor as its input, and VARIABLE_WRITE has it as its output.
@@ -66,7 +66,7 @@ class Operator(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Tensors and shapes go by their names, and are written in the order of their dictionaries."""
+    """A basic block. Its tensors and shapes are keyed by name, and are written in the order of their dictionaries."""
 
     name: str
     operators: list[Operator]

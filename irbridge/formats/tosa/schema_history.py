@@ -35,7 +35,7 @@ _GRAPH_TABLES = {
     "Version": "_major=-1 _minor=-1 _patch=-1 _draft:bool=1",
     "Region": "name:string blocks:[Block]",
     "Block": "name:string operators:[Operator] tensors:[Tensor] inputs:[string] outputs:[string]",
-    "Operator": "op:Op attribute_type:AttributeType attribute:Attribute inputs:[string] outputs:[string]",
+    "Operator": "op:Op attribute_type:AttributeType attribute:union inputs:[string] outputs:[string]",
     "Tensor": "name:string shape:[int] type:DType data:bytes variable:bool is_unranked:bool variable_name:string",
 }
 _WINDOW, _ZERO_POINTS = "pad:[int] stride:[int] dilation:[int]", "input_zp weight_zp"
@@ -65,13 +65,13 @@ V0_60 = Schema(
     | attribute_tables(
         {
             "Pool": f"pad:[int] kernel:[int] stride:[int] input_zp output_zp {_ACCUMULATOR}",
-            "Pad": "padding:[int] pad_const_int pad_const_fp:real",
+            "Pad": "padding:[int] pad_const_int pad_const_fp:real=0",
             "Axis": "axis",
             "Reshape": "new_shape:[int]",
             "Slice": "start:[int] size:[int]",
             "Tile": "multiples:[int]",
             "Resize": "scale:[int16] offset:[int16] border:[int16] mode:ResizeMode",
-            "Clamp": "min_int max_int min_fp:real max_fp:real",
+            "Clamp": "min_int max_int min_fp:real=0 max_fp:real=0",
             "Rescale": f"input_zp output_zp multiplier:[int] shift:[int] {_RESCALE_FLAGS}",
             "Mul": "shift",
             "ArithmeticRightShift": "round:bool",
@@ -89,7 +89,7 @@ V0_60 = Schema(
     ),
     ATTRIBUTE_TABLES | {op: f"{stem}Attribute" for stem, ops in _SHARED_TABLES.items() for op in ops.split()},
 )
-"""From the first regions in the 0.51 draft to the 0.70 draft. The version table of a binary is empty."""
+"""This layout was used from the first regions in the 0.51 draft to the 0.70 draft. Its version table is empty."""
 
 V0_50 = V0_60.revised(
     {},
@@ -98,10 +98,10 @@ V0_50 = V0_60.revised(
         {"Pad": "padding:[int] pad_const_int pad_const_fp:float", "Clamp": "min_int max_int min_fp:float max_fp:float"}
     ),
 )
-"""From 0.40 to the first days of the 0.51 draft."""
+"""This layout was used from 0.40 to the first days of the 0.51 draft."""
 
 V0_80 = V0_60.revised({}, _convolutions(f"{_ZERO_POINTS} local_bound:bool"))
-"""From 0.70 to the first weeks of the 0.100 draft."""
+"""This layout was used from 0.70 to the first weeks of the 0.100 draft."""
 
 FEBRUARY_2024 = V0_80.revised(
     # The tag of the NaN mode is one higher on the main branch than on that of 1.0.
@@ -125,7 +125,7 @@ APRIL_2024 = MARCH_2024.revised({}, _convolutions(f"{_ZERO_POINTS} local_bound:b
 DECEMBER_2024 = APRIL_2024.revised({}, _convolutions(f"local_bound:bool {_ACCUMULATOR}", ""))
 
 MARCH_2025 = V1.revised({"DType": _TYPES}, _GRAPH_TABLES)
-"""The operators and attributes of 1.0, with the old type numbers."""
+"""This layout has the operators and attributes of 1.0, with the old type numbers."""
 
 _WITH_YIELD = OPERATORS_1_0.replace("WHILE_LOOP", "WHILE_LOOP YIELD")
 JANUARY_2025 = MARCH_2025.revised(
@@ -135,7 +135,7 @@ JANUARY_2025 = MARCH_2025.revised(
             "AvgPool2d": f"kernel:[int] stride:[int] pad:[int] input_zp output_zp {_ACCUMULATOR}",
             "Negate": "input1_zp output_zp",
             "Pad": "pad_const:bytes",
-            "Rescale": "input_zp output_zp " + _RESCALE_FLAGS.replace("double_round:bool", "double_round:flag"),
+            "Rescale": "input_zp output_zp " + _RESCALE_FLAGS.replace("double_round:bool", "double_round:flag=0"),
         }
     ),
 )

@@ -79,7 +79,7 @@ V1 = Schema(
         "Compatibility": "min_reader_version:Software features:ulong",
         "Region": "name:string blocks:[Block]",
         "Block": "name:string operators:[Operator] tensors:[Tensor] inputs:[string] outputs:[string] shapes:[Shape]",
-        "Operator": """op:Op attribute_type:AttributeType attribute:Attribute inputs:[string] outputs:[string]
+        "Operator": """op:Op attribute_type:AttributeType attribute:union inputs:[string] outputs:[string]
                        location:Location""",
         "Location": "text:string",
         "Tensor": """name:string shape:[int] type:DType data:bytes variable:bool is_unranked:bool variable_name:string

@@ -17,7 +17,7 @@ PROFILES = ("pro_int", "pro_fp")
 
 
 class Operand(NamedTuple):
-    """`type` is one of the signature's variables, the name of a fixed type, or "SHAPE"."""
+    """An input or output. `type` is one of the signature's variables, the name of a fixed type, or "SHAPE"."""
 
     name: str
     type: str
@@ -165,13 +165,13 @@ def signature(op: str) -> Signature:
 
 
 def is_legal(op: str, *types: DType) -> bool:
-    """Whether the operator takes these types for its variables."""
+    """Returns whether the operator takes these types for its variables."""
     return types in signature(op).legal
 
 
 @cache
 def _first_uses(op: str) -> tuple[tuple[int, int], ...]:
-    """For each variable but "acc": whether an output shows it first, and at which position."""
+    """Finds the first operand of each type variable but "acc", as whether it is an output and its position."""
     sides = signature(op)[:2]
     places = [(operand.type, side, i) for side in (0, 1) for i, operand in enumerate(sides[side])]
     first = {type: (side, i) for type, side, i in reversed(places)}
@@ -179,7 +179,7 @@ def _first_uses(op: str) -> tuple[tuple[int, int], ...]:
 
 
 def requirements(operator: Operator, tensors: Mapping[str, TensorRecord]) -> frozenset[str] | None:
-    """The profiles and extensions that an operator needs, or None if its types are not legal."""
+    """Returns the profiles and extensions that an operator needs, or None if its types are not legal."""
     op, sides, attributes = operator.op, (operator.inputs, operator.outputs), operator.attributes
     types = [tensors[sides[side][i]].dtype for side, i in _first_uses(op)]
     if "acc_type" in attributes:

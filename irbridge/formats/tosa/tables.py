@@ -1,27 +1,16 @@
-"""A file's tables as either decoder gives them, in any generation of the schema.
+"""The types of the dictionaries that the JSON and the binary decoder return, in any version of the schema.
 
-Each has every field of its generation; one that only some generations have is NotRequired. An enum is its member's
-name, and an absent table is None.
+Each has every field of its version. A field that only some versions have is NotRequired.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
-from irbridge.ir.source_file import SourceFile
+from irbridge.formats.flatbuffer.reader import Bytes
 
-
-class FileRange(NamedTuple):
-    """The value of a byte vector that stays on disk."""
-
-    file: SourceFile
-    offset: int
-    length: int
-
-
-Bytes: TypeAlias = bytes | memoryview | FileRange
 Attributes: TypeAlias = dict[str, Any]
-"""The fields of an operator's own table, which differ by operator and by generation. The schema has their kinds."""
+"""The fields of an operator's own table, which differ by operator and by version. The schema has their kinds."""
 
 
 class VersionTable(TypedDict):
@@ -90,7 +79,7 @@ class RegionTable(TypedDict):
 
 
 class GraphTable(TypedDict):
-    """Up to 0.60 it has blocks, and later regions."""
+    """The root table, which holds blocks up to version 0.60, and regions after that."""
 
     version: VersionTable | None
     blocks: NotRequired[tuple[BlockTable, ...]]

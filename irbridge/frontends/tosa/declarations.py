@@ -10,14 +10,9 @@ import numpy as np
 from irbridge import limits
 from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, quoted
+from irbridge.formats.flatbuffer.reader import Bytes, FileRange
 from irbridge.formats.tosa.records import DTYPES
-from irbridge.formats.tosa.tables import (
-    BlockTable,
-    Bytes,
-    FileRange,
-    ShapeTable,
-    TensorTable,
-)
+from irbridge.formats.tosa.tables import BlockTable, ShapeTable, TensorTable
 from irbridge.frontends.tosa.program import Program, variable_name
 from irbridge.ir import dtypes
 from irbridge.ir.dtypes import BFLOAT16, FLOAT32, INT48, INT64, UNKNOWN, DType

@@ -8,18 +8,12 @@ from typing import Protocol, TypeVar
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.flatbuffer.reader import Bytes
+from irbridge.formats.flatbuffer.schema import SchemaMismatchError
 from irbridge.formats.tosa import locations
 from irbridge.formats.tosa.records import ENTRY
-from irbridge.formats.tosa.schema import Schema, SchemaMismatchError
-from irbridge.formats.tosa.tables import (
-    BlockTable,
-    Bytes,
-    GraphTable,
-    OperatorTable,
-    RegionTable,
-    TensorTable,
-    VersionTable,
-)
+from irbridge.formats.tosa.schema import Schema
+from irbridge.formats.tosa.tables import BlockTable, GraphTable, OperatorTable, RegionTable, TensorTable, VersionTable
 from irbridge.frontends.tosa.generations import Generation
 from irbridge.ir.dtypes import DType
 from irbridge.ir.tensors import Tensor

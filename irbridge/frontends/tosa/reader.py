@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from irbridge.errors import InvalidModelError, IRBridgeError, UnsupportedError
-from irbridge.formats.tosa.binary_reader import BinaryDocument, opened_binary
-from irbridge.formats.tosa.schema import SchemaMismatchError
+from irbridge.formats.flatbuffer.schema import SchemaMismatchError
+from irbridge.formats.tosa.binary_reader import BinaryDocument
 from irbridge.frontends.source import Source
 from irbridge.frontends.tosa import generations, registry
 from irbridge.frontends.tosa.boundary import read_model
@@ -54,7 +54,7 @@ def _opened(source: Source) -> Iterator[Document]:
     elif source.content is not None or source.path is None:
         yield BinaryDocument(source.content or b"")
     else:
-        with opened_binary(SourceFile(source.path)) as document:
+        with BinaryDocument.opened(SourceFile(source.path)) as document:
             yield document
 
 

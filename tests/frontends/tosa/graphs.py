@@ -113,7 +113,7 @@ def on_reference_model(folder, *blocks, **options):
 
 def fbs_text(schema):
     """A schema as flatc reads it, to compile the JSON of versions whose own schema is not installed."""
-    kinds = {"bytes": "[ubyte]", "real": "[ubyte]", "flag": "bool"}
+    kinds = {"bytes": "[ubyte]", "real": "[ubyte]", "flag": "bool", "union": "Attribute"}
     lines = ['file_identifier "TOSA"; file_extension "tosa";']
     lines += [f"enum {name}:uint {{{','.join(v)}}}" for name, v in schema.enums.items() if name != "AttributeType"]
     lines.append(f"union Attribute {{{','.join(dict.fromkeys(schema.enums['AttributeType'][1:]))}}}")

@@ -1,21 +1,43 @@
-"""The numerous small parts of a FlatBuffer, packed whole: the library's builder takes a call for each field.
+"""Packs the tables of a FlatBuffer in memory, and streams the tensors' data after them.
 
-As in that builder, the buffer grows towards its start, and an offset is a distance from its end.
+As in the library's builder, the buffer grows towards its start, and an offset is a distance from its end.
 """
 
-from __future__ import annotations
-
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO, NamedTuple
 
-from irbridge.formats.tosa.schema import Schema
+from irbridge import progress
+from irbridge.formats.flatbuffer.schema import Schema
+from irbridge.ir.tensors import Tensor
 
+LARGEST_FLATBUFFER = (1 << 31) - 2
 _LENGTH = struct.Struct("<I")
 
 
+def place_data(tensors: Iterable[Tensor], alignment: int) -> tuple[dict[Tensor, int], int]:
+    """Returns where each tensor's bytes start after the tables, aligned and behind a length, and where all end."""
+    positions: dict[Tensor, int] = {}
+    end = 0
+    for tensor in dict.fromkeys(tensors):
+        positions[tensor] = start = (end + 3 + alignment) & -alignment
+        end = start + tensor.nbytes
+    return positions, (end + alignment - 1) & -alignment
+
+
+def write_with_data(file: BinaryIO, tables: bytes | bytearray, positions: Mapping[Tensor, int], length: int) -> None:
+    progress.begin("Writing", sum(tensor.nbytes for tensor in positions))
+    file.write(tables)
+    written = 0
+    for tensor, position in positions.items():
+        file.write(bytes(position - 4 - written) + struct.pack("<I", tensor.nbytes & 0xFFFFFFFF))
+        tensor.write_to(file)
+        written = position + tensor.nbytes
+    file.write(bytes(length - written))
+
+
 class RowLayout(NamedTuple):
-    """Tables that all have the same fields present: first the scalars, a word each or two, then the references."""
+    """Describes tables that have the same fields present: first scalars of one or two words, then references."""
 
     vtable: int
     packer: struct.Struct
@@ -24,7 +46,10 @@ class RowLayout(NamedTuple):
 
 
 class Rows:
-    """`start` is the offset at which the packed bytes will be put. It is a multiple of 4."""
+    """Packs each table in one call, where the library's builder takes a call for each field.
+
+    `start` is the offset at which the packed bytes will be put, and is a multiple of 4. The methods return offsets.
+    """
 
     def __init__(self, schema: Schema, start: int) -> None:
         self._schema, self._offset = schema, start
@@ -41,7 +66,7 @@ class Rows:
         return self._offset
 
     def _align(self, coming: int) -> None:
-        """Make the start of the next `coming` bytes a multiple of 8."""
+        """Pads so that the start of the next `coming` bytes is a multiple of 8."""
         self._add(bytes(-(self._offset + coming) % 8))
 
     def string(self, text: str) -> int:
@@ -68,7 +93,7 @@ class Rows:
         return self.references([self.string(text) for text in texts])
 
     def layout(self, table: str, scalars: str, references: str) -> RowLayout:
-        """Name the fields that are present. Those of type ulong come first."""
+        """Adds the vtable for tables that have these fields present. Name those of type ulong first."""
         fields = self._schema.tables[table]
         present = [fields[name] for name in f"{scalars} {references}".split()]
         positions, codes = [0] * (1 + max(field.slot for field in present)), "<i"
