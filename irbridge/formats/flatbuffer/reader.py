@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from irbridge import limits
 from irbridge.errors import InvalidModelError
 from irbridge.formats.flatbuffer.schema import SCALAR_CODES, UNION, Field, Schema, SchemaMismatchError
+from irbridge.ir.dtypes import DType
 from irbridge.ir.source_file import SourceFile
+from irbridge.ir.tensors import FileTensor, Tensor, tensor_from_bytes
 
 _LONGEST_COPIED = 256
 _WORD, _SIGNED_WORD = struct.Struct("<I").unpack_from, struct.Struct("<i").unpack_from
@@ -27,6 +29,17 @@ class FileRange(NamedTuple):
 
 
 Bytes: TypeAlias = bytes | memoryview | FileRange
+
+
+def byte_count(data: Bytes) -> int:
+    return data.length if isinstance(data, FileRange) else len(data)
+
+
+def as_tensor(data: Bytes, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    """Returns a tensor over a byte vector, which stays in its file if it lies in one."""
+    if isinstance(data, FileRange):
+        return FileTensor(data.file, data.offset, dtype, shape)
+    return tensor_from_bytes(data, dtype, shape)
 
 
 class FlatBuffer:
@@ -50,6 +63,10 @@ class FlatBuffer:
         if (offset, length) not in self._ranges:
             self._ranges[offset, length] = self._new_range(offset, length)
         return self._ranges[offset, length]
+
+    def content(self, data: Bytes) -> bytes:
+        """Copies a byte vector of this buffer into memory."""
+        return self.buffer[data.offset : data.offset + data.length] if isinstance(data, FileRange) else bytes(data)
 
     def _new_range(self, offset: int, length: int) -> Bytes:
         if offset + length > len(self.buffer):
@@ -123,11 +140,18 @@ class Decoder:
 
     def _plan(self, name: str, vtable: int) -> list[tuple[str, int, FieldReader | None]]:
         offsets, fields = self._vtable(vtable), self._schema.tables[name].values()
-        if any(offsets[len(fields) :]):
-            raise SchemaMismatchError(f"the {name} table at byte {vtable} has a field that this version does not have")
         plan = [(f.name, at, None if f.kind == UNION else self._reader(f)) for f, at in zip(fields, offsets) if at]
+        if any(offsets[len(fields) :]):
+            plan.append(("unknown", 0, self._unknown_fields(name, vtable)))
         self._plans[name, vtable] = plan
         return plan
+
+    def _unknown_fields(self, table: str, vtable: int) -> FieldReader:
+        """Refuses a table that has more fields than the schema. A subclass may give it the key "unknown" instead."""
+        raise SchemaMismatchError(f"the {table} table at byte {vtable} has a field that this version does not have")
+
+    def _unknown_member(self, enum: str, number: int, position: int) -> str:
+        raise SchemaMismatchError(f"the number {number} at byte {position} is no {enum} of this version")
 
     def _table(self, name: str, position: int) -> dict[str, Any]:
         self._charge(1)
@@ -167,9 +191,7 @@ class Decoder:
 
     def _member(self, enum: str, layout: struct.Struct, position: int) -> str:
         number, members = self._scalar(layout, position), self._schema.enums[enum]
-        if number >= len(members):
-            raise SchemaMismatchError(f"the number {number} at byte {position} is no {enum} of this version")
-        return members[number]
+        return members[number] if 0 <= number < len(members) else self._unknown_member(enum, number, position)
 
     def _bool(self, position: int) -> bool:
         if (byte := self._buffer[position : position + 1]) not in (b"\0", b"\1"):

@@ -7,7 +7,10 @@ from irbridge.errors import InvalidModelError
 
 UNION = "union"
 """The kind of a field that holds one of several tables. The enum in the field `NAME_type` names that table."""
-SCALAR_CODES = {"bool": "B", "ubyte": "B", "int16": "h", "int": "i", "uint": "I", "ulong": "Q", "float": "f"}
+SCALAR_CODES = {
+    "bool": "B", "ubyte": "B", "int16": "h", "uint16": "H", "int": "i", "uint": "I", "long": "q", "ulong": "Q",
+    "float": "f",
+}  # fmt: skip
 """Maps each kind of scalar to its format character in `struct`."""
 
 
@@ -46,7 +49,7 @@ class Schema:
         is_vector, kind = kind.startswith("["), kind.strip("[]") or "int"
         default: Any = {"string": "", "bytes": b"", "bool": given == "1"}.get(kind)
         if kind in self.enums:
-            default = self.enums[kind][0]
+            default = given or self.enums[kind][0]
         elif default is None and (given or kind in SCALAR_CODES):
             default = int(given or 0)
         return Field(name, slot, kind, is_vector, () if is_vector else default)

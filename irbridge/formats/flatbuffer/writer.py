@@ -5,14 +5,18 @@ As in the library's builder, the buffer grows towards its start, and an offset i
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from irbridge import progress
-from irbridge.formats.flatbuffer.schema import Schema
+from irbridge.formats.flatbuffer.schema import Field, Schema
 from irbridge.ir.tensors import Tensor
 
 LARGEST_FLATBUFFER = (1 << 31) - 2
 _LENGTH = struct.Struct("<I")
+_WORD_CODES = {"B": "I", "H": "I", "h": "i"}
+"""A scalar takes at least a word. The format is little-endian, so that word also reads as a narrower number."""
 
 
 def place_data(tensors: Iterable[Tensor], alignment: int) -> tuple[dict[Tensor, int], int]:
@@ -56,18 +60,25 @@ class Rows:
         self._pieces: list[bytes] = []
         self._strings: dict[str, int] = {}
         self._int_vectors: dict[tuple[int, ...], int] = {}
+        self._layouts: dict[tuple[str, ...], RowLayout] = {}
 
     def packed(self) -> bytes:
         return b"".join(reversed(self._pieces))
+
+    def finished(self, root: int, identifier: bytes, alignment: int) -> bytes:
+        """Returns a whole FlatBuffer with this root table. Its length is a multiple of `alignment`."""
+        self._align(8, alignment)
+        self._add(_LENGTH.pack(self._offset + 8 - root) + identifier)
+        return self.packed()
 
     def _add(self, piece: bytes) -> int:
         self._pieces.append(piece)
         self._offset += len(piece)
         return self._offset
 
-    def _align(self, coming: int) -> None:
-        """Pads so that the start of the next `coming` bytes is a multiple of 8."""
-        self._add(bytes(-(self._offset + coming) % 8))
+    def _align(self, coming: int, alignment: int = 8) -> None:
+        """Pads so that the start of the next `coming` bytes is a multiple of `alignment`."""
+        self._add(bytes(-(self._offset + coming) % alignment))
 
     def string(self, text: str) -> int:
         if (offset := self._strings.get(text)) is None:
@@ -80,9 +91,9 @@ class Rows:
             offset = self._int_vectors[values] = self._add(struct.pack(f"<I{len(values)}i", len(values), *values))
         return offset
 
-    def aligned_bytes(self, data: bytes) -> int:
-        self._align(len(data))
-        return self._add(_LENGTH.pack(len(data)) + data)
+    def aligned_bytes(self, data: bytes, alignment: int = 8, item_size: int = 1) -> int:
+        self._align(len(data), alignment)
+        return self._add(_LENGTH.pack(len(data) // item_size) + data)
 
     def references(self, targets: Sequence[int]) -> int:
         count = len(targets)
@@ -93,17 +104,19 @@ class Rows:
         return self.references([self.string(text) for text in texts])
 
     def layout(self, table: str, scalars: str, references: str) -> RowLayout:
-        """Adds the vtable for tables that have these fields present. Name those of type ulong first."""
+        """Adds the vtable for tables that have these fields present. Name those of two words first."""
         fields = self._schema.tables[table]
         present = [fields[name] for name in f"{scalars} {references}".split()]
-        positions, codes = [0] * (1 + max(field.slot for field in present)), "<i"
+        positions, codes = [0] * (1 + max((field.slot for field in present), default=-1)), "<i"
         for field in present:
             positions[field.slot] = struct.calcsize(codes)
-            codes += "Q" if field.kind == "ulong" else "I"  # Little-endian, so a word also reads as a byte.
+            code = "I" if field.is_vector else self._schema.codes.get(field.kind, "I")
+            codes += _WORD_CODES.get(code, code)
         size = struct.calcsize(codes)
         vtable = struct.pack(f"<{len(positions) + 2}H", 2 * len(positions) + 4, size, *positions)
         offset = self._add(vtable + bytes(len(vtable) % 4))
-        return RowLayout(offset, struct.Struct(codes), range(size - 4 * len(references.split()), size, 4), "Q" in codes)
+        is_wide = "Q" in codes.upper()
+        return RowLayout(offset, struct.Struct(codes), range(size - 4 * len(references.split()), size, 4), is_wide)
 
     def table(self, layout: RowLayout, scalars: Sequence[int], references: Sequence[int]) -> int:
         vtable, packer, positions, has_wide_fields = layout
@@ -112,3 +125,38 @@ class Rows:
         start = self._offset + packer.size
         distances = [start - position - target for position, target in zip(positions, references)]
         return self._add(packer.pack(vtable - start, *scalars, *distances))
+
+    def pack(self, table: str, /, **values: Any) -> int:
+        """Packs a table from its fields' values. It leaves out those that are None, and scalars at their default.
+
+        An enum is given as its name, and a table as its offset. A byte vector is given as bytes, or as its offset.
+        """
+        schema, fields = self._schema, self._schema.tables[table]
+        wide: dict[str, Any] = {}
+        scalars: dict[str, Any] = {}
+        references: dict[str, int] = {}
+        for name, value in values.items():
+            field = fields[name]
+            if value is None:
+                continue
+            if field.is_vector or field.kind not in schema.codes:
+                references[name] = self._reference(field, value)
+            elif value != field.default:
+                number = schema.numbers[field.kind][value] if field.kind in schema.numbers else value
+                (wide if field.kind in ("long", "ulong") else scalars)[name] = number
+        scalars = wide | scalars
+        if (key := (table, *scalars, *references)) not in self._layouts:
+            self._layouts[key] = self.layout(table, " ".join(scalars), " ".join(references))
+        return self.table(self._layouts[key], list(scalars.values()), list(references.values()))
+
+    def _reference(self, field: Field, value: Any) -> int:
+        if not field.is_vector:
+            if field.kind == "string":
+                return self.string(value)
+            return self.aligned_bytes(value, 4) if isinstance(value, bytes) else value
+        if field.kind == "int" and not isinstance(value, np.ndarray):
+            return self.ints(tuple(value))
+        if field.kind not in self._schema.codes:
+            return self.strings(value) if field.kind == "string" else self.references(value)
+        numbers = np.asarray(value, f"<{self._schema.codes[field.kind]}")
+        return self.aligned_bytes(numbers.tobytes(), max(numbers.itemsize, 4), numbers.itemsize)

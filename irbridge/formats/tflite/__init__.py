@@ -1,0 +1,1 @@
+"""Encodes and decodes TFLite files. Start with `records.py`, which `reader.py` returns and `writer.py` takes."""
