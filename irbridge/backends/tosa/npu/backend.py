@@ -7,7 +7,7 @@ from irbridge.backends.backend import Written
 from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
-from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, transposing, windows  # noqa: F401
+from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, sizes, transposing, windows  # noqa: F401
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unheld_tensors
 from irbridge.backends.tosa.npu.regions import shield_regions
 from irbridge.backends.tosa.npu.units import UNITS

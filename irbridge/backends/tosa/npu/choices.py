@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tosa.npu.limits import has_floats, lacking
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
+from irbridge.backends.tosa.npu.integers import saturated
+from irbridge.backends.tosa.npu.limits import has_floats
+from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
@@ -43,7 +44,7 @@ def _flags(b: Lowerer, truth: Value) -> Value:
         return (b.minimum if isinstance(op, ops.And) else b.maximum)(*operands)
     if isinstance(op, ops.ReduceAny | ops.ReduceAll):
         extreme = ops.ReduceMax if isinstance(op, ops.ReduceAny) else ops.ReduceMin
-        return b.cast(b.reduce(extreme, b.cast(operands[0], INT8), op.axes), INT32)
+        return b.cast(b.reduce(extreme, saturated(b, operands[0], INT8), op.axes), INT32)
     if isinstance(op, ops.Not):
         return b.sub(1, operands[0])
     if not isinstance(op, ops.Equal | ops.Xor | ops.Greater | ops.GreaterEqual):
@@ -59,7 +60,8 @@ def _select(b: Lowerer, op: ops.Select, condition: Value, x: Value, y: Value) ->
     if has_floats(b.node) or not x.dtype.is_integer or x.dtype.bits > 32:
         return None
     flags = _flags(b, condition)
-    return b.cast(b.add(b.mul(b.cast(x, INT32), flags), b.mul(b.cast(y, INT32), b.sub(1, flags))), x.dtype)
+    chosen = b.add(b.mul(b.cast(x, INT32), flags), b.mul(b.cast(y, INT32), b.sub(1, flags)))
+    return saturated(b, chosen, x.dtype) if x.dtype in (INT8, INT16) else b.cast(chosen, x.dtype)
 
 
 @basic_lower(ops.Cast)
@@ -90,5 +92,5 @@ def _argmax(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
         return b.reshape(b.apply(op.replace(axis=3), rows), b.node.output.shape)
     hits = b.add(_sign_of_difference(b, x, b.reduce(ops.ReduceMax, x, [op.axis])), 1)
     distances = b.reshape(b.constant(size - np.arange(size), INT32), replaced((1,) * x.rank, op.axis, size))
-    scores = b.cast(b.mul(hits, distances), INT16 if size <= INT16.range[1] else INT32)
+    scores = saturated(b, b.mul(hits, distances), INT16 if size <= INT16.range[1] else INT32)
     return b.sub(size, b.cast(b.reduce(ops.ReduceMax, scores, [op.axis], keep=False), INT32))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
-from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject
+from irbridge.backends.tosa.npu.integers import saturated
+from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.constness import is_constant
 from irbridge.errors import Problem, UnsupportedError, quoted
@@ -28,12 +29,7 @@ def has_floats(node: Node) -> bool:
     return any(x.dtype.is_float for x in (*node.inputs, *node.outputs))
 
 
-def lacking(at: Site | Lowerer, what: str) -> str:
-    assert at.dialect.unit is not None
-    return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
-
-
-def _refuse(b: Lowerer, objection: str | None) -> None:
+def refuse(b: Lowerer, objection: str | None) -> None:
     """Formulas over other missing ops would only hide the cause. Constants are left to be computed."""
     if objection and not all(map(is_constant, b.node.outputs)):
         raise UnsupportedError(objection)
@@ -48,7 +44,7 @@ def _floats(at: Site, op: Op, *operands: Value) -> str | None:
 def _refuse_floats(b: Lowerer, op: Op, *operands: Value) -> list[Value | None] | None:
     if not has_floats(b.node):
         return None
-    _refuse(b, FLOATS)
+    refuse(b, FLOATS)
     constants = [b.dense(x) for x in b.node.outputs]
     return constants if all(constants) else None
 
@@ -72,9 +68,9 @@ def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
         return None
     signed, mask = b.bitcast(x, dtypes.integer(bits, signed=True)), number % (1 << bits)
     if isinstance(op, ops.BitXor) and mask == 1 << bits - 1 and bits < 32:
-        wide = b.cast(signed, INT32)  # The result stays in range, since Vela may fuse a cast with what saturates.
-        borrow = b.apply(ops.ShiftLeft(), b.apply(ops.ShiftRight(), wide, bits - 1), bits)
-        return b.bitcast(b.cast(b.sub(b.sub(wide, mask), borrow), signed.dtype), x.dtype)
+        wide = b.cast(signed, INT32)
+        borrow = b.mul(b.clamp(wide, -1, 0), 1 << bits)
+        return b.bitcast(saturated(b, b.sub(b.sub(wide, mask), borrow), signed.dtype), x.dtype)
     if isinstance(op, ops.BitAnd) and mask & mask + 1 == 0 and mask.bit_length() < bits:
         wide, kept = b.cast(signed, INT32), mask.bit_length()
         return b.cast(b.sub(wide, b.apply(ops.ShiftLeft(), b.apply(ops.ShiftRight(), wide, kept), kept)), x.dtype)
@@ -83,7 +79,7 @@ def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
 
 @basic_lower(*(kind for kinds in _MISSING for kind in kinds))
 def _refuse_missing(b: Lowerer, op: Op, *operands: Value) -> None:
-    _refuse(b, _missing(b.site, op, *operands))
+    refuse(b, _missing(b.site, op, *operands))
 
 
 @basic_reject(ops.Cast, ops.Select, ops.ReduceProd, ops.BitNot)
@@ -105,23 +101,13 @@ def _wide_product(at: Site, op: ops.IntegerMatMul, x: Value, *others: Value) -> 
 
 @basic_lower(ops.IntegerMatMul)
 def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) -> None:
-    _refuse(b, _wide_product(b.site, op, *operands))
+    refuse(b, _wide_product(b.site, op, *operands))
 
 
 @basic_reject(ops.AvgPool)
 def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
     is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
-
-
-@basic_reject(ops.ShiftLeft, ops.ShiftRight)
-def _narrow_shift(at: Site, op: Op, x: Value, amount: Value) -> str | None:
-    return lacking(at, "shift of fewer than 32 bits") if x.dtype.bits < 32 else None
-
-
-@basic_lower(ops.ShiftLeft, ops.ShiftRight)
-def _wide_shift(b: Lowerer, op: Op, x: Value, amount: Value) -> Value | None:
-    return b.cast(b.apply(op, b.cast(x, INT32), b.cast(amount, INT32)), x.dtype) if x.dtype.bits < 32 else None
 
 
 def unheld_tensors(model: Model, title: str) -> list[Problem]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
-from irbridge.backends.tosa.npu.limits import lacking
-from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject
+from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT16, INT32, UINT16

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tosa.npu.limits import has_floats, lacking
+from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
+from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, Value, dims

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from irbridge import ops
-from irbridge.backends.tosa.npu.limits import lacking
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject
+from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
-from irbridge.backends.tosa.rules import RULES
+from irbridge.backends.tosa.rules import RULES, Lowerer, Site
 from irbridge.ir import Op
 from irbridge.lowering.by_op import ByOp, Function, Priority
 from irbridge.lowering.target import IntegerLimits
@@ -28,6 +28,11 @@ UNITS = {
     "ethos-u65": Unit("Ethos-U65", is_basic=True),
     "ethos-u85": Unit("Ethos-U85", is_basic=False),
 }
+
+
+def lacking(at: Site | Lowerer, what: str) -> str:
+    assert at.dialect.unit is not None
+    return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
 
 
 def _for_units(table: ByOp, only_basic: bool) -> Callable[..., Callable[[Function], Function]]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
-from irbridge.backends.tosa.npu.limits import lacking
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import all_reject, basic_lower, basic_reject
+from irbridge.backends.tosa.npu.units import all_reject, basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 
