@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from irbridge.api import convert, load
+from irbridge.api import convert
 from irbridge.api.keywords import takes
 from irbridge.driver.formats import usual_suffixes
 from irbridge.driver.reading import read_whole_model
 from irbridge.errors import VerificationError
+from irbridge.ir.open_files import OpenFiles
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions, check_choice
 from irbridge.verify.results import Verification
 from irbridge.verify.verifier import Side, verify_models
@@ -49,16 +50,16 @@ def assert_round_trip(
     reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, seed=seed, rtol=rtol, atol=atol)
     owners = {keyword: each.only_for for keyword, each in WriteOptions.declared.items() if each.only_for}
     by_format = {keyword: options.pop(keyword) for keyword in owners if keyword in options}
-    model = read_whole_model(source, reading)
-    original, current = Side.of(model, source if reading.is_whole else None), model
-    steps += [model.format] * (model.format not in ("", steps[-1]))
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, OpenFiles():
+        model = read_whole_model(source, reading)
+        original, current = Side.of(model, source if reading.is_whole else None), model
+        steps += [model.format] * (model.format not in ("", steps[-1]))
         for index, step in enumerate(steps):
             format, suffix = forms[step]
             path = Path(scratch, f"step{index + 1}{suffix}")
             own = {keyword: item for keyword, item in by_format.items() if owners[keyword] == format.name}
             convert(current, path, **(options if index == 0 else {}), **own)
-            current = load(path)
+            current = read_whole_model(path, ReadOptions())
             result = verify_models(original, Side(current, path), checking)
             if not result.ok:
                 error = _RoundTripError(f"after the conversion to {' then '.join(steps[: index + 1])}, {result}")

@@ -22,10 +22,17 @@ Data: TypeAlias = "Mapping[str, Any] | Iterable[Mapping[str, Any]] | FilePath"
 
 @takes(ReadOptions)
 def load(source: Any, **options: Any) -> Model:
-    """Read a path, bytes, an `onnx.ModelProto`, a coremltools `MLModel` or a `Model`. Weights stay in their files."""
-    from irbridge.driver.reading import read_whole_model
+    """Read a path, bytes, an `onnx.ModelProto`, a coremltools `MLModel` or a `Model`.
 
-    return read_whole_model(source, ReadOptions(**options))
+    The weights stay in their files, which are open until the model is closed, leaves a `with` block or is collected.
+    """
+    from irbridge.driver.reading import read_whole_model
+    from irbridge.ir.open_files import OpenFiles
+
+    with OpenFiles() as files:
+        model = read_whole_model(source, ReadOptions(**options))
+        model.open_files = files.hand_over()
+    return model
 
 
 @takes(ReadOptions, WriteOptions, VerifyOptions)
@@ -48,6 +55,7 @@ def convert(
 
     from irbridge.api.conversion import run_conversion
     from irbridge.driver.writing import Output
+    from irbridge.ir.open_files import OpenFiles
 
     output = Output.chosen(destination, target_format)
     reading, checking = ReadOptions.taken_from(options), VerifyOptions.taken_from(options)
@@ -56,7 +64,8 @@ def convert(
     if not verify and (flags := [checking.declared[keyword].flag for keyword in checking.given if keyword != "seed"]):
         raise UsageError(f"{' and '.join(flags)} would have no effect without --verify")
     reports = [Path(path) for path in ([report] if isinstance(report, str | os.PathLike) else report or ())]
-    return run_conversion(source, reading, output, writing, checking if verify else None, reports)
+    with OpenFiles() as files:
+        return run_conversion(source, reading, output, writing, checking if verify else None, reports, files)
 
 
 @takes(ReadOptions, WriteOptions, VerifyOptions)
@@ -97,12 +106,16 @@ def run(
     `data` maps the inputs' names to arrays, or is an .npz file or a picture. Pass one `state` dictionary to
     consecutive calls of a stateful model; it may start empty.
     """
+    from irbridge.driver.reading import read_whole_model
     from irbridge.driver.running import run_model
     from irbridge.driver.samples import read_sample
     from irbridge.ir import Model
+    from irbridge.ir.open_files import OpenFiles
 
-    model = model if isinstance(model, Model) and not options else load(model, **options)
-    return run_model(model, {} if data is None else read_sample(model, data), state)
+    with OpenFiles():
+        if options or not isinstance(model, Model):
+            model = read_whole_model(model, ReadOptions(**options))
+        return run_model(model, {} if data is None else read_sample(model, data), state)
 
 
 @takes(ReadOptions, VerifyOptions)
@@ -113,11 +126,14 @@ def verify(a: Any, b: Any, data: Data | None = None, *, own_runtimes: bool = Tru
     replaces the tolerance that follows the types. Without `own_runtimes`, both run on irbridge's evaluator.
     """
     from irbridge.driver.reading import read_whole_model
+    from irbridge.ir.open_files import OpenFiles
     from irbridge.verify.verifier import Side, verify_models
 
     reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, **options)
-    first = Side.of(read_whole_model(a, reading), a if own_runtimes and reading.is_whole else None)
-    return verify_models(first, Side.of(load(b), b if own_runtimes else None), checking)
+    with OpenFiles():
+        first = Side.of(read_whole_model(a, reading), a if own_runtimes and reading.is_whole else None)
+        second = Side.of(read_whole_model(b, ReadOptions()), b if own_runtimes else None)
+        return verify_models(first, second, checking)
 
 
 @takes(ReadOptions, WriteOptions)
@@ -125,9 +141,11 @@ def inspect(source: Any, target: str | None = None, **options: Any) -> Inspectio
     """Describe a model, even a damaged one. With `target`, also find what would stop `convert` with these options."""
     from irbridge.driver.formats import format_named
     from irbridge.driver.reading import read_model
+    from irbridge.ir.open_files import OpenFiles
     from irbridge.report.inspection import inspect_model
 
     reading, writing = ReadOptions.taken_from(options), WriteOptions(**options)
     if target is not None:
         format_named(target, "target").check_options("target", writing)
-    return inspect_model(read_model(source, reading), target, writing)
+    with OpenFiles():
+        return inspect_model(read_model(source, reading), target, writing)

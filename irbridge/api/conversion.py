@@ -12,6 +12,7 @@ from irbridge.driver.writing import Lowered, Output, lowered_for, write_lowered
 from irbridge.errors import UsageError, VerificationError, quoted
 from irbridge.formats.destination import lies_in
 from irbridge.ir import Model
+from irbridge.ir.open_files import OpenFiles
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 from irbridge.report import Report
 
@@ -26,6 +27,7 @@ def run_conversion(
     writing: WriteOptions,
     checking: VerifyOptions | None,
     report_paths: Sequence[Path],
+    files: OpenFiles,
 ) -> Report:
     _check_report_paths(report_paths, [output.path])
     model = read_whole_model(source, reading)
@@ -38,12 +40,13 @@ def run_conversion(
         lossy = Lossy(writing)
     copy = model.clone() if checking or wants_page else model
     lowered = lowered_for(copy, output.format, writing, after_stage=lossy and lossy.remember)
+    close_source = (lambda: None) if wants_page else files.close  # The page is drawn later, and may read weights.
     if checking is None:
-        report = Report(*write_lowered(lowered, output))
+        report = Report(*write_lowered(lowered, output, close_source))
     else:
         report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page, lossy)
         if report.verification:
-            trial, report = report, Report(*write_lowered(lowered, output))
+            trial, report = report, Report(*write_lowered(lowered, output, close_source))
             report.verification, report.loss = trial.verification, trial.loss
     for path in report_paths:
         from irbridge.report.files import write_report
@@ -79,7 +82,7 @@ def _trial(
     with errors_about(model.label, f"write {quoted(output.path)}"):
         beside = next(folder for folder in output.path.absolute().parents if folder.is_dir())
         scratch = tempfile.TemporaryDirectory(prefix=".irbridge-", dir=beside)
-    with scratch:
+    with scratch, OpenFiles():
         path = Path(scratch.name, output.path.name)
         report = Report(*write_lowered(lowered, output._replace(path=path)))
         result = read_whole_model(path, ReadOptions(source_format=output.format.name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from irbridge.driver.samples import read_samples
 from irbridge.errors import UsageError, quoted
 from irbridge.ir import Array, Graph, Model, Port
 from irbridge.ir.evaluator import evaluate
+from irbridge.ir.open_files import close_with_owner
 from irbridge.passes.quantizer.observation import Program
 
 
@@ -26,6 +28,7 @@ class Calibrator:
     def __init__(self, model: Model, data: Any) -> None:
         self._samples, self._states = read_samples(model, data), state_arrays(model, {})
         self._spool: IO[bytes] | None = None if self._samples.is_repeatable else tempfile.TemporaryFile()  # noqa: SIM115
+        close_with_owner(self)
         self._labels: list[str] = []
         self._dtypes = [x.dtype.numpy for x in model.input_values]
         for label, sample in self._samples.labelled():
@@ -36,9 +39,11 @@ class Calibrator:
                 if self._spool:
                     np.save(self._spool, array)
 
-    def __del__(self) -> None:
+    def close(self) -> None:
         if spool := getattr(self, "_spool", None):
             spool.close()
+
+    __del__ = close
 
     def samples(self, activity: str, most: int | None = None) -> Iterator[tuple[str, list[Array]]]:
         """Fewer than all are taken evenly from among them, unless their order matters to a state."""
@@ -70,11 +75,18 @@ class _Program:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._session = graph, None
+        self._folder = tempfile.TemporaryDirectory(prefix="irbridge-")
+        close_with_owner(self)
         if find_spec("onnxruntime"):
-            try:
-                self._session = _session(graph)
-            except Exception:  # The runtime's exceptions share no base class.
-                self._session = None
+            with suppress(Exception):  # The runtime's exceptions share no base class.
+                self._session = _session(graph, self._folder.name)
+
+    def close(self) -> None:
+        """The session goes first, since it keeps a weight file mapped."""
+        self._session = None
+        self._folder.cleanup()
+
+    __del__ = close
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         if self._session:
@@ -85,7 +97,7 @@ class _Program:
         return evaluate(self._graph, inputs)
 
 
-def _session(graph: Graph) -> Any:
+def _session(graph: Graph, folder: str) -> Any:
     import onnxruntime
 
     from irbridge.driver.writing import Output, write_model
@@ -99,10 +111,7 @@ def _session(graph: Graph) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    with (
-        tempfile.TemporaryDirectory(prefix="irbridge-", ignore_cleanup_errors=True) as folder,
-        progress.listening(None),
-    ):
+    with progress.listening(None):
         output = Output.chosen(Path(folder, "model.onnx"), None)
         write_model(Model(graph.clone(), inputs, outputs), output, WriteOptions())
         return onnxruntime.InferenceSession(str(output.path), options, providers=["CPUExecutionProvider"])

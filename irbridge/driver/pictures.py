@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,8 +74,17 @@ def _as_input(pixels: Array, port: Port, type: TensorType) -> Array:
     return pixels.view(np.int8) if type.dtype is INT8 else pixels  # A format without uint8 keeps the bits.
 
 
+def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Lists the files at any depth in the order of their paths, without hidden ones. Links are followed once."""
+    if (real := folder.resolve()) in ancestors:
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if not path.name.startswith("."):
+            yield from files_under(path, (*ancestors, real)) if path.is_dir() else [path]
+
+
 def holds_pictures(data: object) -> bool:
     """Whether it is a picture, or a folder or list with some."""
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):
-        data = os.listdir(data)
+        return any(map(is_picture, files_under(Path(data))))
     return any(map(is_picture, data)) if isinstance(data, list | tuple) else is_picture(data)

@@ -19,6 +19,7 @@ from irbridge.ir import Array, DType, Model, Node, TensorType, dims
 from irbridge.ir.dtypes import UNKNOWN, held_exactly
 from irbridge.ir.evaluator import Observer, evaluate
 from irbridge.ir.types import shapes_fit
+from irbridge.ir.user_arrays import as_array
 from irbridge.passes import obstacles
 
 
@@ -49,7 +50,7 @@ def write_arrays(destination: Destination, arrays: Mapping[str, Array]) -> None:
 
 
 def _as_dtype(given: Any, dtype: DType, what: str) -> Array:
-    if (converted := held_exactly(array := np.asarray(given), dtype)) is None:
+    if (converted := held_exactly(array := as_array(given), dtype)) is None:
         raise UsageError(f"{what} is {dtype}, which cannot hold the given {array.dtype} values")
     return converted
 

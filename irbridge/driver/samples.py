@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from math import prod
 from pathlib import Path
@@ -13,10 +14,12 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from irbridge.driver.pictures import SUFFIXES, is_picture, picture_for
+from irbridge.driver.pictures import SUFFIXES, files_under, is_picture, picture_for
 from irbridge.driver.running import input_arrays, read_arrays
 from irbridge.errors import UsageError, printable, quoted
-from irbridge.ir import Array, Graph, Model
+from irbridge.ir import Array, Graph, Model, Shape
+from irbridge.ir.types import shapes_fit
+from irbridge.ir.user_arrays import as_array, is_torch_tensor
 
 Sample: TypeAlias = "dict[str, Array]"
 _Arrays: TypeAlias = "Mapping[str, Array | _StoredArray]"
@@ -25,15 +28,16 @@ _Arrays: TypeAlias = "Mapping[str, Array | _StoredArray]"
 def read_samples(model: Model, data: Any) -> Samples:
     """Each sample maps the name of every input, in their order, to an array of that input's type and shape.
 
-    `data` is a file, a folder of files, a dictionary, or any iterable of dictionaries. An array with one more axis
-    than its input is a stack of samples; the arrays beside it that are not stacked serve in each of them.
+    `data` is a file, a folder of files, a dictionary, or any iterable of dictionaries. An array is a stack of samples
+    if it has one more axis than its input, or several batches along its first. The arrays beside it that are not
+    stacked serve in each sample. Arrays that belong to no input, such as the samples' labels, are not read.
     """
     if isinstance(data, Samples):
         return data
     if isinstance(data, str | os.PathLike):
         is_folder = os.path.isdir(data)
         return Samples(model, _files_in(model, Path(data)) if is_folder else [Path(data)], is_folder)
-    if isinstance(data, Mapping | np.ndarray) or is_picture(data):
+    if isinstance(data, Mapping | np.ndarray) or is_picture(data) or is_torch_tensor(data):
         return Samples(model, [data], False)
     if isinstance(data, bytes) or not isinstance(data, Iterable):
         raise UsageError(f"the data is {type(data).__name__}; give a file, a folder, a dictionary, or dictionaries")
@@ -59,7 +63,7 @@ class Samples:
         self._parts, self._is_series, self._is_spent = parts, is_series, False
         self.is_repeatable = not isinstance(parts, Iterator)
         """A generator gives its samples only once."""
-        self.count = len(parts) if isinstance(parts, Sized) else None
+        self.count = operator.length_hint(parts) or None if self.is_repeatable else None
         """How many there are, where that is known without reading them. A part of a series counts as one."""
         self.is_single = False
         """The data is one sample: no stack, folder or series."""
@@ -88,12 +92,14 @@ class Samples:
 
 def _files_in(model: Model, folder: Path) -> list[Path]:
     with _errors_naming(printable(str(folder))):
-        files = [file for file in folder.iterdir() if file.suffix.lower() in _READERS and file.name[0] != "."]
+        files = [file for file in files_under(folder) if file.suffix.lower() in _READERS]
+        if any(file.parent == folder and not is_picture(file) for file in files):  # Then subfolders are no classes.
+            files = [file for file in files if file.parent == folder]
         if not any(port.image for port in model.inputs):  # The pictures that the arrays were made from are left alone.
             files = [file for file in files if not is_picture(file)] or files
         if not files:
             raise UsageError("the folder holds no sample; a sample's name ends in .npz or .npy, or is a picture's")
-    return sorted(files)
+    return files
 
 
 def _label(part: Any, index: int | None) -> str:
@@ -107,30 +113,56 @@ def _samples_of(model: Model, part: Any, label: str) -> Iterator[tuple[str, Samp
         length, stacked = _stack_length(model, arrays)
         shared = {name: np.asarray(array) for name, array in arrays.items() if name not in stacked}
         rows = {name: iter(arrays[name]) for name in stacked}
+        shapes = _input_shapes(model)
         for index in range(length or 1):
+            sample = {name: _with_batch_axis(array, shapes.get(name)) for name, array in shared.items()}
+            for name, each in rows.items():
+                is_batch = len(arrays[name].shape) == len(shapes[name])
+                sample[name] = np.stack([next(each) for _ in range(stacked[name])]) if is_batch else next(each)
             try:
-                fitting = input_arrays(model, shared | {name: next(each) for name, each in rows.items()})
+                fitting = input_arrays(model, sample)
             except UsageError as error:
                 raise UsageError(f"sample {index}: {error}" if length else str(error)) from None
             yield f"sample {index} of {label}" if length else label, dict(zip(model.input_names, fitting))
 
 
-def _stack_length(model: Model, arrays: _Arrays) -> tuple[int | None, list[str]]:
-    """The number of samples in the arrays that have one more axis than their inputs, and those arrays' names."""
-    ranks = {
-        name: value.rank for port, value in zip(model.inputs, model.graph.inputs) for name in (port.name, port.alias)
-    }
-    lengths = {
-        name: array.shape[0]
+def _input_shapes(model: Model) -> dict[str, Shape]:
+    """Maps each name that an input goes by to its shape."""
+    ports = zip(model.inputs, model.graph.inputs)
+    return {name: value.shape for port, value in ports for name in (port.name, port.alias) if name is not None}
+
+
+def _with_batch_axis(array: Array, wanted: Shape | None) -> Array:
+    """Adds the batch axis that a single sample was saved without."""
+    return array[None] if wanted and array.ndim and shapes_fit(wanted, (1, *array.shape)) else array
+
+
+def _rows_per_sample(given: tuple[int, ...], wanted: Shape) -> int | None:
+    """Returns how much of an array's first axis one sample takes, or None if the array is no stack."""
+    if len(given) == len(wanted) + 1:
+        return None if given == (1,) else 1  # [1] is how some formats say "scalar".
+    if len(given) != len(wanted) or not wanted or not isinstance(batch := wanted[0], int):
+        return None
+    is_batch_axis = batch == 1 or (batch > 1 and len(wanted) > 1)
+    is_stack = is_batch_axis and given[0] > batch and given[0] % batch == 0 and shapes_fit(wanted[1:], given[1:])
+    return batch if is_stack else None
+
+
+def _stack_length(model: Model, arrays: _Arrays) -> tuple[int | None, dict[str, int]]:
+    """Returns the number of samples in the arrays that are stacks, and for each of those its rows per sample."""
+    shapes = _input_shapes(model)
+    stacked = {
+        name: rows
         for name, array in arrays.items()
-        if len(array.shape) - 1 == ranks.get(name) and array.shape != (1,)  # [1] is how some formats say "scalar".
+        if name in shapes and (rows := _rows_per_sample(array.shape, shapes[name]))
     }
+    lengths = {name: arrays[name].shape[0] // rows for name, rows in stacked.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{length} of {quoted(name)}" for name, length in lengths.items())
         raise UsageError(f"the stacks hold unequal numbers of samples: {listed}")
     if 0 in lengths.values():
         raise UsageError("the stack holds no sample")
-    return next(iter(lengths.values()), None), list(lengths)
+    return next(iter(lengths.values()), None), stacked
 
 
 @contextmanager
@@ -151,21 +183,28 @@ def _opened(model: Model, part: Any, label: str) -> Iterator[_Arrays]:
             with _READERS.get(Path(part).suffix.lower(), _read_npz)(model, Path(part)) as arrays:
                 yield arrays
         elif isinstance(part, Mapping):
-            given = read_sample(model, {name: part[key] for name, key in _input_keys(part).items()})
-            yield {name: np.asarray(array) for name, array in given.items()}
+            given = read_sample(model, {name: part[key] for name, key in _input_keys(model, part).items()})
+            yield {name: as_array(array) for name, array in given.items()}
         elif is_picture(part):
             with _read_picture(model, part) as arrays:
                 yield arrays
         elif hasattr(part, "__array__"):
-            yield {_only_input(model): np.asarray(part)}
+            yield {_only_input(model): as_array(part)}
         else:
             raise UsageError(f"it is {type(part).__name__}, not a dictionary from the inputs' names to arrays")
 
 
-def _input_keys(keys: Iterable[Any]) -> dict[str, Any]:
-    """Inputs are under NAME or in/NAME. If there are any of the second kind, only those are inputs."""
+def _input_keys(model: Model, keys: Iterable[Any]) -> dict[str, Any]:
+    """Inputs are under NAME or in/NAME. If there are any of the second kind, only those are inputs.
+
+    Other keys are dropped once every input is found. A state's name is kept, since data for it would have no effect.
+    """
     prefixed = {key.removeprefix("in/"): key for key in keys if str(key).startswith("in/")}
-    return prefixed or {key: key for key in keys}
+    found = prefixed or {key: key for key in keys}
+    if all(port.name in found or port.alias in found for port in model.inputs):
+        known = {*_input_shapes(model), *model.input_names}
+        return {name: key for name, key in found.items() if name in known}
+    return found
 
 
 def _only_input(model: Model) -> str:
@@ -205,8 +244,9 @@ class _StoredArray:
 def _read_npz(model: Model, path: Path) -> Iterator[_Arrays]:
     with zipfile.ZipFile(path) as archive, ExitStack() as members:
         stored = {member.removesuffix(".npy"): member for member in archive.namelist()}
-        keys = _input_keys(stored)
-        if list(keys) == ["arr_0"] and "arr_0" not in model.input_names:  # What np.savez calls an unnamed array.
+        keys = _input_keys(model, stored)
+        # np.savez(file, samples, labels) calls its arrays arr_0 and arr_1.
+        if "arr_0" in keys and keys.keys() <= {"arr_0", "arr_1"} - set(model.input_names):
             keys = {_only_input(model): "arr_0"}
         yield {name: _StoredArray(members.enter_context(archive.open(stored[key]))) for name, key in keys.items()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,10 +93,11 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Conversi
     return write_lowered(lowered_for(model, output.format, options), output)
 
 
-def write_lowered(ready: Lowered, output: Output) -> Conversion:
+def write_lowered(ready: Lowered, output: Output, close_source: Callable[[], None] = lambda: None) -> Conversion:
+    """`close_source` is called when the weights have been read, before the destination is replaced."""
     source, backend = ready.source, ready.backend
     model = ready.model.with_graph(ready.model.graph)  # A writer may add notes, and change the records of ports.
-    destination = Destination(output.path, model.files, output.text_form, referring_suffixes())
+    destination = Destination(output.path, model.files, output.text_form, referring_suffixes(), close_source)
     with errors_about(model.label, f"write {quoted(output.path)}"):
         written = backend.write(model, destination)
     lowered = summarize(model)

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from irbridge.errors import UsageError, quoted
+from irbridge.ir.source_file import let_go_of
 
 _BUFFER = 1 << 20
 
@@ -22,11 +23,18 @@ class Destination:
     """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source.
 
     Nor is a weight file that a neighbour with the same suffix, or one of the `model_suffixes`, refers to.
+    `close_source` is called once everything is written, just before anything is replaced.
     """
 
     def __init__(
-        self, path: Path, needed: Sequence[Path] = (), text_form: str | None = None, model_suffixes: Iterable[str] = ()
+        self,
+        path: Path,
+        needed: Sequence[Path] = (),
+        text_form: str | None = None,
+        model_suffixes: Iterable[str] = (),
+        close_source: Callable[[], None] = lambda: None,
     ) -> None:
+        self._close_source = close_source
         self.path, self._model_suffixes = path, {path.suffix.lower(), *model_suffixes}
         self.text_form = text_form
         """Which of the format's text forms is wanted, such as "json". None asks for the binary form."""
@@ -45,7 +53,7 @@ class Destination:
     def single(self) -> Iterator[BinaryIO]:
         """A buffered, seekable file that becomes the destination if the block ends well."""
         self._refuse_non_file()
-        with _made_folder(self.path.parent), _replacing(self.path) as file:
+        with _made_folder(self.path.parent), self._replacing() as file:
             yield file
         self.files = [self.path]
 
@@ -78,7 +86,7 @@ class Destination:
         """Two files cannot be replaced at once, so the model refers to the interim name while the weights change."""
         weights = self.path.parent / name
         is_new = not (os.path.lexists(weights) and _mentions(self.path, name))
-        with _replacing(self.path) as final:
+        with self._replacing() as final:
             write_model(final, name)
             final.flush()
             if is_new:
@@ -88,8 +96,9 @@ class Destination:
             second_name = _temporary_name(weights)
             try:
                 _link_or_copy(interim, second_name)
-                with _replacing(self.path) as file:
+                with self._replacing() as file:
                     write_model(file, str(PurePosixPath(name).with_name(interim.name)))
+                self._free(weights)
                 os.replace(second_name, weights)
             finally:
                 second_name.unlink(missing_ok=True)
@@ -118,10 +127,29 @@ class Destination:
             try:
                 folder.mkdir()
                 yield folder
+                self._free(self.path)
                 _swap_into_place(folder, self.path)
             finally:
                 _remove(folder)
         self.files = sorted(file for file in self.path.rglob("*") if file.is_file())
+
+    @contextmanager
+    def _replacing(self) -> Iterator[BinaryIO]:
+        temporary = _temporary_name(self.path)
+        try:
+            with open(temporary, "xb", _BUFFER) as file:
+                yield file
+            with suppress(OSError):
+                os.chmod(temporary, self.path.stat().st_mode & 0o777 | 0o200)
+            self._free(self.path)
+            os.replace(temporary, self.path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def _free(self, path: Path) -> None:
+        """Windows replaces neither an open file nor a folder that holds one."""
+        self._close_source()
+        let_go_of(path)
 
     def _refuse_non_file(self) -> None:
         if self.path.exists() and not self.path.is_file():
@@ -157,19 +185,6 @@ def _mentions(path: Path, name: str) -> bool:
 
 def _temporary_name(path: Path) -> Path:
     return path.with_name(f".irbridge-{os.urandom(6).hex()}.tmp")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    temporary = _temporary_name(path)
-    try:
-        with open(temporary, "xb", _BUFFER) as file:
-            yield file
-        with suppress(OSError):
-            os.chmod(temporary, path.stat().st_mode & 0o777 | 0o200)
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from irbridge.errors import UsageError, printable, quoted
 from irbridge.ir import Array, DType, Shape
 from irbridge.ir.dtypes import UNKNOWN, held_exactly
 from irbridge.ir.types import shapes_fit
+from irbridge.ir.user_arrays import as_array
 
 
 def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Array:
@@ -19,8 +20,8 @@ def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Ar
     if dtype is UNKNOWN:
         raise UsageError(f"--constant names {quoted(name)}, which is no numeric tensor")
     try:
-        array = np.asarray(np.load(given) if isinstance(given, str | os.PathLike) else given)
-    except (OSError, ValueError, EOFError) as error:
+        array = as_array(np.load(given) if isinstance(given, str | os.PathLike) else given)
+    except (OSError, ValueError, EOFError, UsageError) as error:
         cause = printable(str(getattr(error, "strerror", None) or error))
         raise UsageError(f"--constant cannot read the value of {quoted(name)} as an array: {cause}") from None
     if (converted := held_exactly(array, dtype)) is None:

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
 from irbridge import progress
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.ir.dtypes import Array
+from irbridge.ir.open_files import close_with_owner
 
 _COPY_STEP = 16 << 20
 _MOST_KEPT_OPEN = 64
 _kept_open: weakref.WeakSet[SourceFile] = weakref.WeakSet()
+_kept_open_lock = threading.Lock()
+_OPEN_FILES_CAN_BE_REPLACED = os.name != "nt"
 
 
 class SourceFile:
-    """It stays open, so a loaded model outlives the renaming or replacement of its files.
+    """The file stays open until its owner closes it, so a loaded model outlives the replacement of its files.
 
-    A model with a file for each tensor would exhaust the descriptors; its later files are opened for each read.
+    Once closed, it is opened for each read. So are the later files of a model that has a file for each tensor, which
+    would exhaust the descriptors.
     Raises OSError if the file cannot be opened.
     """
 
@@ -39,17 +45,45 @@ class SourceFile:
         self._stamp = _stamp(file)
         self.size = self._stamp[0]
         if len(_kept_open) < _MOST_KEPT_OPEN:
-            _kept_open.add(self)
-            self._file = file
-            weakref.finalize(self, file.close)
+            with _kept_open_lock:
+                _kept_open.add(self)
+            self._keep(file)
+            close_with_owner(self)
         else:
             file.close()
 
+    def _keep(self, file: BinaryIO) -> None:
+        self._file, self._close_file = file, weakref.finalize(self, file.close)
+
+    def close(self) -> None:
+        with self._lock, _kept_open_lock:
+            _kept_open.discard(self)
+            if self._file:
+                self._close_file()
+                self._file = None
+
+    def _move_to_copy(self) -> None:
+        """Lets go of the file, and reads from a nameless copy of it from now on."""
+        with self._lock:
+            if not self._file:
+                return
+            is_unchanged = _stamp(self._file) == self._stamp
+            copy = cast(BinaryIO, tempfile.TemporaryFile())  # noqa: SIM115
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, copy, _COPY_STEP)
+            copy.flush()
+            self._close_file()
+            self._keep(copy)
+            self._stamp = _stamp(copy) if is_unchanged else self._stamp
+
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:
-        """The unbuffered file, for the caller's use alone."""
+        """The file, for the caller's use alone."""
         with self._lock:
-            file = self._file or open(self.path, "rb", buffering=0)  # noqa: SIM115
+            try:
+                file = self._file or open(self.path, "rb", buffering=0)  # noqa: SIM115
+            except FileNotFoundError:
+                raise self._changed() from None
             try:
                 if _stamp(file) != self._stamp:
                     raise self._changed()
@@ -103,6 +137,18 @@ class SourceFile:
         return count
 
 
-def _stamp(file: BinaryIO) -> tuple[int, int]:
+def let_go_of(path: Path) -> None:
+    """Makes a file or folder replaceable although loaded models read from it. They keep the content that it has now."""
+    if _OPEN_FILES_CAN_BE_REPLACED:
+        return
+    statuses = [each.stat() for each in (path.rglob("*") if path.is_dir() else [path]) if each.is_file()]
+    inodes = {(status.st_dev, status.st_ino) for status in statuses}
+    with _kept_open_lock:
+        readers = [file for file in _kept_open if file._stamp[2:] in inodes]
+    for file in readers:
+        file._move_to_copy()
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int, int, int]:
     status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_dev, status.st_ino

@@ -73,7 +73,10 @@ class WriteOptions(Options):
         None, "Quantise a float model's activations to this, and its weights to int8.", choices=("int8", "int16"),
         needs=("calibration",), excludes=("weights",),
     )  # fmt: skip
-    calibration: Any = option(None, "Samples of the inputs, for --quantize.", "FILE.npz|FOLDER", needs=("quantize",))
+    calibration: Any = option(
+        None, "Samples of the inputs, for --quantize.", "FILE.npz|FOLDER", check=values.checked_samples,
+        needs=("quantize",),
+    )  # fmt: skip
     keep_float: tuple[str, ...] | None = option(
         None, "Source nodes that --quantize, --weights and --precision fp16 leave alone. * stands for any text.",
         "NODE,...", parse_all=values.parse_names, check=values.checked_names,
@@ -127,7 +130,9 @@ class WriteOptions(Options):
 
 
 class VerifyOptions(Options):
-    data: Any = option(None, "Samples of the inputs. Default: seeded ones.", "FILE.npz|FOLDER")
+    data: Any = option(
+        None, "Samples of the inputs. Default: seeded ones.", "FILE.npz|FOLDER", check=values.checked_samples
+    )
     seed: int = option(0, "For the seeded inputs.", "N", parse=int, check=values.not_negative)
     rtol: float | None = option(
         None, "Relative tolerance. Default: what suits the types.", "X", parse=float, check=values.not_negative

@@ -116,6 +116,11 @@ def checked_block_size(given: Any) -> int:
     return operator.index(given)
 
 
+def checked_samples(given: Any) -> Any:
+    """ONNX Runtime's CalibrationDataReader gives a sample for each call of `get_next`, and then None."""
+    return iter(given.get_next, None) if hasattr(given, "get_next") else given
+
+
 def not_negative(number: Any) -> Any:
     if not number >= 0:
         raise UsageError("a tolerance or seed cannot be negative")

@@ -21,7 +21,9 @@ from irbridge.verify.results import Verification, divergence_lines
 
 
 def page(report: Report, source: Model, lowered: Model) -> str:
-    style, script = (Markup((resources.files(__package__) / name).read_text()) for name in ("page.css", "page.js"))
+    style, script = (
+        Markup((resources.files(__package__) / name).read_text("utf-8")) for name in ("page.css", "page.js")
+    )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     title = f"{report.source.name} \N{RIGHTWARDS ARROW} {report.result.name}"

@@ -29,7 +29,7 @@ def test_every_way_of_giving_samples_gives_the_same_file(tmp_path):
 def test_the_evaluator_stands_in_for_onnx_runtime(tmp_path, monkeypatch):
     model, b = built("gated")
     used, session = [], calibration._session
-    monkeypatch.setattr(calibration, "_session", lambda graph: used.append(session(graph)) or used[-1])
+    monkeypatch.setattr(calibration, "_session", lambda *given: used.append(session(*given)) or used[-1])
     first, count = convert(model, tmp_path / "m.tosa", b.samples(8), integer_io=True), len(used)
     monkeypatch.setattr(calibration, "find_spec", lambda name: None)
     second = convert(model, tmp_path / "m.tosa", b.samples(8), integer_io=True)

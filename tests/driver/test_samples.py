@@ -3,6 +3,7 @@ import operator
 import numpy as np
 import pytest
 from onnx.helper import make_node
+from PIL import Image
 
 import irbridge
 from irbridge.driver.samples import read_samples
@@ -42,6 +43,10 @@ def saved(save, name, *arrays, **named):
         saved(np.savez_compressed, "d.npz", **{"in/x": STACK, "out/y": STACK}),
         saved(np.save, "d.npy", np.asfortranarray(STACK)),
         saved(np.save, "d.npy", STACK.astype(">f4")),
+        saved(np.savez, "d.npz", x=STACK, labels=np.eye(4), names=np.array([None])),
+        saved(np.savez, "d.npz", STACK, np.arange(4)),
+        saved(np.savez, "d.npz", x=STACK.reshape(8, 3)),
+        lambda path: [{"x": row, "label": "a.png"} for row in STACK],
         folder_of,
         lambda path: {"x": STACK},
         lambda path: [{"x": row.tolist()} for row in STACK],
@@ -95,3 +100,55 @@ def test_a_file_that_was_cut_short(single, tmp_path):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(irbridge.UsageError, match=r"d\.npy: .*ends too early"):
         list(read_samples(single, path))
+
+
+def batched(batch, shape=(2, 3)):
+    return make_model([make_node("Abs", ["x"], ["y"])], {"x": (np.float32, (batch, *shape))}, ["y"])
+
+
+@pytest.mark.parametrize(("batch", "data"), [(1, {"x": STACK}), (1, list(STACK)), ("n", list(STACK))])
+def test_samples_without_the_batch_axis(batch, data):
+    samples = read_samples(irbridge.load(batched(batch)), data)
+    assert [sample["x"].tolist() for sample in samples] == STACK[:, None].tolist()
+
+
+def test_a_stack_that_is_no_whole_number_of_batches_is_refused():
+    with pytest.raises(irbridge.UsageError, match=r"has shape \[3, 2, 3\], but the data has \[4, 2, 3\]"):
+        list(read_samples(irbridge.load(batched(3)), {"x": STACK}))
+
+
+def test_pictures_in_a_folder_for_each_class(tmp_path):
+    model = irbridge.load(irbridge.export(batched(1, (3, 4, 4)), "onnx", images={"x": {}}))
+    for shade, name in enumerate(["cat/1.png", "cat/2.png", "dog/old/1.png", "dog/z.png", ".cache/1.png"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), (shade,) * 3).save(tmp_path / name)
+    assert [sample["x"].max() for sample in read_samples(model, tmp_path)] == [0, 1, 2, 3]
+
+
+def quantized(calibration):
+    return irbridge.export(batched(1), "onnx", quantize="int8", calibration=calibration, verify=True)
+
+
+def test_a_calibration_data_reader_of_onnx_runtime():
+    from onnxruntime.quantization import CalibrationDataReader
+
+    class PlainReader:
+        def __init__(self):
+            self.rows = iter([{"x": row[None]} for row in STACK])
+
+        def get_next(self):
+            return next(self.rows, None)
+
+    class Reader(PlainReader, CalibrationDataReader):
+        pass
+
+    assert quantized(Reader()) == quantized(PlainReader()) == quantized({"x": STACK})
+
+
+def test_pytorch_tensors_that_numpy_refuses():
+    torch = pytest.importorskip("torch")
+    stack = torch.tensor(STACK, dtype=torch.bfloat16, requires_grad=True)
+    assert quantized(stack) == quantized([{"x": row} for row in stack]) == quantized({"x": STACK})
+    assert irbridge.run(batched(4), {"x": -stack})["y"].tolist() == STACK.tolist()
+    with pytest.raises(irbridge.UsageError, match="cannot read it as an array"):
+        quantized({"x": stack.float().to_sparse()})

@@ -70,5 +70,8 @@ def _as_array(model: Model, port: Port, result: Any, rank: int) -> Array:
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
-_LACKS = r"(?i)specification version|newer version|only (supported|available) on macOS|requires macOS"
+_LACKS = (
+    r"(?i)specification version|newer version|only (supported|available) on macOS|requires macOS"
+    r"|Unable to load (libmodelpackage|CoreML\.framework)"  # coremltools was installed without its compiled part.
+)
 RUNTIME = Runtime("Core ML", _accepts, _load, _LACKS)

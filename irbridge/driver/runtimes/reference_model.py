@@ -5,23 +5,26 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from irbridge.driver.runtimes import Runtime, is_binary_file, stored_names
+from irbridge.formats.tosa.tools import find_tool
 from irbridge.ir import Array, Model
+
+_TOOL = "tosa_reference_model"
 
 
 def _accepts(source: Any, model: Model) -> bool:
     """It runs a graph once and hides its variables."""
     is_current = is_binary_file(source) and model.version.startswith("1.")
-    return is_current and not model.states and bool(find_spec("tosa_tools"))
+    return is_current and not model.states and bool(find_tool(_TOOL))
 
 
 def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
@@ -41,16 +44,16 @@ def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
         for name, array, value in zip(names[0], inputs, model.graph.inputs):
             stored = numpy_utils.TOSA_DTYPE_MAPPING[code(value)]["compute_dtype"]
             numpy_utils.save_npy(os.path.join(scratch, name), np.array(array, stored, order="C"), code(value))
-        Path(scratch, "model.tosa").symlink_to(source.resolve())
+        # The tool reads only from the test's folder, and on Windows a symbolic link needs a privilege.
+        shutil.copyfile(source, Path(scratch, "model.tosa"))
         test = {
             "tosa_file": "model.tosa",
             "ifm_name": stored_names(model.inputs),
             "ofm_name": stored_names(model.outputs),
         }
         Path(scratch, "test.json").write_text(json.dumps(test | {"ifm_file": names[0], "ofm_file": names[1]}))
-        tool = Path(serializer.__file__).parents[1] / "bin" / "tosa_reference_model"
         # With an empty PATH it cannot start a debugger when it fails.
-        command = [str(tool), "--test_desc", os.path.join(scratch, "test.json"), "--tosa_level", "NONE"]
+        command = [str(find_tool(_TOOL)), "--test_desc", os.path.join(scratch, "test.json"), "--tosa_level", "NONE"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=os.environ | {"PATH": ""})
         if done.returncode:
             reason = re.search(r".*(error|fail|unpredictable).*", done.stderr + done.stdout, re.IGNORECASE)
