@@ -129,6 +129,7 @@ def quantized(calibration):
     return irbridge.export(batched(1), "onnx", quantize="int8", calibration=calibration, verify=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*has only 4 samples")
 def test_a_calibration_data_reader_of_onnx_runtime():
     from onnxruntime.quantization import CalibrationDataReader
 
@@ -145,6 +146,7 @@ def test_a_calibration_data_reader_of_onnx_runtime():
     assert quantized(Reader()) == quantized(PlainReader()) == quantized({"x": STACK})
 
 
+@pytest.mark.filterwarnings("ignore:.*has only 4 samples")
 def test_pytorch_tensors_that_numpy_refuses():
     torch = pytest.importorskip("torch")
     stack = torch.tensor(STACK, dtype=torch.bfloat16, requires_grad=True)
