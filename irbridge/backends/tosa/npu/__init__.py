@@ -1,4 +1,5 @@
-"""The limits of Arm's Ethos-U NPUs, as Vela 5.2 compiles TOSA for them, and what stands in for the rest.
+"""Restricts TOSA to what Vela 5.2 compiles correctly for Arm's Ethos-U NPUs, and rewrites the rest.
 
-They follow Vela's `ethos_u55_constraints.cpp`, `ethos_u85_constraints.cpp` and `scheduler_decompose.cpp`.
+Start at `backend.py`. The other modules hold rules by family of operators. The limits follow Vela's `SUPPORTED_OPS.md`
+and its `*_constraints.cpp`. An Ethos-U65 has the operators of an Ethos-U55, so the `u55_` rules hold for both.
 """

@@ -1,4 +1,4 @@
-"""TOSA for one NPU as a target."""
+"""The target that writes TOSA for one Ethos-U NPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
 from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, sizes, transposing, windows  # noqa: F401
-from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unheld_tensors
+from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unstorable_tensors
 from irbridge.backends.tosa.npu.regions import shield_regions
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
@@ -32,11 +32,11 @@ class NpuBackend(TosaBackend):
         self.dialect = Dialect(is_cautious=True, unit=self._unit)
 
     def boundary_problems(self, model: Model) -> list[Problem]:
-        unheld = unheld_tensors(model, self._unit.title) if self._unit.is_basic else []
-        # No node answers for an output that is a float constant, or a float input as it came.
+        unstorable = unstorable_tensors(model, self._unit.title) if self._unit.is_u55_or_u65 else []
+        # No node is rejected for an output that is a float constant, or a float input as it came.
         given = (port for port, x in zip(model.outputs, model.output_values) if x.dtype.is_float and not x.producer)
         floats = [Problem(f"output {quoted(port.name)}", _FLOAT_OUTPUT) for port in given]
-        return super().boundary_problems(model) + unheld + floats
+        return super().boundary_problems(model) + unstorable + floats
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
         """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""
@@ -50,11 +50,13 @@ class NpuBackend(TosaBackend):
             refused = [node for node in refused if not _only_borders_floats(node)]
             problems = [problem for problem in problems if problem.cause != FLOATS]
             problems += [Problem(note.subject, f"{note.detail}, and {FLOATS}") for note in islands]
-        cut = advised_cut(self._source, {node.origin for node in refused}, {BOOL} if self._unit.is_basic else set())
+        cut = advised_cut(
+            self._source, {node.origin for node in refused}, {BOOL} if self._unit.is_u55_or_u65 else set()
+        )
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
     def write(self, model: Model, destination: Destination) -> Written:
-        if self._unit.is_basic:
+        if self._unit.is_u55_or_u65:
             shield_regions(model.graph)
         written = super().write(model, destination)
         return written._replace(requirements={**written.requirements, "npu": self._unit.title})

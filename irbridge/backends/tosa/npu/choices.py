@@ -1,4 +1,4 @@
-"""Selections and comparisons as arithmetic on flags of 0 and 1, for a unit that has no booleans."""
+"""Writes selections and comparisons as arithmetic on flags of 0 and 1, since an Ethos-U55 has no booleans."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tosa.npu.integers import saturated
 from irbridge.backends.tosa.npu.limits import has_floats
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
@@ -19,7 +19,7 @@ _DEEPEST_NATIVE_ARGMAX = 127
 
 
 def _sign_of_difference(b: Builder, x: Value, y: Value) -> Value:
-    """-1, 0 or 1. The difference of int32 could overflow, so that of its halves decides unless it is 0."""
+    """Returns -1, 0 or 1. A difference of int32 could overflow, so the halved operands are compared first."""
     is_wide, (x, y) = x.dtype.bits > 16, (b.cast(each, INT32) for each in (x, y))
     if not is_wide:
         return b.clamp(b.sub(x, y), -1, 1)
@@ -29,7 +29,7 @@ def _sign_of_difference(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _flags(b: Lowerer, truth: Value) -> Value:
-    """As int32."""
+    """Computes a boolean tensor as int32 flags of 0 and 1."""
     if (constant := b.dense(truth)) is not None:
         return b.cast(constant, INT32)
     op, operands = truth.producer.op if truth.producer else None, truth.operands
@@ -55,7 +55,7 @@ def _flags(b: Lowerer, truth: Value) -> Value:
     return b.maximum(sign, 0) if isinstance(op, ops.Greater) else b.add(b.minimum(sign, 0), 1)
 
 
-@basic_lower(ops.Select)
+@u55_lower(ops.Select)
 def _select(b: Lowerer, op: ops.Select, condition: Value, x: Value, y: Value) -> Value | None:
     if has_floats(b.node) or not x.dtype.is_integer or x.dtype.bits > 32:
         return None
@@ -64,26 +64,26 @@ def _select(b: Lowerer, op: ops.Select, condition: Value, x: Value, y: Value) ->
     return saturated(b, chosen, x.dtype) if x.dtype in (INT8, INT16) else b.cast(chosen, x.dtype)
 
 
-@basic_lower(ops.Cast)
+@u55_lower(ops.Cast)
 def _from_truth(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     return b.cast(_flags(b, x), op.to) if x.dtype is BOOL and op.to.is_integer else None
 
 
-@basic_lower(ops.BitNot)
+@u55_lower(ops.BitNot)
 def _complement(b: Lowerer, op: Op, x: Value) -> Value | None:
     return b.sub(-1, x) if x.dtype.kind == "i" else None
 
 
-@basic_reject(ops.ArgMax)
+@u55_reject(ops.ArgMax)
 def _long_argmax(at: Site, op: ops.ArgMax, x: Value) -> str | None:
     is_last = op.axis == x.rank - 1 and dims.product(x.shape[:-3]) == 1
     is_native = is_last and x.dtype is INT8 and x.shape[-1] in range(_DEEPEST_NATIVE_ARGMAX + 1)
     return None if is_native or has_floats(at.node) else lacking(at, "such search for a maximum")
 
 
-@basic_lower(ops.ArgMax)
+@u55_lower(ops.ArgMax)
 def _argmax(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
-    """Each maximum scores its distance from the end, so the highest score tells the first."""
+    """Scores each maximum by its distance from the end, so that the highest score marks the first one."""
     if op.dtype is not INT32 or _long_argmax(b.site, op, x) is None:
         return None
     size = dims.fixed(x.shape[op.axis])

@@ -1,4 +1,4 @@
-"""Shifts and narrowing casts on an Ethos-U55 or U65, which always rounds a right shift and saturates every result.
+"""Rewrites shifts and narrowing casts, since an Ethos-U55 rounds every right shift and saturates every result.
 
 Vela compiles a truncating shift and a cast that should wrap with no message, so neither may be written.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.lowering.unsigned import with_zero_points
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Op, Value, dtypes
@@ -38,22 +38,22 @@ def _bounds(x: Value, depth: int = _DEEPEST_SEARCH) -> tuple[int, int]:
     return (least, greatest) if low <= least and greatest <= high else (low, high)
 
 
-@basic_reject(ops.ShiftLeft, ops.ShiftRight)
+@u55_reject(ops.ShiftLeft, ops.ShiftRight)
 def _narrow_shift(at: Site, op: Op, x: Value, amount: Value) -> str | None:
     return lacking(at, "shift of fewer than 32 bits") if x.dtype.bits < 32 else None
 
 
-@basic_lower(ops.ShiftLeft, ops.ShiftRight)
+@u55_lower(ops.ShiftLeft, ops.ShiftRight)
 def _wide_shift(b: Lowerer, op: Op, x: Value, amount: Value) -> Value | None:
     return b.cast(b.apply(op, b.cast(x, INT32), b.cast(amount, INT32)), x.dtype) if x.dtype.bits < 32 else None
 
 
-@basic_reject(ops.ShiftRight)
+@u55_reject(ops.ShiftRight)
 def _truncating_shift(at: Site, op: ops.ShiftRight, x: Value, amount: Value) -> str | None:
     return None if op.round else lacking(at, "right shift that rounds down")
 
 
-@basic_lower(ops.ShiftRight)
+@u55_lower(ops.ShiftRight)
 def _less_half(b: Lowerer, op: ops.ShiftRight, x: Value, amount: Value) -> Value | None:
     """Subtracts the half that rounding will add.
 
@@ -68,13 +68,13 @@ def _less_half(b: Lowerer, op: ops.ShiftRight, x: Value, amount: Value) -> Value
     return b.apply(_ROUNDING_SHIFT, b.sub(x, half), amount)
 
 
-@basic_reject(ops.Cast)
+@u55_reject(ops.Cast)
 def _narrowing(at: Site, op: ops.Cast, x: Value) -> str | None:
     is_narrowing = x.dtype.is_integer and op.to.is_integer and op.to.bits in (8, 16) and op.to.bits < x.dtype.bits <= 32
     return lacking(at, "cast to a narrower type") if is_narrowing else None
 
 
-@basic_lower(ops.Cast)
+@u55_lower(ops.Cast)
 def _wrapped(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     """Subtracts the nearest multiple of the type's period, in two halves since the whole may be 2**31."""
     if _narrowing(b.site, op, x) is None:

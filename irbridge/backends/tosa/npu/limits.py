@@ -1,11 +1,11 @@
-"""What a unit lacks altogether."""
+"""Rejects the operators and types that an NPU does not have."""
 
 from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.integers import saturated
-from irbridge.backends.tosa.npu.units import all_lower, all_reject, basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.constness import is_constant
 from irbridge.errors import Problem, UnsupportedError, quoted
@@ -30,17 +30,17 @@ def has_floats(node: Node) -> bool:
 
 
 def refuse(b: Lowerer, objection: str | None) -> None:
-    """Formulas over other missing ops would only hide the cause. Constants are left to be computed."""
+    """Stops a decomposition, which would only hide the cause. A node whose results are constant is left to fold."""
     if objection and not all(map(is_constant, b.node.outputs)):
         raise UnsupportedError(objection)
 
 
-@all_reject(Op)
+@npu_reject(Op)
 def _floats(at: Site, op: Op, *operands: Value) -> str | None:
     return FLOATS if has_floats(at.node) and not isinstance(op, ops.Opaque) else None
 
 
-@all_lower(Op)
+@npu_lower(Op)
 def _refuse_floats(b: Lowerer, op: Op, *operands: Value) -> list[Value | None] | None:
     if not has_floats(b.node):
         return None
@@ -49,20 +49,20 @@ def _refuse_floats(b: Lowerer, op: Op, *operands: Value) -> list[Value | None] |
     return constants if all(constants) else None
 
 
-@all_reject(ops.Opaque)
+@npu_reject(ops.Opaque)
 def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str:
     return "an NPU runs no custom operator"
 
 
-@basic_reject(*(kind for kinds in _MISSING for kind in kinds))
+@u55_reject(*(kind for kinds in _MISSING for kind in kinds))
 def _missing(at: Site, op: Op, *operands: Value) -> str | None:
     what = next(what for kinds, what in _MISSING.items() if isinstance(op, kinds))
     return None if has_floats(at.node) else lacking(at, what)
 
 
-@basic_lower(ops.BitAnd, ops.BitXor)
+@u55_lower(ops.BitAnd, ops.BitXor)
 def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
-    """Unsigned types are lowered with these two: keeping the low bits, and flipping the highest one."""
+    """Writes as arithmetic the bit operations that unsigned types need: masking, and flipping the sign bit."""
     number, bits = y.scalar(), x.dtype.bits
     if not isinstance(number, int) or x.shape != b.node.output.shape or bits not in (8, 16, 32):
         return None
@@ -77,41 +77,41 @@ def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
     return None
 
 
-@basic_lower(*(kind for kinds in _MISSING for kind in kinds))
+@u55_lower(*(kind for kinds in _MISSING for kind in kinds))
 def _refuse_missing(b: Lowerer, op: Op, *operands: Value) -> None:
     refuse(b, _missing(b.site, op, *operands))
 
 
-@basic_reject(ops.Cast, ops.Select, ops.ReduceProd, ops.BitNot)
+@u55_reject(ops.Cast, ops.Select, ops.ReduceProd, ops.BitNot)
 def _without_kernel(at: Site, op: Op, *operands: Value) -> str | None:
     if has_floats(at.node) or (isinstance(op, ops.Cast) and BOOL not in (op.to, operands[0].dtype)):
         return None
     return lacking(at, "booleans" if isinstance(op, ops.Cast | ops.Select) else op.name)
 
 
-@basic_reject(ops.ReduceMax, ops.ReduceMin)
+@u55_reject(ops.ReduceMax, ops.ReduceMin)
 def _wide_extremes(at: Site, op: ops.Reduce, x: Value) -> str | None:
     return lacking(at, "reduction of int32 to its extreme") if x.dtype.is_integer and x.dtype.bits > 16 else None
 
 
-@basic_reject(ops.IntegerMatMul)
+@u55_reject(ops.IntegerMatMul)
 def _wide_product(at: Site, op: ops.IntegerMatMul, x: Value, *others: Value) -> str | None:
     return lacking(at, "product of 16-bit matrices") if x.dtype.bits > 8 else None
 
 
-@basic_lower(ops.IntegerMatMul)
+@u55_lower(ops.IntegerMatMul)
 def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) -> None:
     refuse(b, _wide_product(b.site, op, *operands))
 
 
-@basic_reject(ops.AvgPool)
+@u55_reject(ops.AvgPool)
 def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
     is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
 
 
-def unheld_tensors(model: Model, title: str) -> list[Problem]:
-    """A basic unit stores no booleans, and no 48-bit sums: it must rescale those as it computes them."""
+def unstorable_tensors(model: Model, title: str) -> list[Problem]:
+    """Lists the booleans and 48-bit sums that an Ethos-U55 would have to store, which it cannot."""
     graph, users, ends = model.graph, model.graph.users(), []
     for side, names, values in (
         ("input", model.input_names, graph.inputs),

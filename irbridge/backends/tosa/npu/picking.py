@@ -1,4 +1,4 @@
-"""Reading elements at constant places, with slices and concatenations alone."""
+"""Writes a gather at constant indices as slices and concatenations."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.backends.tosa.npu.limits import has_floats
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
@@ -17,7 +17,7 @@ _FEW_RUNS, _MOST_RUNS, _LONGEST_PERIOD = 8, 4096, 64
 
 
 def picked(b: Builder, x: Value, axis: int, places: Array) -> Value | None:
-    """`x.take(places, axis)`. None if that needs too many slices."""
+    """Returns `x.take(places, axis)`, or None if that needs too many slices."""
     runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
     if len(runs) > _FEW_RUNS and (regular := _periodic(b, x, axis, places, len(runs))):
         return regular
@@ -27,7 +27,7 @@ def picked(b: Builder, x: Value, axis: int, places: Array) -> Value | None:
 
 
 def _periodic(b: Builder, x: Value, axis: int, places: Array, runs: int) -> Value | None:
-    """Resampling repeats itself, but for its ends. Each phase of the period is one strided slice."""
+    """Handles indices that repeat a pattern, as those of a resize do, with one strided slice for each phase."""
     for period in range(1, min(_LONGEST_PERIOD, runs // 4) + 1):
         steps = places[period:] - places[:-period]
         step, middle = int(steps[len(steps) // 2]), len(steps) // 2
@@ -45,7 +45,7 @@ def _periodic(b: Builder, x: Value, axis: int, places: Array, runs: int) -> Valu
 
 
 def interleaved(b: Builder, phases: list[Value], axis: int) -> Value:
-    """One element of each in turn. The last axis stays the last, since that is where an NPU has its channels."""
+    """Takes one element of each tensor in turn. The last axis stays last, since an NPU has its channels there."""
     shape = phases[0].shape
     apart = (dims.product(shape[: axis + 1]), 1, dims.product(shape[axis + 1 : -1]), shape[-1])
     apart = (*apart[:3], 1) if axis == len(shape) - 1 else apart
@@ -53,12 +53,12 @@ def interleaved(b: Builder, phases: list[Value], axis: int) -> Value:
     return b.reshape(joined, replaced(shape, axis, shape[axis] * len(phases)))
 
 
-@basic_reject(ops.Gather)
+@u55_reject(ops.Gather)
 def _no_gather(at: Site, op: ops.Gather, *operands: Value) -> str | None:
     return None if has_floats(at.node) else lacking(at, "lookup by indices that are computed at run time")
 
 
-@basic_lower(ops.Gather)
+@u55_lower(ops.Gather)
 def _gather(b: Lowerer, op: ops.Gather, x: Value, indices: Value) -> Value | None:
     if has_floats(b.node) or b.dense(b.node.output) is not None:
         return None
@@ -73,15 +73,15 @@ def _gather(b: Lowerer, op: ops.Gather, x: Value, indices: Value) -> Value | Non
     return b.reshape(y, b.node.output.shape)
 
 
-@basic_reject(ops.Reverse)
+@u55_reject(ops.Reverse)
 def _reversed_channels(at: Site, op: ops.Reverse, x: Value) -> str | None:
     is_native = x.rank in (3, 4) and op.axis in (x.rank - 3, x.rank - 2) and x.dtype.bits <= 16
     return None if is_native or has_floats(at.node) else lacking(at, "such reversal")
 
 
-@basic_lower(ops.Reverse)
+@u55_lower(ops.Reverse)
 def _reverse(b: Lowerer, op: ops.Reverse, x: Value) -> Value | None:
-    """Along the width. What is wider than 16 bits is left to become a gather."""
+    """Reshapes so that the reversed axis is the width. A type of more than 16 bits is left to become a gather."""
     if x.dtype.bits > 16 or _reversed_channels(b.site, op, x) is None:
         return None
     image = b.reshape(x, (1, dims.product(x.shape[: op.axis]), x.shape[op.axis], -1))

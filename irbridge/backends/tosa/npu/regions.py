@@ -1,4 +1,4 @@
-"""Regions of tensors that Vela mishandles on a basic unit.
+"""Works around the regions of tensors that Vela mishandles on an Ethos-U55.
 
 In place of the copy that a slice or a concatenation is, Vela lets the operator beside it read or write a region.
 Where that goes wrong, an operator that changes no value is put between them, and takes the region instead.
@@ -54,7 +54,7 @@ def _shield_wide_rescales(graph: Graph) -> None:
 
 
 def _fused_rescales(last: Node, private: set[Value]) -> list[Node]:
-    """Those that are sure to be part of the operator before `last` by then. A `private` value has one user."""
+    """Returns the rescales that Vela is sure to fuse into the producer of `last`. A `private` value has one user."""
     assert isinstance(last.op, ops.Rescale)
     sums, dtype = last.inputs[0], last.output.dtype
     if sums not in private:
@@ -68,7 +68,7 @@ def _fused_rescales(last: Node, private: set[Value]) -> list[Node]:
 
 
 def _is_whole_multiple(term: Value, source: DType) -> bool:
-    """An addition multiplies each operand by a number of 16 bits itself."""
+    """Says whether a term is a rescale by a whole 16-bit number, which the NPU's addition applies itself."""
     rescale = term.made_by(ops.Rescale)
     if rescale is None or rescale.axis is not None or term.operands[0].dtype is not source:
         return False
@@ -77,12 +77,12 @@ def _is_whole_multiple(term: Value, source: DType) -> bool:
 
 
 def _is_free(node: Node) -> bool:
-    """Vela removes it first, or it is not written at all."""
+    """Says whether the node vanishes before Vela assigns regions."""
     return isinstance(node.op, ops.Reshape | ops.Identity) or only_relabels(node)
 
 
 def _reads(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator[tuple[Value, Node]]:
-    """Each operator that Vela sees reading the value, and in which form."""
+    """Yields each operator that Vela sees reading the value, with the reshaped form that it reads."""
     for user in users.get(value, ()):
         yield from _reads(user.output, users) if _is_free(user) else [(value, user)]
 
@@ -110,7 +110,7 @@ def _shield(graph: Graph, before: set[Node], after: set[Node]) -> None:
 
 
 def _unchanged(b: Rewriter, x: Value) -> Value:
-    """TOSA has CLAMP only up to 16 bits, and MAXIMUM only for 32. `clamp` would fold the first away."""
+    """Adds an operator that changes no value. TOSA has CLAMP only up to 16 bits, and MAXIMUM only for 32."""
     signed = b.bitcast(x, {8: INT8, 16: INT16, 32: INT32}[x.dtype.bits])
     low, high = signed.dtype.range
     if signed.dtype is INT32:

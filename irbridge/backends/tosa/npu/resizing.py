@@ -1,4 +1,4 @@
-"""A basic unit only repeats pixels 2, 4 or 8 times. It can resize in other ways by picking, and by convolutions."""
+"""Resizes by slices and convolutions, since an Ethos-U55 can only repeat pixels 2, 4 or 8 times."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, Value, dims
@@ -18,7 +18,7 @@ _LARGEST_MATRIX, _MOST_PHASES = 1 << 20, 64
 _POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
 
 
-@basic_reject(ops.RationalResize)
+@u55_reject(ops.RationalResize)
 def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
     """Vela's own bilinear resize is open to TensorFlow Lite's alone, since TOSA's does not divide its sums."""
     forms = [ops.RationalResize((2 * f,) * 2, (2, 2), (1 - f,) * 2, (f - 1,) * 2, False) for f in (2, 4, 8)]
@@ -26,7 +26,7 @@ def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
     return None if is_native or has_floats(at.node) else lacking(at, "such resizing")
 
 
-@basic_lower(ops.RationalResize)
+@u55_lower(ops.RationalResize)
 def _resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
     if _other_resize(b.site, op, x) is None:
         return None
@@ -38,7 +38,7 @@ def _resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
 
 
 def _by_phases(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
-    """With a whole factor, every so many results have the same weights, and are a small depthwise convolution."""
+    """Resizes by a whole factor, with one small depthwise convolution for each output position modulo that factor."""
     shape, kernels = dims.fixed_shape(b.node.output.shape), []
     for axis, (n, d, offset) in enumerate(zip(op.numerators, op.denominators, op.offsets), 1):
         if n % d or shape[axis] != x.shape[axis] * (n // d) or not -n <= offset <= d:
@@ -58,7 +58,7 @@ def _by_phases(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
 
 
 def _sums(b: Builder, op: ops.RationalResize, x: Value) -> Value:
-    """Exactly. Sums of int8 by weights that add up to less than 128 fit int16, so they can be convolved again."""
+    """Interpolates exactly, axis by axis. With weights that add up to less than 128, the first sums fit int16."""
     sizes = dims.fixed_shape(x.shape)
     taps = {axis: op.taps(axis, sizes[axis]) for axis in (1, 2)}
     if max(op.numerators) < 128 and all(len(taps[axis][0]) * sizes[axis] <= _LARGEST_MATRIX for axis in taps):

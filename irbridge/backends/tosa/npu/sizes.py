@@ -1,4 +1,4 @@
-"""Kernels, sums and biases beyond the sizes that Vela documents for an Ethos-U55 or U65, but does not enforce."""
+"""Splits or refuses the kernels, sums and biases beyond the sizes that Vela documents but does not enforce."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.limits import refuse
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32, INT48
@@ -25,7 +25,7 @@ def _kernel(op: ops.IntegerConv, weight: Value) -> tuple[int, ...]:
     return dims.fixed_shape(op.conv.split_weight(weight.shape)[2])
 
 
-@basic_reject(ops.IntegerConv)
+@u55_reject(ops.IntegerConv)
 def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     kernel = _kernel(op, weight)
     if len(kernel) != 2 or (kernel[0] <= _MOST_KERNEL_ROWS and math.prod(kernel) <= _MOST_KERNEL_TAPS):
@@ -33,7 +33,7 @@ def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     return lacking(at, f"kernel of more than {_MOST_KERNEL_ROWS} rows or {_MOST_KERNEL_TAPS} elements")
 
 
-@basic_lower(ops.IntegerConv)
+@u55_lower(ops.IntegerConv)
 def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Adds the convolutions with the two halves of the kernel. TOSA cannot add 48-bit sums."""
     conv, zero = op.conv, others[0].scalar()
@@ -55,7 +55,7 @@ def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *oth
     return b.add(part(0, middle, *others), part(middle, kernel[along] - middle, *others[:2]))
 
 
-@basic_reject(ops.IntegerConv)
+@u55_reject(ops.IntegerConv)
 def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     """The unit keeps the sums of 16-bit activations, and their biases, in 40 bits where TOSA has 48."""
     if op.result is not INT48 or weight.const is None:
@@ -69,19 +69,19 @@ def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: 
     return lacking(at, f"bias of more than {_BIAS_BITS} bits") if is_beyond else None
 
 
-@basic_lower(ops.IntegerConv)
+@u55_lower(ops.IntegerConv)
 def _refuse_wide_sums(b: Lowerer, op: ops.IntegerConv, *operands: Value) -> None:
     refuse(b, _wide_sums(b.site, op, *operands))
 
 
-@basic_reject(ops.Pool)
+@u55_reject(ops.Pool)
 def _large_pool(at: Site, op: ops.Pool, x: Value) -> str | None:
     if len(op.kernel) != 2 or (op.kernel[0] <= _MOST_POOL_ROWS and math.prod(op.kernel) <= _LONGEST_AXIS):
         return None
     return lacking(at, f"pool of more than {_MOST_POOL_ROWS} rows or {_LONGEST_AXIS} elements")
 
 
-@basic_lower(ops.Pool)
+@u55_lower(ops.Pool)
 def _axis_by_axis(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     """Pools along the width twice, with the image transposed in between. An average must round only once."""
     if not op.channels_last or (objection := _large_pool(b.site, op, x)) is None:
@@ -97,7 +97,7 @@ def _axis_by_axis(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     return x
 
 
-@basic_reject(ops.ReduceSum)
+@u55_reject(ops.ReduceSum)
 def _long_sum(at: Site, op: ops.ReduceSum, x: Value) -> str | None:
     if len(op.axes) != 1 or x.dtype is not INT32 or _longest_extent(x, op.axes[0]) <= _LONGEST_AXIS:
         return None
@@ -110,7 +110,7 @@ def _longest_extent(x: Value, axis: int) -> int:
     return max(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])) if axis < x.rank - 1 else shape[axis]
 
 
-@basic_lower(ops.ReduceSum)
+@u55_lower(ops.ReduceSum)
 def _sum_in_parts(b: Lowerer, op: ops.ReduceSum, x: Value) -> Value | None:
     if _long_sum(b.site, op, x) is None:
         return None

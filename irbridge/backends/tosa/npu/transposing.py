@@ -1,11 +1,11 @@
-"""Transposes that are too large for a basic unit."""
+"""Splits the transposes that are too large for an Ethos-U55."""
 
 from __future__ import annotations
 
 import math
 
 from irbridge import ops
-from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 
@@ -21,12 +21,12 @@ def _longest_merged_axis(x: Value) -> int:
     return max(shape, default=1) if math.prod(shape[:-3]) == 1 else math.prod(sorted(shape)[2:])
 
 
-@basic_reject(ops.Transpose)
+@u55_reject(ops.Transpose)
 def _too_large(at: Site, op: ops.Transpose, x: Value) -> str | None:
     return lacking(at, "transpose of this size") if _longest_merged_axis(x) > _longest_axis(x) else None
 
 
-@basic_lower(ops.Transpose)
+@u55_lower(ops.Transpose)
 def _in_parts(b: Lowerer, op: ops.Transpose, x: Value) -> Value | None:
     if (merged := _longest_merged_axis(x)) <= _longest_axis(x):
         return None

@@ -1,4 +1,4 @@
-"""The units, and rules that hold only when one is asked for."""
+"""The NPUs that `--npu` names, and the decorators for rules that hold only for them."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from irbridge.lowering.target import IntegerLimits
 
 class Unit(NamedTuple):
     title: str
-    is_basic: bool
-    """It has no booleans, no bit operations, no indexing and no control flow, and resizes in few ways."""
+    is_u55_or_u65: bool
+    """These two have no booleans, no bit operations, no indexing and no control flow, and resize in few ways."""
 
     @property
     def limits(self) -> IntegerLimits:
-        """Where an Ethos-U85 does gather, it copies element by element."""
-        return IntegerLimits(gathers=False, wide_products=not self.is_basic, resamples=not self.is_basic)
+        """Tells the integer lowering what to avoid. An Ethos-U85 can gather, but slowly, element by element."""
+        return IntegerLimits(gathers=False, wide_products=not self.is_u55_or_u65, resamples=not self.is_u55_or_u65)
 
 
 UNITS = {
-    "ethos-u55": Unit("Ethos-U55", is_basic=True),
-    "ethos-u65": Unit("Ethos-U65", is_basic=True),
-    "ethos-u85": Unit("Ethos-U85", is_basic=False),
+    "ethos-u55": Unit("Ethos-U55", is_u55_or_u65=True),
+    "ethos-u65": Unit("Ethos-U65", is_u55_or_u65=True),
+    "ethos-u85": Unit("Ethos-U85", is_u55_or_u65=False),
 }
 
 
@@ -35,13 +35,13 @@ def lacking(at: Site | Lowerer, what: str) -> str:
     return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
 
 
-def _for_units(table: ByOp, only_basic: bool) -> Callable[..., Callable[[Function], Function]]:
+def _for_units(table: ByOp, only_u55: bool) -> Callable[..., Callable[[Function], Function]]:
     def decorator(*kinds: type[Op]) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             @wraps(function)
             def rule(context: Any, op: Op, *operands: Any) -> Any:
                 unit = context.dialect.unit
-                return function(context, op, *operands) if unit and (unit.is_basic or not only_basic) else None
+                return function(context, op, *operands) if unit and (unit.is_u55_or_u65 or not only_u55) else None
 
             table(*kinds, priority=Priority.UNIT)(rule)
             return function
@@ -51,5 +51,5 @@ def _for_units(table: ByOp, only_basic: bool) -> Callable[..., Callable[[Functio
     return decorator
 
 
-all_reject, all_lower = _for_units(RULES.rejects, False), _for_units(RULES.lowers, False)
-basic_reject, basic_lower = _for_units(RULES.rejects, True), _for_units(RULES.lowers, True)
+npu_reject, npu_lower = _for_units(RULES.rejects, False), _for_units(RULES.lowers, False)
+u55_reject, u55_lower = _for_units(RULES.rejects, True), _for_units(RULES.lowers, True)

@@ -1,16 +1,16 @@
-"""Convolutions that a basic unit lacks: over three axes, and transposed ones with most strides."""
+"""Rewrites the convolutions that an Ethos-U55 lacks: those over three axes, and most transposed ones."""
 
 from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import all_reject, basic_lower, basic_reject, lacking
+from irbridge.backends.tosa.npu.units import lacking, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 
 
-@basic_reject(ops.IntegerConv)
+@u55_reject(ops.IntegerConv)
 def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     conv = op.conv
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
@@ -20,9 +20,9 @@ def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     return None if is_native else lacking(at, "such transposed convolution")
 
 
-@basic_lower(ops.IntegerConv)
+@u55_lower(ops.IntegerConv)
 def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
-    """The results whose places leave one remainder by the stride use the same taps, so they are a plain convolution."""
+    """Writes one plain convolution for each output position modulo the stride, and interleaves their results."""
     conv, zero = op.conv, others[1].scalar()
     if _long_strides(b.site, op, x, weight) is None or max(conv.dilations) > 1 or zero is None:
         return None
@@ -43,15 +43,15 @@ def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *o
     return b.apply(ops.Slice(tuple(starts), shape, (1,) * 4), interleaved(b, rows, 1))
 
 
-@basic_reject(ops.IntegerConv)
+@u55_reject(ops.IntegerConv)
 def _three_axes(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
     is_plain = isinstance(op.conv, ops.Conv) and op.conv.layout is ops.Layout.CHANNELS_LAST and op.conv.groups == 1
     return lacking(at, "convolution over three axes") if is_plain and x.rank == 5 else None
 
 
-@basic_lower(ops.IntegerConv)
+@u55_lower(ops.IntegerConv)
 def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
-    """Each plane of the result is one plain convolution of the planes that it sees, side by side as channels."""
+    """Computes each output plane as one 2-D convolution, with its input planes side by side as channels."""
     conv, zero = op.conv, others[0].scalar()
     if _three_axes(b.site, op, x) is None or zero is None:
         return None
@@ -63,9 +63,9 @@ def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Val
     return b.reshape(b.apply(plain, b.reshape(planes, (-1, *planes.shape[2:])), filters, *others), shape)
 
 
-@all_reject(ops.IntegerConv)
+@npu_reject(ops.IntegerConv)
 def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
     assert at.dialect.unit is not None
-    is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_basic
+    is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_u55_or_u65
     is_fixed = all(each.const is not None for each in parameters)
     return None if is_fixed or is_plain else f"an {at.dialect.unit.title} needs this weight and bias to be constant"
