@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from irbridge.errors import InvalidModelError, printable
@@ -11,6 +11,7 @@ from irbridge.formats.onnx.protos import FunctionProto, Message, TypeProto
 from irbridge.frontends.onnx.nodes import SourceNode
 from irbridge.frontends.onnx.registry import NEWEST_OPSET
 from irbridge.ir import Value
+from irbridge.ir.dtypes import Array
 
 
 def _schema(domain: str, operator: str, opset: int) -> Any:
@@ -47,6 +48,16 @@ def schema_function(call: SourceNode, opset: int, operands: Sequence[Value | Non
         raise InvalidModelError(f"it does not suit the operator's schema: {printable(str(error))}") from None
     function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return function if function.node else None
+
+
+def reference_implementation(operator: str, opset: int, **attributes: Any) -> Callable[[Array], Array] | None:
+    """Returns the package's own implementation of a standard operator with one input and one output, if it has one."""
+    if _schema("", operator, opset) is None:
+        return None
+    from onnx import helper, reference
+
+    evaluator = reference.ReferenceEvaluator(helper.make_node(operator, ["x"], ["y"], **attributes))
+    return lambda x: evaluator.run(None, {"x": x})[0]
 
 
 def _serialised_body(schema: Any, node: Message, opset: int, operands: Sequence[Value | None]) -> bytes:

@@ -24,12 +24,15 @@ from irbridge.frontends.onnx.operators import (  # noqa: F401
 from irbridge.frontends.onnx.registry import RULES, Rule
 
 RARE_FAMILIES = {
-    "attention": "Attention",
+    "attention": "Attention FlexAttention",
+    "bit_packing": "Pack Unpack",
     "control_flow": "If Loop Scan",
     "determinant": "Det",
     "einsum": "Einsum",
     "fused_normalization": "EmbedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization",
+    "gguf_blocks": "DequantizePacked",
     "group_query_attention": "GroupQueryAttention",
+    "linear_attention": "CausalConvWithState LinearAttention",
     "losses": "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
     "multi_head_attention": "Attention MultiHeadAttention QAttention",
     "ngrams": "TfIdfVectorizer",

@@ -1,10 +1,11 @@
-"""The standard Attention."""
+"""The standard Attention, and FlexAttention."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import TYPE_CHECKING
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -18,12 +19,16 @@ from irbridge.frontends.onnx.operators.heads import (
     query_positions,
     split_heads,
     total_bias,
+    with_equal_heads,
 )
-from irbridge.frontends.onnx.registry import NodeFacts, reads
+from irbridge.frontends.onnx.registry import NodeFacts, element_type, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Value, dims
-from irbridge.ir.dtypes import BOOL, DType
-from irbridge.ir.types import require
+from irbridge.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from irbridge.ir.types import require, shapes_fit
+
+if TYPE_CHECKING:
+    from irbridge.frontends.onnx.graphs import Subgraph
 
 
 def _mask_bias(b: Builder, mask: Value, dtype: DType, length: Dim, opset: int) -> Value:
@@ -88,3 +93,34 @@ def attention(
         stages = stages._replace(weights=b.select(blind, 0, stages.weights), result=b.select(blind, 0, stages.result))
     scores = choice("qk_matmul_output_mode", qk_matmul_output_mode, dict(enumerate(stages[:4])))
     return merge_heads(b, stages.result) if is_flat else stages.result, all_keys, all_values, scores
+
+
+def _modified(b: Builder, x: Value, modifier: Subgraph | None) -> Value:
+    if modifier is None:
+        return x
+    require(modifier.output_count == 1, "a modifier must have one output")
+    (y,) = modifier.require_tensors(b, modifier.build(b, x))
+    require(y.dtype is x.dtype and shapes_fit(y.shape, x.shape), f"a modifier turns {x.type} into {y.type}")
+    return y
+
+
+@reads("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    *,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    score_mod: Subgraph | None = None,
+    softmax_precision: int | None = None,
+) -> Value:
+    """The two modifiers are inlined before and after the softmax, and see their tensor in the softmax's type."""
+    query, key, value = with_equal_heads(b, query, key, value)
+    wide = FLOAT64 if query.dtype is FLOAT64 else FLOAT32
+    precision = wide if softmax_precision is None else element_type(softmax_precision)
+    scores = b.matmul(b.cast(query, wide), b.move_axis(b.cast(key, wide), 3, 2))
+    scores = b.mul(scores, 1 / math.sqrt(dims.fixed(query.shape[3])) if scale is None else scale)
+    weights = _modified(b, b.softmax(_modified(b, b.cast(scores, precision), score_mod), 3), prob_mod)
+    return b.cast(b.matmul(b.cast(weights, wide), b.cast(value, wide)), query.dtype)

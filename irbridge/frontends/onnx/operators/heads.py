@@ -61,6 +61,17 @@ class Stages(NamedTuple):
     result: Value
 
 
+def with_equal_heads(b: Builder, query: Value, key: Value, value: Value) -> tuple[Value, Value, Value]:
+    """Repeats the heads of the key and the value for each group of query heads that shares them."""
+    require(query.rank == key.rank == value.rank == 4, "query, key and value must have rank 4 once split into heads")
+    if query.shape[1] != key.shape[1]:
+        count, shared = dims.fixed(query.shape[1]), dims.fixed(key.shape[1])
+        require(shared and count % shared == 0, "the key's heads do not divide the query's")
+        key, value = (repeated(b, x, 1, count // shared) for x in (key, value))
+    require(query.shape[3] != 0, "the heads are empty")
+    return query, key, value
+
+
 def attend(
     b: Builder,
     heads: Sequence[Value],
@@ -70,13 +81,7 @@ def attend(
     sink: Value | None = None,
 ) -> Stages:
     """`heads` are query, key and value. A `sink` is one more score for each head, whose weight is thrown away."""
-    query, key, value = heads
-    require(query.rank == key.rank == value.rank == 4, "query, key and value must have rank 4 once split into heads")
-    if query.shape[1] != key.shape[1]:
-        count, shared = dims.fixed(query.shape[1]), dims.fixed(key.shape[1])
-        require(shared and count % shared == 0, "the key's heads do not divide the query's")
-        key, value = (repeated(b, x, 1, count // shared) for x in (key, value))
-    require(query.shape[3] != 0, "the heads are empty")
+    query, key, value = with_equal_heads(b, *heads)
     scale = scale or 1 / math.sqrt(dims.fixed(query.shape[3]))
     scaled = b.matmul(b.mul(query, scale), b.move_axis(key, 3, 2))
     capped = b.mul(b.tanh(b.div(scaled, softcap)), softcap) if softcap > 0 else scaled

@@ -11,7 +11,8 @@ from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     reads,
 )
-from irbridge.ir import Value
+from irbridge.ir import Value, dims
+from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require, shapes_fit
 
 
@@ -91,3 +92,23 @@ def fused_gemm(
     return fused_activation(
         b, product, activation, tuple(p for p in (activation_alpha, activation_beta) if p is not None)
     )
+
+
+@reads("GroupedMatMul", since=29)
+def grouped_matmul(
+    b: Builder, x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int = 0
+) -> Value:
+    """A few rows gather their groups' weights. For more, a product with all groups needs far less memory than that."""
+    require(x.rank == groups.rank == 2 and weights.rank == 3, "it takes two matrices and a stack of weights")
+    require(shapes_fit(x.shape[:1], groups.shape[:1]), "each row needs its group indices")
+    count, outputs = weights.shape[0], weights.shape[1 if transB else 2]
+    require(bias is None or shapes_fit(bias.shape, (count, outputs)), "the bias does not suit the weights")
+    if dims.is_less(groups.size, count):
+        chosen = b.gather(weights, groups, 0)
+        products = b.matmul(chosen, b.unsqueeze(x, 1, 3)) if transB else b.matmul(b.unsqueeze(x, 1, 2), chosen)
+        y = b.reshape(products, (*groups.shape, outputs))
+        return b.add(y, b.gather(bias, groups, 0)) if bias else y
+    stacked = b.flatten(weights if transB else b.move_axis(weights, 1, 2), 2)
+    products = b.apply(ops.Linear(), x, stacked, *([b.reshape(bias, (bias.size,))] if bias else []))
+    places = b.add(b.mul(b.iota(x.shape[0], rank=2), count), b.cast(groups, INT32))
+    return b.gather(b.reshape(products, (x.shape[0] * count, outputs)), places, 0)

@@ -88,7 +88,7 @@ def arg_extreme(
     return b.unsqueeze(index, axis) if keepdims else index
 
 
-def _shifted(b: Builder, x: Value, axis: int, distance: int, filler: int) -> Value:
+def _shifted(b: Builder, x: Value, axis: int, distance: int, filler: float) -> Value:
     return b.slice(b.pad(x, {axis: (distance, 0)}, "constant", filler), axis, 0, x.shape[axis])
 
 
@@ -107,6 +107,23 @@ def running(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
     x = _shifted(b, x, along, 1, 0 if is_sum else 1) if exclusive else x
     x = b.apply(ops.CumSum(along), x) if is_sum else _running_product(b, x, along)
     return b.reverse(x, along) if reverse else x
+
+
+@reads("LogCumSumExp", since=29)
+def running_log_sum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
+    """Each round doubles the run that a sum covers. One shift by the maximum would underflow the early sums."""
+    axis, y = wrap_axis(axis, x.rank), as_float(b, x)
+    size = x.shape[axis]
+    for round in range(max(dims.bounds(size)[1] - 1, 0).bit_length()):
+        if isinstance(size, int):
+            earlier = _shifted(b, y, axis, 1 << round, -math.inf)
+        else:  # The distance may be far beyond the size, which is too much to pad by.
+            places = b.sub(b.iota(size, axis=axis, rank=x.rank), 1 << round)
+            gathered = b.gather(y, b.reshape(b.maximum(places, 0), (size,)), axis)
+            earlier = b.select(b.less(places, 0), -math.inf, gathered)
+        gap = b.select(b.equal(y, earlier), 0, b.abs(b.sub(y, earlier)))  # Equal infinities have no difference.
+        y = b.add(b.maximum(y, earlier), b.apply(ops.Softplus(), b.neg(gap)))
+    return b.cast(y, x.dtype)
 
 
 def _top(b: Builder, x: Value, k: Dim, axis: int, largest: int) -> tuple[Value, ...]:
