@@ -1,15 +1,15 @@
-"""The values of the options that shape a result's interface: images, labels, names and metadata."""
+"""The values of the options that shape a result's interface: images, names and metadata."""
 
 from __future__ import annotations
 
 import math
 import operator
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from irbridge.errors import UsageError, printable, quoted
+from irbridge.errors import UsageError, quoted
 from irbridge.options.declaration import check_choice
+from irbridge.options.label_files import checked_labels as checked_labels
 from irbridge.options.values import parse_assignments
 
 COLORS = {"rgb": "RGB", "bgr": "BGR", "gray": "GRAYSCALE"}
@@ -84,34 +84,6 @@ def checked_std(given: Any) -> tuple[float, ...]:
     if min(numbers := _finite_numbers(given, "--std")) <= 0:
         raise UsageError("--std must be positive, since the pixels are divided by it")
     return numbers
-
-
-def checked_labels(given: Any) -> tuple[str, ...] | tuple[int, ...]:
-    if isinstance(given, str | os.PathLike):
-        return _read_labels(given)
-    labels = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping | set | bytes) else []
-    if labels and all(isinstance(label, str) for label in labels):
-        return tuple(_text(label, "a label") for label in labels)
-    if labels and all(hasattr(label, "__index__") and abs(label) < 2**31 for label in labels):
-        return tuple(map(operator.index, labels))
-    raise UsageError("labels must be a file, or a list of strings or of 32-bit integers in the order of the classes")
-
-
-def _read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
-    name = printable(os.fspath(path))
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
-    except OSError as error:
-        raise UsageError(f"{name}: cannot read the labels: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{name}: the labels are not UTF-8 text; save the file as that") from None
-    if "\0" in text:
-        raise UsageError(f"{name}: the labels are not UTF-8 text; save the file as that")
-    labels = tuple(line.strip() for line in text.rstrip().split("\n"))
-    if "" in labels:
-        raise UsageError(f"{name}: line {labels.index('') + 1} is empty; each class needs a label, one on a line")
-    return labels
 
 
 def checked_renames(given: Any) -> dict[str, str]:

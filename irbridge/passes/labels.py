@@ -12,9 +12,9 @@ from irbridge.ir import Model, Port, Value, dims
 from irbridge.ir.dtypes import INT64, UNKNOWN
 from irbridge.ir.names import UniqueNames
 from irbridge.passes.boundary import adapt_output
+from irbridge.passes.probabilities import holds_probabilities
 
 _LABEL_OUTPUT = "classLabel"
-_KEEPING_VALUES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 def add_labels(model: Model, labels: Sequence[str | int]) -> None:
@@ -28,7 +28,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
         return
     axis = _class_axis(port, scores, len(labels))
     model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
-    if not (port.role or port.softmax or _is_probabilities(scores, len(labels))):
+    if not (port.role or port.softmax or holds_probabilities(model.graph, scores)):
         if len(labels) == 1:
             raise UsageError(f"--labels has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid")
         adapt_output(model.graph, index, lambda b, x: b.softmax(x, axis))
@@ -36,8 +36,6 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
         model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
     if "label" in roles:
         _set_label(model, roles.index("label"), model.graph.outputs[index])
-    for label in [label for label, count in Counter(labels).items() if count > 1][:5]:
-        model.note("warning", f"label {quoted(label)}", "names several classes, so a dictionary holds only one of them")
 
 
 def _class_axis(port: Port, scores: Value, count: int) -> int:
@@ -54,27 +52,6 @@ def _class_axis(port: Port, scores: Value, count: int) -> int:
     return axis
 
 
-def _unwrapped(value: Value) -> Value:
-    while value.producer and isinstance(value.producer.op, _KEEPING_VALUES):
-        value = value.operands[0]
-    return value
-
-
-def _is_probabilities(scores: Value, count: int) -> bool:
-    """Whether they end in a sigmoid or a softmax, which may be spelled out as a division by their sum."""
-    last = _unwrapped(scores)
-    if softmax := last.made_by(ops.Softmax):
-        return last.shape[softmax.axis] == count
-    if last.made_by(ops.Exp):
-        return bool(_unwrapped(last.operands[0]).made_by(ops.LogSoftmax))
-    quotients = [last.operands] if last.made_by(ops.Div) else []
-    for x, factor in (last.operands, last.operands[::-1]) if last.made_by(ops.Mul) else ():
-        quotients += [(x, y.operands[0]) for y in [_unwrapped(factor)] if y.made_by(ops.Reciprocal)]
-    sums = [(_unwrapped(x), _unwrapped(total)) for x, total in quotients]
-    is_spelled_out = any(total.made_by(ops.ReduceSum) and _unwrapped(total.operands[0]) is x for x, total in sums)
-    return is_spelled_out or bool(last.made_by(ops.Sigmoid))
-
-
 def _set_label(model: Model, index: int, probabilities: Value) -> None:
     labels = model.labels
 
@@ -85,10 +62,38 @@ def _set_label(model: Model, index: int, probabilities: Value) -> None:
     adapt_output(model.graph, index, best)
 
 
+def distinct_labels(labels: Sequence[str | int]) -> tuple[str | int, ...]:
+    """Appends the class's position to each string that an earlier class has too, as in "crane (517)"."""
+    taken, distinct = set(labels), dict[str | int, None]()
+    for position, label in enumerate(labels):
+        if label in distinct and isinstance(label, str):
+            while label in taken:
+                label = f"{label} ({position})"
+        taken.add(label)
+        distinct[label] = None
+    return tuple(distinct) if len(distinct) == len(labels) else tuple(labels)
+
+
+def _tell_labels_apart(model: Model) -> list[Problem]:
+    """A classifier gives a dictionary from label to probability, in which equal labels would share one entry."""
+    given, distinct = model.labels, distinct_labels(model.labels)
+    for old, new in zip(given, distinct):
+        if old != new:
+            model.note("renamed", f"label {quoted(old)}", f"names several classes, so one becomes {quoted(new)}")
+    if distinct != given:
+        model.labels = distinct
+    cause = "names several classes, which would share one entry of the dictionary; pass --labels that differ"
+    return [Problem(f"label {quoted(label)}", cause) for label, count in Counter(distinct).items() if count > 1]
+
+
 def add_label_output(model: Model, is_required: bool) -> list[Problem]:
     """For a target whose classifiers take one sample, and give its best label too."""
     roles = [port.role for port in model.outputs]
-    if "probabilities" not in roles or "label" in roles or not model.labels:
+    if "probabilities" not in roles or not model.labels:
+        return []
+    if problems := _tell_labels_apart(model):
+        return problems
+    if "label" in roles:
         return []
     index = roles.index("probabilities")
     scores, subject = model.graph.outputs[index], f"output {quoted(model.outputs[index].name)}"

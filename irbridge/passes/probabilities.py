@@ -1,0 +1,114 @@
+"""Tells scores that are probabilities already from logits, which still need a softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from irbridge import ops
+from irbridge.build.folding import expand
+from irbridge.ir import Graph, Node, Value
+
+_SOURCES = (ops.Softmax, ops.Sigmoid, ops.HardSigmoid, ops.Exp)
+"""An exponential is the start of every softmax and sigmoid that is spelled out, and undoes a log-softmax."""
+_CONVERTING = (ops.Identity, ops.Reshape, ops.Transpose, ops.Cast, ops.Quantize, ops.Dequantize)
+_OF_FIRST_OPERAND = (
+    *_CONVERTING,
+    *(ops.Slice, ops.Reverse, ops.Pad, ops.Tile, ops.Broadcast, ops.Gather, ops.GatherElements, ops.GatherND, ops.TopK),
+    *(ops.ReduceSum, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd, ops.CumSum),
+    *(ops.AvgPool, ops.MaxPool, ops.Resize, ops.Clamp, ops.Abs, ops.Sqrt, ops.Reciprocal, ops.Pow),
+)
+_COMBINING = (ops.Add, ops.Mul, ops.Div, ops.Maximum, ops.Minimum, ops.Concat, ops.MatMul, ops.Linear, ops.Conv)
+_ROUNDING_SLACK = 0.01
+
+
+def holds_probabilities(graph: Graph, value: Value) -> bool:
+    """Says whether a value is the result of a softmax or a sigmoid, or only selects, weights and combines those."""
+    return value in _probabilities_in(graph, ()) or _lies_in_unit_interval(value)
+
+
+def _probabilities_in(graph: Graph, given: Collection[Value]) -> set[Value]:
+    found = set(given)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.If):
+            found.update(_from_both_branches(node, found))
+        elif node.outputs and _gives_probabilities(node, found):
+            found.add(node.outputs[0])
+    return found
+
+
+def _from_both_branches(node: Node, found: set[Value]) -> set[Value]:
+    results = set(node.outputs)
+    for branch in node.op.graphs:
+        inner = _probabilities_in(branch, [x for x, outer in zip(branch.inputs, node.inputs[1:]) if outer in found])
+        results &= {outer for y, outer in zip(branch.outputs, node.outputs) if y in inner}
+    return results
+
+
+def _gives_probabilities(node: Node, found: set[Value]) -> bool:
+    op, operands = node.op, node.inputs
+    if isinstance(op, _SOURCES) or _divides_by_sum(node):
+        return True
+    if isinstance(op, _OF_FIRST_OPERAND):
+        return operands[0] in found
+    if isinstance(op, ops.Sub):
+        return operands[1] in found and _constant_span(operands[0]) == (1, 1)
+    if isinstance(op, ops.Select):
+        operands = operands[1:]
+    elif not isinstance(op, _COMBINING):
+        return False
+    return not found.isdisjoint(operands) and all(x in found or _is_weighting(x) for x in operands)
+
+
+def _is_weighting(value: Value) -> bool:
+    """Says whether a value is a size, or a constant with no negative element, which a trained layer's weight has."""
+    return bool(_unconverted(value).made_by(ops.Dims)) or _constant_span(value)[0] >= 0
+
+
+def _unconverted(value: Value) -> Value:
+    while value.producer and isinstance(value.producer.op, _CONVERTING):
+        value = value.operands[0]
+    return value
+
+
+def _divides_by_sum(node: Node) -> bool:
+    quotients = [node.inputs] if isinstance(node.op, ops.Div) else []
+    for x, factor in (node.inputs, node.inputs[::-1]) if isinstance(node.op, ops.Mul) else ():
+        quotients += [(x, y.operands[0]) for y in [_unconverted(factor)] if y.made_by(ops.Reciprocal)]
+    pairs = [(_unconverted(x), _unconverted(total)) for x, total in quotients]
+    return any(total.made_by(ops.ReduceSum) and _unconverted(total.operands[0]) is x for x, total in pairs)
+
+
+def _constant_span(value: Value) -> tuple[float, float]:
+    """Returns the least and the greatest element of a constant, and infinities for any other value."""
+    if (tensor := value.const or expand(value, most_steps=8)) is None or not tensor.size:
+        return -math.inf, math.inf
+    array = tensor.array()
+    return float(array.min()), float(array.max())
+
+
+def _lies_in_unit_interval(value: Value) -> bool:
+    """This finds a softmax in integer arithmetic by its output's scale, and a sigmoid that is written with tanh."""
+    low, high = _span(value, depth=8)
+    return low >= -_ROUNDING_SLACK and 0.5 < high <= 1 + _ROUNDING_SLACK
+
+
+def _span(value: Value, depth: int) -> tuple[float, float]:
+    """Bounds a value that the last few nodes only scale, shift or clamp."""
+    if value.const is not None:
+        return _constant_span(value)
+    if value.producer is None or not depth or not value.dtype.is_float:
+        return value.dtype.range
+    op, spans = value.producer.op, [_span(x, depth - 1) for x in value.operands[:3] if x.dtype.bits]
+    if isinstance(op, ops.Dequantize):
+        zero = spans[2] if len(spans) > 2 else (0, 0)
+        ends = [(x - z) * scale for x in spans[0] for scale in spans[1] for z in zero]
+    elif isinstance(op, ops.Add | ops.Sub | ops.Mul):
+        ends = [x + y if op == ops.Add() else x - y if op == ops.Sub() else x * y for x in spans[0] for y in spans[1]]
+    elif isinstance(op, ops.Clamp):
+        ends = [spans[0][0] if op.low is None else op.low, spans[0][1] if op.high is None else op.high]
+    elif isinstance(op, _CONVERTING) and spans:
+        ends = list(spans[0])
+    else:
+        ends = [-1, 1] if isinstance(op, ops.Tanh) else list(value.dtype.range)
+    return min(ends), max(ends)
