@@ -51,6 +51,16 @@ def read_model(source: Any, options: ReadOptions) -> Model:
     return model
 
 
+def with_presents(source: Any, options: ReadOptions) -> ReadOptions:
+    """Adds a decoder's presents to the outputs at which it is cut, since they are what updates its cache."""
+    if options.outputs is None:
+        return options
+    from irbridge.passes.cache.decoder import present_names
+
+    presents = present_names(read_model(source, options.replace(outputs=None, inputs=None)))
+    return options.replace(outputs=tuple(dict.fromkeys([*options.outputs, *presents])))
+
+
 def read_whole_model(source: Any, options: ReadOptions) -> Model:
     model = read_model(source, options)
     if model.defects:

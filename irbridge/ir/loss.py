@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from irbridge.ir.model import Model
+
+LOSSY_KEY = "irbridge.lossy"
+"""In `Model.metadata`: the lossy options that made the model, such as "quantize=int8 weights=int4"."""
+
+
+def lossy_options(model: Model) -> list[str]:
+    return model.metadata.get(LOSSY_KEY, "").split()
 
 
 class OutputLoss(NamedTuple):

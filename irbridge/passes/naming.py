@@ -7,6 +7,8 @@ from collections.abc import Mapping
 
 from irbridge.errors import UsageError, quoted
 from irbridge.ir import Model, Port
+from irbridge.ir.loss import LOSSY_KEY, lossy_options
+from irbridge.options import WriteOptions
 
 
 def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
@@ -37,3 +39,9 @@ def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
 
 def add_metadata(model: Model, entries: Mapping[str, str]) -> None:
     model.metadata.update(entries)
+
+
+def record_lossy_options(model: Model, options: WriteOptions) -> None:
+    """Notes in the metadata what was given up, so that `verify` can later tell that loss from a fault."""
+    used = [f"{keyword}={options.given[keyword]}" for keyword in ("quantize", "weights") if keyword in options.given]
+    model.metadata[LOSSY_KEY] = " ".join(dict.fromkeys([*lossy_options(model), *used]))

@@ -86,6 +86,11 @@ PIPELINE: dict[Stage, list[Pass]] = {
             lambda job: (job.model, job.options, job.target),
             when=lambda job: job.options.weights,
         ),
+        Pass(
+            "naming.record_lossy_options",
+            lambda job: (job.model, job.options),
+            when=lambda job: job.options.quantize or job.options.weights,
+        ),
     ],
     Stage.LEGALIZE: [
         Pass(

@@ -9,10 +9,21 @@ import numpy as np
 from irbridge import ops
 from irbridge.ir import Array, Model
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16
+from irbridge.ir.loss import lossy_options
 from irbridge.passes.retyping import types_in
 from irbridge.verify.results import OutputComparison
 
 _FLOAT32_SHARE = 1e-3
+_LOSSY_NOISE = {
+    "quantize=int8": 0.32,
+    "quantize=int16": 0.32,
+    "weights=int8": 0.15,
+    "weights=palette8": 0.15,
+    "weights=palette6": 0.32,
+    "weights=int4": 0.6,
+    "weights=palette4": 0.6,
+}
+"""The error that each lossy option may explain, relative to an output's spread. An unrelated model has 1 or more."""
 
 
 class Tolerance(NamedTuple):
@@ -23,9 +34,19 @@ class Tolerance(NamedTuple):
     noise: float | None = None
     quantised: bool = False
     """Floats are quantised on the way, so an integer result may be a step off."""
+    lossy: tuple[str, ...] = ()
+    """The lossy options that made only one of the models, and that set `noise`."""
 
     @classmethod
-    def suiting(cls, *models: Model) -> Tolerance:
+    def suiting(cls, a: Model, b: Model) -> Tolerance:
+        exact = cls._of_arithmetic(a, b)
+        if not (lossy := sorted(_lossy_since(a, b) ^ _lossy_since(b, a))):
+            return exact
+        noise = max(exact.noise or 0, *(_LOSSY_NOISE[option] for option in lossy))
+        return exact._replace(noise=noise, lossy=tuple(lossy))
+
+    @classmethod
+    def _of_arithmetic(cls, *models: Model) -> Tolerance:
         nodes = [node for model in models for node in model.graph.walk()]
         if any(isinstance(n.op, ops.Quantize | ops.DynamicQuantize) and n.inputs[0].const is None for n in nodes):
             return cls(noise=0.15, quantised=True)
@@ -50,6 +71,22 @@ class Tolerance(NamedTuple):
     def rounding(self) -> float:
         """The relative error that one op may add."""
         return 1e-5 if self.noise is None else self.noise / 8
+
+
+def _lossy_since(other: Model, model: Model) -> set[str]:
+    """Older files record no options, but integer arithmetic beside a float model can only come from quantising it."""
+    if recorded := _LOSSY_NOISE.keys() & lossy_options(model):
+        return recorded
+    return {"quantize=int8"} if _has(model, ops.Rescale) and _is_float(other) else set()
+
+
+def _has(model: Model, *kinds: type) -> bool:
+    return any(isinstance(node.op, kinds) for node in model.graph.walk())
+
+
+def _is_float(model: Model) -> bool:
+    quantized = (ops.Quantize, ops.DynamicQuantize, ops.Dequantize, ops.Rescale, ops.IntegerConv, ops.IntegerMatMul)
+    return not _has(model, *quantized) and not any(port.quantization for port in (*model.inputs, *model.outputs))
 
 
 def spread(values: Array) -> float:
@@ -83,7 +120,14 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> OutputC
     rule, problem = _judge(errors, expected, tolerance, is_integer)
     if strays:
         problem = f"{strays} of {want.size} values are infinite or NaN on one side only"
-    return OutputComparison(name, not problem, float(errors.max(initial=0)), _cosine(actual, expected), rule, problem)
+    largest, ratio = float(errors.max(initial=0)), None if is_integer else _decibels(errors, expected)
+    return OutputComparison(name, not problem, largest, _cosine(actual, expected), rule, problem, ratio)
+
+
+def _decibels(errors: Array, expected: Array) -> float | None:
+    with np.errstate(all="ignore"):
+        ratio = 20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(errors))
+    return round(float(ratio), 2) if np.isfinite(ratio) else None
 
 
 def _judge(errors: Array, expected: Array, tolerance: Tolerance, is_integer: bool) -> tuple[str, str | None]:

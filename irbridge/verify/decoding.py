@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from irbridge.driver.running import evaluate_model, fitted
-from irbridge.driver.samples import read_sample
 from irbridge.errors import UnsupportedError, UsageError, quoted
-from irbridge.ir import Array, Model, dims
+from irbridge.ir import Array, Graph, Model, dims
 from irbridge.options import VerifyOptions
-from irbridge.passes.cache.decoder import find_decoder
+from irbridge.passes.cache.decoder import POSITIONS, find_decoder
 from irbridge.verify import ports
-from irbridge.verify.comparison import Tolerance, compare
-from irbridge.verify.results import Verification
+from irbridge.verify.comparison import Tolerance
+from irbridge.verify.outputs import compare_outputs
+from irbridge.verify.prompts import read_prompts
+from irbridge.verify.results import OutputComparison, Verification, worst_of
 from irbridge.verify.samples import choose_sizes, sample_inputs
 from irbridge.verify.sessions import EVALUATOR, Session, Side
 
-_PROMPT = 3
+_PROMPT, _STEPS = 3, 2
 _OTHER_LENGTH = 5
 """One for all, since exporters give the length of an encoder's result several names."""
 _MOST_SINGLE_STEPS = 8
@@ -34,57 +34,100 @@ def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
     plain, held = (b, a) if holds_cache(a.model) else (a, b)
     session = Session(plain, options)
     tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
-    decoding = _Decoding(session, held.model, options.data, options.seed)
-    outputs = tuple(compare(name, got, want, tolerance) for name, want, got in decoding.results())
-    warnings = [session.warning] if session.warning else []
+    decoding = _Decoding(session, held.model, options, tolerance)
+    outputs = decoding.compare()
+    warnings = [*filter(None, [session.warning]), *decoding.warnings]
     if not all(output.ok for output in outputs):
         warnings.append("layers are not traced across a cache; convert without --kv-cache to find one that differs")
-    runtimes = (session.title, EVALUATOR) if plain is a else (EVALUATOR, session.title)
-    return Verification((a.model.label, b.model.label), runtimes, outputs, None, tuple(warnings), (), decoding.calls)
+    return Verification(
+        models=(a.model.label, b.model.label),
+        runtimes=(session.title, EVALUATOR) if plain is a else (EVALUATOR, session.title),
+        outputs=tuple(outputs),
+        warnings=tuple(warnings),
+        tolerance=tolerance.relative(plain.model),
+        samples=decoding.calls,
+        lossy=tolerance.lossy,
+    )
 
 
 class _Decoding:
     """The calls are a prompt into a cache full of noise, the tokens after it, and the last that the cache has room for.
 
     The plain model, that of the `session`, gets one token at a time where it can, which is what defines a causal
-    model. `data` may give the tokens, and any other input.
+    model. After each call the outputs are compared, and so is the part of each cache that is in use.
     """
 
-    def __init__(self, session: Session, held: Model, data: Any, seed: int) -> None:
+    def __init__(self, session: Session, held: Model, options: VerifyOptions, tolerance: Tolerance) -> None:
         plain = session.model
         try:
-            self._decoder = decoder = find_decoder(plain)
+            self._decoder = decoder = find_decoder(plain, held.inputs[1].former_name)
         except UnsupportedError as error:
             raise UsageError(f"the models cannot be compared: {held.label} holds a cache, but {error}") from None
-        counts = len(decoder.caches), len(decoder.other_inputs) + 2, len(decoder.other_outputs)
-        if counts != (len(held.states), len(held.inputs), len(held.outputs)):
-            raise UsageError(
-                f"the models cannot be compared: {plain.label} has other caches or ports than {held.label}"
-            )
-        self._plain, self._session, self._held, self._seed = plain, session, held, seed
-        self._given = {} if data is None else read_sample(plain, data)
+        if len(decoder.caches) != len(held.states):
+            raise UsageError(f"the models cannot be compared: {plain.label} has other caches than {held.label}")
+        self._plain, self._session, self._held = plain, session, held
+        self._options, self._tolerance = options, tolerance
         self.calls = 0
+        self.warnings: list[str] = []
         self._capacity = held.inputs[1].capacity or 0
         self._sizes = choose_sizes(held, held, range(len(held.inputs)))
         for name in self._sizes.keys() - {name for choice in held.dim_choices for name in choice}:
             low, high = held.dim_ranges.get(name, (0, None))
             self._sizes[name] = min(max(_OTHER_LENGTH, low), high or low + _OTHER_LENGTH)
+        ends = [plain.graph.outputs[i] for i in (*decoder.other_outputs, *(c.present for c in decoder.caches))]
+        self._view = plain.with_graph(Graph(plain.graph.inputs, [], ends))
+        """The plain model's outputs as the other model has them, with the presents as states."""
+        self._view.outputs, self._view.states = [plain.outputs[i] for i in decoder.other_outputs], held.states
 
-    def results(self) -> Iterator[tuple[str, Array, Array]]:
-        """Each output's name, and its values from the plain model and from the other, in all calls."""
-        held, rng = self._held, np.random.default_rng(self._seed)
+    def compare(self) -> list[OutputComparison]:
+        """Returns the worst comparison of each output and each cache."""
+        held, rng = self._held, np.random.default_rng(self._options.seed)
+        if problem := self._other_inputs():
+            return [OutputComparison(port.name, False, None, None, "", problem) for port in self._view.outputs]
         noise = [
             rng.standard_normal(dims.fixed_shape(x.shape)).astype(np.float16)
             for x in held.graph.inputs[len(held.inputs) :]
         ]
+        if problem := self._needless_positions(noise):
+            return [OutputComparison(port.name, False, None, None, "", problem) for port in self._view.outputs]
         prompt, step = self._allowed(_PROMPT), self._allowed(1)
-        calls = [*self._text(noise, 0, [prompt, step][: 1 + (prompt + step <= self._capacity)])]
-        calls += self._text(noise, self._capacity - step, [step])
-        for index, place in enumerate(self._decoder.other_outputs):
-            pairs = [(want[index], got[index]) for want, got in calls]
-            unequal = next((pair for pair in pairs if pair[0].shape != pair[1].shape), None)
-            want, got = unequal or (np.concatenate([x.ravel() for x in side]) for side in zip(*pairs))
-            yield self._plain.outputs[place].name, want, got
+        counts = [prompt, *[step] * min(_STEPS, (self._capacity - prompt) // step)]
+        places = {0: self._decoder.tokens, **dict(enumerate(self._decoder.other_inputs, 2))}
+        worst: list[OutputComparison] = []
+        for given in read_prompts(self._plain, held, places, self._options.data, self.warnings):
+            for start, lengths in ((0, counts), (self._capacity - step, [step])):
+                for want, got in self._text(noise, start, lengths, given):
+                    worst = worst_of(
+                        worst, compare_outputs(self._view, held, want, got, self._tolerance, self._options)
+                    )
+        return [output for index, output in enumerate(worst) if index < len(self._view.outputs) or not output.ok]
+
+    def _other_inputs(self) -> str | None:
+        """Describes how the inputs besides tokens, positions and mask differ between the models."""
+        own = [self._plain.inputs[index].name for index in self._decoder.other_inputs]
+        kept = [port.name for port in self._held.inputs[2:]]
+        if len(own) == len(kept):
+            return None
+        return f"besides its tokens and their positions, {self._held.label} takes {kept}, expected {own}"
+
+    def _needless_positions(self, noise: list[Array]) -> str | None:
+        """Tests, by running the plain model, whether an input of another name was rightly taken for the positions.
+
+        Without such an input, the first layer computes the same key or value for a token wherever it stands.
+        """
+        decoder, names = self._decoder, [self._plain.inputs[index].name for index in self._decoder.positions]
+        count = self._allowed(1)
+        if not names or POSITIONS in names or count + 2 > self._capacity:
+            return None
+        tokens, positions, *others = self._originals(self._inputs(0, count, {}))
+        appended = []
+        for length in (1, 2):
+            pasts = [x.take(range(length), cache.axis) for x, cache in zip(noise, decoder.caches)]
+            results = self._call(tokens, positions, others, pasts)
+            appended.append([results[cache.present].take(-1, cache.axis) for cache in decoder.caches])
+        if any(np.allclose(*pair, rtol=1e-3, atol=1e-5) for pair in zip(*appended)):
+            return None
+        return f"{quoted(names[0])} was taken for the positions, but {self._plain.label} counts them without it"
 
     def _allowed(self, count: int) -> int:
         """The least number of tokens from this on that a call may have, or else the most."""
@@ -97,61 +140,74 @@ class _Decoding:
         count = min(max(count, low), high or self._capacity)
         return next((size for size in listed if size >= count), count)
 
-    def _text(self, noise: list[Array], start: int, counts: Sequence[int]) -> Iterator[tuple[list[Array], list[Array]]]:
-        """Both models begin with the noise before `start` as their past."""
+    def _text(
+        self, noise: list[Array], start: int, counts: Sequence[int], given: Mapping[int, Array]
+    ) -> Iterator[tuple[list[Array], list[Array]]]:
+        """Yields both models' outputs and caches after each call. Both begin with the noise before `start`."""
         held, caches = self._held, self._decoder.caches
         states = [x.astype(value.dtype.numpy) for x, value in zip(noise, held.graph.inputs[len(held.inputs) :])]
         pasts = [x.take(range(start), cache.axis) for x, cache in zip(noise, caches)]
         for count in counts:
-            inputs = self._inputs(start, count)
+            inputs = self._inputs(start, count, given)
             results = evaluate_model(held, inputs + states)
-            originals = [each.to_original(x) for each, x in zip(ports.inputs_of(held), inputs)]
-            want, pasts = self._expected(originals, pasts)
-            got = [each.to_original(y) for each, y in zip(ports.outputs_of(held), results[: len(want)])]
+            want, pasts = self._expected(self._originals(inputs), pasts)
+            start, states = start + count, results[len(held.outputs) :]
+            in_use = [x.take(range(start), cache.axis) for x, cache in zip(states, caches)]
             self.calls += 1
-            yield want, got
-            start, states = start + count, results[len(want) :]
+            yield want + pasts, results[: len(held.outputs)] + in_use
 
-    def _inputs(self, start: int, count: int) -> list[Array]:
-        held, decoder = self._held, self._decoder
-        sizes = self._sizes | dict.fromkeys(dims.symbols_in(held.graph.inputs[0].shape[1:2]), count)
-        inputs, own = sample_inputs(held, sizes, self._seed), ports.inputs_of(held)
-        inputs[0] = sample_inputs(held, sizes, self._seed + start)[0]
+    def _originals(self, inputs: list[Array]) -> list[Array]:
+        return [each.to_original(x) for each, x in zip(ports.inputs_of(self._held), inputs)]
+
+    def _inputs(self, start: int, count: int, given: Mapping[int, Array]) -> list[Array]:
+        held, seed = self._held, self._options.seed
+        length = held.graph.inputs[0].shape[1]
+        sizes = self._sizes | dict.fromkeys(dims.symbols_in([length]), count)
+        inputs, own = sample_inputs(held, sizes, seed), ports.inputs_of(held)
+        inputs[0] = sample_inputs(held, sizes, seed + start)[0]
         inputs[1] = (start + np.arange(count)[None]).astype(inputs[1].dtype)
-        for index, place in ((0, decoder.tokens), *enumerate(decoder.other_inputs, 2)):
-            if (name := self._plain.inputs[place].name) in self._given:
-                data = np.asarray(self._given[name])
-                if index == 0 and data.ndim > 1 and data.size:
-                    data = data[:1].take(range(start, start + count), 1, mode="wrap")
-                inputs[index] = fitted(own[index].from_original(data), own[index].type, f"input {quoted(name)}", {})
+        for index, data in given.items():
+            has_tokens = index == 0 or (own[index].type.shape[1:2] == (length,) and data.shape[1:2] != (count,))
+            if has_tokens and data.ndim > 1 and data.size:
+                data = data[:1].take(range(start, start + count), 1, mode="wrap")
+            what = f"input {quoted(own[index].port.name)}"
+            inputs[index] = fitted(own[index].from_original(data), own[index].type, what, {})
         return inputs
 
     def _expected(self, inputs: list[Array], pasts: list[Array]) -> tuple[list[Array], list[Array]]:
         decoder, (tokens, positions, *others) = self._decoder, inputs
-        count = tokens.shape[1]
-        shares_tokens = any(decoder.token_count in decoder.graph.inputs[i].shape for i in decoder.other_inputs)
-        is_stepped = not (isinstance(decoder.token_count, int) or shares_tokens or count > _MOST_SINGLE_STEPS)
         steps = []
-        for part in [slice(at, at + 1) for at in range(count)] if is_stepped else [slice(None)]:
+        is_stepped = self._can_step() and tokens.shape[1] <= _MOST_SINGLE_STEPS
+        for part in [slice(at, at + 1) for at in range(tokens.shape[1])] if is_stepped else [slice(None)]:
             results = self._call(tokens[:, part], positions[:, part], others, pasts)
             steps.append([results[place] for place in decoder.other_outputs])
             pasts = [results[cache.present] for cache in decoder.caches]
-        shapes = (self._held.graph.outputs[index].shape for index in range(len(steps[0])))
         length = self._held.graph.inputs[0].shape[1]
+        places = ports.pair(ports.outputs_of(self._view), ports.outputs_of(self._held), self._options.port_map)
+        shapes = (() if place is None else self._held.graph.outputs[place].shape for place in places)
         axes = [shape.index(length) if length in shape else None for shape in shapes]
         return [
             parts[-1] if axis is None else np.concatenate(parts, axis) for axis, parts in zip(axes, zip(*steps))
         ], pasts
 
+    def _can_step(self) -> bool:
+        """Single tokens give the same as one call, unless another input has their axis or is a state of its own."""
+        decoder = self._decoder
+        others = [self._held.graph.inputs[index] for index in range(2, len(self._held.inputs))]
+        is_carried = any(x.rank == y.rank and x.size == y.size for x in others for y in self._held.output_values)
+        shares_tokens = any(decoder.token_count in decoder.graph.inputs[i].shape for i in decoder.other_inputs)
+        return not (isinstance(decoder.token_count, int) or shares_tokens or is_carried)
+
     def _call(self, tokens: Array, positions: Array, others: list[Array], pasts: list[Array]) -> list[Array]:
         decoder, values = self._decoder, self._plain.graph.inputs
+        before = pasts[0].shape[decoder.caches[0].axis]
         given = {decoder.tokens: tokens, **dict(zip(decoder.other_inputs, others))}
         given |= {cache.past: past for cache, past in zip(decoder.caches, pasts)}
         given |= {index: positions.reshape(positions.shape[-values[index].rank :]) for index in decoder.positions}
         if decoder.mask is not None:
-            given[decoder.mask] = np.ones((1, int(positions[0, -1]) + 1))
+            given[decoder.mask] = np.ones((1, before + tokens.shape[1]))
         if decoder.switch is not None:
-            given[decoder.switch] = np.full((1,) * values[decoder.switch].rank, positions[0, 0] > 0)
+            given[decoder.switch] = np.full((1,) * values[decoder.switch].rank, before > 0)
         names = (f"input {quoted(port.name)}" for port in self._plain.inputs)
         inputs = [fitted(given[i], x.type, name, {}) for (i, x), name in zip(enumerate(values), names)]
         return self._session.run(inputs, forgives=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from irbridge.ir import Array, Model, dtypes
 from irbridge.options import VerifyOptions
-from irbridge.verify import ports
+from irbridge.verify import classifiers, ports
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.results import OutputComparison
 
@@ -14,21 +16,55 @@ def compare_outputs(
 ) -> list[OutputComparison]:
     """One for each output of A in order, and then one for each that only B has."""
     first, second = ports.outputs_of(a), ports.outputs_of(b)
-    places, outputs = ports.pair(first, second, options.port_map), []
-    for each, array, place in zip(first, expected, places):
-        if place is None and ports.is_implied(each):
-            outputs.append(OutputComparison(each.port.name, True, None, None, "not compared"))
-            continue
+    places = ports.pair(first, second, options.port_map)
+    order, outputs = classifiers.class_order(a, b), []
+    for each, place, pair in zip(first, places, aligned_outputs(a, b, places, expected, actual)):
+        if place is None or pair is None:
+            outputs.append(_unpaired(each, a, expected, b))
+        elif each.port.role == second[place].port.role == "probabilities":
+            outputs.append(_compare_probabilities(each.port.name, a, b, *pair, tolerance))
+        elif order and each.port.role == "label" and isinstance(a.labels[0], str):
+            outputs.append(compare(each.port.name, pair[1], classifiers.renumbered(pair[0], order), tolerance))
+        else:
+            outputs.append(compare(each.port.name, pair[1], pair[0], tolerance))
+    extra = (_unpaired(each, b, actual, a) for place, each in enumerate(second) if place not in places)
+    return outputs + [output for output in extra if not output.ok]
+
+
+def aligned_outputs(
+    a: Model, b: Model, places: Sequence[int | None], expected: Sequence[Array], actual: Sequence[Array]
+) -> Iterator[tuple[Array, Array] | None]:
+    """Yields the data of each output of A and of its counterpart in B, in one layout and one unit."""
+    first, second = ports.outputs_of(a), ports.outputs_of(b)
+    for own, array, place in zip(first, expected, places):
         if place is None:
-            outputs.append(OutputComparison(each.port.name, False, None, None, "", f"{b.label} has no such output"))
+            yield None
             continue
-        want, got = ports.comparable(each, second[place], array), ports.comparable(second[place], each, actual[place])
-        want, got = ports.unpadded(each, want, first, expected), ports.unpadded(second[place], got, second, actual)
-        if each.port.was_scalar or second[place].port.was_scalar or {want.ndim, got.ndim} == {0, 1}:
+        other = second[place]
+        want = ports.unpadded(own, ports.comparable(own, other, array), first, expected)
+        got = ports.unpadded(other, ports.comparable(other, own, actual[place]), second, actual)
+        if own.port.was_scalar or other.port.was_scalar or {want.ndim, got.ndim} == {0, 1}:
             got = ports.with_unit_axes(got, want.ndim)
-        outputs.append(compare(each.port.name, got, want, tolerance))
-    extra = (each.port.name for place, each in enumerate(second) if place not in places and not ports.is_implied(each))
-    return outputs + [OutputComparison(name, False, None, None, "", f"{a.label} has no such output") for name in extra]
+        yield want, ports.in_colours_of(own, other, got)
+
+
+def _compare_probabilities(
+    name: str, a: Model, b: Model, want: Array, got: Array, tolerance: Tolerance
+) -> OutputComparison:
+    """The probabilities of equal labels are compared, in whatever order the two models list them."""
+    order, relabelled = classifiers.class_order(a, b), classifiers.other_labels(a, b)
+    output = compare(name, classifiers.reordered(got, order) if order else got, want, tolerance)
+    if relabelled and not (order and output.ok):
+        return output._replace(ok=False, tolerance="", problem=f"the labels differ: {relabelled}")
+    return output
+
+
+def _unpaired(each: ports.TypedPort, owner: Model, results: Sequence[Array], other: Model) -> OutputComparison:
+    if not ports.is_implied(each):
+        return OutputComparison(each.port.name, False, None, None, "", f"{other.label} has no such output")
+    if each.port.role == "label" and (problem := classifiers.wrong_choice(owner, results)):
+        return OutputComparison(each.port.name, False, None, None, "", problem)
+    return OutputComparison(each.port.name, True, None, None, "not compared")
 
 
 def too_narrow_outputs(a: Model, b: Model, expected: list[Array], options: VerifyOptions) -> list[str]:

@@ -76,6 +76,25 @@ def comparable(own: TypedPort, other: TypedPort, array: Array) -> Array:
     return array
 
 
+def carried(source: TypedPort, target: TypedPort, array: Array) -> Array:
+    """Converts the data of one model's input for the other's. Two image inputs get the same picture."""
+    if not (source.port.image and target.port.image):
+        return target.from_original(source.to_original(array))
+    source, target = (each._replace(port=each.port._replace(pixels=_as_is(each.port))) for each in (source, target))
+    return target.from_original(in_colours_of(target, source, source.to_original(array)))
+
+
+def _as_is(port: Port) -> Pixels | None:
+    return port.pixels and Pixels(port.pixels.axis, (0.0,), (1 / 255,))
+
+
+def in_colours_of(own: TypedPort, other: TypedPort, array: Array) -> Array:
+    """Reverses the channels of an image in its original layout, if one port is RGB and the other BGR."""
+    if {own.port.image, other.port.image} != {"RGB", "BGR"} or array.ndim < 3:
+        return array
+    return np.flip(array, (other.port.pixels.axis if other.port.pixels else 1) - 4)
+
+
 def is_implied(each: TypedPort) -> bool:
     """Whether an output that the other model lacks is accounted for: by the probabilities, or by `unpadded`."""
     return each.port.role == "label" or bool(each.port.counts)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from irbridge.errors import VerificationError, counted, printable, quoted
@@ -16,6 +18,17 @@ class OutputComparison(NamedTuple):
     cosine: float | None
     tolerance: str
     problem: str | None = None
+    snr_db: float | None = None
+    """The ratio of signal to noise of a float output. It is None if there is no noise."""
+
+
+def worst_of(first: Sequence[OutputComparison], second: Sequence[OutputComparison]) -> list[OutputComparison]:
+    """Returns the worse comparison of each output. The first list may be empty, or lack outputs at its end."""
+
+    def badness(output: OutputComparison) -> tuple[bool, bool, float]:
+        return not output.ok, output.cosine is not None, output.max_error or 0.0
+
+    return [max(filter(None, pair), key=badness) for pair in zip_longest(first, second)]
 
 
 class Divergence(NamedTuple):
@@ -52,6 +65,8 @@ class Verification(NamedTuple):
     """About the relative error that the outputs may have, to set the layers' errors against."""
     samples: int = 1
     """How many were run. The first on which the models differ is the last."""
+    lossy: tuple[str, ...] = ()
+    """The lossy options, such as "weights=int8", that made only one of the models. They set the tolerance."""
 
     @property
     def ok(self) -> bool:
@@ -77,14 +92,18 @@ class Verification(NamedTuple):
             "layers": [_plain(layer) for layer in self.layers],
             "tolerance": self.tolerance,
             "samples": self.samples,
+            "lossy": list(self.lossy),
         }
 
     def __str__(self) -> str:
         sides = [f"{model} (run on {runtime})" for model, runtime in zip(self.models, self.runtimes)]
         verdict = f"agree on {counted(self.samples, 'sample')}" if self.ok else "DIFFER"
         lines = [f"{sides[0]} and {sides[1]} {verdict}"]
+        if self.lossy:
+            flags = " and ".join(f"--{option.replace('=', ' ')}" for option in self.lossy)
+            lines.append(f"  one was made with {flags}, so the error may be {self.tolerance:.0%} of an output's spread")
         shown = sorted(self.outputs, key=lambda output: output.ok)[:20] if len(self.outputs) > 20 else self.outputs
-        lines += [f"  {_output_line(output)}" for output in shown]
+        lines += [f"  {_output_line(output, bool(self.lossy))}" for output in shown]
         lines += [f"  ... and {len(self.outputs) - len(shown)} more outputs"] * (len(shown) < len(self.outputs))
         lines += [f"  {line}" for line in divergence_lines(self.first_divergence)]
         return "\n".join(map(printable, lines + [f"  warning: {warning}" for warning in self.warnings]))
@@ -95,9 +114,10 @@ def _plain(record: Any) -> dict[str, Any]:
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record._asdict().items()}
 
 
-def _output_line(output: OutputComparison) -> str:
+def _output_line(output: OutputComparison, shows_loss: bool) -> str:
     facts = [] if output.max_error is None else [f"largest error {output.max_error:.3g}"]
     facts += [] if output.cosine is None else [f"cosine {output.cosine:.6f}"]
+    facts += [f"signal to noise {output.snr_db:.1f} dB"] if shows_loss and output.snr_db is not None else []
     verdict = "ok" if output.ok else f"differs: {output.problem}"
     return f"{output.name}: {', '.join([*facts, verdict])}"
 

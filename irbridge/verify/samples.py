@@ -169,13 +169,33 @@ def _sample(
     return _floats(rng, shape, uses)
 
 
-def _floats(rng: np.random.Generator, shape: tuple[int, ...], uses: Uses) -> Array:
+def quantised_range(model: Model, index: int) -> tuple[float, float] | None:
+    """Returns the range of real numbers that an input can hold, if it is quantised at once or is quantised already."""
+    port, value = model.inputs[index], model.graph.inputs[index]
+    if not port.quantization:
+        return _quantiser_range(list(_uses(value, model.graph.users())))
+    (scale, zero_point), (low, high) = port.quantization, (port.original_dtype or value.dtype).range
+    return (low - zero_point) * scale, (high - zero_point) * scale
+
+
+def _quantiser_range(uses: Uses) -> tuple[float, float] | None:
     for node, position in uses:
         if isinstance(node.op, ops.Quantize) and position == 0 and node.op.to.is_integer:
             scale, zero_point = node.inputs[1].scalar(), node.inputs[2].scalar() if node.inputs[2:] else 0
             if scale and zero_point is not None:
                 low, high = ((limit - zero_point) * scale for limit in node.op.to.range)
-                return np.clip(rng.normal((low + high) / 2, abs(high - low) / 5, shape), low, high)
+                return low, high
+    return None
+
+
+def within(rng: np.random.Generator, low: float, high: float, shape: tuple[int, ...], deviations: int = 5) -> Array:
+    """Draws from a normal distribution, of which the range spans so many standard deviations."""
+    return np.clip(rng.normal((low + high) / 2, abs(high - low) / deviations, shape), low, high)
+
+
+def _floats(rng: np.random.Generator, shape: tuple[int, ...], uses: Uses) -> Array:
+    if bounds := _quantiser_range(uses):
+        return within(rng, *bounds, shape)
     values = rng.standard_normal(shape)
     is_square = [isinstance(node.op, ops.Pow) and node.inputs[1].scalar() in (2, 3) for node, _ in uses]
     if any(

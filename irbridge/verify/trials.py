@@ -91,7 +91,18 @@ class Trials:
                 arrays[place] = ((np.abs(arrays[place]) if positive else arrays[place]) * spread).astype(
                     value.dtype.numpy
                 )
-        return self._trial(label, arrays, seed)
+        return self._trial(label, self._within_quantised_ranges(arrays, seed), seed)
+
+    def _within_quantised_ranges(self, arrays: list[Array], seed: int) -> list[Array]:
+        """An input that only one model quantises is drawn from well within the range that it was calibrated for."""
+        own, rng = ports.inputs_of(self._a), np.random.default_rng(seed)
+        for index, place in enumerate(self._places):
+            sides = (self._a, place), (self._b, index)
+            ranges = [bounds for side in sides if (bounds := samples.quantised_range(*side))]
+            if len(ranges) == 1 and not any(model.inputs[at].image for model, at in sides):
+                drawn = samples.within(rng, *ranges[0], own[place].to_original(arrays[place]).shape, deviations=8)
+                arrays[place] = own[place].from_original(drawn).astype(arrays[place].dtype)
+        return arrays
 
     def _trial(self, label: str, first: list[Array], seed: int | None) -> Trial:
         own, second, sizes = ports.inputs_of(self._a), [], dict[str, int]()
@@ -100,7 +111,7 @@ class Trials:
                 first[place] = ports.as_pixels_allow(
                     own[place], each, first[place], None if seed is None else seed + place
                 )
-                data = self._narrowed(each, each.from_original(own[place].to_original(first[place])))
+                data = self._narrowed(each, ports.carried(own[place], each, first[place]))
                 second.append(fitted(data, each.type, f"input {quoted(each.port.name)}", sizes))
         for model, arrays in ((self._a, first), (self._b, second)):
             if cause := beyond_declared_sizes(model, arrays):

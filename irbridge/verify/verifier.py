@@ -9,13 +9,13 @@ from pathlib import Path
 from irbridge.driver.reading import errors_about
 from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, UsageError, counted, quoted
-from irbridge.ir import Array, Node, Value
+from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
-from irbridge.verify import decoding, divergence, layerwise, ports, ties, vacuous
+from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
-from irbridge.verify.results import Divergence, OutputComparison, Verification
-from irbridge.verify.sessions import RefusedError, Session, Side, with_warmed_states
+from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
+from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, with_warmed_states
 from irbridge.verify.tracing import nearest_errors
 from irbridge.verify.trials import Trial, Trials
 
@@ -27,9 +27,25 @@ Arrays = tuple[list[Array], list[Array]]
 
 def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
     """With `trace`, the error of each layer is found even if the outputs agree."""
+    if random := numerics.random_nodes(a.model) + numerics.random_nodes(b.model):
+        return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
         return decoding.verify_decoders(a, b, options)
     return _Verifier(a, b, options).verify(trace)
+
+
+def _verify_random(a: Side, b: Side, options: VerifyOptions, trace: bool, origin: Origin) -> Verification:
+    """No two runtimes draw the same numbers, so both models run on the evaluator with fixed ones."""
+    first, second = (Side(numerics.with_fixed_draws(side.model)) for side in (a, b))
+    result = verify_models(first, second, options, trace=trace)
+    warning = f"{origin} draws random numbers, so both models were run with one fixed number in their place"
+    result = result._replace(warnings=(*result.warnings, warning))
+    try:
+        with suppress(IRBridgeError):
+            Session(b, options).run(next(Trials(a.model, b.model, options).usual()).inputs[1])
+    except RefusedError as refusal:
+        return result._replace(outputs=tuple(x._replace(ok=False, problem=str(refusal)) for x in result.outputs))
+    return result
 
 
 class _Verifier:
@@ -66,10 +82,13 @@ class _Verifier:
             self._compare_before_blank_outputs(self.shown)
         elif len(self.judged) > 1 or self.options.data is not None:
             self.warnings.append(f"they differ on {self.shown.label}")
+        if not self.ok and self.tolerance.lossy and self.options.data is None:
+            self.warnings.append("a lossy model may be accurate only on real inputs; pass some with --data")
         warnings = [*filter(None, (each.warning for each in self.sessions)), *self.trials.warnings, *self.warnings]
         labels, runtimes = (self.a.label, self.b.label), (self.sessions[0].title, self.sessions[1].title)
         result = Verification(labels, runtimes, tuple(self.outputs), None, tuple(dict.fromkeys(warnings)))
         result = result._replace(tolerance=self.tolerance.relative(self.a), samples=len(self.judged))
+        result = result._replace(lossy=self.tolerance.lossy)
         if result.ok and not trace:
             return result
         try:
@@ -96,7 +115,7 @@ class _Verifier:
         else:
             self.warnings += too_narrow_outputs(self.a, self.b, expected, self.options)
             outputs = self._examined((expected, actual), trial)
-        self.outputs = [max(pair, key=_badness) for pair in zip(self.outputs or outputs, outputs)]
+        self.outputs = worst_of(self.outputs, outputs)
         self.shown = trial if self.shown is None or not self.ok else self.shown
         return self.ok
 
@@ -126,13 +145,51 @@ class _Verifier:
         outputs = self._compared(*results)
         is_default = self.options.rtol is None and self.options.atol is None
         try:
-            if self.tolerance.quantised and is_default:
+            outputs = self._without_cancellation(outputs, results, trial)
+            outputs = self._in_true_half_precision(outputs, results, trial)
+            if self.tolerance.quantised and is_default and not self.tolerance.lossy:
                 outputs = self._by_layers(outputs, self._with_states(trial), results)
             if not self.fault and not all(output.ok for output in outputs):
                 outputs = self._without_near_ties(outputs, self._with_states(trial))
         except IRBridgeError as error:
             self.warnings.append(f"only the outputs could be compared: {' '.join(str(error).split())}")
         return outputs
+
+    def _without_cancellation(
+        self, outputs: list[OutputComparison], results: Arrays, trial: Trial
+    ) -> list[OutputComparison]:
+        """The evaluator replaces a runtime on a sample that makes one of the model's norms ill-conditioned."""
+        if all(output.ok for output in outputs):
+            return outputs
+        exact, origins = list(results), []
+        for side, model in enumerate((self.a, self.b)):
+            if self.sessions[side].title != EVALUATOR and numerics.normalizes(model):
+                origin, evaluated = numerics.first_node(model, self._with_states(trial)[side], numerics.cancels)
+                if origin:
+                    exact[side] = evaluated
+                    origins.append(origin)
+        if not (origins and all(output.ok for output in self._compared(*exact))):
+            return outputs
+        self.warnings.append(
+            f"{origins[0]} normalises values whose mean is far larger than their deviation, which runtimes round "
+            "badly, so the evaluator judged that sample"
+        )
+        return self._compared(*exact)
+
+    def _in_true_half_precision(
+        self, outputs: list[OutputComparison], results: Arrays, trial: Trial
+    ) -> list[OutputComparison]:
+        """A runtime on a CPU may compute float16 in float32, and so hide an overflow that a device would have."""
+        if self.sessions[1].title == EVALUATOR or not numerics.computes_in_half(self.b):
+            return outputs
+        inputs = self._with_states(trial)
+        origin, actual = numerics.first_node(self.b, inputs[1], numerics.overflows)
+        if origin is None:
+            return outputs
+        expected = evaluate_model(self.a, inputs[0]) if numerics.computes_in_half(self.a) else results[0]
+        cause = f"where float16 is not widened, {origin} overflows"
+        strict = (x if x.ok else x._replace(problem=f"{cause}: {x.problem}") for x in self._compared(expected, actual))
+        return [y if x.ok and not y.ok else x for x, y in zip(outputs, strict)]
 
     def _by_layers(self, outputs: list[OutputComparison], inputs: Arrays, results: Arrays) -> list[OutputComparison]:
         if (found := layerwise.judge_layers(self.a, self.b, inputs)) is None:
@@ -223,7 +280,3 @@ class _Verifier:
 
 def _is_resized(value: Value, output: OutputComparison) -> bool:
     return not value.type.is_static and (output.problem or "").startswith("shape")
-
-
-def _badness(output: OutputComparison) -> tuple[bool, bool, float]:
-    return not output.ok, output.cosine is not None, output.max_error or 0.0

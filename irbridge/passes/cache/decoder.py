@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,10 @@ from irbridge.errors import UnsupportedError, quoted
 from irbridge.ir import Dim, Graph, Model, Node, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
 from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.passes.cache import uses
+
+TOKENS, POSITIONS = "input_ids", "position_ids"
+_POSITION_NAME = re.compile(r"(^|[^a-z])(positions?|pos)(_?(ids?|index|indices))?($|[^a-z_])")
 
 
 class Cache(NamedTuple):
@@ -52,8 +57,11 @@ class Decoder(NamedTuple):
         return [index for index in range(len(self.graph.outputs)) if index not in presents]
 
 
-def find_decoder(model: Model) -> Decoder:
-    """Raises UnsupportedError with the reason if the model is none."""
+def find_decoder(model: Model, said_positions: str | None = None) -> Decoder:
+    """Raises UnsupportedError with the reason if the model is none.
+
+    The input called `said_positions` counts as if its name said that it holds positions.
+    """
     if model.states:
         raise UnsupportedError("the model has state already")
     graph, switch = _with_past_branch(model.graph)
@@ -67,10 +75,12 @@ def find_decoder(model: Model) -> Decoder:
     for index in (index for index, _ in joins.values() if index not in taken):
         raise UnsupportedError(f"{_described(model, index)} and is appended to, but no output is the result")
     others = {index: port.name.lower() for index, port in enumerate(model.inputs) if index not in taken}
-    tokens = _tokens(graph, others)
+    others |= {index: "positions" for index in others if model.inputs[index].name == said_positions}
+    tokens = _tokens(model, graph, others)
     del others[tokens]
     mask = _mask(model, graph, others, graph.inputs[tokens].shape[1])
-    positions = _positions(model, graph, {index: name for index, name in others.items() if index != mask}, tokens)
+    others = {index: name for index, name in others.items() if index != mask}
+    positions = _positions(model, graph, others, tokens, [node.inputs[1] for node in joins])
     decoder = Decoder(graph, caches, tokens, positions, mask, switch, {})
     for index in (i for i in decoder.other_outputs if switch is not None and graph.outputs[i].const is not None):
         raise UnsupportedError(
@@ -78,6 +88,12 @@ def find_decoder(model: Model) -> Decoder:
             "has just the branch with a past, and give that the keys and values of the encoder's result"
         )
     return decoder._replace(sizes=_sizes(model, decoder, joins))
+
+
+def present_names(model: Model) -> list[str]:
+    """Returns the names of the outputs that continue a cache."""
+    graph = _with_past_branch(model.graph)[0]
+    return [model.outputs[cache.present].name for cache in _caches(graph, dict(_joins(graph)))]
 
 
 def _with_past_branch(graph: Graph) -> tuple[Graph, int | None]:
@@ -139,21 +155,29 @@ def _table_rows(graph: Graph, x: Value) -> list[Dim]:
     return [node.inputs[0].shape[0] for node in lookups if _source(node.inputs[1]) is x]
 
 
-def _tokens(graph: Graph, names: dict[int, str]) -> int:
+def _tokens(model: Model, graph: Graph, names: dict[int, str]) -> int:
     """Positions may index a table too, but only the tokens' has a row for each logit."""
     widths = {y.shape[-1] for y in graph.outputs if y.rank in (2, 3)}
 
     def likelihood(index: int) -> tuple[bool, ...]:
-        rows = [] if "pos" in names[index] else _table_rows(graph, graph.inputs[index])
+        rows = [] if _POSITION_NAME.search(names[index]) else _table_rows(graph, graph.inputs[index])
         return names[index] == "input_ids", not widths.isdisjoint(rows), bool(rows)
 
     integers = [i for i in names if graph.inputs[i].rank == 2 and graph.inputs[i].dtype.is_integer]
-    if integers and any(likelihood(best := max(integers, key=likelihood))):
-        return best
     embeddings = [i for i in names if graph.inputs[i].rank == 3 and graph.inputs[i].dtype.is_float]
-    if not embeddings:
+    best = max(map(likelihood, integers), default=())
+    found = [index for index in integers if any(best) and likelihood(index) == best]
+    lengths = {graph.inputs[index].shape[1] for index in found}
+    if not any(best[:2]) and (beside := [i for i in embeddings if graph.inputs[i].shape[1] in lengths or not found]):
+        exact = [index for index in beside if names[index] == "inputs_embeds"]
+        found = exact or [index for index in beside if "embed" in names[index]] or beside
+    if not found:
         raise UnsupportedError("no input holds tokens as [batch, tokens], or their embeddings")
-    return min(embeddings, key=lambda index: "embed" not in names[index])
+    if len(found) > 1:
+        raise UnsupportedError(
+            f"{_listed(model, found)} may hold the tokens; export that input as 'input_ids' or 'inputs_embeds'"
+        )
+    return found[0]
 
 
 def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int | None:
@@ -169,24 +193,40 @@ def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int
         return dims.symbol_name(x.shape[-1]) not in (None, *meeting) and not shared
 
     rows = [i for i in names if graph.inputs[i].rank == 2 and has_own_length(graph.inputs[i])]
-    rows = [i for i in rows if "pos" not in names[i] and not _table_rows(graph, graph.inputs[i])]
+    rows = [i for i in rows if not (_POSITION_NAME.search(names[i]) or _table_rows(graph, graph.inputs[i]))]
     named = [i for i, name in names.items() if "mask" in name]
     for index in (index for index in named if index not in rows):
         needed = "[batch, past and new tokens], with an open length of its own"
         raise UnsupportedError(f"{_described(model, index)}, but a mask must be {needed}")
-    if len(found := named or rows) > 1:
+    if len(found := named or [i for i in rows if uses.masks_attention(graph, graph.inputs[i])]) > 1:
         raise UnsupportedError(f"{_listed(model, found)} may be the attention mask; give only it a name with 'mask'")
     return found[0] if found else None
 
 
-def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int) -> list[int]:
+def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int, appended: list[Value]) -> list[int]:
+    """An input holds positions if it bounds the causal mask or rotates the keys.
+
+    A lookup in a table proves nothing, since speakers and segments are looked up too. There the name must decide.
+    """
     integers = [index for index in names if graph.inputs[index].dtype.is_integer]
-    found = [index for index in integers if "pos" in names[index]]
-    if not found:
-        shape = graph.inputs[tokens].shape[:2]
-        found = [i for i in integers if graph.inputs[i].shape == shape and "type" not in names[i]]
-        if len(found) > 1:
-            raise UnsupportedError(f"{_listed(model, found)} may be the positions; call that input 'position_ids'")
+    shape = graph.inputs[tokens].shape[:2]
+    per_token = [index for index in integers if graph.inputs[index].shape in (shape, shape[1:], (1, shape[1]))]
+    named = [index for index in integers if _POSITION_NAME.search(names[index])]
+    rotating = [index for index in per_token if uses.rotates_keys(graph, graph.inputs[index], appended)]
+    bounding = [index for index in per_token if uses.bounds_attention(graph, graph.inputs[index])]
+    proven = {*rotating, *bounding, *(index for index in named if names[index] == POSITIONS)}
+    is_counted = uses.counts_positions(graph)
+    looked_up = [index for index in named if index not in proven and _table_rows(graph, graph.inputs[index])]
+    has_terms = is_counted or rotating or any(_table_rows(graph, graph.inputs[index]) for index in proven)
+    doubtful = looked_up if has_terms or len(looked_up) > 1 else []
+    if not (named or proven or is_counted):
+        doubtful = [index for index in per_token if "type" not in names[index]]
+    if doubtful:
+        raise UnsupportedError(
+            f"the graph does not show whether {_listed(model, doubtful)} holds the positions of the tokens; if so, "
+            f"export it as {quoted(POSITIONS)}, and if not, freeze it with --constant"
+        )
+    found = sorted({*named, *proven})
     for index in (index for index in found if graph.inputs[index].rank not in (1, 2)):
         raise UnsupportedError(f"{_described(model, index)}, but a token must have one position")
     return sorted(found, key=lambda index: -graph.inputs[index].rank)

@@ -11,13 +11,12 @@ from irbridge.ir.liveness import remove_dead_nodes, symbols_of, symbols_used
 from irbridge.ir.names import UniqueNames
 from irbridge.ir.types import replaced
 from irbridge.lowering.target import Target
-from irbridge.passes.cache.decoder import Decoder, find_decoder
+from irbridge.passes.cache.decoder import POSITIONS, TOKENS, Decoder, find_decoder
 from irbridge.passes.cache.lengths import Lengths
 from irbridge.passes.cache.padding import Padding
 from irbridge.passes.cache.unmasking import Unmasking
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
 
-TOKENS, POSITIONS = "input_ids", "position_ids"
 _PRECISIONS = {"fp16": FLOAT16, "fp32": FLOAT32}
 
 

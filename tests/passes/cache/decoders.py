@@ -58,6 +58,11 @@ MASKS = {
         places = Concat<axis = 2>(y, x)
         filled = ScatterND(wide, places, masked)
         bias = Slice(filled, axis0, total_length, axis1)""",
+    "by positions": """
+        own_places = Unsqueeze(position_ids, axis2)
+        seen = LessOrEqual(key_places, own_places)
+        flat_bias = Where(seen, nothing, lowest)
+        bias = Unsqueeze(flat_bias, axis1)""",
     "none": "bias = Identity(nothing)",
 }
 SOFTMAXES = {
@@ -239,13 +244,54 @@ def with_encoder():
     return model
 
 
-def anonymous(model):
-    """With inputs whose names say nothing, in another order."""
-    names = {x.name: f"in{index}" for index, x in enumerate(model.graph.input)}
+def with_speakers(counts_positions=True):
+    """It looks up `speaker_ids` in a table, and has no input for the positions."""
+    places = "spoken = Gather(place_table, speaker_ids) counted_places = Gather(place_table, queries) "
+    places += f"places_of_words = Add(spoken, {'counted_places' if counts_positions else 'nothing'})"
+    body = _body("causal").replace("places_of_words = Gather(place_table, position_ids)", places)
+    return _model(body, positions=False, more=", int64[batch, tokens] speaker_ids")
+
+
+def rotary():
+    body = _body("causal").replace("Concat<axis = 2>(past_key, k)", "Concat<axis = 2>(past_key, turned)")
+    rotation = """
+        by_place = Unsqueeze(position_ids, axis1)
+        column = Unsqueeze(by_place, axis3)
+        angles = Cast<to = 1>(column)
+        cosine = Cos(angles)
+        sine = Sin(angles)
+        along = Mul(k, cosine)
+        across = Mul(v, sine)
+        turned = Add(along, across)
+        key = """
+    return _model(body.replace("Add(words, places_of_words)", "Identity(words)").replace(" key = ", rotation))
+
+
+def with_running_sum():
+    """It passes one more state in and out, as the convolutions of a hybrid model do."""
+    mixing = """
+        sums = CumSum(words, one)
+        running = Add(sums, old_sum)
+        added = ReduceSum(words, axis1)
+        new_sum = Add(old_sum, added)
+        hidden = Add(running, places_of_words)"""
+    state = f"float[batch, 1, {WIDTH}]"
+    model = _model(_body("causal").replace("hidden = Add(words, places_of_words)", mixing), more=f", {state} old_sum")
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("new_sum"))
+    return model
+
+
+def renamed(model, **names):
     for node in model.graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
     for x in model.graph.input:
-        x.name = names[x.name]
+        x.name = names.get(x.name, x.name)
+    return model
+
+
+def anonymous(model):
+    """With inputs whose names say nothing, in another order."""
+    renamed(model, **{x.name: f"in{index}" for index, x in enumerate(model.graph.input)})
     model.graph.input.reverse()
     return model
 

@@ -7,6 +7,7 @@ from onnx import helper
 
 import irbridge
 from irbridge.errors import UnsupportedError, UsageError
+from irbridge.passes.cache import uses
 from tests.passes.cache import decoders
 from tests.support import coreml_runtime, tosa_reference
 from tests.support.networks import residual_network
@@ -60,10 +61,67 @@ def test_each_kind_of_decoder(tmp_path, name, count):
     assert_generates(source, on_onnx_runtime(path), *texts)
 
 
-def test_ports_are_found_without_their_names(tmp_path):
-    source = decoders.anonymous(decoders.plain())
+@pytest.mark.parametrize("make", [lambda: decoders.plain("by positions"), decoders.rotary])
+def test_ports_are_found_without_their_names(tmp_path, make):
+    irbridge.convert(decoders.anonymous(make()), path := tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+    assert_generates(make(), on_onnx_runtime(path), [3, 1, 4])
+
+
+@pytest.mark.parametrize("name", ["speaker_ids", "composer_ids", "pos_tags"])
+def test_an_input_that_is_only_looked_up_stays(tmp_path, name):
+    source = decoders.renamed(decoders.with_speakers(), speaker_ids=name)
     irbridge.convert(source, path := tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
-    assert_generates(decoders.plain(), on_onnx_runtime(path), [3, 1, 4])
+    feeds = {"input_ids": np.array([[4, 5, 6]]), name: np.array([[9, 9, 2]])}
+    pasts = dict.fromkeys(("past_key", "past_value"), np.zeros((1, decoders.HEADS, 0, decoders.SIZE), "f"))
+    expected = run_onnx(source, feeds | pasts | {"attention_mask": np.ones((1, 3), np.int64)})["logits"]
+    np.testing.assert_allclose(
+        run_onnx(path, feeds | {"position_ids": np.arange(3)[None]})["logits"], expected, atol=1e-4
+    )
+
+
+def test_verify_tests_what_was_taken_for_the_positions(tmp_path, monkeypatch):
+    monkeypatch.setattr(uses, "bounds_attention", lambda graph, x: True)
+    with pytest.raises(irbridge.VerificationError, match="'speaker_ids' was taken for the positions"):
+        irbridge.convert(decoders.with_speakers(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+
+
+def test_one_more_state_stays_an_input_and_an_output(tmp_path):
+    report = irbridge.convert(decoders.with_running_sum(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+    assert [port.name for port in report.result.outputs] == ["logits", "new_sum"]
+
+
+def test_outputs_may_be_chosen_without_the_presents(tmp_path):
+    source, path = with_output(decoders.plain(), "weights"), tmp_path / "m.onnx"
+    irbridge.convert(source, path, kv_cache=CAPACITY, outputs=["logits"], verify=True)
+    assert_generates(source, on_onnx_runtime(path), [3, 1, 4])
+    assert irbridge.verify(source, path, outputs=["logits"])
+
+
+def test_a_decoder_may_be_a_classifier(tmp_path):
+    options = {"labels": list(map(str, range(decoders.WORDS))), "dims": {"tokens": 1, "batch": 1}, "verify": True}
+    report = irbridge.convert(decoders.plain(), tmp_path / "m.mlpackage", kv_cache=CAPACITY, **options)
+    assert report.verification.tolerance == 0.03 and report.verification.samples == 4
+
+
+def test_verify_notices_a_cache_that_forgets(tmp_path):
+    irbridge.convert(decoders.plain(), path := tmp_path / "m.onnx", kv_cache=CAPACITY, dims={"tokens": 1})
+    model = onnx.load(path)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(np.arange(CAPACITY) < 1)[:, None], "kept"))
+    for name in [y.name for y in model.graph.output[1:]]:
+        for node in model.graph.node:
+            for side in (node.input, node.output):
+                side[:] = [f"whole {x}" if x == name else x for x in side]
+        model.graph.node.append(helper.make_node("Mul", [f"whole {name}", "kept"], [name]))
+    assert not irbridge.verify(decoders.plain(), model)
+
+
+def test_a_decoder_s_data_is_used_or_refused(tmp_path):
+    irbridge.convert(source := decoders.plain(), path := tmp_path / "m.onnx", kv_cache=CAPACITY)
+    texts = [{"input_ids": np.array([[5, 6, 7]])}, {"input_ids": np.array([[8, 9]])}]
+    np.savez(tmp_path / "stack.npz", input_ids=np.ones((3, 1, 4), np.int64))
+    assert [irbridge.verify(source, path, data).samples for data in (texts, tmp_path / "stack.npz")] == [8, 12]
+    with pytest.raises(UsageError, match="data for 'tokens', which is no input"):
+        irbridge.verify(source, path, {"tokens": np.array([[5]])})
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "fp16", "weights": "int8"}, {"dims": {"tokens": {1, 3}}}])
@@ -133,7 +191,9 @@ def with_output(model, name):
         (decoders.plain(), {"dims": {"total": 4}}, UnsupportedError, "a mask must be"),
         (decoders.plain(), {"dims": {"batch": 2}}, UnsupportedError, "one text needs 1 in place of 2"),
         (decoders.plain(), {"dims": {"tokens": (1, 9)}}, UsageError, "may have 9 tokens"),
-        (decoders.plain(), {"outputs": ["logits", "key"]}, UnsupportedError, "'past_value' .* no output is the result"),
+        (irbridge.load(decoders.plain(), outputs=["logits", "key"]), {}, UnsupportedError, "no output is the result"),
+        (decoders.with_speakers(counts_positions=False), {}, UnsupportedError, "whether 'speaker_ids' holds"),
+        (decoders.renamed(decoders.with_speakers(), speaker_ids="pos_ids"), {}, UnsupportedError, "whether 'pos_ids'"),
         (decoders.plain(), {"kv_cache": 40}, UsageError, "pass kv_cache=32 or less"),
         (decoders.fused(), {"kv_cache": 33}, UsageError, "pass kv_cache=32 or less"),
         (decoders.plain(), {"kv_cache": 0}, UsageError, "a number of tokens"),
