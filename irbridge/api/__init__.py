@@ -125,14 +125,16 @@ def verify(a: Any, b: Any, data: Data | None = None, *, own_runtimes: bool = Tru
     `data` and the options of `load` describe A; without `data` the inputs are seeded. Giving `rtol` or `atol`
     replaces the tolerance that follows the types. Without `own_runtimes`, both run on irbridge's evaluator.
     """
-    from irbridge.driver.reading import read_whole_model
+    from irbridge.driver.reading import read_whole_model, with_presents
     from irbridge.ir.open_files import OpenFiles
+    from irbridge.verify.decoding import holds_cache
     from irbridge.verify.verifier import Side, verify_models
 
     reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, **options)
     with OpenFiles():
-        first = Side.of(read_whole_model(a, reading), a if own_runtimes and reading.is_whole else None)
         second = Side.of(read_whole_model(b, ReadOptions()), b if own_runtimes else None)
+        reading = with_presents(a, reading) if holds_cache(second.model) else reading
+        first = Side.of(read_whole_model(a, reading), a if own_runtimes and reading.is_whole else None)
         return verify_models(first, second, checking)
 
 
@@ -140,7 +142,7 @@ def verify(a: Any, b: Any, data: Data | None = None, *, own_runtimes: bool = Tru
 def inspect(source: Any, target: str | None = None, **options: Any) -> Inspection:
     """Describe a model, even a damaged one. With `target`, also find what would stop `convert` with these options."""
     from irbridge.driver.formats import format_named
-    from irbridge.driver.reading import read_model
+    from irbridge.driver.reading import read_model, with_presents
     from irbridge.ir.open_files import OpenFiles
     from irbridge.report.inspection import inspect_model
 
@@ -148,4 +150,5 @@ def inspect(source: Any, target: str | None = None, **options: Any) -> Inspectio
     if target is not None:
         format_named(target, "target").check_options("target", writing)
     with OpenFiles():
+        reading = with_presents(source, reading) if writing.kv_cache else reading
         return inspect_model(read_model(source, reading), target, writing)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from irbridge.driver.reading import errors_about, read_whole_model
+from irbridge.driver.reading import errors_about, read_whole_model, with_presents
 from irbridge.driver.writing import Lowered, Output, lowered_for, write_lowered
 from irbridge.errors import UsageError, VerificationError, quoted
 from irbridge.formats.destination import lies_in
@@ -30,7 +30,7 @@ def run_conversion(
     files: OpenFiles,
 ) -> Report:
     _check_report_paths(report_paths, [output.path])
-    model = read_whole_model(source, reading)
+    model = read_whole_model(source, with_presents(source, reading) if writing.kv_cache else reading)
     _check_report_paths(report_paths, model.files)
     wants_page = any(path.suffix.lower() != ".json" for path in report_paths)
     lossy = None
@@ -44,6 +44,11 @@ def run_conversion(
     if checking is None:
         report = Report(*write_lowered(lowered, output, close_source))
     else:
+        if writing.labels and model.labels:
+            from irbridge.passes.labels import add_labels
+
+            add_labels(model, writing.labels)  # New labels are no difference, but the source's file has the old ones.
+            source = None
         report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page, lossy)
         if report.verification:
             trial, report = report, Report(*write_lowered(lowered, output, close_source))

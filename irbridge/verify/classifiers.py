@@ -8,6 +8,7 @@ import numpy as np
 
 from irbridge.errors import quoted
 from irbridge.ir import Array, Model
+from irbridge.passes.labels import distinct_labels
 
 _TIE = 1e-3
 
@@ -31,7 +32,7 @@ def renumbered(chosen: Array, order: Sequence[int]) -> Array:
 
 def other_labels(a: Model, b: Model) -> str | None:
     """Describes the first class to which the two models give different labels."""
-    pairs = enumerate(zip(a.labels, b.labels))
+    pairs = enumerate(zip(distinct_labels(a.labels), distinct_labels(b.labels)))
     differing = (f"class {index} is {quoted(y)}, expected {quoted(x)}" for index, (x, y) in pairs if x != y)
     return next(differing, None)
 

@@ -6,6 +6,8 @@ import pytest
 from onnx.helper import make_node
 
 import irbridge
+from irbridge.driver.runtimes import core_ml
+from irbridge.ir import Port
 from tests.support.coreml_cases import onnx_model
 from tests.support.networks import normal
 from tests.support.onnx_runtime import make_model
@@ -96,3 +98,15 @@ def test_a_norm_of_one_large_element_is_its_bias(tmp_path):
     path = written(tmp_path / "m.mlpackage", norm([0.1, 0.2, 0.3]), verify=True, data=data)
     np.testing.assert_allclose(irbridge.run(path, data)["y"].ravel(), [0.1, 0.2, 0.3], rtol=1e-6)
     assert not irbridge.verify(norm([0.1, 0.2, 0.4]), path, data)
+
+
+def test_core_ml_gets_numbers_for_scalars_and_is_not_asked_about_equal_labels():
+    assert type(core_ml._as_feature("doubleType", Port("threshold"), np.array(0.5))) is float
+    model = irbridge.load(classifier())
+    model.labels, model.outputs = ["crane", "heron", "crane"], [Port("y", role="probabilities")]
+    assert "labels are equal" in core_ml.RUNTIME.known_flaw(model)
+
+
+def test_equal_labels_are_no_difference(tmp_path):
+    source = written(tmp_path / "m.onnx", classifier(), labels=["crane", "heron", "crane"])
+    assert irbridge.verify(source, written(tmp_path / "m.mlpackage", source))

@@ -26,11 +26,11 @@ def _load(source: Path, model: Model, options: VerifyOptions) -> Call:
     units = getattr(coremltools.ComputeUnit, _COMPUTE_UNITS[options.compute_units])
     loaded = coremltools.models.MLModel(os.fspath(source), compute_units=units)
     described = loaded.get_spec().description
-    images = {feature.name for feature in described.input if feature.type.HasField("imageType")}
+    kinds = {feature.name: feature.type.WhichOneof("Type") for feature in described.input}
 
     def call(inputs: list[Array]) -> list[Array]:
         given = zip(stored_names(model.inputs), model.inputs, inputs)
-        feeds = {name: _as_picture(port, array) if name in images else array for name, port, array in given}
+        feeds = {name: _as_feature(kinds.get(name), port, array) for name, port, array in given}
         results, states = _predictions(loaded, feeds, [feature.name for feature in described.state])
         ends = zip(stored_names(model.outputs), model.outputs, model.output_values)
         return [_as_array(model, port, results[name], value.rank) for name, port, value in ends] + states
@@ -44,6 +44,19 @@ def _predictions(loaded: Any, feeds: dict[str, Any], state_names: list[str]) -> 
     state = loaded.make_state()
     loaded.predict(feeds, state=state)
     return loaded.predict(feeds, state=state), [state.read_state(name) for name in state_names]
+
+
+def _as_feature(kind: str | None, port: Port, array: Array) -> Any:
+    """A scalar feature, such as a detector's threshold, takes a Python number and no array."""
+    if kind in ("doubleType", "int64Type"):
+        return array.item()
+    return _as_picture(port, array) if kind == "imageType" else array
+
+
+def _equal_labels(model: Model) -> str | None:
+    if len(set(model.labels)) < len(model.labels) and any(port.role == "probabilities" for port in model.outputs):
+        return "some of its labels are equal, and Core ML gives only one probability for them"
+    return None
 
 
 def _as_picture(port: Port, array: Array) -> Any:
@@ -74,4 +87,4 @@ _LACKS = (
     r"(?i)specification version|newer version|only (supported|available) on macOS|requires macOS"
     r"|Unable to load (libmodelpackage|CoreML\.framework)"  # coremltools was installed without its compiled part.
 )
-RUNTIME = Runtime("Core ML", _accepts, _load, _LACKS)
+RUNTIME = Runtime("Core ML", _accepts, _load, _LACKS, _equal_labels)
