@@ -40,6 +40,7 @@ class Session:
         own = FORMATS[self.model.format].runtime if self.model.format in FORMATS else None
         self._runtime = own if own and own.accepts(side.source, side.model) else None
         self._call: Call | None = None
+        self._optimized_call: Call | None = None
         self.warning: str | None = None
 
     @property
@@ -70,6 +71,22 @@ class Session:
                 self.warning = f"{runtime.title} cannot judge {self.model.label}: {self._flaw}"
             self._runtime = None
         return evaluate_model(self.model, with_warmed_states(self.model, inputs))
+
+    def run_optimized(self, inputs: list[Array]) -> list[Array] | None:
+        """Like `run`, but with the runtime's default settings. None if `run` has those already, or is the evaluator."""
+        runtime = self._runtime
+        if runtime is None or runtime.load_optimized is None:
+            return None
+        try:
+            self._optimized_call = self._optimized_call or runtime.load_optimized(
+                self._source, self.model, self._options
+            )
+            return self._optimized_call(inputs)
+        except Exception as error:  # The runtimes' exceptions share no base class.
+            cause = " ".join(str(error).split())[:_LONGEST_QUOTE]
+            raise RefusedError(
+                f"with its default settings, {runtime.title} refuses {self.model.label}: {cause}"
+            ) from error
 
 
 def with_warmed_states(model: Model, inputs: list[Array]) -> list[Array]:

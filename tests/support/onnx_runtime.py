@@ -5,9 +5,9 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-# On x86 without VNNI, these keep products of uint8 and int8 from saturating. The second serves QDQ alone.
+DEFAULT_SESSION = {}
+# On x86 without VNNI, this keeps a source's products of uint8 and int8 from saturating.
 UNSIGNED_WEIGHTS = {"session.x64quantprecision": "1"}
-UNFUSED_QDQ = {"session.disable_quant_qdq": "1"}
 
 
 def run_onnx(model, feeds, settings=None):

@@ -9,6 +9,7 @@ from irbridge.backends.onnx.dialect import OLDEST, Dialect
 from irbridge.backends.onnx.kernels import TYPE_OPSETS
 from irbridge.backends.onnx.legality import needed_opset
 from irbridge.backends.onnx.model_writer import write_model
+from irbridge.backends.onnx.operators.default_session import suit_default_session
 from irbridge.backends.onnx.operators.packed_weights import use_packed_operators
 from irbridge.backends.onnx.operators.residuals import keep_residuals_apart
 from irbridge.backends.onnx.rules import RULES
@@ -35,6 +36,7 @@ class OnnxBackend(Backend[Dialect]):
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(model, options.opset)
         self._compresses = bool(options.weights)
+        self._quantizes = bool(options.quantize)
         self.title = f"ONNX opset {options.opset}" if options.opset else "ONNX"
         native = (kind for kind in _OPTIONAL_COMPOSITES if self.dialect.has_kernel(RULES.forms[kind].operator, FLOAT32))
         self.composites = _COMPOSITES.union(native, () if self.dialect.from_onnx else _FROM_OTHER_FORMATS)
@@ -49,6 +51,8 @@ class OnnxBackend(Backend[Dialect]):
         if not self.dialect.from_onnx:
             keep_residuals_apart(model.graph)
         use_packed_operators(model, self.dialect, is_newly_compressed=self._compresses)
+        if self._quantizes or self._compresses or not self.dialect.from_onnx:
+            suit_default_session(model.graph)
 
     def write(self, model: Model, destination: Destination) -> Written:
         for subject, operator in self.dialect.narrowed.items():

@@ -22,11 +22,6 @@ from irbridge.ir import ArrayTensor, Model, State, Tensor, TensorType, dims, dty
 from irbridge.ir.graph import NO_ORIGIN
 from irbridge.ir.names import UniqueNames
 
-_SATURATION = (
-    "ONNX Runtime may saturate it on x86 processors without VNNI; "
-    "there, set the session option session.x64quantprecision to 1"
-)
-
 
 def write_model(model: Model, dialect: Dialect, destination: Destination) -> Written:
     draft, pool, names = DraftGraph(), ConstantPool(dialect), UniqueNames()
@@ -45,8 +40,6 @@ def write_model(model: Model, dialect: Dialect, destination: Destination) -> Wri
     write_files(destination, header, graph, defaults + weights)
     for narrow, wide in sorted(pool.widened, key=str):
         model.note("retyped", f"{narrow} constants", f"stored as {wide}, since opset {dialect.opset} lacks {narrow}")
-    if dialect.saturating:
-        model.note("device_risk", "MatMulInteger with int8 weights", _SATURATION, dialect.saturating)
     domains = sorted(builder.opsets.keys() - {""})
     requirements = {"domains": domains} if domains else {}
     return Written(

@@ -25,6 +25,8 @@ class Runtime(NamedTuple):
     """Matches the errors that only say that it lacks a kernel, type or version which the format allows."""
     known_flaw: Callable[[Model], str | None] = lambda _: None
     """Why it gives wrong values for this model on this machine, if it is known to."""
+    load_optimized: Callable[[Any, Model, VerifyOptions], Call] | None = None
+    """Loads the model with the runtime's default settings, where `load` turns its optimiser off."""
 
 
 def stored_names(ports: Sequence[Port]) -> list[str]:

@@ -1,9 +1,10 @@
-"""ONNX Runtime on the CPU, with its optimisations off."""
+"""ONNX Runtime on the CPU, with its optimiser off and with its default settings."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,17 +24,20 @@ def _accepts(source: Any, model: Model) -> bool:
     return is_binary and bool(find_spec("onnxruntime"))
 
 
-def _session(content: str | bytes) -> Any:
+def _session(content: str | bytes, *, optimized: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-def _load(source: Any, model: Model, _: VerifyOptions) -> Call:
-    session = _session(os.fspath(source) if isinstance(source, Path) else source.SerializeToString())
+def _load(source: Any, model: Model, _: VerifyOptions, *, optimized: bool = False) -> Call:
+    session = _session(
+        os.fspath(source) if isinstance(source, Path) else source.SerializeToString(), optimized=optimized
+    )
     count = len(model.outputs)
 
     def call(inputs: list[Array]) -> list[Array]:
@@ -81,4 +85,4 @@ _LACKS = (
     r"|is not a registered function|Numpy_type|corresponding Numpy type|MLDataType|(?i:not (yet |currently )?(supported"
     r"|implemented)|unsupported|only supports?)"
 )
-RUNTIME = Runtime("ONNX Runtime", _accepts, _load, _LACKS, _saturation)
+RUNTIME = Runtime("ONNX Runtime", _accepts, _load, _LACKS, _saturation, partial(_load, optimized=True))

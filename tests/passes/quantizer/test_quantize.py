@@ -10,13 +10,13 @@ from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT8
 from irbridge.passes.quantizer import equalization, quantize
 from tests.support import coreml_runtime
 from tests.support.float_networks import FloatNet, built, decibels, run_as_application
-from tests.support.onnx_runtime import UNFUSED_QDQ, UNSIGNED_WEIGHTS, run_onnx
+from tests.support.onnx_runtime import DEFAULT_SESSION, run_onnx
 
 
-def held_out_decibels(model, b, path, settings=UNSIGNED_WEIGHTS):
+def held_out_decibels(model, b, path):
     samples = b.samples(4, seed=2)
     wanted = zip(*(irbridge.run(model, feeds).values() for feeds in samples))
-    return decibels(zip(*(run_onnx(path, feeds, settings).values() for feeds in samples)), wanted)
+    return decibels(zip(*(run_onnx(path, feeds, DEFAULT_SESSION).values() for feeds in samples)), wanted)
 
 
 def quantized(model, b, path, **options):
@@ -30,7 +30,7 @@ def grid_after(path, operator):
     results = {node.output[0] for node in graph.node if node.op_type == operator}
     node = next(node for node in graph.node if node.op_type == "QuantizeLinear" and node.input[0] in results)
     scale, zero_point = (constants[name].item() for name in node.input[1:])
-    return scale * (-128 - zero_point), scale * (127 - zero_point)
+    return scale * -zero_point, scale * (255 - zero_point)
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,7 @@ def grid_after(path, operator):
 def test_onnx_runtime_runs_the_result(name, tmp_path):
     model, b = built(name)
     report = quantized(model, b, tmp_path / "m.onnx")
-    shares_weights = name in ("lstm", "gru")
-    assert (
-        22 < held_out_decibels(model, b, tmp_path / "m.onnx", UNFUSED_QDQ if shares_weights else UNSIGNED_WEIGHTS) < 60
-    )
-    assert held_out_decibels(model, b, tmp_path / "m.onnx", {}) > 12  # By default, some processors saturate.
+    assert 22 < held_out_decibels(model, b, tmp_path / "m.onnx") < 60
     assert not {"LSTM", "GRU"} & report.result.operators.keys()
 
 

@@ -13,7 +13,7 @@ from irbridge.ir import dtypes
 from tests.support import coreml_runtime, tosa_reference
 from tests.support.graphs import as_model, build
 from tests.support.networks import normal
-from tests.support.onnx_runtime import UNSIGNED_WEIGHTS, make_model, run_onnx
+from tests.support.onnx_runtime import DEFAULT_SESSION, UNSIGNED_WEIGHTS, make_model, run_onnx
 
 
 def trip(folder, source, feeds, middle="m.tosa", tolerance=1e-4, **options):
@@ -185,15 +185,15 @@ def test_dynamic_quantisation_stays_compact(tmp_path, middle, operator, shape, w
     np.testing.assert_allclose(runtime.run(tmp_path / middle, feeds)["y"], want, atol=1e-3 * np.abs(want).max())
 
 
-@pytest.mark.parametrize(("divisor", "risks"), [(1, 1), (2, 0)])
-def test_weights_that_come_back_signed_get_a_note_if_they_may_saturate(tmp_path, divisor, risks):
+@pytest.mark.parametrize(("divisor", "stored"), [(1, onnx.TensorProto.UINT8), (2, onnx.TensorProto.INT8)])
+def test_weights_come_back_signed_only_if_they_cannot_saturate(tmp_path, divisor, stored):
     feeds = {"x": normal(1, 5, 40)}
     source = dynamic_layer("MatMulInteger", feeds["x"], integers(np.int8, 40, 7) // divisor, np.int8(0))
     irbridge.convert(source, tmp_path / "m.tosa")
-    report = irbridge.convert(tmp_path / "m.tosa", tmp_path / "back.onnx", verify=True)
-    assert sum(note.kind == "device_risk" and "x64quantprecision" in note.detail for note in report.notes) == risks
+    irbridge.convert(tmp_path / "m.tosa", tmp_path / "back.onnx", verify=True)
+    assert [x.data_type for x in onnx.load(tmp_path / "back.onnx").graph.initializer if len(x.dims) == 2] == [stored]
     want = tosa_reference.run(tmp_path / "m.tosa", feeds)["y"]
-    got = run_onnx(tmp_path / "back.onnx", feeds, UNSIGNED_WEIGHTS if risks else None)["y"]
+    got = run_onnx(tmp_path / "back.onnx", feeds, DEFAULT_SESSION)["y"]
     np.testing.assert_allclose(got, want, atol=1e-3 * np.abs(want).max())
 
 

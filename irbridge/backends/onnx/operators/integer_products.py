@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
+from irbridge.backends.onnx.operators.default_session import moved_to_unsigned
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
 from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
 from irbridge.formats.onnx.saturation import may_saturate
-from irbridge.ir import Array, Value
+from irbridge.ir import Value
 from irbridge.ir.dtypes import INT8, INT32, UINT8
-
-
-def _moved_to_unsigned(array: Array) -> Array:
-    return array.astype(np.int16) + 128
 
 
 def _operand(w: GraphWriter, x: Value, wire: Wire) -> Wire:
@@ -26,7 +21,7 @@ def _operand(w: GraphWriter, x: Value, wire: Wire) -> Wire:
     if x.dtype is UINT8 or w.dialect.from_onnx:
         return wire
     if wire.tensor is not None:
-        return w.pool.mapped(wire, UINT8, _moved_to_unsigned)
+        return w.pool.mapped(wire, UINT8, moved_to_unsigned)
     return w.cast(w.node("Add", w.cast(wire, INT32), w.constant(128, INT32)), UINT8)
 
 
@@ -46,25 +41,11 @@ def _are_bytes(*values: Value) -> bool:
 @writes(ops.IntegerMatMul, "MatMulInteger", typed_by=None)
 def integer_matmul(w: GraphWriter, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Wire:
     left, right = w.broadcasting([x, y], least_rank=2)
-    if _stays_signed(w, x, y, y_zp):
+    if y.const is not None and y_zp.const is not None and not may_saturate(y):  # Signed weights run faster.
         weight = right, _vector(w, y_zp)
-        if may_saturate(y):
-            w.dialect.saturating.append(w.origin.name)
     else:
         weight = _operand(w, y, right), _zero_point(w, y_zp)
     return w.node("MatMulInteger", _operand(w, x, left), weight[0], _zero_point(w, x_zp), w.pool.zero_point_of(*weight))
-
-
-def _stays_signed(w: GraphWriter, x: Value, weight: Value, zero_point: Value) -> bool:
-    """Signed weights run twice as fast, and those of 7 bits cannot saturate.
-
-    Symmetric ones after dynamic quantisation are what ONNX Runtime's quantiser wrote, so they come back as they were.
-    """
-    if w.dialect.from_onnx or weight.dtype is not INT8 or weight.const is None or zero_point.const is None:
-        return False
-    if (x.operands[0] if x.made_by(ops.Reshape) else x).made_by(ops.DynamicQuantize) and not zero_point.array().any():
-        return True
-    return not may_saturate(weight)
 
 
 @RULES.rejects(ops.IntegerMatMul)

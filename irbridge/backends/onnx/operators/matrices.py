@@ -6,8 +6,9 @@ from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.compression import write_dequantize
+from irbridge.backends.onnx.operators.default_session import reads_16_bits
 from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
-from irbridge.ir import Value
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.tensors import ViewTensor
 from irbridge.lowering.arithmetic import in_result_type
@@ -54,6 +55,10 @@ def _lies_transposed(weight: Value) -> bool:
 def linear(w: GraphWriter, op: ops.Linear, x: Value, weight: Value, bias: Value | None = None) -> Wire:
     unpack = weight.made_by(ops.Dequantize)
     is_blockwise = unpack is not None and max(unpack.blocks) > 1  # ONNX Runtime fuses these with MatMul alone.
+    if unpack and not is_blockwise and reads_16_bits(x):
+        # ONNX Runtime fuses any other spelling into a kernel that rounds the activations to 8 bits.
+        rows = w.node("Gemm", w.reshaped(x, (dims.product(x.shape[:-1]), x.shape[-1])), weight, bias, transB=1)
+        return rows if x.rank == 2 else w.node("Reshape", rows, w.sizes.vector((*x.shape[:-1], weight.shape[0])))
     if x.rank == 2 and not is_blockwise:
         if not _lies_transposed(weight):
             return w.node("Gemm", x, weight, bias, transB=1)
