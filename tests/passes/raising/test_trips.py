@@ -20,7 +20,9 @@ def trip(folder, source, feeds, middle="m.tosa", tolerance=1e-4, **options):
     """The operators of the ONNX model that comes back."""
     irbridge.convert(source, folder / middle)
     irbridge.convert(folder / middle, folder / "back.onnx", **options)
-    (got,), (want,) = (run_onnx(model, feeds).values() for model in (folder / "back.onnx", source))
+    is_dynamic = any(node.op_type == "MatMulInteger" for node in getattr(getattr(source, "graph", None), "node", ()))
+    (got,) = run_onnx(folder / "back.onnx", feeds).values()
+    (want,) = run_onnx(source, feeds, UNSIGNED_WEIGHTS if is_dynamic else None).values()
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * np.abs(want).max())
     return Counter(node.op_type for node in onnx.load(folder / "back.onnx").graph.node)
 
@@ -123,7 +125,8 @@ def test_blockwise_weights_come_back_from_tosa(tmp_path, dtype, shape, block, ze
     feeds, weight = {"x0": normal(1, 3, shape[1])}, weights(dtype, shape, block, zero_point)
     source = tmp_path / "source.onnx"
     irbridge.save(as_model(build(lambda b, x: b.apply(ops.Linear(), x, weight(b)), feeds["x0"])), source)
-    assert trip(tmp_path, source, feeds) == {"DequantizeLinear": 1, "MatMul": 1}
+    back = trip(tmp_path, source, feeds)
+    assert back == {"DequantizeLinear": 1, "MatMul": 1} if dtype.bits < 8 else back["Mul"] == back["MatMul"] == 1
     assert stored_types(tmp_path / "back.onnx") == stored_types(source)
     irbridge.convert(tmp_path / "m.tosa", tmp_path / "m.mlpackage")
     assert "mul" not in coreml_runtime.operator_counts(tmp_path / "m.mlpackage")

@@ -124,7 +124,7 @@ class _Unsigned:
             return False
         if isinstance(node.op, ops.Convolution | ops.Linear | ops.MatMul) and x is node.inputs[1]:
             return _is_quantized_activation(_before_movement(node.inputs[0])) and may_saturate(x.operands[0])
-        return x.producer.op.is_per_tensor
+        return x.operands[1].size == 1
 
     def _constant(self, b: Rewriter, x: Value) -> Value:
         if (b.graph, x) not in self._twins:

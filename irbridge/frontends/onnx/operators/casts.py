@@ -7,6 +7,9 @@ from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.registry import element_type, reads
 from irbridge.ir import DType, Value, dtypes
 
+_SMALLEST_WEIGHT = 256
+"""A matrix of this many bytes that is cast to float is a compressed weight, and stays one."""
+
 
 def _convert(b: Builder, x: Value, to: DType, saturate: int, round_mode: str) -> Value:
     if x.dtype is to:
@@ -17,6 +20,8 @@ def _convert(b: Builder, x: Value, to: DType, saturate: int, round_mode: str) ->
         return b.cast(x, to, saturate=True)
     if x.dtype.is_float and to.is_integer and to.bits < 8:  # ONNX's reference keeps the low bits of the integer.
         x = b.cast(x, dtypes.INT32)
+    if x.const is not None and x.dtype in (dtypes.INT8, dtypes.UINT8) and to.is_float and to.bits > 8 and x.rank > 1:
+        return b.cast(x, to, keeps_storage=x.const.size >= _SMALLEST_WEIGHT)
     return b.cast(x, to)
 
 
