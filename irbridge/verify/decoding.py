@@ -125,7 +125,7 @@ class _Decoding:
             pasts = [x.take(range(length), cache.axis) for x, cache in zip(noise, decoder.caches)]
             results = self._call(tokens, positions, others, pasts)
             appended.append([results[cache.present].take(-1, cache.axis) for cache in decoder.caches])
-        if any(np.allclose(*pair, rtol=1e-3, atol=1e-5) for pair in zip(*appended)):
+        if any(np.allclose(x, y, rtol=1e-3, atol=1e-5) for x, y in zip(*appended)):
             return None
         return f"{quoted(names[0])} was taken for the positions, but {self._plain.label} counts them without it"
 
