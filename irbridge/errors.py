@@ -1,8 +1,10 @@
-"""The failures that irbridge expects, and how their messages are laid out."""
+"""Defines the failures that irbridge expects, and the parts of which their messages are made."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -12,29 +14,65 @@ _LONGEST_QUOTE = 200
 
 
 def printable(text: str) -> str:
-    """Spell out control and direction characters, so that text from a model cannot drive a terminal."""
+    """Spells out control and direction characters, so that text from a model cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quoted(name: object) -> str:
-    """A name from a model, as it appears in a message."""
+    """Returns a name from a model as it should appear in a message."""
     text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
     if len(text) > _LONGEST_QUOTE:
         text = text[:_LONGEST_QUOTE] + "..."
     return f"'{printable(text)}'"
 
 
+class Remedy(NamedTuple):
+    """Names an option in a message, by its keyword and with any value that is advised.
+
+    The front end that is running words it: `f"pass {Remedy('dims', {'batch': 1})}"` ends in a flag on the command line,
+    and in a keyword argument in Python. So a message that holds one must not be built when its module is imported.
+    """
+
+    option: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return _wording.get()(self)
+
+
+class Placeholder(str):
+    """Stands in a `Remedy` for a number that only the user can choose, as the N of `dims={'seq': N}` does."""
+
+    __repr__ = str.__str__
+
+
+def _as_keyword(remedy: Remedy) -> str:
+    return f"`{remedy.option}`" if remedy.value is None else f"{remedy.option}={remedy.value!r}"
+
+
+_wording: ContextVar[Callable[[Remedy], str]] = ContextVar("irbridge_wording", default=_as_keyword)
+
+
+@contextmanager
+def remedies_worded(wording: Callable[[Remedy], str]) -> Iterator[None]:
+    token = _wording.set(wording)
+    try:
+        yield
+    finally:
+        _wording.reset(token)
+
+
 class Problem(NamedTuple):
-    """One thing that stops a conversion: where it is (`node 'a'`, `input 'x'`), and the cause with a way out."""
+    """Says what stops a conversion: the subject (`node 'a'`, `input 'x'`), and the cause with a way out."""
 
     subject: str
     cause: str
 
 
 class IRBridgeError(Exception):
-    """The base of every expected failure. `exit_status` is what the command line returns for it."""
+    """Every expected failure derives from this. `exit_status` is what the command line returns for it."""
 
     exit_status = 2
     _for_command_line: str | None = None
@@ -57,7 +95,7 @@ class UnsupportedError(IRBridgeError):
 
     @classmethod
     def listing(cls, headline: str, problems: Iterable[Problem]) -> UnsupportedError:
-        """One error for all the problems, with a line for each cause."""
+        """Returns one error for all the problems, with a line for each cause."""
         distinct = tuple(dict.fromkeys(problems))
         lines = group_by_cause(distinct)
         error = cls("\n  ".join([f"{headline} ({counted(len(lines), 'problem')})", *lines]))

@@ -57,7 +57,7 @@ def assert_round_trip(
         for index, step in enumerate(steps):
             format, suffix = forms[step]
             path = Path(scratch, f"step{index + 1}{suffix}")
-            own = {keyword: item for keyword, item in by_format.items() if owners[keyword] == format.name}
+            own = {keyword: item for keyword, item in by_format.items() if format.name in owners[keyword]}
             convert(current, path, **(options if index == 0 else {}), **own)
             current = read_whole_model(path, ReadOptions())
             result = verify_models(original, Side(current, path), checking)

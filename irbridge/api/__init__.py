@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from irbridge.api.keywords import takes
-from irbridge.errors import UsageError
+from irbridge.errors import Remedy, UsageError
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def convert(
     reading, checking = ReadOptions.taken_from(options), VerifyOptions.taken_from(options)
     writing = WriteOptions(**options)
     output.format.check_options("target", writing)
-    if not verify and (flags := [checking.declared[keyword].flag for keyword in checking.given if keyword != "seed"]):
-        raise UsageError(f"{' and '.join(flags)} would have no effect without --verify")
+    if not verify and (idle := [str(Remedy(keyword)) for keyword in checking.given if keyword != "seed"]):
+        raise UsageError(f"{' and '.join(idle)} would have no effect without {Remedy('verify', True)}")
     reports = [Path(path) for path in ([report] if isinstance(report, str | os.PathLike) else report or ())]
     with OpenFiles() as files:
         return run_conversion(source, reading, output, writing, checking if verify else None, reports, files)

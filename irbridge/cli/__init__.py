@@ -1,4 +1,4 @@
-"""The command line."""
+"""The `irbridge` command. Start at `commands.py`; this module turns failures into messages and exit statuses."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import click
 
 from irbridge.cli.commands import commands
 from irbridge.cli.progress_bar import progress_shown
-from irbridge.errors import IRBridgeError
+from irbridge.cli.wording import as_flags
+from irbridge.errors import IRBridgeError, remedies_worded
 
 __all__ = ["main"]
 
@@ -23,7 +24,7 @@ _INTERRUPTED, _INTERNAL_ERROR = 130, 70
 
 def run_command(arguments: Sequence[str] | None) -> int:
     try:
-        with progress_shown(), warnings.catch_warnings():
+        with remedies_worded(as_flags), progress_shown(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
             return int(commands.main(arguments, "irbridge", standalone_mode=False) or 0)
     except click.ClickException as error:

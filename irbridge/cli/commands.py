@@ -1,4 +1,4 @@
-"""The commands. Each returns its exit status, or None for success."""
+"""Defines the commands. Each returns its exit status, or None for success."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import click
 from irbridge import api
 from irbridge._version import VERSION
 from irbridge.cli import flags, plugins
+from irbridge.cli.help import GroupedCommand
 from irbridge.driver.formats import FORMATS
 from irbridge.errors import UnsupportedError, UsageError, VerificationError, printable, quoted
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
@@ -30,7 +31,7 @@ def _show(result: Any, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
 
 
-@commands.command(short_help="Convert a model to another format.")
+@commands.command(cls=GroupedCommand, short_help="Convert a model to another format.")
 @click.argument("source")
 @click.option("-o", "--output", "destination", required=True, metavar="DST", help="The file or package to write.")
 @click.option("--to", "target_format", type=flags.FORMAT, help="The target format, if the suffix does not show it.")
@@ -42,7 +43,7 @@ def _show(result: Any, as_json: bool) -> None:
 @click.option("--report", multiple=True, metavar="FILE.json|FILE.html", help="Write a report. May be repeated.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 def convert(source: str, destination: str, quiet: bool, **options: Any) -> None:
-    """Convert SOURCE to the format that DST ends in: .onnx, .textproto, .tosa, .json, .mlpackage or .mil."""
+    """Convert SOURCE to the format that DST ends in: .onnx, .textproto, .tosa, .json, .mlir, .mlpackage or .mil."""
     report = api.convert(source, destination, **options)
     if not quiet:
         click.echo(str(report))

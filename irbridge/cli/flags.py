@@ -1,4 +1,4 @@
-"""Flags, made from the declarations of the options. Each arrives under its keyword in the Python interface."""
+"""Makes flags from the declarations of the options. A command receives each under its Python keyword."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON inste
 
 
 def of(group: type[Options], *keywords: str) -> Decorator:
-    """The flags for these options of the group, or for all."""
+    """Adds the flags for these options of the group to a command. Without keywords it adds all of them."""
 
     def decorate(command: Any) -> Any:
         for keyword in reversed(keywords or list(group.declared)):

@@ -1,4 +1,4 @@
-"""`--plugin FILE.py`: a file of the user's that registers custom operators."""
+"""Defines `--plugin FILE.py`, which runs a file of the user's that registers custom operators."""
 
 from __future__ import annotations
 

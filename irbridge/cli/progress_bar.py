@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, for work that turns out to be long."""
+"""Shows a progress bar on a terminal for work that turns out to be long."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import click
 from irbridge import progress
 
 PATIENCE = 0.3
-"""Seconds that work may take without a bar."""
+"""Work may take this many seconds before a bar appears."""
 
 
 class _Bar:

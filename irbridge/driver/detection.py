@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from irbridge.driver.formats import FORMATS, Format
-from irbridge.errors import InvalidModelError, UsageError, quoted
+from irbridge.errors import InvalidModelError, Remedy, UsageError, quoted
 from irbridge.frontends.recognition import CERTAIN, UNSEEN
 from irbridge.frontends.source import LFS_POINTER, Source, decoded, is_text
 
@@ -56,7 +56,7 @@ def _bundle_format(folder: Path, stated: Format | None) -> Format:
     for format in FORMATS.values():
         if any((folder / name).exists() for name in format.recogniser.bundle_files):
             if stated:
-                raise UsageError(f"it is a {format.title} bundle, but --from says {stated.name}")
+                raise UsageError(f"it is a {format.title} bundle, but {Remedy('source_format')} says {stated.name}")
             return format
     suffixes = {format.suffix for format in FORMATS.values()}
     models = sorted(file.name for file in folder.iterdir() if file.suffix.lower() in suffixes)
@@ -101,5 +101,6 @@ def _by_suffix(path: Path | None) -> Format:
             return format
     *others, last = (format.title for format in FORMATS.values())
     raise InvalidModelError(
-        f"it is not an {', '.join(others)} or {last} model, as far as its content shows; --from names one"
+        f"it is not an {', '.join(others)} or {last} model, as far as its content shows; "
+        f"{Remedy('source_format')} names one"
     )

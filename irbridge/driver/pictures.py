@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Array, Model, Port, TensorType, dims
 from irbridge.ir.dtypes import INT8
 
@@ -30,7 +30,9 @@ def picture_for(model: Model, name: str, picture: Any) -> Array:
 
     found = [(port, x.type) for port, x in zip(model.inputs, model.graph.inputs) if name in (port.name, port.alias)]
     if not found or not found[0][0].image or found[0][1].rank not in (3, 4):
-        raise UsageError(f"it is a picture, but {quoted(name)} is no image input; convert the model with --image")
+        raise UsageError(
+            f"it is a picture, but {quoted(name)} is no image input; convert the model with {Remedy('images')}"
+        )
     port, type = found[0]
     try:
         if isinstance(picture, Image.Image):

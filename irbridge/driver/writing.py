@@ -11,7 +11,7 @@ from irbridge.backends.backend import Backend
 from irbridge.driver.formats import FORMATS, Format, format_named, referring_suffixes, usual_suffixes
 from irbridge.driver.reading import errors_about
 from irbridge.driver.summary import ModelSummary, size_on_disk, summarize
-from irbridge.errors import Problem, UnsupportedError, UsageError, printable, quoted
+from irbridge.errors import Problem, Remedy, UnsupportedError, UsageError, printable, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Note
 from irbridge.options import WriteOptions
@@ -41,7 +41,9 @@ class Output(NamedTuple):
             if format.writes(suffix):
                 return cls(path, format)
         known = ", ".join(usual for _, usual in usual_suffixes().values())
-        raise UsageError(f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass --to")
+        raise UsageError(
+            f"the name {quoted(path.name)} shows no format; end it in one of {known}, or pass {Remedy('target_format')}"
+        )
 
     @property
     def text_form(self) -> str | None:

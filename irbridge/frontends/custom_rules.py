@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError, UsageError, printable, quoted
+from irbridge.errors import Remedy, UnsupportedError, UsageError, printable, quoted
 from irbridge.ir import Value
 from irbridge.ir.dtypes import UNKNOWN
 
@@ -17,7 +17,10 @@ CUSTOM_RULES: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def way_to_define(domain: str, name: str) -> str:
-    return f"define {quoted(name)} of the domain {quoted(domain)} with --plugin, or cut before it with --outputs"
+    return (
+        f"define {quoted(name)} of the domain {quoted(domain)} with {Remedy('register_operator')}, "
+        f"or cut before it with {Remedy('outputs')}"
+    )
 
 
 def apply_custom_rule(

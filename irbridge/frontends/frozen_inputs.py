@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.errors import UsageError, printable, quoted
+from irbridge.errors import Remedy, UsageError, printable, quoted
 from irbridge.ir import Array, DType, Shape
 from irbridge.ir.dtypes import UNKNOWN, held_exactly
 from irbridge.ir.types import shapes_fit
@@ -18,14 +18,18 @@ from irbridge.ir.user_arrays import as_array
 def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Array:
     """One number fills a fixed shape, and a flat list is arranged as the input is."""
     if dtype is UNKNOWN:
-        raise UsageError(f"--constant names {quoted(name)}, which is no numeric tensor")
+        raise UsageError(f"{Remedy('constants')} names {quoted(name)}, which is no numeric tensor")
     try:
         array = as_array(np.load(given) if isinstance(given, str | os.PathLike) else given)
     except (OSError, ValueError, EOFError, UsageError) as error:
         cause = printable(str(getattr(error, "strerror", None) or error))
-        raise UsageError(f"--constant cannot read the value of {quoted(name)} as an array: {cause}") from None
+        raise UsageError(
+            f"{Remedy('constants')} cannot read the value of {quoted(name)} as an array: {cause}"
+        ) from None
     if (converted := held_exactly(array, dtype)) is None:
-        raise UsageError(f"input {quoted(name)} is {dtype}, which cannot hold the value that --constant gives")
+        raise UsageError(
+            f"input {quoted(name)} is {dtype}, which cannot hold the value that {Remedy('constants')} gives"
+        )
     if shape is None or shapes_fit(shape, converted.shape):
         return converted
     known = [size if isinstance(size, int) else -1 for size in shape]
@@ -35,4 +39,6 @@ def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Ar
     fills = count and not converted.size % count if -1 in known else converted.size == count
     if converted.ndim <= 1 and known.count(-1) <= 1 and fills:
         return converted.reshape(known)
-    raise UsageError(f"input {quoted(name)} has shape {list(shape)}, but --constant gives {list(converted.shape)}")
+    raise UsageError(
+        f"input {quoted(name)} has shape {list(shape)}, but {Remedy('constants')} gives {list(converted.shape)}"
+    )

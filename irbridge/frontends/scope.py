@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UsageError, quoted
+from irbridge.errors import InvalidModelError, Remedy, UsageError, quoted
 from irbridge.ir import Dim, DType, Graph, Model, Port, Shape, State, TensorType, Value, dims
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.graph import ModelInput
@@ -109,12 +109,15 @@ class ModelScope(Scope):
             return None
         given = self._unused_shapes.pop(name)
         if declared is not None and not shapes_fit(declared, given):
-            raise UsageError(f"--shape gives {quoted(name)} the shape {list(given)}, but it is {list(declared)}")
+            raise UsageError(
+                f"{Remedy('shapes')} gives {quoted(name)} the shape {list(given)}, but it is {list(declared)}"
+            )
         for size, pin in zip(declared or (), given):
             symbol = dims.symbol_name(size)
             if symbol and self.sizes.setdefault(symbol, pin) != pin and symbol in self.options.pinned:
                 raise UsageError(
-                    f"--shape makes dimension {quoted(symbol)} {pin}, but --dim makes it {self.sizes[symbol]}"
+                    f"{Remedy('shapes')} makes dimension {quoted(symbol)} {pin}, "
+                    f"but {Remedy('dims')} makes it {self.sizes[symbol]}"
                 )
         return given
 
@@ -155,7 +158,7 @@ class ModelScope(Scope):
 
     def _cut_output(self, name: str) -> Value:
         if (value := self.find(name)) is None:
-            raise UsageError(f"--outputs names {quoted(name)}, which is no tensor of the model")
+            raise UsageError(f"{Remedy('outputs')} names {quoted(name)}, which is no tensor of the model")
         return value
 
     def _needed_inputs(self, graph: Graph) -> list[Value]:
@@ -175,17 +178,19 @@ class ModelScope(Scope):
         def listed(names: Sequence[str]) -> str:
             return ", ".join(map(quoted, names[:20])) or "none"
 
-        for flag, unused in (("--shape", self._unused_shapes), ("--constant", self._unused_constants)):
+        for option, unused in (("shapes", self._unused_shapes), ("constants", self._unused_constants)):
             for name in unused:
                 inputs = listed([port.name for port in self._ports.values()])
-                raise UsageError(f"{flag} names {quoted(name)}, which is no input; the inputs are {inputs}")
+                raise UsageError(f"{Remedy(option)} names {quoted(name)}, which is no input; the inputs are {inputs}")
         for name in self.options.dims:
             if name not in self._declared_symbols:
                 known = listed(self._declared_symbols)
-                raise UsageError(f"--dim names {quoted(name)}, which no input has; the named dimensions are {known}")
+                raise UsageError(
+                    f"{Remedy('dims')} names {quoted(name)}, which no input has; the named dimensions are {known}"
+                )
         for name in self.options.inputs or ():
             if name not in self._cuts:
-                raise UsageError(f"--inputs names {quoted(name)}, which is no tensor of the model")
+                raise UsageError(f"{Remedy('inputs')} names {quoted(name)}, which is no tensor of the model")
 
 
 def adopt_flexibility(

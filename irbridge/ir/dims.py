@@ -7,12 +7,11 @@ Arithmetic is written with the usual operators, and a result that is constant is
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from irbridge import limits
-from irbridge.errors import InvalidModelError, UnsupportedError
+from irbridge.errors import InvalidModelError, Placeholder, Remedy, UnsupportedError
 
 LARGEST_SIZE = 2**31 - 1
 
@@ -110,13 +109,13 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     if not kept or not kept[-1][0]:
         return kept[0][1] if kept else 0
     if sum(len(monomial) for monomial, _ in kept) > limits.MAX_DIM_TERMS:
-        raise UnsupportedError("the expression of a dimension is too large; pin the input shapes with --shape")
+        raise UnsupportedError(f"the expression of a dimension is too large; pin the inputs with {Remedy('shapes')}")
     return Expr(tuple(kept))
 
 
 def _alone(atom: Atom) -> Expr:
     if atom.depth > limits.MAX_DIM_DEPTH or len(atom.text) > 64 * limits.MAX_DIM_TERMS:
-        raise UnsupportedError("the expression of a dimension is too large; pin the input shapes with --shape")
+        raise UnsupportedError(f"the expression of a dimension is too large; pin the inputs with {Remedy('shapes')}")
     return Expr((((atom,), 1),))
 
 
@@ -294,13 +293,18 @@ def depends_on_data(dims: Iterable[Dim]) -> bool:
 def way_to_fix(dims: Sequence[Dim]) -> str:
     """What the user can do about sizes that must be fixed."""
     if depends_on_data(dims):
-        return "cut before it with --outputs, since that size depends on the data"
-    return "pass " + " ".join(dim_flag(name) for name in symbols_in(dims))
+        return f"cut before it with {Remedy('outputs')}, since that size depends on the data"
+    return f"pass {pin(symbols_in(dims))}"
 
 
-def dim_flag(name: str, size: object = "N") -> str:
-    """An exporter that calls a dimension "10" means that size."""
-    return f"--dim {shlex.quote(f'{name}={name if name.isdecimal() else size}')}"
+def pin(names: Iterable[str], size: int | None = None) -> Remedy:
+    """Advises pinning these dimensions. An exporter that calls a dimension "10" means that size."""
+    advised = Placeholder("N") if size is None else size
+    return Remedy("dims", {name: int(name) if name.isdecimal() else advised for name in names})
+
+
+def dim_flag(name: str) -> str:
+    return str(pin([name]))
 
 
 def fixed(dim: Dim) -> int:

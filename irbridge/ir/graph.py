@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from irbridge.errors import UnsupportedError, quoted
+from irbridge.errors import Placeholder, Remedy, UnsupportedError, quoted
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.dtypes import Array, DType
@@ -88,9 +87,10 @@ class Value:
         sizes = [size for x in sources for size in getattr(x.producer and x.producer.op, "values", ())]
         inputs = [x for x in sources if x.producer is None]
         if dims.depends_on_data(sizes) or not all(isinstance(x, ModelInput) for x in inputs) or not (sizes or inputs):
-            return UnsupportedError(f"{cause}; cut before it with --outputs")
-        flags = [f"--constant {shlex.quote(f'{x.name}={x.example}')}" for x in inputs if isinstance(x, ModelInput)]
-        return UnsupportedError(f"{cause}; pass {' '.join([*flags, *map(dims.dim_flag, dims.symbols_in(sizes))])}")
+            return UnsupportedError(f"{cause}; cut before it with {Remedy('outputs')}")
+        frozen = Remedy("constants", {x.name: x.example for x in inputs if isinstance(x, ModelInput)})
+        remedies = [str(remedy) for remedy in (frozen, dims.pin(dims.symbols_in(sizes))) if remedy.value]
+        return UnsupportedError(f"{cause}; pass {' and '.join(remedies)}")
 
     def scalar(self) -> float | int | bool | None:
         """Returns the number that fills a small, uniform constant, or None for any other value."""
@@ -114,7 +114,7 @@ class ModelInput(Value):
 
     @property
     def example(self) -> str:
-        return "VALUE" if dims.is_less(self.size, 9) else "FILE.npy"
+        return Placeholder("VALUE") if dims.is_less(self.size, 9) else "FILE.npy"
 
 
 class Node:

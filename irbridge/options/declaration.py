@@ -1,49 +1,53 @@
-"""How an option is declared. Its keyword, its flag and its checks all follow from the one declaration."""
+"""Defines how an option is declared. Its keyword, its flag and its checks all follow from the one declaration."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Option:
     default: Any
     help: str
     metavar: str | None = None
     flag: str = ""
-    """By default the keyword, with hyphens."""
+    """The flag is the keyword with hyphens, unless this gives another."""
+    accepts: str | None = None
+    """The type that a caller may pass, where it is not that of the checked value. It goes into `api/keywords.py`."""
     choices: tuple[str, ...] = ()
     check: Callable[[Any], Any] | None = None
-    """From what a caller gave to what is kept. It raises UsageError, and is not asked about the default."""
+    """Turns what a caller gave into what is kept, or raises UsageError. The default is not checked."""
     parse: Callable[[str], Any] | None = None
-    """From the flag's text to what a caller would give. It raises ValueError."""
+    """Turns the flag's text into what a caller would give, or raises ValueError."""
     parse_all: Callable[[Sequence[str]], Any] | None = None
-    """The same for a flag that may be repeated."""
-    only_for: str | None = None
-    """The one format to which it applies."""
+    """Takes the place of `parse` for a flag that may be repeated."""
+    only_for: tuple[str, ...] = ()
+    """The option applies only to these formats, if any are named."""
     needs: tuple[str, ...] = ()
-    """The keywords of the options, one of which must be given with it."""
+    """One of these options must be given with it."""
     excludes: tuple[str, ...] = ()
-    """The keywords of the options that contradict it."""
+    """None of these options may be given with it."""
     keeps_graph: bool = False
-    """It asks for no graph other than the source's. Without this, giving it turns the passes on."""
+    """The option leaves the graph as it is. Any other turns the passes on, even from a format to itself."""
 
 
 def option(default: Any, help: str, metavar: str | None = None, **facts: Any) -> Any:
-    """For the body of an `Options` class. The attribute's name is the keyword."""
-    return Option(default, help, metavar, **facts)
+    """Declares an option in the body of an `Options` class. The attribute's name is the keyword."""
+    return Option(default=default, help=help, metavar=metavar, **facts)
 
 
 class Options:
-    """A group of options with their checked values. It is immutable."""
+    """Holds the checked values of a group of options. It is immutable."""
 
     declared: ClassVar[dict[str, Option]] = {}
 
     def __init_subclass__(cls) -> None:
         own = {keyword: each for keyword, each in vars(cls).items() if isinstance(each, Option)}
-        cls.declared = {k: each._replace(flag=each.flag or f"--{k.replace('_', '-')}") for k, each in own.items()}
+        cls.declared = {k: replace(each, flag=each.flag or f"--{k.replace('_', '-')}") for k, each in own.items()}
         for keyword, each in own.items():
             setattr(cls, keyword, each.default)
 
@@ -61,27 +65,27 @@ class Options:
         for keyword in self.given:
             each = self.declared[keyword]
             if each.needs and self.given.keys().isdisjoint(each.needs):
-                raise UsageError(f"{each.flag} needs {' or '.join(self.declared[k].flag for k in each.needs)}")
+                raise UsageError(f"{Remedy(keyword)} needs {' or '.join(str(Remedy(k)) for k in each.needs)}")
             for other in self.given.keys() & each.excludes:
-                raise UsageError(f"{each.flag} and {self.declared[other].flag} cannot be given together")
+                raise UsageError(f"{Remedy(keyword)} and {Remedy(other)} cannot be given together")
 
     @classmethod
-    def taken_from(cls, keywords: dict[str, Any]) -> Self:
-        """Removes this group's keywords from the dictionary."""
+    def taken_from(cls, keywords: Any) -> Self:
+        """Makes the group from its own keywords, which it removes from the dictionary."""
         return cls(**{keyword: keywords.pop(keyword) for keyword in cls.declared if keyword in keywords})
 
     @property
     def given(self) -> Mapping[str, Any]:
-        """The options that differ from their defaults."""
+        """Maps the keywords to the values that differ from their defaults."""
         return self.__dict__
 
     @property
     def transforms(self) -> bool:
-        """Whether the options ask for a graph other than the source's."""
+        """Tells whether the options ask for a graph other than the source's."""
         return any(not self.declared[keyword].keeps_graph for keyword in self.given)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values, which are not checked again."""
+        """Returns a copy with other values, which are not checked again."""
         copy = type(self)()
         merged = {**self.given, **changes}
         copy.__dict__.update({k: v for k, v in merged.items() if not _is_default(v, self.declared[k].default)})
@@ -89,8 +93,9 @@ class Options:
 
     def check_format(self, side: str, name: str, titles: Mapping[str, str]) -> None:
         for keyword in self.given:
-            if (each := self.declared[keyword]).only_for not in (None, name):
-                raise UsageError(f"{each.flag} applies only when the {side} is {titles[each.only_for or '']}")
+            if (formats := self.declared[keyword].only_for) and name not in formats:
+                listed = " or ".join(titles[format] for format in formats)
+                raise UsageError(f"{Remedy(keyword)} applies only when the {side} is {listed}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("options are immutable; use `replace`")

@@ -1,4 +1,4 @@
-"""The values of the options that shape a result's interface: images, names and metadata."""
+"""Parses and checks the options that shape a result's interface: images, names and metadata."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.options.declaration import check_choice
 from irbridge.options.label_files import checked_labels as checked_labels
 from irbridge.options.values import parse_assignments
 
 COLORS = {"rgb": "RGB", "bgr": "BGR", "gray": "GRAYSCALE"}
-"""From what users write to what `Port.image` has."""
+"""Maps what users write to what `Port.image` holds."""
 
 
 class ImageInput(NamedTuple):
-    """None leaves the colour to the number of channels, and the numbers to --mean and --std."""
+    """Where a field is None, the number of channels decides the colour, and `mean` and `std` give the numbers."""
 
     color: str | None = None
     mean: tuple[float, ...] | None = None
@@ -66,46 +66,44 @@ def _image(name: str, fields: Any) -> ImageInput:
     )
 
 
-def _finite_numbers(given: Any, flag: str) -> tuple[float, ...]:
+def _finite_numbers(given: Any, option: Remedy) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
     except (TypeError, ValueError):
         numbers = ()
     if not numbers or not all(map(math.isfinite, numbers)):
-        raise UsageError(f"{flag} takes one finite number, or one for each channel, not {quoted(given)}")
+        raise UsageError(f"{option} takes one finite number, or one for each channel, not {quoted(given)}")
     return numbers
 
 
 def checked_mean(given: Any) -> tuple[float, ...]:
-    return _finite_numbers(given, "--mean")
+    return _finite_numbers(given, Remedy("mean"))
 
 
 def checked_std(given: Any) -> tuple[float, ...]:
-    if min(numbers := _finite_numbers(given, "--std")) <= 0:
-        raise UsageError("--std must be positive, since the pixels are divided by it")
+    if min(numbers := _finite_numbers(given, Remedy("std"))) <= 0:
+        raise UsageError(f"{Remedy('std')} must be positive, since the pixels are divided by it")
     return numbers
 
 
 def checked_renames(given: Any) -> dict[str, str]:
-    renames = _texts(given, "--rename")
+    renames = _texts(given, Remedy("rename"))
     for old in (old for old, new in renames.items() if not new):
-        raise UsageError(f"--rename gives {quoted(old)} an empty name")
+        raise UsageError(f"{Remedy('rename')} gives {quoted(old)} an empty name")
     return renames
 
 
 def checked_metadata(given: Any) -> dict[str, str]:
-    entries = _texts(given, "--metadata")
+    entries = _texts(given, Remedy("metadata"))
     for key in (key for key in entries if not key or key.startswith("irbridge.")):
-        raise UsageError(
-            f"--metadata cannot set {quoted(key)}: a key is not empty, and 'irbridge.*' are irbridge's own"
-        )
+        raise UsageError(f"the metadata key {quoted(key)} is empty, or one of irbridge's own 'irbridge.*'")
     return entries
 
 
-def _texts(given: Any, flag: str) -> dict[str, str]:
+def _texts(given: Any, option: Remedy) -> dict[str, str]:
     if not isinstance(given, Mapping):
-        raise UsageError(f"{flag} takes a dictionary of strings, not {quoted(given)}")
-    return {_text(key, f"a key of {flag}"): _text(item, f"a value of {flag}") for key, item in given.items()}
+        raise UsageError(f"{option} takes a dictionary of strings, not {quoted(given)}")
+    return {_text(key, f"a key of {option}"): _text(item, f"a value of {option}") for key, item in given.items()}
 
 
 def _text(given: Any, what: str) -> str:
@@ -116,5 +114,5 @@ def _text(given: Any, what: str) -> str:
 
 def checked_capacity(given: Any) -> int:
     if isinstance(given, bool) or not (hasattr(given, "__index__") and 0 < given <= 2**24):
-        raise UsageError(f"--kv-cache must be a number of tokens from 1 to {2**24}, not {quoted(given)}")
+        raise UsageError(f"{Remedy('kv_cache')} must be a number of tokens from 1 to {2**24}, not {quoted(given)}")
     return operator.index(given)

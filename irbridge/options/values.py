@@ -1,4 +1,4 @@
-"""The values of options: parsed from the text of flags, and checked as a caller gives them."""
+"""Parses the values of options from the text of flags, and checks them as a caller gives them."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from math import prod
 from typing import Any
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 
 _SIZE = r"\d{1,18}"
 MOST_CHOICES = 128
-"""As many enumerated shapes as Core ML takes."""
+"""Core ML takes at most this many enumerated shapes."""
 
 
 def parse_assignments(
     texts: Sequence[str], example: str, parse: Callable[[str], Any], split: Callable[[str, str], Any] = str.rpartition
 ) -> dict[str, Any]:
-    """Texts of the form NAME=VALUE. By default the last "=" counts, since a name may hold one itself."""
+    """Parses texts of the form NAME=VALUE. By default the last "=" counts, since a name may hold one itself."""
     found: dict[str, Any] = {}
     for text in texts:
         name, equals, rest = split(text, "=")
@@ -80,7 +80,7 @@ def checked_shapes(shapes: Mapping[str, Iterable[int]]) -> dict[str, tuple[int, 
 
 
 def checked_dims(dims: Mapping[str, Any]) -> dict[str, tuple[int, int] | frozenset[int]]:
-    """The set of each one's sizes, or its lower and upper bound, which are equal where it is pinned."""
+    """Returns each dimension's set of sizes, or its lower and upper bound, which are equal where it is pinned."""
     bounds: dict[str, tuple[int, int] | frozenset[int]] = {}
     for name, given in dims.items():
         sizes = checked_sizes(given if isinstance(given, Iterable) else (given, given), f"dimension {quoted(name)}")
@@ -92,7 +92,7 @@ def checked_dims(dims: Mapping[str, Any]) -> dict[str, tuple[int, int] | frozens
             needed = "a size, or a lower and an upper bound in order, or a set of sizes"
             raise UsageError(f"dimension {quoted(name)} needs {needed}")
     if (count := prod(len(sizes) for sizes in bounds.values() if isinstance(sizes, Set))) > MOST_CHOICES:
-        raise UsageError(f"--dim lists {count} combinations of sizes, and the limit is {MOST_CHOICES}; use a range")
+        raise UsageError(f"{Remedy('dims')} lists {count} combinations, and the limit is {MOST_CHOICES}; use a range")
     return bounds
 
 
@@ -112,7 +112,7 @@ def checked_names(given: Iterable[str]) -> tuple[str, ...] | None:
 
 def checked_block_size(given: Any) -> int:
     if not (hasattr(given, "__index__") and given > 1):
-        raise UsageError(f"--block-size must be a whole number of 2 or more, not {quoted(given)}")
+        raise UsageError(f"{Remedy('block_size')} must be a whole number of 2 or more, not {quoted(given)}")
     return operator.index(given)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Set
 
 from irbridge.build.constness import is_constant
+from irbridge.errors import Remedy
 from irbridge.ir import DType, Graph, Node, Value
 from irbridge.ir.graph import Origin
 from irbridge.passes.obstacles import tensors_before
@@ -22,12 +22,12 @@ def advised_cut(graph: Graph, origins: Set[Origin], unheld: Set[DType] = frozens
     later, earlier = (_cut_off(graph, refused, unheld, forwards=forwards) for forwards in (True, False))
     head, tail = (_weight(node for node in graph.nodes if node not in gone) for gone in (later, earlier))
     if head >= tail and head and (names := tensors_before(graph, later)):
-        return f"run the rest on the CPU, and cut it with --outputs {listed_names(names)}"
+        return f"run the rest on the CPU, and cut it with {Remedy('outputs', list(names))}"
     used = [x for node in graph.nodes if node not in earlier for x in node.inputs]
     starts = [x for x in dict.fromkeys(used) if (x.producer in earlier and not is_constant(x)) or x in graph.inputs]
     if not (tail and all(x.name for x in starts)) or any(x.producer in earlier for x in graph.outputs):
         return None
-    return f"run what comes before on the CPU, and cut it with --inputs {listed_names(x.name for x in starts)}"
+    return f"run what comes before on the CPU, and cut it with {Remedy('inputs', [x.name for x in starts])}"
 
 
 def _with_nested(node: Node) -> list[Node]:
@@ -55,7 +55,3 @@ def _weight(nodes: Iterable[Node]) -> int:
     """The elements of the results that are computed, as a measure of the work."""
     results = (x for node in nodes if not node.op.moves_data for x in node.outputs if not is_constant(x))
     return sum(x.size if isinstance(x.size, int) else 1 for x in results)
-
-
-def listed_names(names: Iterable[str]) -> str:
-    return shlex.quote(",".join(name.replace(",", "\\,") for name in names))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from irbridge.errors import UsageError, printable, quoted
+from irbridge.errors import Remedy, UsageError, printable, quoted
 from irbridge.ir import Graph, Model, Node
 
 
@@ -33,11 +33,14 @@ def check_names(model: Model, patterns: Sequence[str]) -> None:
         near = get_close_matches(pattern, sorted({node.origin.name for node in model.graph.walk()}), cutoff=0.5)
         advice = f"; similar names are {', '.join(map(quoted, near))}" if near else ""
         raise UsageError(
-            f"{printable(model.label)}: --keep-float names {quoted(pattern)}, which is no node that computes{advice}"
+            f"{printable(model.label)}: {Remedy('keep_float')} names {quoted(pattern)}, "
+            f"which is no node that computes{advice}"
         )
 
 
 def warn_of_merged(model: Model, patterns: Sequence[str]) -> None:
     for pattern in _unmatched(model.graph, patterns):
-        detail = "is not kept float, since it was merged into a neighbouring layer; name that in --keep-float"
+        detail = (
+            f"is not kept float, since it was merged into a neighbouring layer; name that in {Remedy('keep_float')}"
+        )
         model.note("warning", f"node {quoted(pattern)}", detail)

@@ -10,7 +10,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import rewrite
-from irbridge.errors import Problem, UsageError, quoted
+from irbridge.errors import Problem, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, DType, Graph, Model, Node, Port, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT32, UINT8, UNKNOWN
 from irbridge.ir.liveness import remove_dead_nodes
@@ -32,7 +32,7 @@ def take_pixels(model: Model, options: WriteOptions) -> None:
         index = next((i for i, port in enumerate(model.inputs) if name in (port.name, port.alias)), None)
         if index is None:
             listed = ", ".join(quoted(port.name) for port in model.inputs[:20]) or "none"
-            raise UsageError(f"--image names {quoted(name)}, which is no input; the inputs are {listed}")
+            raise UsageError(f"{Remedy('images')} names {quoted(name)}, which is no input; the inputs are {listed}")
         if model.graph.inputs[index].dtype is not UNKNOWN:  # That is reported later, with all else that is unknown.
             image = image._replace(mean=image.mean or options.mean, std=image.std or options.std)
             # Half precision would blur weights that absorb a factor of 1/255, or a sum that absorbs the mean.
@@ -43,24 +43,30 @@ def _take_pixels(model: Model, index: int, image: ImageInput, may_fold: bool) ->
     port, x = model.inputs[index], model.graph.inputs[index]
     subject = f"input {quoted(port.name)}"
     if port.image or port.pixels:
-        raise UsageError(f"--image names {subject}, which takes an image already")
+        raise UsageError(f"{Remedy('images')} names {subject}, which takes an image already")
     is_pixels = not port.quantization and x.dtype.bits == 8 and UINT8 in (x.dtype, port.original_dtype)
     if not (x.dtype.is_float or is_pixels) or x.rank not in (3, _RANK):
-        raise UsageError(f"--image needs floats or uint8 of rank 3 or 4, but {subject} is {x.type}")
+        raise UsageError(f"{Remedy('images')} needs floats or uint8 of rank 3 or 4, but {subject} is {x.type}")
     if is_pixels and (image.mean or image.std):
-        raise UsageError(f"{subject} is uint8, so the network normalises it itself; leave out --mean and --std")
+        raise UsageError(
+            f"{subject} is uint8, so the network normalises it itself; leave out {Remedy('mean')} and {Remedy('std')}"
+        )
     axis = _channel_axis(model.graph, x, subject, image.color)
     channels = dims.fixed(_padded(x)[axis])
     color = image.color or ("RGB" if channels == 3 else "GRAYSCALE")
-    mean = _per_channel(image.mean or (0.0,), channels, "--mean", subject)
-    std = _per_channel(image.std or (1 / 255 if is_pixels else 1.0,), channels, "--std", subject)
+    mean = _per_channel(image.mean or (0.0,), channels, "mean", subject)
+    std = _per_channel(image.std or (1 / 255 if is_pixels else 1.0,), channels, "std", subject)
     model.inputs[index] = port._replace(image=color, pixels=Pixels(port.perm[axis] if port.perm else axis, mean, std))
     if is_pixels:
         return
     model.inputs[index] = model.inputs[index]._replace(original_dtype=None)
     model.note("image", subject, f"takes {color} pixels of 0..255")
     if max(*mean, *std) > 2:
-        model.note("warning", subject, "--mean and --std apply after the division by 255, so these look too large")
+        model.note(
+            "warning",
+            subject,
+            f"{Remedy('mean')} and {Remedy('std')} apply after the division by 255, so these look too large",
+        )
     own_axis, offset, factor = axis + x.rank - _RANK, 255 * np.array(mean), 1 / (255 * np.array(std))
     if may_fold:
         offset, factor = _folded(model.graph, x, own_axis, offset, factor)
@@ -80,15 +86,19 @@ def _channel_axis(graph: Graph, x: Value, subject: str, color: str | None) -> in
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
-        raise UsageError(f"--image cannot tell which axis of {subject}, {x.type}, holds the channels")
-    way_out = "; pin them with --shape" * any(dims.symbols_in([shape[axis]]) for axis in ([tied] if tied else (1, 3)))
-    raise UsageError(f"--image needs {' or '.join(map(str, counts))} channels, but {subject} is {x.type}{way_out}")
+        raise UsageError(f"{Remedy('images')} cannot tell which axis of {subject}, {x.type}, holds the channels")
+    way_out = f"; pin them with {Remedy('shapes')}" * any(
+        dims.symbols_in([shape[axis]]) for axis in ([tied] if tied else (1, 3))
+    )
+    raise UsageError(
+        f"{Remedy('images')} needs {' or '.join(map(str, counts))} channels, but {subject} is {x.type}{way_out}"
+    )
 
 
-def _per_channel(numbers: tuple[float, ...], channels: int, flag: str, subject: str) -> tuple[float, ...]:
+def _per_channel(numbers: tuple[float, ...], channels: int, option: str, subject: str) -> tuple[float, ...]:
     if len(numbers) not in (1, channels):
         raise UsageError(
-            f"{flag} has {len(numbers)} numbers, but {subject} has {channels} channel{'s' * (channels > 1)}"
+            f"{Remedy(option)} has {len(numbers)} numbers, but {subject} has {counted(channels, 'channel')}"
         )
     return numbers * (channels // len(numbers))
 
@@ -151,8 +161,8 @@ def as_float_planes(model: Model, required: Collection[str]) -> list[Problem]:
         if (batch := _padded(x)[0]) == 1:
             _as_float_planes(model, index, port, port.image_axis)
             continue
-        flags = " ".join(f"--dim {name}=1" for name in dims.symbols_in([batch]))
-        cause = f"has a batch of {batch}, and an image input takes one picture{f'; pass {flags}' * bool(flags)}"
+        pin = Remedy("dims", dict.fromkeys(dims.symbols_in([batch]), 1))
+        cause = f"has a batch of {batch}, and an image input takes one picture{f'; pass {pin}' * bool(pin.value)}"
         if port.name in required or port.alias in required:
             problems.append(Problem(f"input {quoted(port.name)}", cause))
         else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import quoted
+from irbridge.errors import Remedy, quoted
 from irbridge.ir import Model, Node, Port, Value
 from irbridge.ir.types import inverse_permutation
 from irbridge.lowering.windows import window_of
@@ -26,7 +26,9 @@ def set_io_layout(model: Model, layout: str) -> None:
     axes = [[channel_axis(value, users) for value in side] for side in (model.input_values, model.output_values)]
     inputs, outputs = ([i for i, axis in enumerate(side) if axis in (1, 3) and axis != wanted] for side in axes)
     if all(axis is None for side in axes for axis in side):
-        model.note("warning", "--io-layout", "no rank-4 input or output is tied to a convolution, pool or resize")
+        model.note(
+            "warning", str(Remedy("io_layout")), "no rank-4 input or output is tied to a convolution, pool or resize"
+        )
     for index in outputs:
         adapt_output(graph, index, _transposing(perm))
         model.outputs[index] = _recorded(model, "output", model.outputs[index], perm, layout)

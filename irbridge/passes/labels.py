@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import Problem, UsageError, quoted
+from irbridge.errors import Problem, Remedy, UsageError, quoted
 from irbridge.ir import Model, Port, Value, dims
 from irbridge.ir.dtypes import INT64, UNKNOWN
 from irbridge.ir.names import UniqueNames
@@ -20,7 +20,7 @@ _LABEL_OUTPUT = "classLabel"
 def add_labels(model: Model, labels: Sequence[str | int]) -> None:
     """A model that is a classifier already gets them in place of its own."""
     if not model.outputs:
-        raise UsageError("--labels needs an output, and the model has none")
+        raise UsageError(f"{Remedy('labels')} needs an output, and the model has none")
     roles = [port.role for port in model.outputs]
     index = roles.index("probabilities") if "probabilities" in roles else 0
     port, scores = model.outputs[index], model.graph.outputs[index]
@@ -30,7 +30,9 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
     model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
     if not (port.role or port.softmax or holds_probabilities(model.graph, scores)):
         if len(labels) == 1:
-            raise UsageError(f"--labels has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid")
+            raise UsageError(
+                f"{Remedy('labels')} has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid"
+            )
         adapt_output(model.graph, index, lambda b, x: b.softmax(x, axis))
         model.outputs[index] = model.outputs[index]._replace(softmax=True)
         model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
@@ -42,13 +44,17 @@ def _class_axis(port: Port, scores: Value, count: int) -> int:
     """Beside it there is at most a batch."""
     output = f"output {quoted(port.name)} is {scores.type}"
     if not scores.dtype.is_float:
-        raise UsageError(f"--labels needs float scores, but {output}; choose another with --outputs")
+        raise UsageError(
+            f"{Remedy('labels')} needs float scores, but {output}; choose another with {Remedy('outputs')}"
+        )
     axes = [axis for axis, size in enumerate(scores.shape) if size != 1 and (axis or scores.rank == 1)]
     if len(axes) > 1 or not scores.rank:
-        raise UsageError(f"--labels needs one score for each class, but {output}; choose another with --outputs")
+        raise UsageError(
+            f"{Remedy('labels')} needs one score for each class, but {output}; choose another with {Remedy('outputs')}"
+        )
     axis = axes[0] if axes else 0 if scores.shape[0] == count else scores.rank - 1
     if scores.shape[axis] != count:
-        raise UsageError(f"--labels has {count} label{'s' * (count != 1)}, but {output}")
+        raise UsageError(f"{Remedy('labels')} has {count} label{'s' * (count != 1)}, but {output}")
     return axis
 
 
@@ -82,7 +88,7 @@ def _tell_labels_apart(model: Model) -> list[Problem]:
             model.note("renamed", f"label {quoted(old)}", f"names several classes, so one becomes {quoted(new)}")
     if distinct != given:
         model.labels = distinct
-    cause = "names several classes, which would share one entry of the dictionary; pass --labels that differ"
+    cause = f"names several classes, which would share one entry of the dictionary; pass {Remedy('labels')} that differ"
     return [Problem(f"label {quoted(label)}", cause) for label, count in Counter(distinct).items() if count > 1]
 
 
@@ -98,9 +104,9 @@ def add_label_output(model: Model, is_required: bool) -> list[Problem]:
     index = roles.index("probabilities")
     scores, subject = model.graph.outputs[index], f"output {quoted(model.outputs[index].name)}"
     if scores.size != len(model.labels) or not scores.dtype.is_float:
-        flags = " ".join(f"--dim {name}=1" for name in dims.symbols_in(scores.shape))
+        pin = Remedy("dims", dict.fromkeys(dims.symbols_in(scores.shape), 1))
         cause = f"is {scores.type}, and a classifier gives the float probabilities of one sample"
-        cause += f"; pass {flags}" if flags else ""
+        cause += f"; pass {pin}" if pin.value else ""
         if is_required:
             return [Problem(subject, cause)]
         model.note("warning", subject, cause)

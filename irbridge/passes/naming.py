@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Model, Port
 from irbridge.ir.loss import LOSSY_KEY, lossy_options
 from irbridge.options import WriteOptions
@@ -29,11 +29,11 @@ def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
     inputs, outputs = [renamed("input", x) for x in model.inputs], [renamed("output", y) for y in model.outputs]
     for name in (name for name in renames if name not in used):
         listed = ", ".join(quoted(port.name) for port in ports[:20])
-        raise UsageError(f"--rename names {quoted(name)}, which is no input or output; those are {listed}")
+        raise UsageError(f"{Remedy('rename')} names {quoted(name)}, which is no input or output; those are {listed}")
     pairs = {(old.name, new.name) for old, new in zip(ports, inputs + outputs)}
     holders = Counter([*(new for _, new in pairs), *(state.name for state in model.states)])
     for name in (name for name in renames.values() if holders[name] > 1):
-        raise UsageError(f"--rename would give two inputs, outputs or states the name {quoted(name)}")
+        raise UsageError(f"{Remedy('rename')} would give two inputs, outputs or states the name {quoted(name)}")
     model.inputs, model.outputs = inputs, outputs
 
 

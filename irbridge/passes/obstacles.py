@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.errors import Problem, quoted
+from irbridge.errors import Problem, Remedy, quoted
 from irbridge.ir import Graph, Model, Node, Value, dims
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.liveness import symbols_of
@@ -19,7 +19,10 @@ def find_obstacles(model: Model, target: Target, same_format: bool) -> list[Prob
 
 def unknown_inputs(model: Model) -> list[Problem]:
     return [
-        Problem(f"input {quoted(port.name)}", "it is no numeric tensor, or its rank is unknown; if so, pass --shape")
+        Problem(
+            f"input {quoted(port.name)}",
+            f"it is no numeric tensor, or its rank is unknown; if so, pass {Remedy('shapes')}",
+        )
         for port, value in zip(model.inputs, model.graph.inputs)
         if value.dtype is UNKNOWN
     ]
@@ -34,8 +37,8 @@ def unfixed_inputs(model: Model) -> list[Problem]:
     for name, value in zip(model.input_names, graph.inputs):
         for symbol in dims.symbols_in(value.shape):
             is_batch = dims.symbol_name(value.shape[0]) == symbol
-            flag = dims.dim_flag(symbol, model.dim_defaults.get(symbol, 1 if is_batch else "N"))
-            cause = f"dimension {quoted(symbol)} has no fixed size; pass {flag}, or --shape"
+            remedy = dims.pin([symbol], model.dim_defaults.get(symbol, 1 if is_batch else None))
+            cause = f"dimension {quoted(symbol)} has no fixed size; pass {remedy}, or {Remedy('shapes')}"
             problems.append(Problem(f"input {quoted(name)}", cause))
     return problems
 
@@ -45,8 +48,8 @@ def unfixed_sizes(model: Model) -> list[Problem]:
     # Sizes that follow from an unpinned input may well be fixed once that is pinned.
     candidates = [] if problems else [n for n in graph.nodes if not isinstance(n.op, ops.Opaque)]
     if sources := _sources_of_sizes(candidates, set(symbols_of(graph.inputs))):
-        cut = ",".join(tensors_before(graph, set(sources)))
-        cause = "the output size depends on the data" + (f"; cut before it with --outputs {cut}" if cut else "")
+        cut = Remedy("outputs", list(tensors_before(graph, set(sources))))
+        cause = "the output size depends on the data" + (f"; cut before it with {cut}" if cut.value else "")
         problems += [Problem(str(node.origin), cause) for node in sources]
     return problems
 

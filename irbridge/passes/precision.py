@@ -12,7 +12,7 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
-from irbridge.errors import Problem
+from irbridge.errors import Problem, Remedy
 from irbridge.ir import DType, Graph, Model, Node, Op, Tensor, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from irbridge.lowering.retype import compute_in
@@ -34,7 +34,6 @@ _SUMS = "kept in float32, since its squares or sums may overflow float16"
 _INDICES = "kept in float32, so that arithmetic on counts and indices stays exact"
 _HUGE = "kept in float32 for a constant beyond the range of float16, such as an attention mask's"
 _TINY = "kept in float32 for a constant that float16 would blur or lose, such as an epsilon"
-_ASKED = "kept in float32, as --keep-float asks"
 _STEPS = "kept in float32, so that quantisation steps stay where they are"
 
 
@@ -64,7 +63,8 @@ def as_float32(model: Model, others: Set[DType]) -> list[Problem]:
 class _Halving:
     def __init__(self, model: Model, exempt: Set[Node]) -> None:
         self.model = model
-        self._kept = {node: _ASKED for node in model.graph.walk() if node in exempt and _has_floats(node)}
+        asked = f"kept in float32, as {Remedy('keep_float')} asks"
+        self._kept = {node: asked for node in model.graph.walk() if node in exempt and _has_floats(node)}
         self._unbounded: dict[Value, str] = {}
         self._clamped: dict[Node, list[bool]] = {}
         self._misfits: dict[Tensor, str | None] = {}

@@ -9,7 +9,7 @@ from importlib import resources
 
 from irbridge._version import VERSION
 from irbridge.driver.summary import ModelSummary
-from irbridge.errors import counted
+from irbridge.errors import Remedy, counted
 from irbridge.ir import Model
 from irbridge.ir.loss import OutputLoss
 from irbridge.report.error_plot import error_plot
@@ -43,7 +43,9 @@ def page(report: Report, source: Model, lowered: Model) -> str:
 def _sections(report: Report, source: Model, lowered: Model) -> Iterator[Markup]:
     checked, sides = report.verification, (report.source, report.result)
     if checked is None:
-        yield tag("p", "Converted, but not verified: pass --verify to compare the two.", class_="verdict")
+        yield tag(
+            "p", f"Converted, but not verified: pass {Remedy('verify', True)} to compare the two.", class_="verdict"
+        )
     else:
         text = "Verified: the outputs agree." if checked.ok else "The outputs differ, so the result was not written."
         yield tag("p", text, class_=f"verdict {'good' if checked.ok else 'bad'}")

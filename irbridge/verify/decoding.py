@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from irbridge.driver.running import evaluate_model, fitted
-from irbridge.errors import UnsupportedError, UsageError, quoted
+from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Graph, Model, dims
 from irbridge.options import VerifyOptions
 from irbridge.passes.cache.decoder import POSITIONS, find_decoder
@@ -38,7 +38,9 @@ def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
     outputs = decoding.compare()
     warnings = [*filter(None, [session.warning]), *decoding.warnings]
     if not all(output.ok for output in outputs):
-        warnings.append("layers are not traced across a cache; convert without --kv-cache to find one that differs")
+        warnings.append(
+            f"layers are not traced across a cache; convert without {Remedy('kv_cache')} to find one that differs"
+        )
     return Verification(
         models=(a.model.label, b.model.label),
         runtimes=(session.title, EVALUATOR) if plain is a else (EVALUATOR, session.title),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Array, Model, Port, Shape, TensorType
 from irbridge.ir.dtypes import UINT8, are_integers_of_one_width
 from irbridge.ir.model import Pixels
@@ -167,7 +167,8 @@ def pair_inputs(a: Model, b: Model, given: Mapping[str, str]) -> list[int]:
         sides = ((inputs_of(a), inputs_of(b)), (outputs_of(a), outputs_of(b)))
         if not any(any(own in _names(x) for x in xs) and any(other in _names(y) for y in ys) for xs, ys in sides):
             raise UsageError(
-                f"--map pairs {quoted(own)} with {quoted(other)}, but they are no two inputs or two outputs"
+                f"{Remedy('port_map')} pairs {quoted(own)} with {quoted(other)}, "
+                "but they are no two inputs or two outputs"
             )
     places = pair(inputs_of(b), inputs_of(a), {other: own for own, other in given.items()})
     if None in places:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from irbridge.errors import VerificationError, counted, printable, quoted
+from irbridge.errors import Remedy, VerificationError, counted, printable, quoted
 
 
 class OutputComparison(NamedTuple):
@@ -100,8 +100,8 @@ class Verification(NamedTuple):
         verdict = f"agree on {counted(self.samples, 'sample')}" if self.ok else "DIFFER"
         lines = [f"{sides[0]} and {sides[1]} {verdict}"]
         if self.lossy:
-            flags = " and ".join(f"--{option.replace('=', ' ')}" for option in self.lossy)
-            lines.append(f"  one was made with {flags}, so the error may be {self.tolerance:.0%} of an output's spread")
+            given = " and ".join(str(Remedy(*option.split("=", 1))) for option in self.lossy)
+            lines.append(f"  one was made with {given}, so the error may be {self.tolerance:.0%} of an output's spread")
         shown = sorted(self.outputs, key=lambda output: output.ok)[:20] if len(self.outputs) > 20 else self.outputs
         lines += [f"  {_output_line(output, bool(self.lossy))}" for output in shown]
         lines += [f"  ... and {len(self.outputs) - len(shown)} more outputs"] * (len(shown) < len(self.outputs))
@@ -132,5 +132,5 @@ def divergence_lines(found: Divergence | None) -> list[str]:
         f"{kind}: the relative error is {found.input_error:.2g} before the node and {found.error:.2g} after it",
         f"the node and its inputs are saved in {found.saved}"
         if found.saved
-        else "to save the node as a small model with its inputs, pass --save-divergence FOLDER",
+        else f"to save the node as a small model with its inputs, pass {Remedy('save_divergence', 'FOLDER')}",
     ]

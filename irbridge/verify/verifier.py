@@ -8,7 +8,7 @@ from pathlib import Path
 
 from irbridge.driver.reading import errors_about
 from irbridge.driver.running import evaluate_model
-from irbridge.errors import IRBridgeError, UsageError, counted, quoted
+from irbridge.errors import IRBridgeError, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
@@ -83,7 +83,7 @@ class _Verifier:
         elif len(self.judged) > 1 or self.options.data is not None:
             self.warnings.append(f"they differ on {self.shown.label}")
         if not self.ok and self.tolerance.lossy and self.options.data is None:
-            self.warnings.append("a lossy model may be accurate only on real inputs; pass some with --data")
+            self.warnings.append(f"a lossy model may be accurate only on real inputs; pass some with {Remedy('data')}")
         warnings = [*filter(None, (each.warning for each in self.sessions)), *self.trials.warnings, *self.warnings]
         labels, runtimes = (self.a.label, self.b.label), (self.sessions[0].title, self.sessions[1].title)
         result = Verification(labels, runtimes, tuple(self.outputs), None, tuple(dict.fromkeys(warnings)))
@@ -134,7 +134,7 @@ class _Verifier:
             if side == 1:  # The first model ran on this sample.
                 raise RefusedError(str(error)) from error
             if self.options.data is None:
-                raise UsageError(f"{error}; the inputs were seeded, so pass your own with --data") from error
+                raise UsageError(f"{error}; the inputs were seeded, so pass your own with {Remedy('data')}") from error
             raise
 
     def _compared(self, expected: list[Array], actual: list[Array]) -> list[OutputComparison]:
@@ -254,7 +254,8 @@ class _Verifier:
             agreeing = sum(anchor.is_matched for anchor in anchors.values())
             self.warnings.append(
                 f"output {name} is empty or has no finite value on any sample, so it was not compared; of the last "
-                f"tensors before it, {agreeing} of {len(anchors)} agree; pass samples that fill it with --data"
+                f"tensors before it, {agreeing} of {len(anchors)} agree; "
+                f"pass samples that fill it with {Remedy('data')}"
             )
 
     def _traced(self, result: Verification, inputs: Arrays) -> Verification:

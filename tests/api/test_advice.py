@@ -1,30 +1,31 @@
+import os
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
 
 import irbridge
-from irbridge.api.advice import with_keywords
 from irbridge.cli import run_command
+from irbridge.cli.wording import as_flags
+from irbridge.errors import Placeholder, Remedy
 from tests.support.onnx_runtime import make_model, run_onnx
+
+QUOTE = '"' if os.name == "nt" else "'"
 
 
 @pytest.mark.parametrize(
-    ("flags", "keywords"),
+    ("remedy", "flags", "keywords"),
     [
-        ("pass --dim batch=1, or --shape", "pass dims={'batch': 1}, or `shapes`"),
-        ("pass --dim a=N --dim 'b c=N'", "pass dims={'a': N, 'b c': N}"),
-        ("pass --dim n=LOW..HIGH for others", "pass dims={'n': (LOW, HIGH)} for others"),
-        ("cut before it with --outputs a,/b/c.1", "cut before it with outputs=['a', '/b/c.1']"),
-        ("--outputs names '--dim x=1', Core ML's --opset", "`outputs` names '--dim x=1', Core ML's `opset`"),
-        ("pass --deployment-target ios18 or later", "pass deployment_target='ios18' or later"),
-        ("pass --precision fp16 to round it", "pass precision='fp16' to round it"),
-        ("--data would have no effect without --verify", "`data` would have no effect without verify=True"),
-        ("--quantize needs --calibration", "`quantize` needs `calibration`"),
-        ("try --dequantize first", "try dequantize=True first"),
+        (Remedy("shapes"), "--shape", "`shapes`"),
+        (Remedy("dequantize", True), "--dequantize", "dequantize=True"),
+        (Remedy("target_format", "tosa"), "--to tosa", "target_format='tosa'"),
+        (Remedy("dims", {"n": (Placeholder("LOW"), 9)}), "--dim n=LOW..9", "dims={'n': (LOW, 9)}"),
+        (Remedy("dims", {"a": 1, "b c": 2}), f"--dim a=1 --dim {QUOTE}b c=2{QUOTE}", "dims={'a': 1, 'b c': 2}"),
+        (Remedy("outputs", ["a", "b, c"]), f"--outputs {QUOTE}a,b\\, c{QUOTE}", "outputs=['a', 'b, c']"),
     ],
 )
-def test_flags_become_keywords(flags, keywords):
-    assert with_keywords(flags) == keywords
+def test_a_remedy_is_a_flag_or_a_keyword(remedy, flags, keywords):
+    assert (as_flags(remedy), f"{remedy}") == (flags, keywords)
 
 
 def saved(folder, nodes, inputs, constants=None):
@@ -41,7 +42,7 @@ def refusal(capsys, source, target):
 def test_each_interface_gets_advice_in_its_own_words(tmp_path, capsys):
     source = saved(tmp_path, [make_node("Relu", ["x"], ["y"])], {"x": (np.float32, ["batch", "10", "my width"])})
     text = refusal(capsys, source, tmp_path / "m.tosa")
-    assert all(flag in text for flag in ("--dim batch=1", "--dim 10=10", "--dim 'my width=N'"))
+    assert all(flag in text for flag in ("--dim batch=1", "--dim 10=10", f"--dim {QUOTE}my width=N{QUOTE}"))
     with pytest.raises(irbridge.UnsupportedError, match=r"dims={'batch': 1}") as caught:
         irbridge.convert(source, tmp_path / "m.tosa")
     assert "--" not in str(caught.value) + caught.value.problems[0].cause

@@ -144,7 +144,7 @@ def test_enumerated_sizes_reach_the_outputs_and_travel(tmp_path, command):
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"dims": {"seq": {4, 8}}}, "--dim n=N"),
+        ({"dims": {"seq": {4, 8}}}, "dims={'n': N}"),
         ({"dims": {"seq": {4, 8}, "n": 1}, "deployment_target": "ios17"}, "iOS 18"),
     ],
 )

@@ -57,7 +57,7 @@ def test_products_cancel():
 
 
 def test_a_needed_size_names_its_flag():
-    with pytest.raises(dims.UnsupportedError, match="--dim n=N"):
+    with pytest.raises(dims.UnsupportedError, match=r"dims={'n': N}"):
         dims.fixed(dims.symbol("n") + 1)
 
 

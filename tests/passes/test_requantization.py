@@ -164,11 +164,11 @@ def test_a_network_comes_back_in_operators_that_onnx_runtime_fuses(network, tmp_
 
 def test_the_default_is_exact_and_names_the_option(network, tmp_path):
     source, middle, feeds = network
-    assert "--requantize" in report_text(irbridge.convert(middle, tmp_path / "exact.onnx"))
+    assert "requantize=True" in report_text(irbridge.convert(middle, tmp_path / "exact.onnx"))
     got, want = run_onnx(tmp_path / "exact.onnx", feeds), tosa_reference.run(middle, feeds)
     np.testing.assert_array_equal(got["logits"], want["logits"])
     for start, name in ((middle, "same.tosa"), (source, "plain.mlpackage")):
-        assert "--requantize" not in report_text(irbridge.convert(start, tmp_path / name))
+        assert "requantize=True" not in report_text(irbridge.convert(start, tmp_path / name))
 
 
 @pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK
 from irbridge.build.builder import Builder
-from irbridge.errors import Problem, UnsupportedError, quoted
+from irbridge.errors import Problem, Remedy, UnsupportedError, quoted
 from irbridge.formats.coreml.types import ARRAY_CODES
 from irbridge.ir import Model, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
@@ -30,7 +30,7 @@ def problems(model: Model, ios: int) -> Iterator[Problem]:
         elif value.dtype not in ARRAY_CODES and value.dtype is not UNKNOWN:
             yield Problem(subject, f"is {value.dtype}, which no type of Core ML holds")
     if not model.outputs:
-        yield Problem("the model", "has no output, which Core ML requires; name one with --outputs")
+        yield Problem("the model", f"has no output, which Core ML requires; name one with {Remedy('outputs')}")
     if not model.inputs and (cause := versions.too_old("a model without inputs", 18, ios)):
         yield Problem("the model", cause)
     for state, value in zip(model.states, model.graph.inputs[len(model.inputs) :]):
@@ -40,7 +40,7 @@ def problems(model: Model, ios: int) -> Iterator[Problem]:
 
 def _state_objection(value: Value) -> str | None:
     if value.dtype is not FLOAT16:
-        way_out = "; pass --precision fp16 to round it" if value.dtype.is_float else ""
+        way_out = f"; pass {Remedy('precision', 'fp16')} to round it" if value.dtype.is_float else ""
         return f"is {value.dtype}, and Core ML keeps state in float16 alone{way_out}"
     if value.rank > MAX_RANK:
         return f"has rank {value.rank}, and Core ML's limit is {MAX_RANK}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge.backends.coreml.program import Block, Variable
-from irbridge.errors import quoted
+from irbridge.errors import Remedy, quoted
 from irbridge.ir import Model, dims
 from irbridge.ir.dtypes import INT32
 
@@ -19,7 +19,8 @@ def note_wide_integers(model: Model, block: Block) -> None:
         if operation.type in _ARITHMETIC and any(map(_is_wide_integer, operation.arguments.values())):
             detail = (
                 "computes with integers beyond 2^24, which a device may round as float32; "
-                "check it there with `irbridge verify` on a Mac, or cut it off with --inputs or --outputs"
+                "check it there with `irbridge verify` on a Mac, "
+                f"or cut it off with {Remedy('inputs')} or {Remedy('outputs')}"
             )
             model.note("device_risk", str(operation.origin), detail)
 

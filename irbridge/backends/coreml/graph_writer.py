@@ -11,7 +11,7 @@ from irbridge.backends.coreml.program import Block, Operation, Variable
 from irbridge.backends.coreml.rules import RULES
 from irbridge.backends.coreml.splits import Splits
 from irbridge.backends.coreml.storage import CARRIERS, stored_shape
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.formats.coreml import types
 from irbridge.ir import ArrayTensor, Dim, DType, Expr, Graph, Node, Shape, Tensor, Value, dims, dtypes
 from irbridge.ir.dtypes import BOOL, INT32
@@ -32,7 +32,9 @@ class Sizes(DimEmitter[Variable]):
 
     def constant(self, size: int) -> Variable:
         if not INT32.range[0] <= size <= INT32.range[1]:
-            raise UnsupportedError(f"a size is computed from {size}, which int32 does not hold; pin it with --dim")
+            raise UnsupportedError(
+                f"a size is computed from {size}, which int32 does not hold; pin it with {Remedy('dims')}"
+            )
         return self._writer.literal([size], INT32)
 
     def size_of(self, tensor: Variable, axis: int) -> Variable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 
 DEFAULT = 17
 """The first with 8-bit activations and with recurrent layers in float16."""
@@ -27,4 +27,8 @@ def parse(target: object) -> int:
 
 def too_old(what: str, needed: int, ios: int) -> str | None:
     """The objection to a feature that is newer than the deployment target."""
-    return f"{what} needs iOS {needed}; pass --deployment-target ios{needed} or later" if ios < needed else None
+    return f"{what} needs iOS {needed}; pass {as_remedy(needed)} or later" if ios < needed else None
+
+
+def as_remedy(ios: int) -> Remedy:
+    return Remedy("deployment_target", f"ios{ios}")

@@ -7,6 +7,7 @@ from irbridge.backends.onnx.dialect import NEWEST, OLDEST
 from irbridge.backends.onnx.kernels import OPERATORS, TYPE_OPSETS
 from irbridge.backends.onnx.rules import RULES, TYPED_BY, Lowerer, Site, needs_opset
 from irbridge.build.rewrite import Replacement
+from irbridge.errors import Remedy
 from irbridge.ir import DType, Op, SignUse, Value, dtypes
 from irbridge.ir.dtypes import FLOAT32, FLOAT64, INT32, INT48, INT64, UINT8, UINT32, UINT64
 from irbridge.lowering.by_op import Priority
@@ -47,7 +48,7 @@ def _opset_or_kernel(at: Site, op: Op, *operands: Value) -> str | None:
     if (needed := needed_opset(at)) > at.dialect.ceiling:
         if needed > NEWEST:
             return f"ONNX has no {RULES.operator(op)} for these types"
-        return f"this {RULES.operator(op)} needs opset {needed}; raise --opset, or leave it out"
+        return f"this {RULES.operator(op)} needs opset {needed}; raise {Remedy('opset')}, or leave it out"
     if (dtype := _type_without_kernel(at)) is not None:
         return f"{RULES.operator(op)} does not run on {dtype} in opset {at.dialect.opset}"
     return None

@@ -15,6 +15,7 @@ from irbridge.backends.tosa.accumulators import is_moved_accumulator
 from irbridge.backends.tosa.element_types import SIGNED, is_tosa_int4, stored
 from irbridge.backends.tosa.operator_choice import OPERATORS, GuardedPow, convolution_of, only_relabels, signature_types
 from irbridge.backends.tosa.rules import RULES, Site
+from irbridge.errors import Remedy
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Graph, Node, Op, TensorType, Value, dims
@@ -22,13 +23,15 @@ from irbridge.ir.dtypes import BOOL, FLOAT16, INT4, INT8, INT16, INT32, UINT8, U
 from irbridge.lowering.by_op import Priority
 from irbridge.lowering.retype import Retag
 
-DATA_DEPENDENT_SIZE = "a size depends on the data, and TOSA needs fixed sizes; cut before it with --outputs"
+
+def data_dependent_size() -> str:
+    return f"a size depends on the data, and TOSA needs fixed sizes; cut before it with {Remedy('outputs')}"
 
 
 @lru_cache(4096)
 def tensor_objection(type: TensorType) -> str | None:
     if not type.is_static:
-        return DATA_DEPENDENT_SIZE
+        return data_dependent_size()
     if type.rank > level.MAX_RANK:
         return f"a tensor has rank {type.rank}, and TOSA allows {level.MAX_RANK}"
     if 0 in type.shape:
@@ -43,7 +46,7 @@ def type_objection(node: Node) -> str | None:
     if (name := OPERATORS.get(type(op))) is None:
         if isinstance(op, Retag):
             return f"TOSA has no type {op.to}"
-        return DATA_DEPENDENT_SIZE if isinstance(op, ops.DataDependent) else f"TOSA has no operator for {op.name}"
+        return data_dependent_size() if isinstance(op, ops.DataDependent) else f"TOSA has no operator for {op.name}"
     types = signature_types(node)
     if is_legal(name, *types) or only_relabels(node):
         return None

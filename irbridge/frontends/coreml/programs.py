@@ -8,7 +8,7 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UnsupportedError, UsageError, quoted
+from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.coreml import description
 from irbridge.formats.coreml.description import NATIVE_KEY, Classifier, NativeFacts
@@ -84,10 +84,10 @@ def _function_name(container: Container, wanted: str | None) -> tuple[str, list[
         raise InvalidModelError("the program has no function")
     if wanted is not None:
         if wanted not in names:
-            raise UsageError(f"--function names {quoted(wanted)}, but the model has {listed}")
+            raise UsageError(f"{Remedy('function')} names {quoted(wanted)}, but the model has {listed}")
         return wanted, []
     name = next(name for name in (container.description.defaultFunctionName, "main", *names) if name in names)
-    detail = f"read as the default among {listed}; choose another with --function"
+    detail = f"read as the default among {listed}; choose another with {Remedy('function')}"
     return name, [Note("warning", f"function {quoted(name)}", detail)] if len(names) > 1 else []
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from irbridge.errors import UnsupportedError, UsageError
+from irbridge.errors import Remedy, UnsupportedError, UsageError
 from irbridge.formats.coreml.description import NATIVE_KEY
 from irbridge.frontends.coreml.containers import PROGRAM, Container, open_container
 from irbridge.frontends.coreml.programs import read_program
@@ -19,7 +19,7 @@ def read(source: Source, options: ReadOptions) -> Model:
     if container.kind == PROGRAM:
         model = read_program(container, options)
     elif options.function is not None:
-        raise UsageError("--function applies only to an ML Program")
+        raise UsageError(f"{Remedy('function')} applies only to an ML Program")
     else:
         from irbridge.frontends.coreml.stages import PipelineReader
 
@@ -30,9 +30,9 @@ def read(source: Source, options: ReadOptions) -> Model:
 
 def _stage(whole: Container, number: int) -> Container:
     if not whole.stages:
-        raise UsageError("--stage applies only to a pipeline, and this model is none")
+        raise UsageError(f"{Remedy('stage')} applies only to a pipeline, and this model is none")
     if number not in range(len(whole.stages)):
-        raise UsageError(f"--stage is {number}, but the pipeline's stages are 0 to {len(whole.stages) - 1}")
+        raise UsageError(f"{Remedy('stage')} is {number}, but the pipeline's stages are 0 to {len(whole.stages) - 1}")
     return whole.stages[number]
 
 
@@ -42,5 +42,5 @@ def _refusal(whole: Container, chosen: int | None) -> str:
     cause = f"{' and '.join(unread) or f'it is a {whole.unread_kind} model'}, which irbridge does not read"
     if any(kind and kind.startswith("compiled") for kind in (*kinds, whole.unread_kind)):
         cause += ", since its compiled form is not documented; convert the .mlmodel or .mlpackage that it was made from"
-    readable = " or ".join(f"--stage {n}" for n, kind in enumerate(kinds) if not kind)
+    readable = " or ".join(str(Remedy("stage", n)) for n, kind in enumerate(kinds) if not kind)
     return f"{cause}; {readable} takes one that it does read" if readable else cause

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from irbridge.errors import InvalidModelError, quoted
+from irbridge.errors import InvalidModelError, Remedy, quoted
 from irbridge.formats.onnx.element_types import DTYPES, FOREIGN_NAMES
 from irbridge.formats.onnx.protos import Message
 from irbridge.ir import Dim, DType, Shape, dtypes
@@ -51,6 +51,6 @@ def why_unknown(name: str, type: Message) -> str:
     if kind is None or (kind == "tensor_type" and code <= 0):
         raise InvalidModelError(f"input {quoted(name)} has no type")
     if code in DTYPES:
-        return f"input {quoted(name)} has no declared rank; give its shape with --shape"
+        return f"input {quoted(name)} has no declared rank; give its shape with {Remedy('shapes')}"
     what = FOREIGN_NAMES.get(code, code) if kind == "tensor_type" else kind.removesuffix("_type").replace("_", " ")
     return f"input {quoted(name)} has the type {what}, and only numeric tensors are supported"

@@ -8,7 +8,7 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, quoted
 from irbridge.formats.tosa.tables import (
     Attributes,
     OperatorTable,
@@ -120,7 +120,9 @@ class BlockReader:
         op, operands = call.op, call.operands
         if any(x.dtype is UNKNOWN for x in operands):
             made = all(x.made_by(ops.Opaque) for x in operands if x.dtype is UNKNOWN)
-            return self._opaque(call, "" if made else "an input is block-scaled, or unranked without --shape")
+            return self._opaque(
+                call, "" if made else f"an input is block-scaled, or unranked without {Remedy('shapes')}"
+            )
         for result in call.results:
             if result.dtype is UNKNOWN:
                 return self._opaque(call, f"the block-scaled type {result.table['type']} is not supported")

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UnsupportedError
+from irbridge.errors import InvalidModelError, Remedy, UnsupportedError
 from irbridge.frontends.tosa.call import Call
 from irbridge.frontends.tosa.signature_check import check_signature
 from irbridge.ir import Value
@@ -46,7 +46,7 @@ def read(b: Builder, call: Call) -> Sequence[Value]:
     if call.op in ("VARIABLE_READ", "VARIABLE_WRITE"):
         raise InvalidModelError("it must have one input and one output, and one of them must be a variable")
     if (rule := _all_rules().get(call.op)) is None:
-        raise UnsupportedError(f"the operator {call.op} is not supported; cut before it with --outputs")
+        raise UnsupportedError(f"the operator {call.op} is not supported; cut before it with {Remedy('outputs')}")
     if call.generation.is_early:
         from irbridge.frontends.tosa.upgrade import upgraded
 

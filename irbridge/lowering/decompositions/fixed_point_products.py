@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim
 from irbridge.ir.dtypes import FLOAT32, DType
@@ -69,7 +69,9 @@ def _exact_product(
 ) -> Value:
     """`terms` is the length of each sum."""
     if (most := dims.bounds(terms)[1]) > _EXACT // 4:
-        raise UnsupportedError(f"cannot add {terms} integer products exactly; pin or bound the sizes with --dim")
+        raise UnsupportedError(
+            f"cannot add {terms} integer products exactly; pin or bound the sizes with {Remedy('dims')}"
+        )
     choices = product(range(1, x.bound.bit_length() + 1), range(1, y.bound.bit_length() + 1))
     exact = ((m, n) for m, n in choices if most * _digit_bound(x.bound, m) * _digit_bound(y.bound, n) <= _EXACT)
     x_count, y_count = min(exact, key=lambda pair: (pair[0] * pair[1], pair[1]))

@@ -12,7 +12,7 @@ from typing import Any
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.ir import Dim, Node, Op, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced
@@ -107,7 +107,9 @@ class _Site:
             own = b.add(b.iota(tokens, axis=rows[0], rank=len(shape)), self.padding.start)
             seen = b.less_equal(b.iota(capacity, axis=axis, rank=len(shape)), own)
         elif self.padding.needs_mask and tokens != 1:
-            raise UnsupportedError("it may be right for one token at a time only; pin their number to 1 with --shape")
+            raise UnsupportedError(
+                f"it may be right for one token at a time only; pin their number to 1 with {Remedy('shapes')}"
+            )
         else:
             seen = self.is_true(shape, axis)
         return b.select(seen, scores, scores.dtype.range[0])

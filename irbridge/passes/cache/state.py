@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irbridge.build.builder import Builder
 from irbridge.build.replay import builder_after
-from irbridge.errors import InvalidModelError, Problem, UnsupportedError, UsageError, quoted
+from irbridge.errors import InvalidModelError, Problem, Remedy, UnsupportedError, UsageError, quoted
 from irbridge.ir import Dim, DType, Graph, Model, Origin, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64
 from irbridge.ir.liveness import remove_dead_nodes, symbols_of, symbols_used
@@ -30,7 +30,7 @@ def hold_cache_as_state(model: Model, capacity: int, precision: str, target: Tar
         dtypes = [target.state_dtype(_PRECISIONS.get(precision, dtype)) for dtype in own]
         graph = _padded(_unmasked(decoder, lengths), decoder, lengths, dtypes)
     except (UnsupportedError, InvalidModelError) as error:  # Its sizes may contradict each other only once related.
-        return [Problem("--kv-cache", str(error))]
+        return [Problem(str(Remedy("kv_cache")), str(error))]
     _note_changes(model, decoder, capacity, dtypes)
     _adopt(model, graph, decoder, lengths)
     return []
@@ -42,7 +42,10 @@ def _lengths(model: Model, decoder: Decoder, capacity: int) -> Lengths:
         low, high = model.dim_ranges.get(name, (1, None))
         count = dims.symbol(name, max(low, 1), high or max(capacity, low))
     if not 1 <= (most := dims.bounds(count)[1]) <= capacity:
-        raise UsageError(f"a call may have {most} tokens, but --kv-cache holds {capacity}; change --dim or --shape")
+        raise UsageError(
+            f"a call may have {most} tokens, but {Remedy('kv_cache')} holds {capacity}; "
+            f"change {Remedy('dims')} or {Remedy('shapes')}"
+        )
     return Lengths.of(builder_after(decoder.graph).new_symbol("past", 0, capacity), count, capacity)
 
 

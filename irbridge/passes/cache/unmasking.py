@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay
-from irbridge.errors import UsageError
+from irbridge.errors import Remedy, UsageError
 from irbridge.ir import Node, Op, Value, dims
 from irbridge.ir.types import replaced
 from irbridge.passes.cache.lengths import Formulas, Lengths
@@ -39,7 +39,7 @@ class Unmasking(Replay):
         rows, reach = data.shape[op.axis], lengths.extremes(place)
         if reach and isinstance(rows, int) and reach[1] >= rows and lengths.grows(place):
             most = lengths.capacity - (reach[1] + 1 - rows)
-            raise UsageError(f"its table has positions for {most} tokens; pass --kv-cache {most} or less")
+            raise UsageError(f"its table has positions for {most} tokens; pass {Remedy('kv_cache', most)} or less")
         if indices.rank != op.batch_dims + 1 or place != index[-1]:
             return None
         size, pad = indices.shape[-1], data.made_by(ops.Pad)

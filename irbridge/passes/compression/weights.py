@@ -10,7 +10,7 @@ import numpy as np
 
 from irbridge import ops, progress
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
-from irbridge.errors import quoted
+from irbridge.errors import Remedy, quoted
 from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
@@ -71,7 +71,9 @@ def compress_weights(model: Model, options: WriteOptions, target: Target) -> Non
     _substitute(model.graph, packed)
     if not packed:
         model.note(
-            "warning", "--weights", "changed nothing, since the model has no float weight that it would compress"
+            "warning",
+            str(Remedy("weights")),
+            "changed nothing, since the model has no float weight that it would compress",
         )
         return
     before = sum(weights[key][0].value.dtype.byte_count(_elements(weights[key])) for key in packed)
@@ -103,7 +105,7 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
     weight, axes = uses[0].value.const, uses[0].axes
     assert weight is not None and axes is not None
     if any(use.node in exempt for use in uses):
-        return None, "stays float, as --keep-float asks"
+        return None, f"stays float, as {Remedy('keep_float')} asks"
     if weight.size < _FEWEST_ELEMENTS:
         return None, f"stays float, since it has fewer than {_FEWEST_ELEMENTS} elements"
     array = weight.array()
@@ -118,7 +120,10 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
     if reason and scheme.bits < 8:
         packed = as_integers(weight, array, scheme.blocking(weight.shape, axes), 8)
     if packed.snr_db < _LEAST_SNR[packed.codes.dtype.bits]:
-        return None, "stays float, since its values are too uneven for 8 bits; a smaller --block-size may help"
+        return (
+            None,
+            f"stays float, since its values are too uneven for 8 bits; a smaller {Remedy('block_size')} may help",
+        )
     if packed.nbytes > _MOST_BYTES * weight.nbytes:
         return None, "stays float, since with its scales it would be hardly smaller"
     return packed, reason and f"gets int8, since {reason}"

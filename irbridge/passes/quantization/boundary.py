@@ -10,7 +10,7 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.rewrite import Rewriter, rewrite
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Model, Node, Port, TensorType, Value
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.passes.boundary import Adapter, adapt_inputs
@@ -32,9 +32,10 @@ def drop_boundary_quantization(model: Model, insists: bool = True) -> None:
     outputs = {i: found for i, y in enumerate(model.output_values) if (found := _before_output(y))}
     if insists and not (inputs or outputs or _is_integer_already(model)):
         raise UsageError(
-            f"{model.label}: --integer-io needs an input that is quantised, or an output that is dequantised, to 8 or "
+            f"{model.label}: {Remedy('integer_io', True)} needs an input that is quantised, "
+            "or an output that is dequantised, to 8 or "
             "16 bits with one constant scale, and there is none; quantise the model's activations first, or cut it "
-            "at quantised tensors with --inputs and --outputs"
+            f"at quantised tensors with {Remedy('inputs')} and {Remedy('outputs')}"
         )
     _record(model, "input", model.inputs, graph.inputs, inputs)
     _record(model, "output", model.outputs, graph.outputs, outputs)

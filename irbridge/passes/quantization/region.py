@@ -14,6 +14,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
+from irbridge.errors import Remedy
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.ir.graph import Origin
@@ -92,7 +93,7 @@ class Region:
 
     def _check(self, x: Value) -> None:
         if x.producer and x.producer.origin in self._exempt and not x.made_by(ops.Dequantize):
-            raise StaysFloat("--keep-float names it")
+            raise StaysFloat(f"{Remedy('keep_float')} names it")
         if self._depth > _DEEPEST:
             raise StaysFloat(f"more than {_DEEPEST} operations follow each other with no quantisation between them")
         if not all(value.type.is_static and value.size != 0 for value in (x, *x.operands)):

@@ -5,12 +5,9 @@ The signal-to-noise ratio of the whole does not show it, since the large part do
 
 from __future__ import annotations
 
-import shlex
-
 from irbridge import ops
-from irbridge.errors import counted, quoted
+from irbridge.errors import Remedy, counted, quoted
 from irbridge.ir import Model, Value
-from irbridge.passes.cuts import listed_names
 from irbridge.passes.quantizer.grids import Grids, Observed
 from irbridge.passes.quantizer.placement import Placement
 
@@ -28,8 +25,8 @@ def warn_of_lost_parts(model: Model, placement: Placement, observed: Observed, g
             continue
         if _keeps_parts_apart(node.output, placement):
             part = quoted(smallest.name) if smallest.name else "a part"
-            ways = [f"end before it with --outputs {listed_names(x.name for x in parts)}"] * all(x.name for x in parts)
-            ways.append(f"where floats are allowed pass --keep-float {shlex.quote(node.origin.name)}")
+            ways = [f"end before it with {Remedy('outputs', [x.name for x in parts])}"] * all(x.name for x in parts)
+            ways.append(f"where floats are allowed pass {Remedy('keep_float', [node.origin.name])}")
             loss = f"joins {part} with far larger values, and their one scale leaves it {counted(steps, 'step')}"
             model.note("warning", str(node.origin), f"{loss}; {', or '.join(ways)}")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import FLOAT32, INT8, INT32
 from irbridge.ir.tensors import DeferredTensor
@@ -57,7 +57,9 @@ def round_weight(layer: Layer, grid: Grid) -> RoundedWeight:
     """A nearly dead channel gets a coarser scale, so that its bias fits the accumulator."""
     weight, axis = layer.node.inputs[1], layer.axes.channels
     if not all(np.isfinite(x.array()).all() for x in layer.node.inputs[1:]):
-        raise UnsupportedError(f"{layer.node.origin}: a weight is not finite; exempt the node with --keep-float")
+        raise UnsupportedError(
+            f"{layer.node.origin}: a weight is not finite; exempt the node with {Remedy('keep_float')}"
+        )
     least = np.abs(layer.bias())[layer.outputs] / (grid.scale * _LARGEST_BIAS * (1 << grid.dtype.bits - 8))
     return RoundedWeight.of(weight, layer.axes, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irbridge import ops
-from irbridge.errors import Problem, UsageError, counted, printable, quoted
+from irbridge.errors import Problem, Remedy, UsageError, counted, printable, quoted
 from irbridge.ir import Graph, Model, Value, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
@@ -23,7 +23,7 @@ from irbridge.passes.quantizer.preparation import LONGEST_UNROLLED, prepare
 from irbridge.passes.retyping import types_in
 
 _FEW_SAMPLES, _POOR_SNR = 8, 10
-_UNPAIRED = "which one changed row can cause; to measure the loss, end before the selection with --outputs"
+_UNPAIRED = "which one changed row can cause; to measure the loss, end before the selection with"
 
 
 def quantize_model(
@@ -31,7 +31,9 @@ def quantize_model(
 ) -> list[Problem]:
     """Activations get the type of that name, and weights int8. What it costs goes to `model.quantization`."""
     if has_quantized_activations(model.graph):
-        raise UsageError(f"{printable(model.label)} is quantised already; leave out --quantize and --calibration")
+        raise UsageError(
+            f"{printable(model.label)} is quantised already; leave out {Remedy('quantize')} and {Remedy('calibration')}"
+        )
     others = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT64} & types_in(model.graph)
     if problems := unknown_inputs(model) + opaque_nodes(model.graph) or as_float32(model, others):
         return problems
@@ -41,7 +43,7 @@ def quantize_model(
     _condition(model, keep_float, dtype.bits, calibration)
     placement = Placement(model.graph, exempt_nodes(model.graph, keep_float))
     if not placement.rounded:
-        raise UsageError(f"{printable(model.label)} has no float layer that --quantize could quantise")
+        raise UsageError(f"{printable(model.label)} has no float layer that {Remedy('quantize')} could quantise")
     observed = observe(model, placement, calibration)
     plan = Plan(placement, Grids(placement, observed, dtype), dtype)
     warn_of_lost_parts(model, placement, observed, plan.grids)
@@ -76,10 +78,12 @@ def _note_float_layers(model: Model, keep_float: Sequence[str] | None) -> None:
     exempt = exempt_nodes(model.graph, keep_float)
     for node in model.graph.nodes:
         if node in exempt:
-            model.note("kept_float", str(node.origin), "stays float, as --keep-float asks")
+            model.note("kept_float", str(node.origin), f"stays float, as {Remedy('keep_float')} asks")
         elif isinstance(node.op, ops.Recurrent):
             detail = f"stays float, since only a fixed number of up to {LONGEST_UNROLLED} steps is unrolled"
-            model.note("warning", str(node.origin), f"{detail}; pin the length with --dim or --shape")
+            model.note(
+                "warning", str(node.origin), f"{detail}; pin the length with {Remedy('dims')} or {Remedy('shapes')}"
+            )
         elif any(x.dtype.is_float for graph in node.op.graphs for inner in graph.walk() for x in inner.outputs):
             model.note("warning", str(node.origin), "stays float, since branches and loops are not quantised")
 
@@ -87,12 +91,14 @@ def _note_float_layers(model: Model, keep_float: Sequence[str] | None) -> None:
 def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
     if found.samples < _FEW_SAMPLES:
         detail = f"has only {counted(found.samples, 'sample')}, so other inputs may lose much more than is reported"
-        model.note("warning", "--calibration", f"{detail}; give 32 or more")
-    remedy = "--quantize int16 or --keep-float" if found.activations == "int8" else "--keep-float"
+        model.note("warning", str(Remedy("calibration")), f"{detail}; give 32 or more")
+    remedy = f"{Remedy('quantize', 'int16')} or " * (found.activations == "int8") + str(Remedy("keep_float"))
     chosen = _chosen_by_data(model.graph)
     for output, x in zip(found.outputs, model.output_values):
         if output.snr_db is not None and output.snr_db < _POOR_SNR:
-            verdict = _UNPAIRED if x in chosen else f"so it is probably of no use; try {remedy}"
+            verdict = (
+                f"{_UNPAIRED} {Remedy('outputs')}" if x in chosen else f"so it is probably of no use; try {remedy}"
+            )
             detail = f"has under {_POOR_SNR} dB of signal to noise, {verdict}"
             model.note("warning", f"output {quoted(output.name)}", detail)
 

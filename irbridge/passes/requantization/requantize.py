@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
+from irbridge.errors import Remedy
 from irbridge.ir import Model, Node, Op, Value
 from irbridge.ir.dtypes import FLOAT32, INT8
 from irbridge.lowering.by_op import ByOp
@@ -54,7 +55,11 @@ _plans = ByOp()
 
 def requantize_model(model: Model, target: Target) -> None:
     if target.integer_arithmetic:
-        model.note("warning", "--requantize", f"changes nothing, since {target.title} computes in integers itself")
+        model.note(
+            "warning",
+            str(Remedy("requantize", True)),
+            f"changes nothing, since {target.title} computes in integers itself",
+        )
         return
     planner = _Planner()
     for node in model.graph.walk():
@@ -68,7 +73,11 @@ def requantize_model(model: Model, target: Target) -> None:
     rewrite(model.graph, rule, share=True)
     count = sum(plan.rounds for plan in planner.plans.values())
     if not count:
-        model.note("warning", "--requantize", "changes nothing, since no 8-bit result has a quantised operator")
+        model.note(
+            "warning",
+            str(Remedy("requantize", True)),
+            "changes nothing, since no 8-bit result has a quantised operator",
+        )
         return
     model.note("requantized", _SUBJECT, f"became {count} quantised operators, each within one step of the exact result")
     for node in model.graph.walk():
@@ -85,7 +94,9 @@ def suggest_requantizing(model: Model) -> None:
         return isinstance(node.op, ops.AvgPool) and is_codes(node.output)
 
     if any(map(would_gain, model.graph.walk())):
-        detail = "is exact but slow; --requantize writes quantised operators instead, each within one step"
+        detail = (
+            f"is exact but slow; {Remedy('requantize', True)} writes quantised operators instead, each within one step"
+        )
         model.note("hint", _SUBJECT, detail)
 
 

@@ -142,5 +142,5 @@ def test_an_input_of_unknown_rank_asks_for_its_shape():
     model = one_node("Relu", X)
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", TensorProto.FLOAT, None))
     (relu,) = irbridge.load(model).graph.nodes
-    assert relu.op.cause == "input 'x' has no declared rank; give its shape with --shape"
+    assert relu.op.cause == "input 'x' has no declared rank; give its shape with `shapes`"
     assert_like_onnx_runtime(model, {"x": X}, shapes={"x": X.shape})

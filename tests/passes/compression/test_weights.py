@@ -91,7 +91,7 @@ def test_small_sensitive_and_exempt_weights_stay(tmp_path):
     report = irbridge.save(model, tmp_path / "m.onnx", weights="int4", block_size=512, keep_float=["*1"])
     assert notes(report, "kept_float") == [
         "weight 'weight0' of node 'linear0': stays float, since it has fewer than 2048 elements",
-        "weight 'weight1' of node 'linear1': stays float, as --keep-float asks",
+        "weight 'weight1' of node 'linear1': stays float, as `keep_float` asks",
     ]
     assert notes(report, "kept_wide") == [
         "the weight of node 'linear2': gets int8, since its values are too uneven for int4",

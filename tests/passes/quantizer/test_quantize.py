@@ -98,7 +98,7 @@ def test_scores_that_share_a_scale_with_boxes_get_advice_that_works(tmp_path):
     report = quantized(source, b, result)
     (warning,) = (note for note in report.notes if note.kind == "warning")
     assert report.quantization.outputs[0].snr_db > 30 and "leaves it 0 steps" in warning.detail
-    assert "--outputs mul0_out,sigmoid0_out" in warning.detail and "--keep-float concat0" in warning.detail
+    assert "outputs=['mul0_out', 'sigmoid0_out']" in warning.detail and "keep_float=['concat0']" in warning.detail
     for advice in ({"outputs": ["mul0_out", "sigmoid0_out"]}, {"keep_float": ["concat0"]}):
         assert not any(note.kind == "warning" for note in quantized(source, b, result, **advice).notes)
         np.testing.assert_allclose([*irbridge.run(result, sample).values()][-1][:, -3:], wanted, atol=0.03)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.element_types import HOLDERS
-from irbridge.backends.tosa.legality import DATA_DEPENDENT_SIZE, type_objection
+from irbridge.backends.tosa.legality import data_dependent_size, type_objection
 from irbridge.backends.tosa.lowering.holding import held
 from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
@@ -22,7 +22,7 @@ from irbridge.lowering.retype import Retag, Retyping, retype
 def _in_lower_rank(b: Lowerer, op: Op, *operands: Value) -> list[Value] | None:
     values = (*operands, *b.node.outputs)
     if not all(value.type.is_static for value in values):
-        raise UnsupportedError(DATA_DEPENDENT_SIZE)
+        raise UnsupportedError(data_dependent_size())
     if all(value.rank <= level.MAX_RANK for value in values):
         return None
     from irbridge.lowering.rank import reduce_rank

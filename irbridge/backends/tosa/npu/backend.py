@@ -12,15 +12,13 @@ from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unstorable_ten
 from irbridge.backends.tosa.npu.regions import shield_regions
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
-from irbridge.errors import Problem, quoted
+from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
 from irbridge.options import WriteOptions
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
-
-_FLOAT_OUTPUT = f"no quantised node computes it, and {FLOATS}; leave it out of --outputs"
 
 
 class NpuBackend(TosaBackend):
@@ -35,7 +33,8 @@ class NpuBackend(TosaBackend):
         unstorable = unstorable_tensors(model, self._unit.title) if self._unit.is_u55_or_u65 else []
         # No node is rejected for an output that is a float constant, or a float input as it came.
         given = (port for port, x in zip(model.outputs, model.output_values) if x.dtype.is_float and not x.producer)
-        floats = [Problem(f"output {quoted(port.name)}", _FLOAT_OUTPUT) for port in given]
+        cause = f"no quantised node computes it, and {FLOATS}; leave it out of {Remedy('outputs')}"
+        floats = [Problem(f"output {quoted(port.name)}", cause) for port in given]
         return super().boundary_problems(model) + unstorable + floats
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
@@ -44,7 +43,11 @@ class NpuBackend(TosaBackend):
         floats = [node for node in refused if has_floats(node)]
         if floats and not self._is_quantized:
             return [
-                Problem("the model", f"it computes in float, and {FLOATS}; add --quantize int8 and --calibration FILE")
+                Problem(
+                    "the model",
+                    f"it computes in float, and {FLOATS}; "
+                    f"add {Remedy('quantize', 'int8')} and {Remedy('calibration', 'FILE')}",
+                )
             ]
         if islands := [note for note in model.notes if note.kind == "float_island"]:
             refused = [node for node in refused if not _only_borders_floats(node)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
-from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, quoted
 from irbridge.formats.coreml.description import NATIVE_KEY
 from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.coreml.networks import layers as _families  # noqa: F401  (importing registers them)
@@ -112,7 +112,9 @@ class Interpreter:
                 raise UnsupportedError(f"the file does not define this custom layer; {way_to_define(*key)}")
             return apply_custom_rule(b, key, inputs, _custom_parameters(layer.custom), len(layer.output))
         if kind not in RULES:
-            raise UnsupportedError("it is a newer kind of layer; cut the model with --inputs or --outputs")
+            raise UnsupportedError(
+                f"it is a newer kind of layer; cut the model with {Remedy('inputs')} or {Remedy('outputs')}"
+            )
         try:
             results = RULES[kind].apply(
                 b, inputs, Parameters(getattr(layer, kind), kind, len(layer.output), self.notes)

@@ -10,7 +10,7 @@ import numpy as np
 
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.formats.coreml.types import Sizes
 from irbridge.frontends.coreml.operators.operands import along
 from irbridge.frontends.coreml.registry import Site, reads
@@ -74,7 +74,7 @@ def _ratio(scale: float) -> Fraction:
         ratio = Fraction(scale).limit_denominator(1 << bits)
         if np.array_equal(sizes * ratio.numerator // ratio.denominator, scaled):
             return ratio
-    raise UnsupportedError(f"the scale {scale} needs a fixed input size; pass --shape")
+    raise UnsupportedError(f"the scale {scale} needs a fixed input size; pass {Remedy('shapes')}")
 
 
 def _declared_sizes(site: Site) -> Sizes:

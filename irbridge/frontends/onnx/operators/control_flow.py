@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.frontends.onnx.containers import OpenList, StackedList, TensorList
 from irbridge.frontends.onnx.operators.loops import CountedLoop, Turn, run_loop, unroll_loop
 from irbridge.frontends.onnx.operators.operands import as_scalar
@@ -35,7 +35,9 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
         return b.branch(condition, then_branch.build_branch, else_branch.build_branch)
     except UnsupportedError as error:
         if str(error) and _follows_from_sizes(condition):
-            raise UnsupportedError(f"{error}; sizes pick the branch, so pin them with --shape or --dim") from None
+            raise UnsupportedError(
+                f"{error}; sizes pick the branch, so pin them with {Remedy('shapes')} or {Remedy('dims')}"
+            ) from None
         raise
 
 

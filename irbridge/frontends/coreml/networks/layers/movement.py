@@ -7,7 +7,7 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.errors import UnsupportedError
+from irbridge.errors import Remedy, UnsupportedError
 from irbridge.frontends.coreml.networks.blobs import (
     as_images,
     floats,
@@ -157,7 +157,7 @@ def squeeze(b: Builder, x: Value, *, p: Parameters) -> Value:
 
 def _is_one(size: Dim) -> bool:
     if (answer := dims.is_equal(size, 1)) is None:
-        raise UnsupportedError(f"the rank of its result depends on the size {size}; pass --shape")
+        raise UnsupportedError(f"the rank of its result depends on the size {size}; pass {Remedy('shapes')}")
     return answer
 
 
