@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import csv
 import json
 import operator
 import os
@@ -16,7 +17,9 @@ _Label = TypeVar("_Label")
 
 _LITERAL = re.compile(r"""\s*(?:\w+\s*=\s*)?([\[{]\s*(?:["'\[{]|-?\d+\s*[,:]|[\]}]\s*$).*)""", re.DOTALL)
 """This matches the start of a list or a dictionary, but not a first label such as [PAD]."""
-_NUMBER_FIRST = re.compile(r"""["']?(?P<number>[0-9]{1,9})["']?(?:\s*[:,;=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<label>.+)""")
+_NUMBER_FIRST = re.compile(
+    r"""["']?(?P<number>[0-9]{1,9})(?:\.0)?["']?(?:\s*[:,;=|]\s*|[.)]\s+|\s+-\s+|\s+)(?P<label>.+)"""
+)
 _NUMBER_LAST = re.compile(r"(?P<label>.+?)\s*[:,;=\t]\s*(?P<number>[0-9]{1,9})")
 _IN_QUOTES = re.compile(r"""(["'])(.*)\1,?""")
 _WAY_OUT = "if the numbers are part of the labels, save them as a JSON list"
@@ -44,7 +47,7 @@ def _from_text(text: str) -> tuple[str, ...] | tuple[int, ...]:
     if literal := _LITERAL.fullmatch(text):
         return _from_object(_parsed(literal[1]))
     lines = [line.strip() for line in text.rstrip().split("\n")]
-    if numbered := _from_numbered_lines([line for line in lines if line.strip(",;")]):
+    if numbered := _from_numbered_lines(_two_columns([line.rstrip(",;") for line in lines if line.strip(",;")])):
         return numbered
     if "" in lines:
         raise UsageError(f"line {lines.index('') + 1} is empty; each class needs a label, one on a line")
@@ -60,6 +63,17 @@ def _parsed(text: str) -> Any:
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         place = f" (line {error.lineno}: {error.msg})" if isinstance(error, SyntaxError) else ""
         raise UsageError(f"it starts as a list or a dictionary, but is neither JSON nor Python{place}") from None
+
+
+def _two_columns(lines: list[str]) -> list[str]:
+    """Reduces a table with a heading such as "index,mid,display_name" to its first column and that of the labels."""
+    for separator in ",;\t":
+        heading = lines[0].lower().split(separator) if len(lines) > 1 and lines[1][0].isdigit() else []
+        named = [place for place, title in enumerate(heading) if place and re.search("name|label", title)]
+        if len(heading) > 2 and named and not heading[0].isdigit():
+            rows = csv.reader(lines[1:], delimiter=separator)
+            return ["\t".join(row[:1] + row[named[-1] :][:1]) for row in rows]
+    return lines
 
 
 def _from_numbered_lines(lines: Sequence[str]) -> tuple[str, ...] | None:

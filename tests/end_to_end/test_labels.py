@@ -33,6 +33,7 @@ def read(tmp_path):
         "\n".join(f"{at + 1}. {label}" for at, label in SHUFFLED),
         "\n\n".join(f"{label}\t{at}" for at, label in SHUFFLED),
         "id;name\n" + "\n".join(f"{at};{label}" for at, label in SHUFFLED),
+        "index,mid,display_name\n" + "\n".join(f'{at}.0,/m/{at},"{label}",' for at, label in SHUFFLED),
         json.dumps(LABELS, indent=1),
         json.dumps(dict(SHUFFLED)),
         json.dumps({label: at for at, label in SHUFFLED}),
