@@ -1,4 +1,7 @@
-"""Every pass between reading and writing, in order. To add one, add its entry."""
+"""Lists every pass between reading and writing, in order. Each stage is a function, and each pass a call in it.
+
+The large passes that only an option asks for are imported where they run, which keeps a plain conversion quick.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,11 @@ from irbridge.errors import Problem
 from irbridge.ir import Model, Op
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
-from irbridge.passes.runner import Job, Pass, Runner
+from irbridge.passes import exemptions, images, io_layout, labels, layout, legalization, naming, obstacles
+from irbridge.passes.raising.composites import recover_composites
+from irbridge.passes.runner import Runner, StoppedError
+from irbridge.passes.sharing import share_constants
+from irbridge.passes.simplification import simplify, simplify_legalized
 
 if TYPE_CHECKING:
     from irbridge.passes.quantizer.observation import Calibration
@@ -28,134 +35,111 @@ class Stage(Enum):
     FINISH = auto()
 
 
-def _wanted_composites(job: Job) -> frozenset[type[Op]]:
-    """Half precision and quantisation can keep a norm's squares wide only if they see the norm."""
-    narrows = job.options.precision == "fp16" or job.options.quantize
-    return job.target.composites | ({ops.LayerNorm, ops.RmsNorm} if narrows else set())
+def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    if options.kv_cache:
+        from irbridge.passes.cache.state import hold_cache_as_state
+
+        run(hold_cache_as_state, model, options.kv_cache, options.precision, target)
+    if options.images:
+        run(images.take_pixels, model, options)
+    if options.labels:
+        run(labels.add_labels, model, options.labels)
 
 
-def _keeps_fixed_point(job: Job) -> bool:
-    if job.options.requantize or job.target.integer_arithmetic:
-        return False
-    return any(type(node.op) in (ops.Rescale, ops.AvgPool) and node.output.dtype.bits == 8 for node in job.graph.walk())
+def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    if options.keep_float:
+        run(exemptions.check_names, model, options.keep_float)
+    run(simplify, model.graph)
+    if (options.fixed_size or target.static_shapes) and _has(model, ops.DataDependent):
+        from irbridge.passes.padding.fixing import fix_sizes
+
+        run(fix_sizes, model, options.fixed_size)
+    run.always(obstacles.find_obstacles, model, target, run.same_format)
 
 
-def _exemptions(job: Job) -> tuple[Model, tuple[str, ...] | None]:
-    return job.model, job.options.keep_float
+def _raise(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    # Half precision and quantisation can keep a norm's squares wide only if they see the norm.
+    norms = {ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" or options.quantize else set()
+    run(recover_composites, model.graph, target.composites | norms)
 
 
-PIPELINE: dict[Stage, list[Pass]] = {
-    Stage.SHAPE_INTERFACE: [
-        Pass(
-            "cache.state.hold_cache_as_state",
-            lambda job: (job.model, job.options.kv_cache, job.options.precision, job.target),
-            when=lambda job: job.options.kv_cache,
-        ),
-        Pass("images.take_pixels", lambda job: (job.model, job.options), when=lambda job: job.options.images),
-        Pass("labels.add_labels", lambda job: (job.model, job.options.labels), when=lambda job: job.options.labels),
-    ],
-    Stage.SIMPLIFY: [
-        Pass("exemptions.check_names", _exemptions, when=lambda job: job.options.keep_float),
-        Pass("simplification.simplify", lambda job: (job.graph,)),
-        Pass(
-            "padding.fixing.fix_sizes",
-            lambda job: (job.model, job.options.fixed_size),
-            when=lambda job: (job.options.fixed_size or job.target.static_shapes) and job.has(ops.DataDependent),
-        ),
-        Pass("obstacles.find_obstacles", lambda job: (job.model, job.target, job.same_format), required=True),
-    ],
-    Stage.RAISE: [
-        Pass("raising.composites.recover_composites", lambda job: (job.graph, _wanted_composites(job))),
-    ],
-    Stage.QUANTIZE: [
-        Pass(
-            "requantization.requantize.requantize_model",
-            lambda job: (job.model, job.target),
-            when=lambda job: job.options.requantize,
-        ),
-        Pass("requantization.requantize.suggest_requantizing", when=_keeps_fixed_point),
-        Pass("dequantize.expand_compressed", when=lambda job: job.options.dequantize),
-        Pass("exemptions.warn_of_merged", _exemptions, when=lambda job: job.options.keep_float),
-        Pass(
-            "quantizer.quantize.quantize_model",
-            lambda job: (job.model, job.options.quantize, job.options.keep_float, job.calibrator),
-            when=lambda job: job.options.quantize,
-        ),
-        Pass(
-            "compression.weights.compress_weights",
-            lambda job: (job.model, job.options, job.target),
-            when=lambda job: job.options.weights,
-        ),
-        Pass(
-            "naming.record_lossy_options",
-            lambda job: (job.model, job.options),
-            when=lambda job: job.options.quantize or job.options.weights,
-        ),
-    ],
-    Stage.LEGALIZE: [
-        Pass(
-            "images.pixels_as_codes",
-            when=lambda job: job.target.integer_arithmetic and job.options.images and job.has(ops.Quantize),
-        ),
-        Pass(
-            "quantization.fuse.fuse_quantization",
-            lambda job: (
-                job.model,
-                job.target.integer_limits,
-                job.options.keep_float if job.options.quantize else None,
-            ),
-            when=lambda job: job.target.integer_arithmetic and job.has(ops.Quantize, ops.Dequantize),
-        ),
-        Pass(
-            "quantization.boundary.drop_boundary_quantization",
-            lambda job: (job.model, not job.options.npu),
-            when=lambda job: job.options.integer_io or job.options.npu,
-        ),
-        Pass(
-            "precision.change_precision",
-            lambda job: (job.model, job.options.precision, job.options.keep_float),
-            when=lambda job: job.options.precision != "keep",
-        ),
-        Pass(
-            "io_layout.set_io_layout",
-            lambda job: (job.model, job.options.io_layout),
-            when=lambda job: job.options.io_layout != "keep",
-        ),
-        Pass(
-            "images.as_float_planes",
-            lambda job: (job.model, job.options.images),
-            when=lambda job: job.target.has_images and any(port.pixels for port in job.model.inputs),
-        ),
-        Pass(
-            "labels.add_label_output",
-            lambda job: (job.model, bool(job.options.labels)),
-            when=lambda job: job.target.has_classifiers and any(port.role for port in job.model.outputs),
-        ),
-        Pass(
-            "naming.rename_ports",
-            lambda job: (job.model, job.options.rename),
-            when=lambda job: job.options.rename,
-            required=True,
-        ),
-        Pass(
-            "naming.add_metadata",
-            lambda job: (job.model, job.options.metadata),
-            when=lambda job: job.options.metadata,
-            required=True,
-        ),
-        Pass("legalization.legalize_types_and_ports", lambda job: (job.model, job.target), required=True),
-        Pass("legalization.prepare_for_target", lambda job: (job.model, job.target), required=True),
-        Pass("legalization.legalize_all_but_weights", lambda job: (job.graph, job.target)),
-    ],
-    Stage.ASSIGN_LAYOUTS: [
-        Pass("layout.assign_layouts", lambda job: (job.graph, job.target)),
-    ],
-    Stage.FINISH: [
-        Pass("simplification.simplify_legalized", lambda job: (job.graph,)),
-        Pass("legalization.legalize_the_rest", lambda job: (job.model, job.target, job.is_verbatim), required=True),
-        Pass("sharing.share_constants", lambda job: (job.graph, job.target)),
-    ],
-}
+def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    if options.requantize:
+        from irbridge.passes.requantization.requantize import requantize_model
+
+        run(requantize_model, model, target)
+    elif not target.integer_arithmetic and _has_fixed_point(model):
+        from irbridge.passes.requantization.requantize import suggest_requantizing
+
+        run(suggest_requantizing, model)
+    if options.dequantize:
+        from irbridge.passes.dequantize import expand_compressed
+
+        run(expand_compressed, model)
+    if options.keep_float:
+        run(exemptions.warn_of_merged, model, options.keep_float)
+    if options.quantize:
+        from irbridge.passes.quantizer.quantize import quantize_model
+
+        assert run.calibrator, "quantising needs samples"
+        run(quantize_model, model, options.quantize, options.keep_float, run.calibrator)
+    if options.weights:
+        from irbridge.passes.compression.weights import compress_weights
+
+        run(compress_weights, model, options, target)
+    if options.quantize or options.weights:
+        run(naming.record_lossy_options, model, options)
+
+
+def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    if target.integer_arithmetic and options.images and _has(model, ops.Quantize):
+        run(images.pixels_as_codes, model)
+    if target.integer_arithmetic and _has(model, ops.Quantize, ops.Dequantize):
+        from irbridge.passes.quantization.fuse import fuse_quantization
+
+        run(fuse_quantization, model, target.integer_limits, options.keep_float if options.quantize else None)
+    if options.integer_io or options.npu:
+        from irbridge.passes.quantization.boundary import drop_boundary_quantization
+
+        run(drop_boundary_quantization, model, not options.npu)
+    if options.precision != "keep":
+        from irbridge.passes.precision import change_precision
+
+        run(change_precision, model, options.precision, options.keep_float)
+    if options.io_layout != "keep":
+        run(io_layout.set_io_layout, model, options.io_layout)
+    if target.has_images and any(port.pixels for port in model.inputs):
+        run(images.as_float_planes, model, options.images)
+    if target.has_classifiers and any(port.role for port in model.outputs):
+        run(labels.add_label_output, model, bool(options.labels))
+    if options.rename:
+        run.always(naming.rename_ports, model, options.rename)
+    if options.metadata:
+        run.always(naming.add_metadata, model, options.metadata)
+    run.always(legalization.legalize_types_and_ports, model, target)
+    run.always(legalization.prepare_for_target, model, target)
+    run(legalization.legalize_all_but_weights, model.graph, target)
+
+
+def _assign_layouts(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    run(layout.assign_layouts, model.graph, target)
+
+
+def _finish(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    run(simplify_legalized, model.graph)
+    run.always(legalization.legalize_the_rest, model, target, run.is_verbatim)
+    run(share_constants, model.graph, target)
+
+
+_STAGES = dict(zip(Stage, (_shape_interface, _simplify, _raise, _quantize, _legalize, _assign_layouts, _finish)))
+
+
+def _has(model: Model, *kinds: type[Op]) -> bool:
+    return any(isinstance(node.op, kinds) for node in model.graph.walk())
+
+
+def _has_fixed_point(model: Model) -> bool:
+    return any(type(n.op) in (ops.Rescale, ops.AvgPool) and n.output.dtype.bits == 8 for n in model.graph.walk())
 
 
 def lower(
@@ -168,14 +152,17 @@ def lower(
     last_stage: Stage = Stage.FINISH,
     after_stage: Callable[[Stage, Model], object] | None = None,
 ) -> list[Problem]:
-    """Change the model in place until the target can write it. Returns what still prevents that.
+    """Changes the model in place until the target can write it, and returns what still prevents that.
 
     `after_stage` is called as each stage ends. Later passes change the model, so one to keep is `model.clone()`.
     """
-    runner = Runner(Job(model, target, options, same_format, calibrator))
-    for stage, passes in PIPELINE.items():
-        if problems := runner.run(passes):
-            return problems
+    is_verbatim = same_format and target.keeps_own_graphs and not options.transforms
+    run = Runner(model, same_format=same_format, is_verbatim=is_verbatim, calibrator=calibrator)
+    for stage, run_stage in _STAGES.items():
+        try:
+            run_stage(run, model, target, options)
+        except StoppedError as stopped:
+            return stopped.problems
         if after_stage:
             after_stage(stage, model)
         if stage is last_stage:

@@ -1,4 +1,4 @@
-import inspect
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -7,22 +7,13 @@ import irbridge
 from irbridge.ir.validator import BrokenGraphError
 from irbridge.options import WriteOptions
 from irbridge.passes import layout
-from irbridge.passes.pipeline import PIPELINE, Stage, lower
-from irbridge.passes.runner import Job
+from irbridge.passes.pipeline import Stage, lower
 from tests.support.graphs import Permissive, as_model, build, op_counts
 from tests.support.networks import normal, residual_network
 
 
 def swish():
     return as_model(build(lambda b, x: b.mul(b.sigmoid(x), x), normal(3)))
-
-
-def test_the_stages_are_in_order_and_each_entry_fits_its_function():
-    assert list(PIPELINE) == list(Stage)
-    job = Job(swish(), Permissive(), WriteOptions())
-    for passes in PIPELINE.values():
-        for each in passes:
-            inspect.signature(each.function).bind(*each.arguments(job))
 
 
 def test_the_graph_of_a_stage_can_be_kept_and_the_pipeline_stopped():
@@ -36,7 +27,8 @@ def test_the_graph_of_a_stage_can_be_kept_and_the_pipeline_stopped():
 
 
 def test_a_broken_graph_is_blamed_on_the_pass_that_broke_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "assign_layouts", lambda graph, target: graph.nodes.reverse())
+    broken = wraps(layout.assign_layouts)(lambda graph, target: graph.nodes.reverse())
+    monkeypatch.setattr(layout, "assign_layouts", broken)
     with pytest.raises(BrokenGraphError, match=r"after layout\.assign_layouts: .* before its definition"):
         irbridge.save(as_model(build(lambda b, x: b.exp(b.sin(x)), np.float32([1]))), tmp_path / "m.tosa")
 
