@@ -1,4 +1,4 @@
-"""The rules that users register for operators, and how a reader applies one."""
+"""Keeps the rules that users register for custom operators, and applies them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ir import Value
 from irbridge.ir.dtypes import UNKNOWN
 
 CUSTOM_RULES: dict[tuple[str, str], Callable[..., Any]] = {}
-"""By domain and name. They come before irbridge's own."""
+"""The rules are keyed by domain and name. They take precedence over irbridge's own."""
 
 
 def way_to_define(domain: str, name: str) -> str:
@@ -26,7 +26,7 @@ def way_to_define(domain: str, name: str) -> str:
 def apply_custom_rule(
     b: Builder, key: tuple[str, str], operands: Sequence[Value | None], attributes: Mapping[str, Any], count: int
 ) -> list[Value]:
-    """`count` is the number of the node's results. A fault in the rule is the user's, and is named with its line."""
+    """Applies a user's rule to a node with `count` results. A fault in the rule is reported with its line."""
     from irbridge.custom import Operations, Tensor
 
     if any(x is not None and x.dtype is UNKNOWN for x in operands):
@@ -49,7 +49,7 @@ def apply_custom_rule(
 
 
 def describe_failure(error: BaseException) -> str:
-    """With the last place in the user's own code."""
+    """Describes an exception, with the last place in its traceback that lies in the user's own code."""
     package = Path(__file__).parents[1]
     frames = [each for each in traceback.extract_tb(error.__traceback__) if package not in Path(each.filename).parents]
     frames = [each for each in frames if not each.filename.startswith("<frozen")]

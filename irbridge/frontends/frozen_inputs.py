@@ -1,4 +1,4 @@
-"""The values that `--constant` gives to inputs."""
+"""Checks and shapes the values that `--constant` gives to inputs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.ir.user_arrays import as_array
 
 
 def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Array:
-    """One number fills a fixed shape, and a flat list is arranged as the input is."""
+    """Shapes the given value for an input. One number fills a fixed shape, and a flat list is reshaped."""
     if dtype is UNKNOWN:
         raise UsageError(f"{Remedy('constants')} names {quoted(name)}, which is no numeric tensor")
     try:

@@ -1,4 +1,4 @@
-"""Pin and cut a model that is already in memory, as a reader does for a file."""
+"""Pins and cuts a model that is already in memory, as a reader does for a file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class _NamedReplay(Replay):
 
 
 def specialize(model: Model, options: ReadOptions) -> Model:
-    """A copy with a graph of its own."""
+    """Returns a copy of the model, with a graph of its own, to which the options have been applied."""
     if options.function is not None:
         raise UsageError("a loaded model is one function already; pass `function` to load")
     if options.stage is not None:

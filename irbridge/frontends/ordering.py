@@ -1,4 +1,4 @@
-"""An order in which the nodes of a file can run."""
+"""Sorts the nodes of a file into an order in which they can run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def in_dependency_order(
     uses: Callable[[_Node], Iterable[str]],
     describe: Callable[[_Node], str],
 ) -> Iterator[_Node]:
-    """The file's own order, but for a node that is listed too late, which moves up to before its first user.
+    """Yields the nodes in the file's order, except that one listed too late moves up to before its first user.
 
     `makers` has the index of the node that makes each name. No node is ever put off, as `graphlib` would do,
     since that could let the read of a variable overtake a write.

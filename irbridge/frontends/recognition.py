@@ -1,4 +1,4 @@
-"""How a frontend states what its sources look like."""
+"""Lets a frontend state what its sources look like."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ LEADING_COMMENTS = r"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"
 
 
 class Recogniser(NamedTuple):
-    """A pattern is matched at the start of the content, and its `.` matches a newline too."""
+    """Describes a format's sources. A pattern matches at the start of the content, and `.` matches a newline."""
 
     binary: Mapping[bytes, int]
     text: Mapping[str, int]
     native_class: str | None = None
-    """The name of the class in which the format's own library holds a model."""
+    """This names the class in which the format's own library holds a model."""
     bundle_files: tuple[str, ...] = ()
     """A folder that holds one of these is a model."""
 

@@ -1,4 +1,4 @@
-"""Rules that read operators, and the binding of a node's arguments to a rule's signature, which is its schema."""
+"""Keeps the rules that read operators, and binds a node's arguments to a rule's signature, which is its schema."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ _VARIADIC_FLAG = 4
 class _Named(NamedTuple):
     keyword: str
     kind: str
-    """Its annotation, without `| None`."""
+    """This is the parameter's annotation, without `| None`."""
 
 
 class Signature:
-    """What a rule takes after the builder. It is read from the code object, since importing `inspect` is slow.
+    """Describes a rule's parameters after the builder. It reads the code object, since `inspect` imports slowly.
 
     Keyword-only parameters are bound by name, and so are the others if `all_named`. Otherwise those are operands,
     bound by position, which may be absent if their annotation allows None. A trailing underscore is no part of a name.
@@ -56,13 +56,13 @@ class Signature:
         return bound
 
     def unknown(self, names: Collection[str]) -> list[str]:
-        """Those that the rule does not take. Whether that is invalid or only unsupported is the format's matter."""
+        """Returns the names that the rule does not take. The caller decides whether they are invalid or unsupported."""
         return [name for name in names if name not in self.named]
 
     def bind_named(
         self, given: Mapping[str, _Given], convert: Callable[[str, str, _Given], Any], noun: str
     ) -> dict[str, Any]:
-        """The rule's keywords, each from `convert(annotation, name, given)`. `noun` is the format's word for one."""
+        """Converts each argument by `convert(annotation, name, given)`. `noun` is the format's word for one."""
         if self.required and (missing := self.required - given.keys()):
             raise InvalidModelError(f"the {noun} {quoted(min(missing))} is missing")
         keywords = {}
@@ -92,7 +92,7 @@ class RuleTable(Generic[_Key, _Rule]):
         self._rules[operator] = sorted([*self.versions(operator), rule], key=lambda rule: -rule.since)
 
     def versions(self, operator: _Key) -> Sequence[_Rule]:
-        """The newest first."""
+        """Returns the operator's rules, the newest first."""
         return self._rules.get(operator, ())
 
     def find(self, operator: _Key, version: int) -> _Rule | None:
@@ -103,7 +103,7 @@ class RuleTable(Generic[_Key, _Rule]):
 
 
 def choice(name: str, given: _Given, meanings: Mapping[_Given, _Meaning]) -> _Meaning:
-    """What the value of an enumerated attribute stands for."""
+    """Returns the meaning of an enumerated attribute's value, and raises an error for an unknown value."""
     if given not in meanings:
         raise InvalidModelError(f"{name} is {quoted(given)}, and not one of {', '.join(map(str, meanings))}")
     return meanings[given]

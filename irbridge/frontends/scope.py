@@ -1,4 +1,4 @@
-"""What all readers do alike: keep the source's names, pin shapes, and cut the graph where the user asks."""
+"""Does what all readers share: it keeps the source's names, pins shapes, and cuts the graph where the user asks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.options import ReadOptions
 
 
 class DeclaredInput(NamedTuple):
-    """`name` is the source's own. A `shape` of None is an unknown rank. Each unnamed size needs a symbol of its own."""
+    """Describes an input under the source's name. A `shape` of None is unranked. Each unnamed size needs its symbol."""
 
     name: str
     port: Port
@@ -25,7 +25,7 @@ class DeclaredInput(NamedTuple):
 
 
 class Scope:
-    """The values of one graph by their names in the source. A nested scope also sees those around it."""
+    """Maps the source's names to the values of one graph. A nested scope also sees the scopes around it."""
 
     def __init__(self, b: Builder, parent: Scope | None = None) -> None:
         self.b, self.parent = b, parent
@@ -50,13 +50,13 @@ class Scope:
 
 
 class ModelScope(Scope):
-    """The outermost graph. Call `declare_inputs`, then `declare_state` for each state, `define`, and last `finish`."""
+    """Builds the outermost graph. Call `declare_inputs`, `declare_state` for each state, `define`, then `finish`."""
 
     def __init__(self, options: ReadOptions, *, literal: bool = False) -> None:
         super().__init__(Builder(literal=literal))
         self.options = options
         self.sizes: dict[str, Dim] = dict(options.pinned)
-        """What the user's pins make of the source's symbols. Apply it to any shape that the source declares."""
+        """This maps the source's symbols to the sizes that the user pinned. Apply it to every declared shape."""
         self._ports: dict[Value, Port] = {}
         self._states: dict[Value, State] = {}
         self._cuts: dict[str, Value] = {}
@@ -81,7 +81,7 @@ class ModelScope(Scope):
         return values
 
     def _frozen(self, declared: DeclaredInput) -> Value | None:
-        """The constant that stands for an input. Its shape pins the dimensions that the input shares."""
+        """Returns the constant that replaces an input, if any. Its shape pins the input's named dimensions."""
         names = declared.port.name, declared.name, declared.port.alias
         if (name := next((name for name in names if name in self._unused_constants), None)) is None:
             return None
@@ -95,7 +95,7 @@ class ModelScope(Scope):
         return self.b.constant(array, declared.dtype, declared.name)
 
     def declare_state(self, state: State, type: TensorType) -> Value:
-        """The state's value at the start of a call."""
+        """Declares a state, and returns its value at the start of a call."""
         value = self.b.input(type.with_shape(self.pinned(type.shape)), state.name)
         self._states[value] = state
         return value
@@ -142,7 +142,7 @@ class ModelScope(Scope):
         return cut
 
     def finish(self, outputs: Sequence[tuple[Port, Value]], new_states: Sequence[Value] = ()) -> Model:
-        """`new_states` has the value of each declared state at the end of a call."""
+        """Builds the model. `new_states` has the value of each declared state at the end of a call."""
         self._check_options()
         if self.options.outputs:
             known = {name: (port, value) for port, value in outputs for name in (port.alias, port.name)}
@@ -162,7 +162,7 @@ class ModelScope(Scope):
         return value
 
     def _needed_inputs(self, graph: Graph) -> list[Value]:
-        """Those that were asked for, then any other whose data or sizes the remaining nodes use."""
+        """Returns the inputs that were asked for, then any other whose data or sizes the remaining nodes use."""
         remove_dead_nodes(graph)
         used = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
         asked = [self._cuts[name] for name in self.options.inputs or ()]
@@ -200,7 +200,7 @@ def adopt_flexibility(
     defaults: Mapping[str, int],
     choices: Sequence[Mapping[str, int]],
 ) -> None:
-    """Give the model the source's ranges, defaults and enumerated sizes, where the user's options leave them open."""
+    """Gives the model the source's ranges, defaults and enumerated sizes, where the user's options leave them open."""
     bounded = dict(model.dim_ranges)
 
     def allowed(name: str, size: int) -> bool:

@@ -1,4 +1,4 @@
-"""What a reader is given, and the only way in which it reaches other files."""
+"""Defines what a reader is given, and the only way in which it may reach other files."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ class Source(NamedTuple):
     label: str
     path: Path | None = None
     text: str | None = None
-    """A text format, decoded, with no byte-order mark and with plain newlines. `path` may say where it lay."""
+    """This holds a text format, with no byte-order mark and with plain newlines. `path` may say where it lay."""
     content: bytes | None = None
-    """A binary format in memory."""
+    """This holds a binary format that is already in memory."""
     native: Any = None
-    """An object of the format's own library."""
+    """This holds an object of the format's own library."""
 
 
 def decoded(content: bytes, errors: str = "strict") -> str:
-    """Any Unicode text, without its byte-order mark and with plain newlines."""
+    """Decodes Unicode text, drops its byte-order mark, and normalises its newlines."""
     try:
         return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
     except UnicodeDecodeError as error:
@@ -38,12 +38,12 @@ def decoded(content: bytes, errors: str = "strict") -> str:
 
 
 def is_text(head: bytes) -> bool:
-    """The binary formats all start with tags or offsets, which as text would be control characters."""
+    """Says whether a file is text. The binary formats start with tags or offsets, which are control characters."""
     return not re.search(r"[\0-\x08\x0e-\x1f]", decoded(head[:256], errors="replace"))
 
 
 class Folder:
-    """The files that a model may refer to: those under the folder that it lies in.
+    """Opens the files that a model may refer to, which are those under the folder that it lies in.
 
     A download cache such as Hugging Face's makes every file a link into one store. So a link may also lead to the
     folder to which `anchor`, a file of the model that has already been parsed, itself leads.

@@ -1,4 +1,7 @@
-"""Reads Core ML programs, pipelines and legacy networks: packages, compiled bundles, .mlmodel files and MIL text."""
+"""Reads Core ML programs, pipelines and legacy networks: packages, compiled bundles, .mlmodel files and MIL text.
+
+Start reading at `reader.py`, and at `registry.py` to add a MIL operation.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ def read(source: Source, options: ReadOptions) -> Model:
 
 
 def operator_names() -> list[str]:
-    """The MIL operations that are read, and then the layers of legacy networks."""
+    """Lists the MIL operations that are read, and then the layers of legacy networks."""
     from irbridge.frontends.coreml import operators  # noqa: F401
     from irbridge.frontends.coreml.networks import layers, registry  # noqa: F401
     from irbridge.frontends.coreml.registry import RULES

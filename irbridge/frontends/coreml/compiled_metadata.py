@@ -1,4 +1,4 @@
-"""The metadata.json of a compiled bundle, as the description that its package had."""
+"""Turns the metadata.json of a compiled bundle into the description that its package had."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SCHEMAS = {"inputSchema": "input", "outputSchema": "output", "stateSchema": "st
 
 
 def describe(content: bytes) -> Message:
-    """Shapes are left out, since the program has them."""
+    """Builds the description. Shapes are left out, since the program has them."""
     description = spec.ModelDescription()
     try:
         (record,) = json.loads(content)

@@ -1,4 +1,4 @@
-"""The constants of a program, as lazy tensors. A missing weight file is remembered, and is no error yet."""
+"""Loads the constants of a program as lazy tensors. A missing weight file is recorded, and is no error yet."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From any kind of source to a model, its description, and the folder that its weights lie in."""
+"""Opens any kind of Core ML source, and finds its model, its description and the folder of its weights."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from irbridge.ir.source_file import SourceFile
 
 _TEXT_NAME, _BUNDLE_NAME, _ESPRESSO_NAME = "model.mil", "coremldata.bin", "model.espresso.net"
 _LARGEST_PART = (1 << 31) - 1
-"""What protobuf can parse. Weights do not count, since they have files of their own."""
+"""This is the most that protobuf can parse. Weights do not count, since they have files of their own."""
 PROGRAM, SUPPRESSION = "mlProgram", "nonMaximumSuppression"
 NETWORKS = ("neuralNetwork", "neuralNetworkClassifier", "neuralNetworkRegressor")
 _READ_KINDS = (PROGRAM, *NETWORKS, SUPPRESSION, "pipeline")
@@ -30,11 +30,11 @@ _TOP = PurePosixPath()
 
 class Container(NamedTuple):
     body: Message
-    """The program, or the message of whatever other `kind` of model it is."""
+    """This is the program, or the message of whatever other `kind` of model it is."""
     description: Message
     folder: Folder | None = None
     model_path: PurePosixPath = PurePosixPath()
-    """What `@model_path` means, within `folder`."""
+    """This is what `@model_path` means, within `folder`."""
     defects: tuple[str, ...] = ()
     types_stripped: bool = False
     kind: str = PROGRAM
@@ -47,7 +47,7 @@ class Container(NamedTuple):
 
     @property
     def unread_kind(self) -> str | None:
-        """What it is, or one of its stages, that irbridge does not read."""
+        """Names the kind of this model, or of one of its stages, if irbridge does not read it."""
         if self.kind not in _READ_KINDS:
             return self.kind if self.kind.startswith("compiled") else self.kind[0].upper() + self.kind[1:]
         return next(filter(None, (stage.unread_kind for stage in self.stages)), None)
@@ -69,7 +69,7 @@ def open_container(source: Source) -> Container:
 
 
 def _from_object(native: Any) -> Container:
-    """An `MLModel`, or its specification."""
+    """Opens an `MLModel`, or its specification."""
     message = native.get_spec() if hasattr(native, "get_spec") else native
     container = _from_protobuf(message.SerializeToString())
     if weights := getattr(native, "weights_dir", None):

@@ -1,4 +1,4 @@
-"""What the stages of a model pass among each other, by the names and types that their descriptions give."""
+"""Describes the features that the stages of a model pass among each other, by their names and types."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class StageResults(NamedTuple):
     notes: list[Note]
     classifier: Classifier | None = None
     labels: tuple[str, ...] | tuple[int, ...] = ()
-    """Of a detector's classes."""
+    """These are the labels of a detector's classes."""
     defects: tuple[str, ...] = ()
 
 
@@ -33,7 +33,7 @@ def dtype_of(feature_type: Message) -> DType:
 
 
 def shape_of(feature: Message, symbols: Symbols) -> Shape | None:
-    """None if the description leaves it out."""
+    """Returns a feature's shape, or None if the description leaves it out."""
     if feature.type.WhichOneof("Type") in ("doubleType", "int64Type"):
         return ()
     flexibility = description.flexibility_of(feature.type)

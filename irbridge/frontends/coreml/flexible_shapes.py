@@ -1,4 +1,4 @@
-"""Names for the sizes that a program leaves open, with their ranges, defaults and enumerated values."""
+"""Names the sizes that a program leaves open, and finds their ranges, defaults and enumerated values."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Symbols:
         self.defaults: dict[str, int] = {}
 
     def shape(self, stored_name: str, sizes: Sizes, flexibility: Flexibility) -> Shape:
-        """The record and the flexibility may have another rank than `sizes`, for an image. They end alike."""
+        """Returns an input's shape. An image's record and flexibility may differ in rank, so the ends are aligned."""
         lengths = {len(part) for part in (flexibility.ranges, *flexibility.choices) if part}
         if None in sizes and lengths - {len(sizes)}:
             raise InvalidModelError(f"the flexible shapes of {quoted(stored_name)} do not have its rank, {len(sizes)}")

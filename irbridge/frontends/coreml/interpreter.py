@@ -12,7 +12,7 @@ from irbridge.formats.coreml.schema import OPSET_BY_NAME, Message, Opset, mil
 from irbridge.frontends.coreml import operators  # noqa: F401  (importing registers them)
 from irbridge.frontends.coreml.constants import Constants
 from irbridge.frontends.coreml.items import Environment, Item
-from irbridge.frontends.coreml.registry import Items, Site, find_rule
+from irbridge.frontends.coreml.registry import Context, Items, find_rule
 from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
 from irbridge.ir import Note, Origin, TensorType, Value
 from irbridge.ir.dtypes import UNKNOWN
@@ -30,10 +30,10 @@ class Interpreter:
         self.classifier: Classifier | None = None
         self.notes: list[Note] = []
         self.dense_forms: dict[tuple[Value, Value], Value] = {}
-        """For a mask and its non-zero values, a form of the whole weight that keeps more of its compression."""
+        """This maps a mask and its non-zero values to a form of the whole weight that stays more compressed."""
 
     def run(self, block: Message, environment: Environment, arguments: Items = ()) -> list[Item]:
-        """The items that a block yields."""
+        """Reads a block, and returns the items that it yields."""
         if len(block.inputs) != len(arguments):
             raise InvalidModelError(f"a block takes {len(block.inputs)} values, but is given {len(arguments)}")
         for declared, item in zip(block.inputs, arguments):
@@ -91,7 +91,7 @@ class Interpreter:
             return [*apply_custom_rule(environment.b, key, (), named, len(operation.outputs))]
         if (rule := find_rule(operation.type, opset.ios)) is None:
             raise UnsupportedError(f"this operation is not supported; {way_to_define(*key)}")
-        results = rule.apply(Site(operation, opset.ios, environment, self), arguments)
+        results = rule.apply(Context(operation, opset.ios, environment, self), arguments)
         results = results if isinstance(results, list | tuple) else [results]
         if len(results) != len(operation.outputs):
             raise InvalidModelError(f"it gives {len(results)} results, but declares {len(operation.outputs)}")
@@ -100,7 +100,7 @@ class Interpreter:
         return [self.conformed(environment.b, x, declared) for x, declared in zip(results, operation.outputs)]
 
     def declared_type(self, named_type: Message) -> tuple[types.ElementType, types.Sizes | None] | None:
-        """None for what is no plain tensor."""
+        """Returns the declared element type and shape, or None for what is no plain tensor."""
         tensor = named_type.type.tensorType
         if (key := tensor.SerializeToString()) not in self._declared_types:
             if not named_type.type.HasField("tensorType") or types.PIXEL_FORMAT in tensor.attributes:
@@ -109,7 +109,7 @@ class Interpreter:
         return self._declared_types[key]
 
     def conformed(self, b: Builder, item: Item, named_type: Message) -> Item:
-        """Check a result against its declaration, and take from that any size that was not inferred."""
+        """Checks a result against its declaration, and takes from that any size that was not inferred."""
         if not isinstance(item, Value) or (declared := self.declared_type(named_type)) is None:
             return item
         element, sizes = declared

@@ -1,4 +1,4 @@
-"""What a name in a program may stand for. Only tensors reach the graph."""
+"""Defines what a name in a program may stand for. Only tensors reach the graph."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ from irbridge.ir import Value
 
 @dataclass(frozen=True)
 class Labels:
-    """A constant list of strings or integers."""
+    """Holds a constant list of strings or integers."""
 
     items: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class TensorList:
-    """A list as one tensor, whose first axis is the list's. Elements that were never written are zero."""
+    """Holds a list as one tensor, whose first axis is the list's. Elements that were never written are zero."""
 
     stacked: Value
     grows: bool
     is_settled: bool = True
-    """False until the first write, if the list's declaration leaves the elements' sizes open."""
+    """This is False until the first write, if the list's declaration leaves the elements' sizes open."""
 
 
 @dataclass(eq=False)
 class StateCell:
-    """A state, with its value at this point of the function."""
+    """Holds a state's value at this point of the function."""
 
     value: Value
 
@@ -43,7 +43,7 @@ Item: TypeAlias = Value | str | Labels | TensorList | StateCell
 
 
 class Environment:
-    """The items of one block by their names. A nested block also sees those around it."""
+    """Maps names to the items of one block. A nested block also sees the blocks around it."""
 
     def __init__(self, scope: Scope, parent: Environment | None = None) -> None:
         self.b, self.parent = scope.b, parent
@@ -74,13 +74,13 @@ class Environment:
         return item
 
     def states_changed_by(self, operations: Iterable[Message]) -> list[StateCell]:
-        """Those that any operation but `read_state` is given."""
+        """Returns the states that any operation but `read_state` is given."""
         names = (x.name for op in walk(operations) if op.type != "read_state" for x in named_bindings(op))
         return list({item: None for item in map(self.find, names) if isinstance(item, StateCell)})
 
 
 def walk(operations: Iterable[Message], depth: int = 0) -> Iterator[Message]:
-    """These operations, and those in their blocks."""
+    """Yields these operations, and those in their blocks."""
     if depth > limits.MAX_NESTING:
         raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
     for operation in operations:

@@ -1,4 +1,4 @@
-"""The inputs, states and outputs of a function."""
+"""Reads the inputs, states and outputs of a function."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _IMAGE_LAYOUTS = {code: name for name, code in description.COLOR_SPACES.items()}
 
 
 class Ports:
-    """`described` is the message that lists the function's features, and may be empty. A pipeline has no function."""
+    """Reads a function's ports. `described` lists its features, and may be empty. A pipeline has no function."""
 
     def __init__(self, function: Message | None, described: Message, record: boundary_record.BoundaryRecord) -> None:
         self._function: Message = function
@@ -30,7 +30,7 @@ class Ports:
         self.symbols = Symbols(recorded_symbols)
         self.states: list[StateCell] = []
         self.features: dict[str, Message] = {}
-        """By port name."""
+        """The features are keyed by the name of their port."""
 
     def declare(self, scope: ModelScope, environment: Environment) -> None:
         by_name = {x.name: x.type for x in self._function.inputs}
@@ -48,7 +48,7 @@ class Ports:
                 environment.define(name, self.states[-1])
 
     def input_of(self, function: Message, name: str) -> DeclaredInput:
-        """An input of a pipeline, as the stage that takes it declares it."""
+        """Returns an input of a pipeline, as the stage that takes it declares it."""
         self._function, self._flexibility = function, text_attributes.read_flexible_shapes(function.attributes)
         return self._input(name, next(x.type for x in function.inputs if x.name == name))
 
@@ -78,7 +78,7 @@ class Ports:
         return description.flexibility_of(self._features[name].type)
 
     def _pixel_buffer(self, name: str, port: Port, tensor_type: Message) -> DeclaredInput:
-        """It becomes the [channels, height, width] tensor that the program makes of it."""
+        """Declares a pixel buffer as the [channels, height, width] tensor that the program makes of it."""
         flexibility = self._flexibility_of(name)
         flexibility = Flexibility(
             flexibility.default[-2:], flexibility.ranges[-2:], tuple(choice[-2:] for choice in flexibility.choices)
@@ -126,7 +126,7 @@ def _in_order(names: Sequence[str], features: Iterable[Message]) -> list[str]:
 
 
 def _checked_extras(extra: Mapping[str, Any]) -> tuple[dict[str, list[str | None]], dict[str, str], set[str]]:
-    """From the boundary record: the names of symbols, the names of states, and the inputs that were pixel buffers."""
+    """Reads from the boundary record the names of symbols and of states, and the inputs that were pixel buffers."""
     try:
         symbols = {
             name: [None if symbol is None else symbol.encode().decode() for symbol in axes]

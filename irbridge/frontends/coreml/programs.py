@@ -1,4 +1,4 @@
-"""An ML Program, alone or as a stage: choose the function, read it, and attach what travels with it."""
+"""Reads an ML Program, alone or as a stage: it chooses the function, reads it, and attaches the metadata."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def run_program(stage: Container, scope: Scope, arguments: Mapping[str, Value]) 
 
 
 def _argument(b: Builder, x: Value, declared: Message, interpreter: Interpreter) -> Value:
-    """A feature, in the type that the function declares."""
+    """Converts a feature to the type that the function declares."""
     if x.dtype is UNKNOWN or (type := interpreter.declared_type(declared)) is None:
         return x
     b.origin, (element, sizes) = Origin(declared.name), type

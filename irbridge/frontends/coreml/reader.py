@@ -1,4 +1,4 @@
-"""From a source to a model: open it, choose the stage, and read that as what it is."""
+"""Opens a source, chooses the stage, and reads that with the reader for its kind."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a Core ML model looks like."""
+"""Describes how a Core ML model is recognised."""
 
 from irbridge.frontends.recognition import CERTAIN, LEADING_COMMENTS, LIKELY, POSSIBLE, Recogniser
 

@@ -1,8 +1,8 @@
-"""The rules that read MIL operations.
+"""Registers the rules that read MIL operations.
 
-A rule takes the builder, and then the operation's parameters by their own names, so an unknown one fails.
-Each annotation says what the parameter must be. A parameter called `site` gets the `Site` instead,
-and one that MIL calls `b` is spelt `b_`.
+A rule takes the builder, and then the operation's parameters by their own names, so an unknown one fails. Each
+annotation says what the parameter must be. A parameter called `context` gets the `Context` instead, and one that MIL
+calls `b` is spelt `b_`.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ Bools: TypeAlias = Sequence[bool]
 _MOST_NUMBERS = 1 << 16
 
 
-class Site(NamedTuple):
-    """Where an operation stands."""
+class Context(NamedTuple):
+    """Tells a rule about the operation that it reads, and about the function around that."""
 
     operation: Message
     ios: int
@@ -103,17 +103,17 @@ class Rule:
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.function, context="site", all_named=True)
+        return Signature(self.function, context="context", all_named=True)
 
-    def apply(self, site: Site, arguments: Mapping[str, Items]) -> Any:
+    def apply(self, context: Context, arguments: Mapping[str, Items]) -> Any:
         if unknown := self.signature.unknown(arguments):
             raise UnsupportedError(f"its parameter {quoted(min(unknown))} is not supported")
-        if len(site.operation.blocks) != self._blocks:
-            raise InvalidModelError(f"it has {len(site.operation.blocks)} blocks, but must have {self._blocks}")
+        if len(context.operation.blocks) != self._blocks:
+            raise InvalidModelError(f"it has {len(context.operation.blocks)} blocks, but must have {self._blocks}")
         keywords = self.signature.bind_named(arguments, _convert, "parameter")
         if self.signature.wants_context:
-            keywords["site"] = site
-        return self.function(site.environment.b, **keywords)
+            keywords["context"] = context
+        return self.function(context.environment.b, **keywords)
 
 
 RULES: RuleTable[str, Rule] = RuleTable()
@@ -122,7 +122,7 @@ RULES: RuleTable[str, Rule] = RuleTable()
 def reads(
     *operations: str, since: int = 15, blocks: int = 0, keeps_types: bool = True
 ) -> Callable[[RuleFunction], RuleFunction]:
-    """Register a rule for the opsets from iOS `since` on. It returns an item, or a sequence of items.
+    """Registers a rule for the opsets from iOS `since` on. The rule returns an item, or a sequence of items.
 
     Tensors that it returns are checked against their declared types, unless `keeps_types` is false.
     """

@@ -1,4 +1,4 @@
-"""A pipeline as one graph, and a lone network or suppression as a pipeline of one stage."""
+"""Reads a pipeline as one graph, and a lone network or suppression as a pipeline of one stage."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _leaves(container: Container) -> Iterator[Container]:
 
 
 def _names(stage: Container, side: str) -> list[str]:
-    """A compiled stage has no description."""
+    """Lists a stage's inputs or outputs. A compiled stage has no description to take them from."""
     if stage.kind != PROGRAM:
         return [feature.name for feature in getattr(stage.description, side)]
     function = main_function(stage)
@@ -168,7 +168,7 @@ def _arguments(stage: Container, values: Mapping[str, Value]) -> dict[str, Value
 
 
 def _conformed(b: Builder, x: Value, feature: Message) -> Value:
-    """What an earlier stage made, in the shape that this one declares."""
+    """Reshapes what an earlier stage made to the shape that this one declares."""
     shape = shape_of(feature, Symbols({}))
     if x.dtype is UNKNOWN or shape is None or shapes_fit(shape, x.shape):
         return x

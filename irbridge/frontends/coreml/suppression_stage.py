@@ -1,4 +1,4 @@
-"""The NonMaximumSuppression model, which ends the pipeline of an object detector."""
+"""Reads the NonMaximumSuppression model, which ends the pipeline of an object detector."""
 
 from __future__ import annotations
 

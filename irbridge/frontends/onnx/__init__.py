@@ -1,4 +1,4 @@
-"""The ONNX reader."""
+"""Reads ONNX models, as protobuf or its text. Start reading at `reader.py`, and at `registry.py` to add an operator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A node's attributes, decoded as the annotations of its rule ask."""
+"""Decodes a node's attributes as the annotations of its rule ask."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def bind_attributes(reader: GraphReader, node: SourceNode, signature: Signature)
 
 
 def plain_attributes(reader: GraphReader, node: SourceNode) -> dict[str, Any]:
-    """Each by its own type, for a rule that has no annotations."""
+    """Decodes each attribute by its own type, for a rule that has no annotations."""
     kinds = {
         next(iter(decoders)): kind for kind, decoders in _DECODERS.items() if kind not in ("Subgraph", "DeclaredType")
     }

@@ -1,4 +1,4 @@
-"""Sequences and optionals whose content is known while reading. They are bookkeeping, and leave no node behind."""
+"""Represents sequences and optionals whose content is known while reading. They leave no node in the graph."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class TensorList(Value):
 
 
 class StackedList(Value):
-    """A sequence of tensors of one shape, whose length only the run knows: the rows of `stack`."""
+    """Represents a sequence as the rows of `stack`. Its tensors have one shape, and only the run knows its length."""
 
     __slots__ = ("stack",)
 
@@ -27,7 +27,7 @@ class StackedList(Value):
 
 
 class OpenList(Value):
-    """A sequence that a loop carries, as one turn sees it: a token for the `earlier` items, and those `appended`."""
+    """Represents a sequence inside a loop's body, by a token for the `earlier` items and by those `appended`."""
 
     __slots__ = ("appended", "earlier")
 
@@ -37,7 +37,7 @@ class OpenList(Value):
 
 
 class Present(Value):
-    """An optional that holds a value."""
+    """Represents an optional that holds a value."""
 
     __slots__ = ("item",)
 
@@ -47,7 +47,7 @@ class Present(Value):
 
 
 class Absent(Value):
-    """An empty optional. `declared` is the TypeProto of what it lacks."""
+    """Represents an empty optional. `declared` is the TypeProto of what it lacks."""
 
     __slots__ = ("declared",)
 

@@ -1,4 +1,4 @@
-"""What the readers of all graphs of one model share."""
+"""Holds what the readers of all graphs of one model share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _READS_FOR_EACH_NODE = 1200
 
 
 def opsets_of(proto: Message) -> dict[str, int]:
-    """Of a model or a function. Where a domain is imported twice, the specification picks the higher version."""
+    """Returns the opsets of a model or a function. Of a domain that is imported twice, the higher version counts."""
     return dict(sorted((plain_domain(entry.domain), entry.version) for entry in proto.opset_import))
 
 
@@ -29,16 +29,16 @@ class ModelContext:
         self.opsets = opsets_of(proto)
         self.functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self.sizes: dict[str, Dim] = {}
-        """What each name of an input's dimension stands for."""
+        """This maps the name of each dimension of an input to its size or symbol."""
         self.unknown_inputs: dict[Value, str] = {}
-        """Why each of these inputs has no type in the IR."""
+        """This says why each of these inputs has no type in the IR."""
         self._rules: dict[tuple[str, str, int], Rule | None] = {}
         size = node_count + len(proto.graph.initializer)
         self._most_reads = min(_READS_OF_ANY_MODEL + _READS_FOR_EACH_NODE * size, limits.MAX_EXPANDED_NODES + size)
         self._reads = 0
 
     def spend(self, nodes: int) -> None:
-        """Calls and loops are read more than once, so a tiny file could otherwise take for ever."""
+        """Counts nodes against a limit. Calls and loops are read repeatedly, so a tiny file could take for ever."""
         self._reads += nodes
         if self._reads > self._most_reads:
             raise InvalidModelError(f"functions and loops expand beyond the limit of {self._most_reads} nodes")
@@ -54,7 +54,7 @@ class ModelContext:
         return self._rules[key]
 
     def refusal_of(self, operand: Value) -> UnsupportedError:
-        """For an operand of unknown type. Where an opaque node made it, that node already has the cause."""
+        """Returns the error for an operand of unknown type. If an opaque node made it, that node has the cause."""
         if isinstance(operand, CONTAINERS):
             return UnsupportedError("it is given a sequence or an optional, and only tensors are supported")
         return UnsupportedError(self.unknown_inputs.get(operand, ""))

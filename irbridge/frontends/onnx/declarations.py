@@ -1,4 +1,4 @@
-"""The types that a model declares for its values."""
+"""Reads the types that a model declares for its values."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def checked_text(text: str | bytes) -> str:
 
 
 def checked_name(name: str | bytes) -> str:
-    """Of a value. The empty name is reserved for operands that are left out."""
+    """Checks the name of a value. The empty name is reserved for operands that are left out."""
     if not name:
         raise InvalidModelError("an input or an initializer has no name")
     return checked_text(name)
@@ -36,7 +36,7 @@ def size_name(dim: Message) -> str | None:
 
 
 def declared_shape(type: Message, open_size: Callable[[int, str | None], Dim]) -> Shape | None:
-    """None if the rank is not declared. `open_size(axis, name)` stands for each size that is not fixed."""
+    """Returns the shape, or None if it is unranked. `open_size(axis, name)` gives each size that is not fixed."""
     if not type.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -46,7 +46,7 @@ def declared_shape(type: Message, open_size: Callable[[int, str | None], Dim]) -
 
 
 def why_unknown(name: str, type: Message) -> str:
-    """Why nothing can be computed from an input, for which the IR has no type."""
+    """Explains why nothing can be computed from an input for which the IR has no type."""
     kind, code = type.WhichOneof("value"), type.tensor_type.elem_type
     if kind is None or (kind == "tensor_type" and code <= 0):
         raise InvalidModelError(f"input {quoted(name)} has no type")

@@ -1,4 +1,4 @@
-"""A function's body, made ready to be read in place of a call."""
+"""Prepares a function's body to be read in place of a call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.frontends.onnx.opaque import copied
 
 
 def specialised_body(function: Message, call: SourceNode) -> list[Message]:
-    """The function's nodes with the call's attributes, and without the inputs that the call leaves out."""
+    """Copies the function's nodes with the call's attributes, and without the inputs that the call leaves out."""
     if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
         raise InvalidModelError("it has more inputs or outputs than the function that it calls")
     if call.captured:

@@ -1,4 +1,4 @@
-"""Read the nodes of one graph or function body into a scope."""
+"""Reads the nodes of one graph or function body into a scope."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 
 class _InlinedScope(Scope):
-    """Its names mean nothing in the graph that its nodes end up in, so the values do not take them."""
+    """Leaves values unnamed, since an inlined body's names mean nothing in the graph that its nodes end up in."""
 
     def define(self, name: str, value: Value) -> Value:
         given = value.name
@@ -37,7 +37,7 @@ class _InlinedScope(Scope):
 
 
 class GraphReader:
-    """`proto` is a GraphProto or a FunctionProto. All nodes of a function body have the origin of their `caller`."""
+    """Reads a GraphProto or a FunctionProto. All nodes of a function body have the origin of their `caller`."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class GraphReader:
             self._read_node(node, operands)
 
     def _operands(self, node: SourceNode) -> list[Value | None] | None:
-        """None if the node uses a name that is not defined yet."""
+        """Looks the node's operands up, and returns None if it uses a name that is not defined yet."""
         find = self.scope.find
         operands = list(map(find, node.inputs))
         if None in operands and any(name and operand is None for name, operand in zip(node.inputs, operands)):
@@ -182,14 +182,14 @@ class GraphReader:
 
 
 class Subgraph:
-    """A graph attribute. It is read anew each time that it is built."""
+    """Represents a graph attribute, which is read anew each time that it is built."""
 
     def __init__(self, outer: GraphReader, graph: Message) -> None:
         self._outer, self._graph = outer, graph
         self.input_count, self.output_count = len(graph.input), len(graph.output)
 
     def build(self, b: Builder, *arguments: Value) -> list[Value]:
-        """Its outputs, which may be containers or of unknown type."""
+        """Builds the graph and returns its outputs, which may be containers or of unknown type."""
         outer, graph, origin = self._outer, self._graph, b.origin
         if len(arguments) != self.input_count:
             raise InvalidModelError(f"its graph has {self.input_count} inputs, and not {len(arguments)}")
@@ -204,7 +204,7 @@ class Subgraph:
         return [scope[output.name] for output in graph.output]
 
     def build_branch(self, b: Builder) -> Sequence[Value]:
-        """Pinned shapes may suit only the branch that the user means to take, and the model is valid all the same."""
+        """Builds a branch. Pinned shapes may suit only the other branch, and the model is valid all the same."""
         try:
             return self.require_tensors(b, self.build(b))
         except TypeRuleError as error:
@@ -215,12 +215,12 @@ class Subgraph:
             raise
 
     def input_rank(self, index: int) -> int:
-        """As declared, or 0."""
+        """Returns the declared rank of an input, or 0."""
         return len(self._graph.input[index].type.tensor_type.shape.dim) if index < self.input_count else 0
 
     @staticmethod
     def require_tensors(b: Builder, values: Sequence[Value]) -> Sequence[Value]:
-        """Refuse results that no nested graph of the IR can give, with the cause that made them so."""
+        """Refuses results that no nested graph of the IR can give, with the cause that made them so."""
         if any(value.dtype is UNKNOWN for value in values):
             causes = (node.op.cause for node in b.nodes if isinstance(node.op, ops.Opaque) and node.op.cause)
             raise UnsupportedError(next(causes, "a branch or a loop carries a value that is no numeric tensor"))

@@ -1,4 +1,4 @@
-"""A graph's nodes, decoded once and put in an order in which they can run."""
+"""Decodes a graph's nodes once, and puts them in an order in which they can run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class SourceNode(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     captured: tuple[str, ...]
-    """The outer values that its subgraphs use."""
+    """These are the outer values that the node's subgraphs use."""
 
     @property
     def place(self) -> str:
@@ -65,7 +65,7 @@ def count_operators(nodes: Iterable[Message], counts: Counter[str]) -> None:
 
 
 def in_running_order(nodes: list[SourceNode], is_given: Callable[[str], object]) -> list[SourceNode]:
-    """The specification asks for this order, but ONNX Runtime does not, so some tools do not keep it."""
+    """Sorts nodes topologically. The specification asks for that order, but some tools do not keep it."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name and not is_given(name)}
     return list(in_dependency_order(nodes, makers, lambda node: (*node.inputs, *node.captured), attrgetter("place")))
 

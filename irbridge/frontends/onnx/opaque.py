@@ -1,4 +1,4 @@
-"""Nodes without a meaning in the IR, kept so that they can be reported together, cut off, or written back as ONNX."""
+"""Keeps nodes that the IR has no op for, so that they can be reported together, cut off, or written back as ONNX."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from irbridge.frontends.onnx.graphs import GraphReader
 
 _FALLBACK_OPSET = 21
-"""For a source that uses no standard operator."""
+"""This opset is assumed for a source that uses no standard operator."""
 _CONTAINER_AT_RUN_TIME = "a sequence or an optional is needed at run time, and only tensors are supported"
 
 
@@ -73,7 +73,7 @@ def _embed_tensors(node: Message, store: TensorStore) -> None:
 
 
 def at_run_time(b: Builder, value: Value, opsets: Mapping[str, int]) -> Value:
-    """The value itself, or for a container that only the reader knows of, a node that makes it."""
+    """Returns the value itself, or adds a node that makes it if it is a container that only the reader knows of."""
     parts: Sequence[Value] = ()
     if isinstance(value, TensorList):
         node, parts = NodeProto(op_type="SequenceConstruct" if value.items else "SequenceEmpty"), value.items

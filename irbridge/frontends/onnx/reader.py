@@ -1,4 +1,4 @@
-"""From a source to a Model: parsing, the interface, and what travels with the graph."""
+"""Parses a source, and builds a Model from its graph, its interface and its metadata."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class _ModelReader:
         return model
 
     def _intact_states(self) -> list[StatePair]:
-        """Another tool may have cut the graph and left the metadata as it was."""
+        """Returns the recorded states whose ports still exist, since another tool may have cut the graph."""
         if not (pairs := decode_states(self.record)):
             return []
         defaults = {x.name for x in self.graph.input} & {x.name for x in self.graph.initializer}

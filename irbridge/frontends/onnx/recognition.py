@@ -1,4 +1,4 @@
-"""What an ONNX model looks like."""
+"""Describes how an ONNX file is recognised."""
 
 from irbridge.frontends.recognition import LIKELY, POSSIBLE, Recogniser
 

@@ -1,4 +1,4 @@
-"""The rules that read ONNX operators. A rule's signature is its schema:
+"""Registers the rules that read ONNX operators. A rule's signature is its schema:
 
     @reads("Softmax", since=13)
     def softmax(b: Builder, x: Value, *, axis: int = -1) -> Value: ...
@@ -26,21 +26,21 @@ Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Strings: TypeAlias = tuple[str, ...]
 DeclaredType: TypeAlias = Any
-"""A TypeProto."""
+"""This is a TypeProto."""
 
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
-"""The newest version of the standard domain that the rules were checked against."""
+"""This is the newest version of the standard domain that the rules were checked against."""
 
 
 class NodeFacts(NamedTuple):
     operator: str
     opset: int
-    """The version of the operator's own domain."""
+    """This is the version of the operator's own domain."""
     outputs: tuple[str, ...]
-    """Their names. An output that is skipped has the name ""."""
+    """These are the names of the outputs. One that is skipped has the name ""."""
     declared_size: Callable[[int, int], Dim | None] = lambda output, axis: None
-    """The size that the model declares for an axis of an output, if that is fixed or is a dimension of an input."""
+    """This returns the declared size of an output's axis, if that is fixed or is a dimension of an input."""
 
     def wants(self, index: int) -> bool:
         return index < len(self.outputs) and bool(self.outputs[index])
@@ -56,13 +56,13 @@ class Rule:
 
 
 RULES: RuleTable[tuple[str, str], Rule] = RuleTable()
-"""By (domain, operator)."""
+"""The rules are keyed by domain and operator."""
 
 
 def reads(
     *operators: str, since: int = 1, domain: str = "", takes_containers: bool = False
 ) -> Callable[[RuleFunction], RuleFunction]:
-    """Register a rule for these operators, from opset `since` until that of the next rule.
+    """Registers a rule for these operators, from opset `since` until that of the next rule.
 
     Only a rule that `takes_containers` is given sequences, optionals and values of unknown type.
     """
@@ -76,7 +76,7 @@ def reads(
 
 
 def element_type(code: int) -> DType:
-    """The type that an attribute names by its TensorProto.DataType."""
+    """Returns the type that an attribute names by its TensorProto.DataType."""
     if code in DTYPES:
         return DTYPES[code]
     if code <= 0:

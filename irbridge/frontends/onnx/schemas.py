@@ -1,4 +1,4 @@
-"""What the installed onnx package knows of operators without a rule. Only these functions import it."""
+"""Asks the installed onnx package about operators without a rule. Only these functions import it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.ir.dtypes import Array
 
 
 def _schema(domain: str, operator: str, opset: int) -> Any:
-    """None also for an opset that is newer than the package, since that may have changed the operator."""
+    """Returns an operator's schema, or None. An opset newer than the package has none, since it may differ."""
     from onnx import defs
 
     if not 0 < opset <= (defs.onnx_ml_opset_version() if domain else defs.onnx_opset_version()):
@@ -24,19 +24,19 @@ def _schema(domain: str, operator: str, opset: int) -> Any:
 
 
 def is_unchanged(operator: str, opset: int) -> bool:
-    """Whether a standard operator certainly means in this opset what it means in the newest that the rules know."""
+    """Says whether a standard operator certainly means the same in this opset as in the newest that the rules know."""
     schema = _schema("", operator, opset)
     return schema is not None and schema.since_version <= NEWEST_OPSET
 
 
 def rules_out_attribute(operator: str, opset: int, attribute: str) -> bool:
-    """Whether a standard operator is known to lack an attribute. A release of ONNX can add one to an old opset."""
+    """Says whether a standard operator is known to lack an attribute. ONNX can add one to an old opset."""
     schema = _schema("", operator, opset)
     return schema is not None and attribute not in schema.attributes
 
 
 def schema_function(call: SourceNode, opset: int, operands: Sequence[Value | None]) -> Message | None:
-    """The body by which the schema defines an operator, if it has one."""
+    """Returns the function body by which the schema defines an operator, if it has one."""
     schema = _schema(call.domain, call.origin.operator, opset)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         return None

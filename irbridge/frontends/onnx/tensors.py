@@ -1,4 +1,4 @@
-"""From TensorProtos to lazy tensors, wherever their data lies."""
+"""Turns TensorProtos into lazy tensors, wherever their data lies."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ _INT32_FIELD = wire.INT32_DATA, "int32_data", np.int32
 
 
 class TensorStore:
-    """`source` is what the markers of `wire` point into. A missing or short data file becomes one of `defects`."""
+    """Loads tensors. The markers of `wire` point into `source`. A missing or short data file goes into `defects`."""
 
     def __init__(self, source: SourceFile | bytes | None, folder: Folder | None) -> None:
         self._source, self._folder = source, folder
         self._data_files: dict[str, SourceFile | None] = {}
         self._stored: dict[tuple[SourceFile, int, TensorType], Tensor] = {}
         self.defects: dict[str, str] = {}
-        """By the file that they concern."""
+        """The defects are keyed by the file that they concern."""
 
     def tensor(self, proto: Message) -> Tensor:
         dtype, shape = element_type(proto.data_type), tuple(proto.dims)
@@ -87,7 +87,7 @@ class TensorStore:
         return np.frombuffer(self._source or b"", np.uint8, extent.length, extent.offset)
 
     def _parsed(self, extent: wire.Extent) -> Message:
-        """A TensorProto with just this field."""
+        """Parses a TensorProto that has just this field."""
         try:
             return TensorProto.FromString(wire.length_delimited(extent.field, self._read(extent).tobytes()))
         except DecodeError:
@@ -120,7 +120,7 @@ class TensorStore:
             return None
 
     def embed(self, proto: Message) -> None:
-        """Make a TensorProto hold its own data."""
+        """Makes a TensorProto hold its own data."""
         if proto.data_location == TensorProto.EXTERNAL:
             tensor = self.tensor(proto)
             proto.raw_data = b"" if self.defects else tensor.tobytes()
@@ -131,7 +131,7 @@ class TensorStore:
             proto.MergeFrom(self._parsed(extent))
 
     def sparse(self, b: Builder, proto: Message) -> Value:
-        """The dense value of a SparseTensorProto. A large one of floats stays compressed."""
+        """Returns the dense value of a SparseTensorProto. A large one of floats stays compressed."""
         values, indices, shape = self.tensor(proto.values), self.tensor(proto.indices), tuple(proto.dims)
         check_limits(TensorType(values.dtype, shape))
         require(len(values.shape) == 1 and min(shape, default=0) > 0, "a sparse tensor needs a vector and a shape")
@@ -166,7 +166,7 @@ def _check_length(length: int, dtype: DType, shape: tuple[int, ...]) -> None:
 
 
 def _typed_data(proto: Message, dtype: DType) -> Array:
-    """The canonical bytes. An entry of int32_data holds the bits of one element, or a byte of packed narrow ones."""
+    """Returns the canonical bytes. An entry of int32_data holds one element's bits, or a byte of narrow ones."""
     _, field, stored_as = _TYPED_FIELDS.get(dtype, _INT32_FIELD)
     entries = np.array(getattr(proto, field), stored_as)
     return (entries if entries.dtype.kind == "f" else entries.astype(f"<u{max(dtype.bits // 8, 1)}")).view(np.uint8)

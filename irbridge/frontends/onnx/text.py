@@ -1,4 +1,4 @@
-"""A ModelProto in protobuf's text format, also as it comes when copied from a code viewer."""
+"""Parses a ModelProto in protobuf's text format, also as it comes when copied from a code viewer."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def parse_text(text: str) -> ParsedText:
 
 
 def _without_line_numbers(lines: list[str]) -> list[str] | None:
-    """If all lines after a title are numbered from 1, before or above each, the same lines with that blanked out."""
+    """Blanks out line numbers before or above the lines. It returns None unless all after a title count from 1."""
     numbers = (_NUMBER_BEFORE_LINE.match(line) for line in lines[:_MOST_TITLE_LINES])
     title = next((index for index, number in enumerate(numbers) if number and number[1] == "1"), None)
     if title is None or any("{" in line or "[" in line for line in lines[:title]):
@@ -59,7 +59,7 @@ def _without_line_numbers(lines: list[str]) -> list[str] | None:
 
 
 def _check_tokens(text: str) -> None:
-    """The library's parser recurses, names no place when the text breaks off, and keeps escapes it does not know."""
+    """Checks the text first, since protobuf's parser recurses, keeps unknown escapes, and names no place at a cut."""
     opened: list[int] = []
     for found in _STRING_COMMENT_OR_BRACKET.finditer(text):
         if found[1] is None and found[0] in "{<":

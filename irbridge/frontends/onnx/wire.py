@@ -1,4 +1,4 @@
-"""Parse a ModelProto without loading its weights.
+"""Parses a ModelProto without loading its weights.
 
 A walk over the wire format copies everything but the data of large tensors, and protobuf parses that skeleton.
 In place of its data, such a tensor has a marker in `raw_data` that says where the data lies in the source.
@@ -37,12 +37,12 @@ _WINDOW = 1 << 14
 _DEEPEST = 3 * limits.MAX_NESTING + 6
 
 _TOKEN = os.urandom(16)
-"""Starts each marker. It is random so that no model's own data can pass for one."""
+"""This starts each marker. It is random so that no model's own data can pass for one."""
 _MARKER = struct.Struct("<16sBQQ")
 
 
 class Extent(NamedTuple):
-    """Where the content of one of a TensorProto's data fields lies in the source."""
+    """Says where the content of one of a TensorProto's data fields lies in the source."""
 
     field: int
     offset: int
@@ -56,7 +56,7 @@ def extent_of(raw_data: bytes) -> Extent | None:
 
 
 def length_delimited(number: int, content: bytes) -> bytes:
-    """The wire form of a field."""
+    """Encodes a length-delimited field in the wire format."""
     header = bytearray()
     for value in (number << 3 | _LENGTH_DELIMITED, len(content)):
         while value > 127:
@@ -67,7 +67,7 @@ def length_delimited(number: int, content: bytes) -> bytes:
 
 
 def parse_model(read: Callable[[int, int], bytes], size: int) -> Message:
-    """`read(offset, length)` gives bytes of the source, which has `size` of them."""
+    """Parses a model from a source of `size` bytes, which `read(offset, length)` gives."""
     skeleton = _Walker(read, size, _COPIED_WHOLE).skeleton("model", 0, size)
     try:
         return ModelProto.FromString(skeleton)
@@ -112,7 +112,7 @@ class _Walker:
         return head + length_delimited(RAW_DATA, marker) + self._bytes(tail, end)
 
     def _field(self, kind: str, start: int, end: int) -> tuple[int, int, int]:
-        """(number, start of the content, end). Only a length-delimited field has any content."""
+        """Returns a field's number, the start of its content, and its end. Only a length-delimited one has content."""
         at = start - self._base
         if at < 0 or at + 2 * _LONGEST_VARINT > len(self._window) < self._size - self._base:
             self._window, self._base, at = self._read(start, min(_WINDOW, self._size - start)), start, 0

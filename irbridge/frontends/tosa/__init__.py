@@ -1,4 +1,4 @@
-"""Reads TOSA, as a FlatBuffer, JSON or MLIR text, from version 0.41 to the draft of 1.1."""
+"""Reads TOSA 0.41 to the draft of 1.1, as a FlatBuffer, JSON or MLIR text. Start reading at `reader.py`."""
 
 from __future__ import annotations
 

@@ -26,11 +26,11 @@ from irbridge.ir.graph import Origin
 from irbridge.ir.types import UNKNOWN_TYPE, require
 
 _OPTIONAL_ATTRIBUTES = {"CAST", "MUL", "MATMUL", "NEGATE", "FULLY_CONNECTED", "RFFT2D", "MAXIMUM", "MINIMUM", "CUSTOM"}
-"""Their tables came late, or hold only what floats do not need."""
+"""These operators may lack their attribute table, which came late or holds only what floats do not need."""
 
 
 class BlockReader:
-    """`variables` has the current value of each variable. A nested block also sees the tensors around it."""
+    """Reads one block, which also sees the tensors around it. `variables` has each variable's current value."""
 
     def __init__(
         self, program: Program, block: Block, scope: Scope, parent: BlockReader | None, variables: dict[str, Value]
@@ -62,7 +62,7 @@ class BlockReader:
         return self._value(name)
 
     def run(self) -> list[Value]:
-        """The block's outputs."""
+        """Reads the block, and returns its outputs."""
         for operator in self._in_running_order():
             try:
                 self._read(operator)
@@ -79,7 +79,7 @@ class BlockReader:
     def run_nested(
         self, b: Builder, block: Block, arguments: Sequence[Value], variables: dict[str, Value]
     ) -> list[Value]:
-        """The outputs of another block for these arguments. `variables` is brought up to date."""
+        """Reads another block with these arguments and returns its outputs. It also updates `variables`."""
         scope = Scope(b)
         reader = BlockReader(self.program, block, scope, self, variables)
         inputs = [reader.declared(name) for name in block["inputs"]]

@@ -1,4 +1,4 @@
-"""The entry block as a model: its ports, its variables as states, and what irbridge's own record restores."""
+"""Reads the entry block as a model: its ports, its variables as states, and what the boundary record restores."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _input(declared: Declared, record: BoundaryRecord) -> DeclaredInput:
 
 
 def _variables(program: Program) -> dict[str, Declared]:
-    """The first declaration of each variable that has its initial value, or else the first of all."""
+    """Finds each variable's first declaration that has an initial value, or else its first declaration."""
     found: dict[str, Declared] = {}
     for block in (program.entry, *program.blocks):
         for declared in (declared_tensor(table) for table in block["tensors"] if table["variable"]):
@@ -71,5 +71,5 @@ def _extra(record: BoundaryRecord, key: str, item_type: type) -> dict[str, Any]:
 
 
 def _text(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no file format can hold."""
+    """Cleans a string, since JSON can spell half of a surrogate pair, which no file format can hold."""
     return text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""One operator while it is being read, and the facts that the rules of many operators ask of it."""
+"""Represents the operator that is being read, and answers the questions that many rules ask about it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Call(NamedTuple):
 
 
 def sizes(b: Builder, shape: Value, name: str, count: int | None = None) -> Shape:
-    """The values of a shape operand."""
+    """Returns the values of a shape operand."""
     if not isinstance(shape.size, int) or shape.size > _LONGEST_SHAPE:
         raise UnsupportedError(f"a shape of {shape.size} values is beyond the limit of {_LONGEST_SHAPE}")
     require(count in (None, shape.size), f"{name} must have {count} values, not {shape.size}")
@@ -73,7 +73,7 @@ def pairs(flat: Shape) -> tuple[tuple[int, int], ...]:
 
 
 def zero_point(operand: Value, name: str) -> int | None:
-    """None if it is known only at run time. Only that of int8 may be anything but 0."""
+    """Returns a zero point, or None if it is known only at run time. Only that of int8 may differ from 0."""
     require(operand.shape == (1,), f"{name} must have the shape [1]")
     value = operand.scalar()
     if operand.dtype is INT8:

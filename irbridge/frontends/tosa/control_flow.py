@@ -1,4 +1,4 @@
-"""COND_IF and WHILE_LOOP. A variable that their graphs assign to becomes one more result."""
+"""Reads COND_IF and WHILE_LOOP. A variable that their graphs assign to becomes one more result."""
 
 from __future__ import annotations
 

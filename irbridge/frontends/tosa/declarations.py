@@ -1,4 +1,4 @@
-"""What a block declares about each tensor and shape: its type, and its constant data."""
+"""Reads what a block declares about each tensor and shape: its type and its constant data."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def _tensor(data: Bytes, dtype: DType, shape: tuple[int, ...]) -> Tensor:
 
 
 def _stored_type(table: TensorTable, dtype: DType, count: int, data: Bytes, program: Program) -> DType:
-    """Up to 0.80 a shape's values took 6 bytes, and until May 2024 a bfloat16 took 4."""
+    """Finds the type of stored data. Up to 0.80 a size took 6 bytes, and until May 2024 a bfloat16 took 4."""
     length = _length(data)
     if table["type"] == "SHAPE":
         return INT48 if length < 8 * count else dtype
@@ -116,7 +116,7 @@ def _length(data: Bytes) -> int:
 
 
 def as_bytes(data: Bytes, most: int | None = None) -> bytes:
-    """The start of a decoded byte vector, or all of it."""
+    """Returns the start of a decoded byte vector, or all of it."""
     length = _length(data) if most is None else min(_length(data), most)
     return data.file.read(data.offset, length).tobytes() if isinstance(data, FileRange) else bytes(data[:length])
 

@@ -1,4 +1,4 @@
-"""Which layouts a file may have, by its version stamp. A draft's stamp may stand for several."""
+"""Lists the schema layouts that a file may have, by its version stamp. A draft's stamp may stand for several."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ class Generation(NamedTuple):
 
     @property
     def is_early(self) -> bool:
-        """From before 1.0, when converters wrote, and tools ran, graphs that 1.0 forbids but whose meaning is plain."""
+        """Says whether it predates 1.0, when tools accepted graphs that 1.0 forbids but whose meaning is plain."""
         return self.release < (1, 0)
 
 
 CANDIDATE: Release = (0, 101)
-"""The drafts with a 1.x stamp. They had the types of 1.0, but not yet all of its other rules."""
+"""This stands for the drafts with a 1.x stamp. They had the types of 1.0, but not yet all of its other rules."""
 
 
 def stamp(version: VersionTable | None) -> str:
@@ -40,7 +40,7 @@ def stamp(version: VersionTable | None) -> str:
 
 
 def candidates(version: VersionTable | None) -> Iterator[Generation]:
-    """The likeliest comes first. Up to 0.60 a binary has no numbers, since they equal its schema's defaults."""
+    """Yields the possible layouts, likeliest first. Up to 0.60 a binary omits its version, which is the default."""
     release = (max(version["_major"], 0), version["_minor"]) if version else (0, -1)
     if release > (1, 1):
         raise UnsupportedError(f"it is TOSA {stamp(version)}, and irbridge reads up to the draft of 1.1")

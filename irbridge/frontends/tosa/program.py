@@ -1,4 +1,4 @@
-"""A decoded file: its blocks, and how operators find them by name."""
+"""Holds a decoded file's blocks, and lets operators find them by name."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ GRAPH_FIELDS = {"COND_IF": ("then_graph", "else_graph"), "WHILE_LOOP": ("cond_gr
 _VARIABLE_TAGS = ("VariableReadAttribute", "VariableWriteAttribute")
 _Key = TypeVar("_Key")
 _KNOWN_FEATURES = 0b111
-"""The compatibility bits of block-scaled types and of CAST's unsigned input."""
+"""These are the compatibility bits of block-scaled types and of CAST's unsigned input."""
 
 
 class Document(Protocol):
-    """A file in either encoding."""
+    """Represents a file in either encoding."""
 
     def version(self) -> VersionTable | None: ...
 
     def decode(self, schema: Schema) -> GraphTable: ...
 
     def range(self, offset: int, length: int) -> Bytes:
-        """Bytes that lie behind the FlatBuffer."""
+        """Returns bytes that lie behind the FlatBuffer."""
 
 
 class Block(BlockTable):
@@ -58,13 +58,13 @@ class Program:
         self._by_name = _first_by((block["name"], block) for block in self.blocks)
         self.entry = self._by_place.get((ENTRY, ENTRY)) or self._by_region.get(ENTRY) or self.blocks[0]
         self.is_certainly_released = bool(graph.get("software_version") or self.entry.get("shapes"))
-        """Whether it uses fields that came after the last change to the numbering."""
+        """This says whether the file uses fields that came after the last change to the numbering."""
         self._work_left = sum(map(_work, self.blocks)) + limits.MAX_EXPANDED_NODES // 20
         self._variables: dict[int, list[str]] = {}
         self.constants: dict[tuple[int, DType, tuple[int, ...]], Tensor] = {}
-        """By the identity of their data, so that what the file stores once is one tensor."""
+        """Constants are keyed by the identity of their data, so that what the file stores once is one tensor."""
         self.payloads: dict[int, bytes] = {}
-        """Likewise the data of CUSTOM operators."""
+        """The data of CUSTOM operators is shared in the same way."""
         self.node_name = cache(lambda location: locations.decode(location)[0])
 
     def _check_tag(self, operator: OperatorTable) -> None:
@@ -77,20 +77,20 @@ class Program:
         return [tensor["type"] for block in self.blocks for tensor in block["tensors"]]
 
     def find(self, name: str, caller: Block) -> Block:
-        """The block that a control flow operator names. Up to 0.60 it is a sibling; later it has a region."""
+        """Finds the block that a control flow operator names. Up to 0.60 it is a sibling; later it has a region."""
         block = self._by_region.get(name) or self._by_place.get((caller["region"], name)) or self._by_name.get(name)
         if block is None:
             raise InvalidModelError(f"there is no graph named {quoted(name)}")
         return block
 
     def charge(self, block: Block) -> None:
-        """A block is read anew for each operator that names it, which nesting could multiply without end."""
+        """Counts a block against the limit. Each operator that names it reads it anew, which nesting multiplies."""
         self._work_left -= _work(block)
         if self._work_left < 0:
             raise UnsupportedError("its control flow uses the same graphs so often that it grows beyond the limit")
 
     def variables_written(self, block: Block, depth: int = 0) -> list[str]:
-        """The variables that a block, or any graph within it, assigns to."""
+        """Lists the variables that a block, or any graph within it, assigns to."""
         if depth > limits.MAX_NESTING:
             raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
         if id(block) not in self._variables:

@@ -1,4 +1,4 @@
-"""From a source to a model: find the one layout in which the file makes sense, and read its entry block."""
+"""Finds the one schema layout in which a file makes sense, and reads its entry block as a model."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _ambiguous(stamp: str) -> UnsupportedError:
 
 
 def _likeliest(failures: list[tuple[generations.Generation, IRBridgeError]]) -> IRBridgeError:
-    """The fault in the first layout whose tables fit the file."""
+    """Returns the error from the first layout whose tables fit the file."""
     fitting = (failure for failure in failures if not isinstance(failure[1], SchemaMismatchError))
     generation, error = next(fitting, failures[0])
     if generation.layout and isinstance(error, InvalidModelError):

@@ -1,4 +1,4 @@
-"""What a TOSA graph looks like."""
+"""Describes how a TOSA file is recognised."""
 
 from irbridge.frontends.recognition import CERTAIN, LEADING_COMMENTS, Recogniser
 

@@ -1,4 +1,4 @@
-"""The way of each operator: upgrade it to its 1.0 form, check its signature, and apply its rule."""
+"""Reads one operator: it upgrades it to its 1.0 form, checks its signature, and applies its rule."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from irbridge.frontends.tosa.signature_check import check_signature
 from irbridge.ir import Value
 
 Rule = Callable[..., "Value | Sequence[Value]"]
-"""It takes the builder, the call and each operand."""
+"""A rule takes the builder, the call and each operand."""
 _AnyRule = TypeVar("_AnyRule", bound=Rule)
 _FAMILIES = ("elementwise", "fixed_point", "layout", "shapes", "windows")
 _READ_WITH_THE_BLOCK = "CONST CONST_SHAPE CUSTOM COND_IF WHILE_LOOP VARIABLE_READ VARIABLE_WRITE"

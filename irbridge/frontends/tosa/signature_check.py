@@ -1,4 +1,4 @@
-"""The number, ranks and types of an operator's operands, by the rules of the file's version."""
+"""Checks the number, ranks and types of an operator's operands, by the rules of the file's version."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, DType
 from irbridge.ir.types import TypeRuleError
 
 _Kind = tuple[DType, int | None]
-"""An element type, and a rank if it is known."""
+"""This pairs an element type with a rank, if that is known."""
 _SHAPE_ARITHMETIC = "ADD SUB MUL DIV DIV_CEIL DIV_FLOOR MOD MAX MIN"
 _OUTSIDE_1_0 = {
     "FULLY_CONNECTED": (
@@ -41,7 +41,7 @@ _OUTSIDE_1_0 = {
     },
     **{f"{op}_SHAPE": ("input1:SHAPE input2:SHAPE -> output:SHAPE", "CONST_SHAPE") for op in _SHAPE_ARITHMETIC.split()},
 }
-"""The operators of other versions: their operands, and the 1.0 operator whose types they take."""
+"""For each operator of another version, this gives its operands and the 1.0 operator whose types it takes."""
 _SIGNED = {dtypes.UINT8: INT8, dtypes.UINT16: dtypes.INT16}
 _FIXED_TYPES = DTYPES | {"SHAPE": SHAPE}
 _ANY_TYPE_SINCE_1_1 = ("CAST", "GATHER", "SCATTER", "ROW_GATHER", "SELECT", "ARGMAX", "ARGMIN", "MATMUL", "MATMUL_T")

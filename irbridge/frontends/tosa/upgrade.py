@@ -1,4 +1,4 @@
-"""An operator from before 1.0 in its 1.0 form: attributes that became operands, and attributes that were implied."""
+"""Upgrades an operator from before 1.0, by turning attributes into operands and adding the implied ones."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _BECAME_OPERANDS: dict[str, tuple[int, dict[str, _TypeOf]]] = {
     "RESIZE": (1, {"scale": _A_SHAPE, "offset": _A_SHAPE, "border": _A_SHAPE}),
     "RESCALE": (1, _RESCALE_OPERANDS),
 }
-"""The number of operands that it always had; and the attributes that follow them in 1.0, with their types."""
+"""This gives the number of operands that an operator always had, and the attributes that follow them in 1.0."""
 
 
 def upgraded(b: Builder, call: Call) -> Call:
@@ -114,7 +114,7 @@ def _signed_zero_points(call: Call) -> dict[str, int]:
 
 
 def _accumulator(call: Call) -> DType:
-    """Only that of float16 is a choice. Early converters wrote whatever they liked for the others."""
+    """Returns the accumulator's type. Only float16 has a choice, and early converters wrote anything for the rest."""
     dtype = call.operands[0].dtype
     if dtype.is_float:
         return FLOAT16 if dtype.bits == 8 else FLOAT32
@@ -129,7 +129,7 @@ def _refuse_wide_table(table: dtypes.Array) -> None:
 
 
 def _number(call: Call, key: str, stem: str) -> float:
-    """A bound or a pad value: an int32 and a float32 up to February 2024, and then bytes."""
+    """Reads a bound or a pad value, which was an int32 and a float32 up to February 2024, and bytes since."""
     given, dtype = call.attributes, call.operands[0].dtype
     if key not in given:
         return given[f"{stem}_fp" if dtype.is_float else f"{stem}_int"]

@@ -1,1 +1,1 @@
-"""Reads NeuralNetwork models, the form that came before ML Programs. NeuralNetwork.proto defines their layers."""
+"""Reads NeuralNetwork models, which came before ML Programs. Start reading at `network.py`."""

@@ -1,5 +1,7 @@
-"""To Core ML every blob holds floats. Sizes, indices and flags are held as int32 or bool until floats are needed,
-so that arithmetic on shapes stays symbolic and token ids stay integers.
+"""Converts between the types in which blobs are held.
+
+To Core ML every blob holds floats. Sizes, indices and flags are held as int32 or bool until floats are needed, so that
+arithmetic on shapes stays symbolic and token ids stay integers.
 """
 
 from __future__ import annotations
@@ -38,7 +40,7 @@ def _is_whole(x: Value) -> bool:
 
 
 def of_one_type(b: Builder, values: Sequence[Value]) -> list[Value]:
-    """For layers that only move elements."""
+    """Brings blobs to one type, for layers that only move elements."""
     if len({x.dtype for x in values}) == 1:
         return list(values)
     convert = integers if all(map(_is_whole, values)) else floats
@@ -46,14 +48,14 @@ def of_one_type(b: Builder, values: Sequence[Value]) -> list[Value]:
 
 
 def for_arithmetic(b: Builder, values: Sequence[Value]) -> list[Value]:
-    """Integers if they are sizes and whole constants, which cannot overflow. Floats otherwise."""
+    """Keeps blobs as integers if all are sizes or whole constants, which cannot overflow, and else makes floats."""
     are_sizes = any(x.made_by(ops.Dims) for x in values)
     are_sizes = are_sizes and all(x.made_by(ops.Dims) or (x.const is not None and _is_whole(x)) for x in values)
     return [(integers if are_sizes else floats)(b, x) for x in values]
 
 
 def as_sizes(b: Builder, whole_numbers: Value) -> Value:
-    """As sizes, if they follow from sizes alone."""
+    """Returns the numbers as sizes, if they follow from sizes alone."""
     sizes = integers(b, whole_numbers) if whole_numbers.rank == 1 else whole_numbers
     return sizes if sizes.made_by(ops.Dims) else whole_numbers
 
@@ -64,7 +66,7 @@ def constant_integers(b: Builder, x: Value, role: str) -> list[int]:
 
 
 def as_images(b: Builder, x: Value, function: Callable[[Value], Value], rank: int = 4) -> Value:
-    """Apply a function of [batch, channels, height, width] to a blob in which all leading axes are batch."""
+    """Applies a function of [batch, channels, height, width] to a blob in which all leading axes are batch."""
     require(x.rank >= rank - 1, f"the input must have rank {rank - 1} or more")
     front = x.shape[: 1 - rank]
     y = function(b.reshape(x, (dims.product(front), *x.shape[1 - rank :])))

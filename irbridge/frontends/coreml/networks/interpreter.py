@@ -26,7 +26,7 @@ Blobs: TypeAlias = dict[str, Value]
 Layers: TypeAlias = Sequence[Message]
 
 _SKIPS, _ENDS = "\0skips", "\0ends"
-"""Blobs of our own: whether the rest of a loop's turn is left out, and whether that turn is the last."""
+"""These extra blobs say whether the rest of a loop's iteration is skipped, and whether it is the last."""
 _JUMPS = {"loopBreak": (_SKIPS, _ENDS), "loopContinue": (_SKIPS,)}
 _VISITS_PER_LAYER = 32
 _TRUE_ABOVE = 1e-6
@@ -37,7 +37,7 @@ def kind_of(layer: Message) -> str:
 
 
 def walk(layers: Iterable[Message], depth: int = 0) -> Iterator[Message]:
-    """These layers, and those of the networks in them."""
+    """Yields these layers, and those of the networks in them."""
     if depth > limits.MAX_NESTING:
         raise InvalidModelError(f"control flow is nested beyond the limit of {limits.MAX_NESTING}")
     for layer in layers:
@@ -198,7 +198,7 @@ def _origin(layer: Message) -> Origin:
 
 
 def _custom_parameters(custom: Message) -> dict[str, Any]:
-    """The layer's weights, if it has any, are flat arrays under `weights`."""
+    """Returns a custom layer's parameters. Its weights, if it has any, are flat arrays under `weights`."""
     fields = {name: (item, item.WhichOneof("value")) for name, item in custom.parameters.items()}
     named = {name: field and getattr(item, field) for name, (item, field) in fields.items()}
     if any(each.rawValue for each in custom.weights):

@@ -1,4 +1,4 @@
-"""A network as a stage: how features become blobs, and blobs features."""
+"""Reads a network as a stage, by turning its input features into blobs and its last blobs into features."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from irbridge.ir.dtypes import FLOAT32, INT32, UNKNOWN
 from irbridge.ir.types import require
 
 _FIRST_LAYER_OF_ANY_RANK = 600
-"""The field number from which the layers of iOS 13 and later start."""
+"""The layers of iOS 13 and later start at this field number."""
 _BIASES = {"RGB": ("redBias", "greenBias", "blueBias"), "BGR": ("blueBias", "greenBias", "redBias")}
 
 
 def is_rank_5(network: Message) -> bool:
-    """Whether all blobs are [sequence, batch, channels, height, width], as they were up to iOS 12."""
+    """Says whether all blobs are [sequence, batch, channels, height, width], as they were up to iOS 12."""
     numbers = (field.number for layer in network.layers for field, _ in layer.ListFields())
     is_exact = network.arrayInputShapeMapping or network.imageInputShapeMapping
     return not is_exact and max(numbers, default=0) < _FIRST_LAYER_OF_ANY_RANK

@@ -1,4 +1,4 @@
-"""The rules that read layers. A rule takes the builder, the layer's inputs in order, and its parameters as `p`."""
+"""Registers the rules that read layers. A rule takes the builder, the layer's inputs, and its parameters as `p`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.ir import Note, Value
 
 
 class Parameters:
-    """A layer's message of parameters, whose fields are attributes of this."""
+    """Wraps a layer's message of parameters, and offers its fields as attributes."""
 
     def __init__(self, message: Message, kind: str, output_count: int, notes: list[Note]) -> None:
         self.message, self.kind, self.output_count, self.notes = message, kind, output_count, notes
@@ -25,7 +25,7 @@ class Parameters:
 
 
 def member(message: Message, field: str) -> str:
-    """The name of an enumerated field's value."""
+    """Returns the name of an enumerated field's value."""
     members, number = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number, getattr(message, field)
     if number not in members:
         raise UnsupportedError(f"its {field} {number} is newer than irbridge")
@@ -47,13 +47,13 @@ class Rule:
 
 
 RULES: dict[str, Rule] = {}
-"""By the layer's field in NeuralNetworkLayer."""
+"""The rules are keyed by the layer's field in NeuralNetworkLayer."""
 CONTROL_FLOW = ("branch", "loop", "loopBreak", "loopContinue")
 """The interpreter reads these itself."""
 
 
 def reads(*kinds: str, any_type: bool = False) -> Callable[[RuleFunction], RuleFunction]:
-    """The rule's operands are float32, unless it takes `any_type` that a blob may be held in."""
+    """Registers a rule. Its operands are float32, unless it takes `any_type` that a blob may be held in."""
 
     def register(function: RuleFunction) -> RuleFunction:
         RULES.update(dict.fromkeys(kinds, Rule(function, any_type)))

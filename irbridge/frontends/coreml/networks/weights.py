@@ -1,4 +1,4 @@
-"""WeightParams as lazy constants: float32, float16, or 1 to 8 bits with scales or a table."""
+"""Reads WeightParams as lazy constants: float32, float16, or 1 to 8 bits with scales or a table."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ from irbridge.ir.types import require
 
 _LONGEST_EAGER = 1024
 _WIDTHS = (1, 2, 3, 4, 6, 8)
-"""Those that the IR has an unsigned type of."""
+"""The IR has an unsigned type of each of these widths."""
 
 
 def weight(b: Builder, message: Message, shape: Sequence[int], channel_axis: int = 0) -> Value:
-    """As float32. A matrix stays compressed; `channel_axis` is the one along which its scales vary."""
+    """Reads a weight as float32. A matrix stays compressed, with scales that vary along `channel_axis`."""
     return as_type(b, stored_weight(b, message, shape, channel_axis), FLOAT32)
 
 
 def stored_weight(b: Builder, message: Message, shape: Sequence[int], channel_axis: int = 0) -> Value:
-    """As `weight`, but float16 is not widened."""
+    """Reads a weight as `weight` does, but does not widen float16."""
     shape, count = tuple(shape), math.prod(shape)
     require(min(shape, default=0) > 0, f"weights of the shape {list(shape)} are empty")
     if message.floatValue:
@@ -44,7 +44,7 @@ def stored_weight(b: Builder, message: Message, shape: Sequence[int], channel_ax
 
 
 def element_count(message: Message, likely: int) -> int:
-    """For a vector of one value or of `likely` many. Packed bits may not show which, and then the latter is taken."""
+    """Counts a vector that has one value or `likely` many. Where packed bits do not show which, it is the latter."""
     if message.floatValue or message.float16Value:
         return len(message.floatValue) or len(message.float16Value) // 2
     return likely if 8 * len(message.rawValue) >= likely * message.quantization.numberOfBits else 1
@@ -80,19 +80,19 @@ def _unpacked(data: bytes, bits: int, count: int) -> Array:
     return np.packbits(rows, axis=1)[:, 0] >> (8 - bits)
 
 
-def decompressed(b: Builder, codes: Tensor, quantization: Message, channel_axis: int) -> Value:
+def decompressed(b: Builder, quantized: Tensor, quantization: Message, channel_axis: int) -> Value:
     if quantization.HasField("lookupTableQuantization"):
         table = quantization.lookupTableQuantization.floatValue[:]
-        _check_length(len(table), 1 << quantization.numberOfBits, codes.shape, "table entries")
-        value = looked_up(b, Value.of(codes), np.array(table, np.float32))
+        _check_length(len(table), 1 << quantization.numberOfBits, quantized.shape, "table entries")
+        value = looked_up(b, Value.of(quantized), np.array(table, np.float32))
     else:
         scale, bias = quantization.linearQuantization.scale[:], quantization.linearQuantization.bias[:]
         value = rescaled(
-            b, Value.of(codes), np.array(scale, np.float32), np.array(bias or [0], np.float32), channel_axis
+            b, Value.of(quantized), np.array(scale, np.float32), np.array(bias or [0], np.float32), channel_axis
         )
     return value if value.rank > 1 else b.dense(value) or value
 
 
-def looked_up(b: Builder, codes: Value, table: Array) -> Value:
-    whole = np.resize(table, 1 << codes.dtype.bits)
-    return b.apply(ops.Palette(), codes, b.constant(whole.reshape((1,) * codes.rank + (-1, 1))))
+def looked_up(b: Builder, quantized: Value, table: Array) -> Value:
+    whole = np.resize(table, 1 << quantized.dtype.bits)
+    return b.apply(ops.Palette(), quantized, b.constant(whole.reshape((1,) * quantized.rank + (-1, 1))))

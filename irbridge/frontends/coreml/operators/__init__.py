@@ -1,4 +1,4 @@
-"""The rules for MIL's operations, by family. Importing a family registers it."""
+"""Holds the rules for MIL's operations, by family. `activations.py` is an easy one to start with."""
 
 from irbridge.frontends.coreml.operators import (  # noqa: F401
     activations,

@@ -1,4 +1,4 @@
-"""Activations with parameters."""
+"""Reads activations with parameters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a function has beside plain tensors: states, buffers and classes."""
+"""Reads what a function has beside plain tensors: states, buffers and classes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import quoted
 from irbridge.formats.coreml.description import Classifier
 from irbridge.frontends.coreml.items import Labels, StateCell
-from irbridge.frontends.coreml.registry import Site, Values, reads
+from irbridge.frontends.coreml.registry import Context, Values, reads
 from irbridge.ir import Note, Value, dtypes
 from irbridge.ir.types import require
 
@@ -31,12 +31,12 @@ def buffer(b: Builder, input: Value) -> Value:
 
 
 @reads("classify", keeps_types=False)
-def classify(b: Builder, site: Site, probabilities: Value, classes: Labels) -> Values:
+def classify(b: Builder, context: Context, probabilities: Value, classes: Labels) -> Values:
     """The best class and the dictionary of probabilities both become tensors, since the IR has no strings."""
-    labels, names = classes.items, [output.name for output in site.operation.outputs]
+    labels, names = classes.items, [output.name for output in context.operation.outputs]
     require(labels and len(names) == 2, "it needs classes, and gives two results")
-    site.interpreter.classifier = classifier = Classifier(labels, *names)
-    return [best_class(b, probabilities, classifier, site.interpreter.notes), probabilities]
+    context.interpreter.classifier = classifier = Classifier(labels, *names)
+    return [best_class(b, probabilities, classifier, context.interpreter.notes), probabilities]
 
 
 def best_class(b: Builder, probabilities: Value, classifier: Classifier, notes: list[Note]) -> Value:

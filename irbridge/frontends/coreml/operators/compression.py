@@ -1,4 +1,4 @@
-"""Quantisation, and the `constexpr_` operations, whose results stay nodes over their packed constants."""
+"""Reads quantisation, and the `constexpr_` operations, whose results stay nodes over their packed constants."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import along
-from irbridge.frontends.coreml.registry import Ints, Site, Values, reads
+from irbridge.frontends.coreml.registry import Context, Ints, Values, reads
 from irbridge.ir import Array, DType, Note, Tensor, Value, dims, dtypes
 from irbridge.ir.tensors import DeferredTensor, FileTensor, tensor_from_bytes
 from irbridge.ir.types import require, wrap_axis
 
 
 def _data(b: Builder, value: Value) -> Tensor:
-    """The lazy values of a constant, which may be the result of another `constexpr_` operation."""
+    """Returns the lazy values of a constant, which may be the result of another `constexpr_` operation."""
     if (dense := b.dense(value)) is None or dense.const is None:
         raise value.not_constant("an operand")
     return dense.const
@@ -26,7 +26,7 @@ def _data(b: Builder, value: Value) -> Tensor:
 def _per_axis(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int | None
 ) -> tuple[tuple[int, ...], list[Value]]:
-    """The blocks and the parameters, from a scale and a zero point that are each a scalar or a vector."""
+    """Returns the block sizes and the parameters, for a scale and a zero point that are scalars or vectors."""
     given = [scale] if zero_point is None else [scale, zero_point]
     if all(parameter.size == 1 for parameter in given):
         return (0,) * x.rank, [b.reshape(parameter, (1,) * x.rank) for parameter in given]
@@ -113,8 +113,8 @@ def packed_sparse_to_dense(b: Builder, nonzero_data: Value, mask: Value, shape: 
 
 
 @reads("constexpr_sparse_to_dense", since=18)
-def sparse_to_dense(b: Builder, site: Site, nonzero_data: Value, mask: Value) -> Value:
-    return site.interpreter.dense_forms.get((mask, nonzero_data)) or b.apply(ops.Densify(), mask, nonzero_data)
+def sparse_to_dense(b: Builder, context: Context, nonzero_data: Value, mask: Value) -> Value:
+    return context.interpreter.dense_forms.get((mask, nonzero_data)) or b.apply(ops.Densify(), mask, nonzero_data)
 
 
 def _where_set(mask: Array, dense: Array) -> Array:
@@ -125,14 +125,19 @@ def _values_under(b: Builder, mask: Value, dense: Value, count: int) -> Value:
     return Value.of(DeferredTensor(dense.dtype, (count,), _where_set, _data(b, mask), _data(b, dense)))
 
 
-def _note_expansion(b: Builder, site: Site) -> None:
+def _note_expansion(b: Builder, context: Context) -> None:
     detail = "its non-zero values are decoded, since a sparse weight in the IR has one table or scale for all of them"
-    site.interpreter.notes.append(Note("dequantized", str(b.origin), detail))
+    context.interpreter.notes.append(Note("dequantized", str(b.origin), detail))
 
 
 @reads("constexpr_lut_to_sparse", since=18)
 def lut_to_sparse(
-    b: Builder, site: Site, indices_mask: Value, indices_nonzero_data: Value, lut: Value, vector_axis: int | None = None
+    b: Builder,
+    context: Context,
+    indices_mask: Value,
+    indices_nonzero_data: Value,
+    lut: Value,
+    vector_axis: int | None = None,
 ) -> Values:
     require(lut.rank == indices_mask.rank + 2, "the table does not suit the mask")
     if lut.size == lut.shape[-2]:
@@ -142,13 +147,13 @@ def lut_to_sparse(
     if length > 1:
         repeat = partial(np.repeat, repeats=length, axis=vector_axis)
         mask = Value.of(DeferredTensor(dtypes.UINT1, dims.fixed_shape(dense.shape), repeat, _data(b, mask)))
-    _note_expansion(b, site)
+    _note_expansion(b, context)
     return [mask, _values_under(b, mask, dense, dims.fixed(indices_nonzero_data.size) * length)]
 
 
 @reads("constexpr_sparse_blockwise_shift_scale", since=18)
 def sparse_blockwise_shift_scale(
-    b: Builder, site: Site, data_mask: Value, nonzero_data: Value, scale: Value, offset: Value | None = None
+    b: Builder, context: Context, data_mask: Value, nonzero_data: Value, scale: Value, offset: Value | None = None
 ) -> Values:
     """The whole weight is the quantised one whose gaps hold the integer that decodes to zero."""
     if offset is not None and not _data(b, offset).array().any():
@@ -160,15 +165,15 @@ def sparse_blockwise_shift_scale(
     dense = blockwise_shift_scale(b, data, scale, offset)
     values = _values_under(b, data_mask, dense, dims.fixed(nonzero_data.size))
     if offset is None:
-        site.interpreter.dense_forms[data_mask, values] = dense
+        context.interpreter.dense_forms[data_mask, values] = dense
     elif offset.dtype is data.dtype and (op := dense.made_by(ops.Dequantize)):
         parts = (_data(b, part) for part in (data_mask, data, offset))
         filled = DeferredTensor(data.dtype, dims.fixed_shape(data.shape), partial(_with_offsets_in_gaps, op), *parts)
-        site.interpreter.dense_forms[data_mask, values] = b.apply(op, Value.of(filled), scale, offset)
+        context.interpreter.dense_forms[data_mask, values] = b.apply(op, Value.of(filled), scale, offset)
         detail = "its gaps are filled with each block's zero point, so it stays quantised but is no longer sparse"
-        site.interpreter.notes.append(Note("dequantized", str(b.origin), detail))
+        context.interpreter.notes.append(Note("dequantized", str(b.origin), detail))
     else:
-        _note_expansion(b, site)
+        _note_expansion(b, context)
     return [data_mask, values]
 
 

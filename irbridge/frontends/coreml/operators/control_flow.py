@@ -1,4 +1,4 @@
-"""cond and while_loop. A list passes through them as its stacked tensor, and a state that they write as its value."""
+"""Reads cond and while_loop. A list passes through them as its stacked tensor, and a written state as its value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.items import Item, StateCell, TensorList
 from irbridge.frontends.coreml.operators.lists import settled
-from irbridge.frontends.coreml.registry import Items, Site, Values, reads
+from irbridge.frontends.coreml.registry import Context, Items, Values, reads
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import require
 
@@ -31,17 +31,17 @@ def _is_unsettled(item: Item) -> bool:
 
 
 def _set_states(states: Sequence[StateCell], items: Items) -> Items:
-    """The first items are the states' new values. Returns the others."""
+    """Sets the states to the first items, and returns the other items."""
     for state, item in zip(states, items):
         state.value = _tensor(item)
     return items[len(states) :]
 
 
-def _run(site: Site, states: Sequence[StateCell], index: int, b: Builder, items: Items) -> list[Item]:
-    """From the states' values and a block's arguments, to their values after it and its results."""
-    outer, block = [state.value for state in states], site.operation.blocks[index]
+def _run(context: Context, states: Sequence[StateCell], index: int, b: Builder, items: Items) -> list[Item]:
+    """Reads a block from the states' values and its arguments, and returns their new values and its results."""
+    outer, block = [state.value for state in states], context.operation.blocks[index]
     try:
-        results = site.interpreter.run(block, site.environment.nested(b), _set_states(states, items))
+        results = context.interpreter.run(block, context.environment.nested(b), _set_states(states, items))
         return [*(state.value for state in states), *results]
     finally:
         _set_states(states, outer)
@@ -53,12 +53,12 @@ def _condition(b: Builder, items: Items) -> Value:
 
 
 @reads("cond", blocks=2)
-def cond(b: Builder, site: Site, pred: Value) -> Items:
-    states = site.environment.states_changed_by([site.operation])
+def cond(b: Builder, context: Context, pred: Value) -> Items:
+    states = context.environment.states_changed_by([context.operation])
     branches: list[Items] = []
 
     def branch(index: int, b: Builder) -> Values:
-        branches.append(_run(site, states, index, b, [state.value for state in states]))
+        branches.append(_run(context, states, index, b, [state.value for state in states]))
         return [_tensor(item) for item in branches[-1]]
 
     results = b.branch(_condition(b, [pred]), partial(branch, 0), partial(branch, 1))
@@ -68,22 +68,22 @@ def cond(b: Builder, site: Site, pred: Value) -> Items:
 
 
 @reads("while_loop", blocks=2)
-def while_loop(b: Builder, site: Site, loop_vars: Items) -> Items:
-    if site.environment.states_changed_by(site.operation.blocks[0].operations):
+def while_loop(b: Builder, context: Context, loop_vars: Items) -> Items:
+    if context.environment.states_changed_by(context.operation.blocks[0].operations):
         raise UnsupportedError("writing a state in a loop's condition is not supported")
-    states = site.environment.states_changed_by([site.operation])
+    states = context.environment.states_changed_by([context.operation])
     items: Items = [*(state.value for state in states), *loop_vars]
     if any(map(_is_unsettled, items)):
         # The body is built once and dropped, to learn the shapes of the elements that it writes.
         trial = b.nested()
-        results = _run(site, states, 1, trial, _like(items, [trial.input(_tensor(item).type) for item in items]))
+        results = _run(context, states, 1, trial, _like(items, [trial.input(_tensor(item).type) for item in items]))
         items = _with_settled_lists(b, items, results, {name for node in trial.nodes for name in node.op.defines})
 
     def test(b: Builder, *carried: Value) -> Value:
-        return _condition(b, _run(site, states, 0, b, _like(items, carried))[len(states) :])
+        return _condition(b, _run(context, states, 0, b, _like(items, carried))[len(states) :])
 
     def body(b: Builder, *carried: Value) -> Values:
-        return [_tensor(item) for item in _run(site, states, 1, b, _like(items, carried))]
+        return [_tensor(item) for item in _run(context, states, 1, b, _like(items, carried))]
 
     return _set_states(states, _like(items, b.loop([_tensor(item) for item in items], test, body)))
 

@@ -1,4 +1,4 @@
-"""Convolutions and pools."""
+"""Reads convolutions and pools."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.coreml.operators.operands import as_type, rescaled, widened
-from irbridge.frontends.coreml.registry import Ints, Site, reads
+from irbridge.frontends.coreml.registry import Context, Ints, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.types import require
@@ -127,7 +127,7 @@ def conv_transpose(
 
 
 def _overhang(size: Dim, kernel: int, stride: int, padding: Dim) -> Dim:
-    """How far `ceil_mode` reaches beyond the padding. It drops a last window that starts in the padding, if any."""
+    """Finds how far `ceil_mode` reaches beyond the padding. It drops a last window that starts in the padding."""
     count = dims.ceildiv(size + padding - kernel, stride) + 1
     if padding != 0 and dims.is_less(padding + 2 * (stride - 1), 2 * kernel) is not True:
         count = dims.maximum(dims.minimum(count, dims.ceildiv(2 * size + padding, 2 * stride)), count - 1)
@@ -139,7 +139,7 @@ def _overhang(size: Dim, kernel: int, stride: int, padding: Dim) -> Dim:
 @reads("avg_pool", "l2_pool", "max_pool")
 def pool(
     b: Builder,
-    site: Site,
+    context: Context,
     x: Value,
     kernel_sizes: Ints,
     pad_type: str,
@@ -148,7 +148,7 @@ def pool(
     ceil_mode: bool = False,
     exclude_padding_from_average: bool | None = None,
 ) -> Value:
-    kind = site.operation.type
+    kind = context.operation.type
     require(kind == "avg_pool" or exclude_padding_from_average is None, "only an average can exclude padding")
     return pooled(b, kind, x, kernel_sizes, pad_type, strides, pad, ceil_mode, bool(exclude_padding_from_average))
 

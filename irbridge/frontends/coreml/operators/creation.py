@@ -1,4 +1,4 @@
-"""Constants, fills, ranges and masks."""
+"""Reads constants, fills, ranges and masks."""
 
 from __future__ import annotations
 

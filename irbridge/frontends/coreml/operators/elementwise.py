@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts."""
+"""Reads arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import widened
-from irbridge.frontends.coreml.registry import Site, reads
+from irbridge.frontends.coreml.registry import Context, reads
 from irbridge.ir import DType, Expr, Op, Value, dtypes
 
 UNARY: dict[str, Op] = {
@@ -64,21 +64,21 @@ _SHIFTED = {"inverse": (ops.Reciprocal(), 1e-4), "log": (ops.Log(), 1e-45), "rsq
 
 
 @reads(*UNARY)
-def unary(b: Builder, site: Site, x: Value) -> Value:
-    op = UNARY[site.operation.type]
+def unary(b: Builder, context: Context, x: Value) -> Value:
+    op = UNARY[context.operation.type]
     if x.dtype.is_integer and isinstance(op, ops.Ceil | ops.Floor | ops.Round):
         return x
     return b.apply(op, x)
 
 
 @reads(*_BINARY)
-def binary(b: Builder, site: Site, x: Value, y: Value) -> Value:
-    return _BINARY[site.operation.type](b, x, y)  # type: ignore[operator]
+def binary(b: Builder, context: Context, x: Value, y: Value) -> Value:
+    return _BINARY[context.operation.type](b, x, y)  # type: ignore[operator]
 
 
 @reads(*_SHIFTED)
-def shifted_by_epsilon(b: Builder, site: Site, x: Value, epsilon: float | None = None) -> Value:
-    op, default = _SHIFTED[site.operation.type]
+def shifted_by_epsilon(b: Builder, context: Context, x: Value, epsilon: float | None = None) -> Value:
+    op, default = _SHIFTED[context.operation.type]
     if not x.dtype.is_float:
         return b.apply(op, x)
     with np.errstate(over="ignore"):

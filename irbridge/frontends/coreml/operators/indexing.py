@@ -1,4 +1,4 @@
-"""Gathers and scatters. `validate_indices` only asks for an error where the result would be undefined."""
+"""Reads gathers and scatters. `validate_indices` only asks for an error where the result would be undefined."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import along
-from irbridge.frontends.coreml.registry import Site, reads
+from irbridge.frontends.coreml.registry import Context, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dtypes
 from irbridge.ir.types import inverse_permutation, require, wrap_axis
@@ -24,9 +24,9 @@ _COMBINATIONS: dict[str, Combine] = {
 }
 
 
-def _wraps(site: Site, indices: Value) -> bool:
+def _wraps(context: Context, indices: Value) -> bool:
     """From iOS 17, a negative index is out of range. coremltools still folds constant ones as NumPy does."""
-    return indices.dtype.kind == "i" and (site.ios < 17 or indices.const is not None)
+    return indices.dtype.kind == "i" and (context.ios < 17 or indices.const is not None)
 
 
 def _wide(b: Builder, indices: Value) -> Value:
@@ -36,27 +36,33 @@ def _wide(b: Builder, indices: Value) -> Value:
 
 @reads("gather")
 def gather(
-    b: Builder, site: Site, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
+    b: Builder,
+    context: Context,
+    x: Value,
+    indices: Value,
+    axis: int = 0,
+    batch_dims: int = 0,
+    validate_indices: bool = False,
 ) -> Value:
-    return b.apply(ops.Gather(wrap_axis(axis, x.rank), batch_dims, _wraps(site, indices)), x, _wide(b, indices))
+    return b.apply(ops.Gather(wrap_axis(axis, x.rank), batch_dims, _wraps(context, indices)), x, _wide(b, indices))
 
 
 @reads("gather_along_axis")
 def gather_along_axis(
-    b: Builder, site: Site, x: Value, indices: Value, axis: int = 0, validate_indices: bool = False
+    b: Builder, context: Context, x: Value, indices: Value, axis: int = 0, validate_indices: bool = False
 ) -> Value:
-    return b.apply(ops.GatherElements(wrap_axis(axis, x.rank), _wraps(site, indices)), x, _wide(b, indices))
+    return b.apply(ops.GatherElements(wrap_axis(axis, x.rank), _wraps(context, indices)), x, _wide(b, indices))
 
 
 @reads("gather_nd")
 def gather_nd(
-    b: Builder, site: Site, x: Value, indices: Value, batch_dims: int = 0, validate_indices: bool = False
+    b: Builder, context: Context, x: Value, indices: Value, batch_dims: int = 0, validate_indices: bool = False
 ) -> Value:
-    return b.apply(ops.GatherND(batch_dims, _wraps(site, indices)), x, _wide(b, indices))
+    return b.apply(ops.GatherND(batch_dims, _wraps(context, indices)), x, _wide(b, indices))
 
 
 def scatter_slices(b: Builder, data: Value, indices: Value, updates: Value, axis: int, op: Op) -> Value:
-    """The converse of Gather, by a ScatterND along the first axis."""
+    """Builds the converse of Gather, as a ScatterND along the first axis."""
     require(updates.rank == data.rank - 1 + indices.rank, "the updates do not suit the indices")
     perm = (axis, *range(axis), *range(axis + 1, data.rank))
     picked = range(axis, axis + indices.rank)
@@ -76,7 +82,7 @@ def in_mode(b: Builder, mode: str, data: Value, updates: Value, scatter: Callabl
 @reads("scatter", "scatter_along_axis")
 def scatter_on_axis(
     b: Builder,
-    site: Site,
+    context: Context,
     data: Value,
     indices: Value,
     updates: Value,
@@ -84,10 +90,10 @@ def scatter_on_axis(
     mode: str = "add",
     validate_indices: bool = False,
 ) -> Value:
-    axis, wraps, indices = wrap_axis(axis, data.rank), _wraps(site, indices), _wide(b, indices)
+    axis, wraps, indices = wrap_axis(axis, data.rank), _wraps(context, indices), _wide(b, indices)
 
     def scatter(into: Value, updates: Value, combine: Combine) -> Value:
-        if site.operation.type == "scatter":
+        if context.operation.type == "scatter":
             return scatter_slices(b, into, indices, updates, axis, ops.ScatterND(combine, wraps))
         return b.apply(ops.ScatterElements(axis, combine, wraps), into, indices, updates)
 
@@ -97,7 +103,7 @@ def scatter_on_axis(
 @reads("scatter_nd")
 def scatter_nd(
     b: Builder,
-    site: Site,
+    context: Context,
     data: Value,
     indices: Value,
     updates: Value,
@@ -105,7 +111,7 @@ def scatter_nd(
     validate_indices: bool = False,
 ) -> Value:
     def scatter(into: Value, updates: Value, combine: Combine) -> Value:
-        return b.apply(ops.ScatterND(combine, _wraps(site, indices)), into, _wide(b, indices), updates)
+        return b.apply(ops.ScatterND(combine, _wraps(context, indices)), into, _wide(b, indices), updates)
 
     return in_mode(b, mode, data, updates, scatter)
 

@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Reads matrix products and attention."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
 from irbridge.frontends.coreml.operators.operands import as_type
-from irbridge.frontends.coreml.registry import Site, Values, reads
+from irbridge.frontends.coreml.registry import Context, Values, reads
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import require
 
 _EINSUM = re.compile(r"(\w?)(\w)(\w)(\w),\1\4\3(\w)->\1\2\3\5")
-"""The one product that Core ML has: nchw,nwhu->nchu, with or without its first axis."""
+"""This matches the one product that Core ML has: nchw,nwhu->nchu, with or without its first axis."""
 
 
 @reads("linear")
@@ -27,9 +27,11 @@ def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Va
 
 
 @reads("matmul")
-def matmul(b: Builder, site: Site, x: Value, y: Value, transpose_x: bool = False, transpose_y: bool = False) -> Value:
+def matmul(
+    b: Builder, context: Context, x: Value, y: Value, transpose_x: bool = False, transpose_y: bool = False
+) -> Value:
     """If the operands differ in type, the result has that of the one that is no constant."""
-    declared = site.interpreter.declared_type(site.operation.outputs[0]) if site.operation.outputs else None
+    declared = context.interpreter.declared_type(context.operation.outputs[0]) if context.operation.outputs else None
     dtype = y.dtype if declared and declared[0].dtype is y.dtype else x.dtype
     x, y = as_type(b, x, dtype), as_type(b, y, dtype)
     if transpose_x and x.rank > 1:

@@ -1,4 +1,4 @@
-"""The lists that converted recurrent models keep their steps in."""
+"""Reads the lists that converted recurrent models keep their steps in."""
 
 from __future__ import annotations
 

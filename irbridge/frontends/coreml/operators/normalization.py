@@ -1,4 +1,4 @@
-"""Softmax and the norms."""
+"""Reads softmax and the norms."""
 
 from __future__ import annotations
 

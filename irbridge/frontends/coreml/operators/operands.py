@@ -1,4 +1,4 @@
-"""Bringing operands to the type and the shape that the IR wants."""
+"""Brings operands to the type and the shape that the IR wants."""
 
 from __future__ import annotations
 
@@ -20,29 +20,29 @@ def as_type(b: Builder, parameter: Value, dtype: DType) -> Value:
 
 
 def widened(b: Builder, x: Value) -> Value:
-    """As float32, for the steps inside one operation whose values would overflow or vanish in a narrower type."""
+    """Casts to float32, for the steps of an operation whose values would overflow or vanish in a narrower type."""
     return x if x.dtype is dtypes.FLOAT64 else b.cast(x, dtypes.FLOAT32)
 
 
 def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
-    """A scalar or a vector, shaped to broadcast along one axis."""
+    """Reshapes a scalar or a vector so that it broadcasts along one axis."""
     require(vector.rank <= 1, f"a parameter must be a scalar or a vector, not {vector.type}")
     return b.reshape(vector, replaced((1,) * rank, wrap_axis(axis, rank), vector.size))
 
 
-def rescaled(b: Builder, codes: Value, scale: Array, bias: Array, axis: int) -> Value:
-    """codes * scale + bias, as scale * (codes - zero point)."""
-    channels = dims.fixed(codes.shape[axis])
+def rescaled(b: Builder, quantized: Value, scale: Array, bias: Array, axis: int) -> Value:
+    """Builds `quantized * scale + bias` as a dequantisation, which is `scale * (quantized - zero point)`."""
+    channels = dims.fixed(quantized.shape[axis])
     require({scale.size, bias.size} <= {1, channels}, f"there must be one scale and bias, or {channels} of them")
     scale, bias = (
-        x.reshape([-1 if a == axis else 1 for a in range(codes.rank)]) for x in np.broadcast_arrays(scale, bias)
+        x.reshape([-1 if a == axis else 1 for a in range(quantized.rank)]) for x in np.broadcast_arrays(scale, bias)
     )
     op = ops.Dequantize(tuple(int(size > 1) for size in scale.shape))
     if not bias.any():
-        return b.apply(op, codes, b.constant(scale))
+        return b.apply(op, quantized, b.constant(scale))
     with np.errstate(all="ignore"):
         if (is_flat := ~np.isfinite(bias / scale)).any():  # A channel of equal weights has the scale 0.
-            values = codes.array("the quantised weight")
-            codes = b.constant(np.where(is_flat, 0, values).astype(values.dtype), codes.dtype)
+            values = quantized.array("the quantised weight")
+            quantized = b.constant(np.where(is_flat, 0, values).astype(values.dtype), quantized.dtype)
             scale = np.where(is_flat, np.ones_like(scale), scale)
-        return b.apply(op, codes, b.constant(scale), b.constant(-bias / scale))
+        return b.apply(op, quantized, b.constant(scale), b.constant(-bias / scale))

@@ -1,4 +1,4 @@
-"""Random numbers. A negative seed is none."""
+"""Reads the operations that draw random numbers. A negative seed means that there is none."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""lstm, gru and rnn. Where Apple's formulas and its tests on devices differ, the tests are followed."""
+"""Reads lstm, gru and rnn. Where Apple's formulas and its tests on devices differ, the tests are followed."""
 
 from __future__ import annotations
 

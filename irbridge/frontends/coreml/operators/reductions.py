@@ -1,4 +1,4 @@
-"""Reductions, running sums and ranking."""
+"""Reads reductions, running sums and ranking."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.operands import widened
-from irbridge.frontends.coreml.registry import Ints, Site, Values, reads
+from irbridge.frontends.coreml.registry import Context, Ints, Values, reads
 from irbridge.ir import DType, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require, wrap_axis
@@ -44,8 +44,8 @@ _REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
 
 
 @reads(*_REDUCTIONS)
-def reduction(b: Builder, site: Site, x: Value, axes: Ints | None = None, keep_dims: bool = False) -> Value:
-    return reduced(b, site.operation.type, x, axes, keep_dims)
+def reduction(b: Builder, context: Context, x: Value, axes: Ints | None = None, keep_dims: bool = False) -> Value:
+    return reduced(b, context.operation.type, x, axes, keep_dims)
 
 
 def reduced(b: Builder, operation: str, x: Value, axes: Ints | None, keep_dims: bool) -> Value:
@@ -56,9 +56,9 @@ def reduced(b: Builder, operation: str, x: Value, axes: Ints | None, keep_dims: 
 
 @reads("reduce_argmax", "reduce_argmin")
 def extreme_index(
-    b: Builder, site: Site, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = INT32
+    b: Builder, context: Context, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = INT32
 ) -> Value:
-    kind, axis = ops.ArgMax if site.operation.type == "reduce_argmax" else ops.ArgMin, wrap_axis(axis, x.rank)
+    kind, axis = ops.ArgMax if context.operation.type == "reduce_argmax" else ops.ArgMin, wrap_axis(axis, x.rank)
     index = b.cast(b.apply(kind(axis), x), output_dtype)
     return b.unsqueeze(index, axis) if keep_dims else index
 

@@ -1,4 +1,4 @@
-"""Resizing the last axes."""
+"""Reads the operations that resize the last axes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import Remedy, UnsupportedError
 from irbridge.formats.coreml.types import Sizes
 from irbridge.frontends.coreml.operators.operands import along
-from irbridge.frontends.coreml.registry import Site, reads
+from irbridge.frontends.coreml.registry import Context, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.types import replaced, require
@@ -67,7 +67,7 @@ def _nearest(b: Builder, x: Value, sizes: Shape, *, any_factor: bool = False) ->
 
 @lru_cache(maxsize=64)
 def _ratio(scale: float) -> Fraction:
-    """The simplest fraction that gives the same sizes as a scale that was rounded, or nudged up, to float32."""
+    """Finds the simplest fraction that gives the same sizes as a scale that was rounded, or nudged up, to float32."""
     sizes = np.arange(1, _LARGEST_CHECKED_SIZE + 1)
     scaled = np.floor(sizes.astype(np.float32) * np.float32(scale))
     for bits in range(_LARGEST_CHECKED_SIZE.bit_length()):
@@ -77,13 +77,13 @@ def _ratio(scale: float) -> Fraction:
     raise UnsupportedError(f"the scale {scale} needs a fixed input size; pass {Remedy('shapes')}")
 
 
-def _declared_sizes(site: Site) -> Sizes:
-    declared = site.interpreter.declared_type(site.operation.outputs[0]) if site.operation.outputs else None
+def _declared_sizes(context: Context) -> Sizes:
+    declared = context.interpreter.declared_type(context.operation.outputs[0]) if context.operation.outputs else None
     return (declared and declared[1]) or ()
 
 
 def scaled_sizes(x: Value, scales: tuple[float, float], declared: Sizes = ()) -> Shape:
-    """floor(size * scale). Where that is within rounding of the declared size, the declaration decides."""
+    """Returns floor(size * scale). Where that is within rounding of the declared size, the declaration decides."""
     require(x.rank >= 2 and all(0 < scale < dims.LARGEST_SIZE for scale in scales), "needs two axes and scales above 0")
     wanted = (None, None, *declared)[-2:]
     sizes: list[Dim] = []
@@ -100,7 +100,7 @@ def scaled_sizes(x: Value, scales: tuple[float, float], declared: Sizes = ()) ->
 @reads("upsample_bilinear")
 def upsample_bilinear(
     b: Builder,
-    site: Site,
+    context: Context,
     x: Value,
     scale_factor_height: float = 1,
     scale_factor_width: float = 1,
@@ -110,15 +110,15 @@ def upsample_bilinear(
     """The scales only give the sizes; sampling then goes by the ratio of the sizes."""
     require(not (align_corners and half_pixel_centers), "corners cannot be aligned with half-pixel centres")
     unaligned = "DEFAULT" if half_pixel_centers is False else "UNALIGN_CORNERS"
-    sizes = scaled_sizes(x, (scale_factor_height, scale_factor_width), _declared_sizes(site))
+    sizes = scaled_sizes(x, (scale_factor_height, scale_factor_width), _declared_sizes(context))
     return linear(b, x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned)
 
 
 @reads("upsample_nearest_neighbor")
 def upsample_nearest_neighbor(
-    b: Builder, site: Site, x: Value, scale_factor_height: float = 1, scale_factor_width: float = 1
+    b: Builder, context: Context, x: Value, scale_factor_height: float = 1, scale_factor_width: float = 1
 ) -> Value:
-    return nearest_by_scales(b, x, (scale_factor_height, scale_factor_width), _declared_sizes(site))
+    return nearest_by_scales(b, x, (scale_factor_height, scale_factor_width), _declared_sizes(context))
 
 
 def nearest_by_scales(b: Builder, x: Value, scales: tuple[float, float], declared: Sizes = ()) -> Value:

@@ -1,4 +1,4 @@
-"""Reading an image at places that are data."""
+"""Reads the operations that sample an image at computed places."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _PADDINGS = {name: name for name in ("constant", "border", "reflection", "symmet
 
 
 class _Tap(NamedTuple):
-    """Along one axis. Each part is [batch, 1, samples]; `inside` is None where the padding has no value of its own."""
+    """Holds one tap along an axis. Each part is [batch, 1, samples]; `inside` is None if the padding has no value."""
 
     place: Value
     weight: Value
@@ -126,7 +126,7 @@ def affine(
 
 
 def _box_edges(b: Builder, boxes: Value, mode: str) -> list[tuple[Value, Value]]:
-    """From [N, 4] to the start and end, each [N, 1], along the height and then the width."""
+    """Splits boxes [N, 4] into their start and end, each [N, 1], along the height and then the width."""
     is_centred, width_first = choice("'box_coordinate_mode'", mode, _BOX_MODES)
     first, second, third, fourth = b.split(boxes, 1, 4)
     pairs = [(first, third), (second, fourth)][:: -1 if width_first else 1]
@@ -136,7 +136,7 @@ def _box_edges(b: Builder, boxes: Value, mode: str) -> list[tuple[Value, Value]]
 
 
 def _grid(b: Builder, start: Value, end: Value, count: int, mode: str) -> Value:
-    """[N, count] places in a box. Each mode samples it as `resize_bilinear` does a whole axis."""
+    """Returns [N, count] places in a box. Each mode samples it as `resize_bilinear` does a whole axis."""
     steps, span = b.iota(count, FLOAT32, axis=1, rank=2), b.sub(end, start)
     if choice("'sampling_mode'", mode, _ALIGNS_CORNERS):
         shares = b.div(steps, count - 1) if count > 1 else b.add(steps, 0.5 * (mode == "ALIGN_CORNERS"))

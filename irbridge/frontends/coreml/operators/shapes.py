@@ -1,11 +1,11 @@
-"""Operations that rearrange whole tensors."""
+"""Reads the operations that rearrange whole tensors."""
 
 from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, reads
+from irbridge.frontends.coreml.registry import Bools, Context, Ints, Values, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
@@ -55,12 +55,12 @@ def expand_dims(b: Builder, x: Value, axes: Ints) -> Value:
 
 
 @reads("squeeze")
-def squeeze(b: Builder, site: Site, x: Value, axes: Ints | None = None) -> Value:
+def squeeze(b: Builder, context: Context, x: Value, axes: Ints | None = None) -> Value:
     """A listed axis whose size is not 1 stays. For a flexible size, the declared rank says whether it does."""
     listed = range(x.rank) if axes is None else sorted({wrap_axis(axis, x.rank) for axis in axes})
     certain = [axis for axis in listed if x.shape[axis] == 1]
     possible = [axis for axis in listed if dims.is_equal(x.shape[axis], 1) is not False]
-    rank = site.operation.outputs[0].type.tensorType.rank if site.operation.outputs else x.rank
+    rank = context.operation.outputs[0].type.tensorType.rank if context.operation.outputs else x.rank
     if rank == x.rank or (rank < 0 and not certain):
         return x
     return b.squeeze(x, *(certain if rank == x.rank - len(certain) else possible))

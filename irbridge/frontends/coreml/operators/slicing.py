@@ -1,4 +1,4 @@
-"""Taking and replacing boxes of a tensor."""
+"""Reads the operations that take or replace a slice of a tensor."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import NamedTuple
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.coreml.operators.indexing import scatter_slices
-from irbridge.frontends.coreml.registry import Bools, Ints, Site, Values, reads
+from irbridge.frontends.coreml.registry import Bools, Context, Ints, Values, reads
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require, shapes_fit, wrap_axis
 
 
 class _Bounds(NamedTuple):
-    """As in a Python slice. A squeezed axis takes the one element at `start`."""
+    """Holds the bounds of a Python slice. A squeezed axis takes the one element at `start`."""
 
     start: Dim | None
     stop: Dim | None
@@ -36,7 +36,7 @@ def _bounds(b: Builder, x: Value, begin: Value, end: Value, stride: Ints | None,
 
 
 def _from_front(index: Dim, size: Dim) -> Dim:
-    """An index that may count from the end."""
+    """Resolves an index that may count from the end."""
     if (negative := dims.is_less(index, 0)) is None:
         return index + size * dims.minimum(dims.maximum(-index, 0), 1)
     return index + size if negative else index
@@ -102,7 +102,7 @@ def slice_update(
 
 
 def _first_place(b: Builder, start: Dim, begin: Value, axis: int, whole: Dim) -> Value:
-    """One that is computed stays data, so that no size depends on it."""
+    """Finds where a slice starts. A computed start stays data, so that no size depends on it."""
     if isinstance(start, int):
         return b.scalar(start, INT32)
     given = b.cast(b.reshape(b.slice(begin, 0, axis, 1), ()), INT32)
@@ -122,9 +122,9 @@ def _replace(b: Builder, x: Value, update: Value, runs: Sequence[tuple[int, Dim,
 
 @reads("split")
 def split(
-    b: Builder, site: Site, x: Value, axis: int, num_splits: int | None = None, split_sizes: Value | None = None
+    b: Builder, context: Context, x: Value, axis: int, num_splits: int | None = None, split_sizes: Value | None = None
 ) -> Values:
-    axis, count = wrap_axis(axis, x.rank), len(site.operation.outputs)
+    axis, count = wrap_axis(axis, x.rank), len(context.operation.outputs)
     require(count and num_splits in (None, count), f"it declares {count} results")
     require(num_splits or split_sizes is not None, "'num_splits' or 'split_sizes' must be given")
     sizes: Shape = (x.shape[axis] // count,) * count if split_sizes is None else b.dims_of(split_sizes, 0)

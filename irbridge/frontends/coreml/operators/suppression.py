@@ -1,4 +1,4 @@
-"""Non-maximum suppression. A box counts for its best class alone, and the results are padded to `max_boxes`."""
+"""Reads non-maximum suppression. A box counts for its best class alone, and results are padded to `max_boxes`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.ir.types import require
 def _kept_boxes(
     b: Builder, boxes: Value, scores: Value, op: ops.NonMaxSuppression, per_class: bool, *overlap: Value
 ) -> Value:
-    """From boxes [N, 4, B] of centres and sizes and scores [N, K, B], to indices [N, max_boxes] that end in -1."""
+    """Picks from boxes [N, 4, B] (centres and sizes) by scores [N, K, B]. The indices [N, max_boxes] end in -1."""
     require(boxes.rank == scores.rank == 3 and boxes.shape[1] == 4 and op.max_per_class > 0, "wrong boxes or scores")
     boxes, scores = widened(b, boxes), widened(b, scores)
     centres, sizes = b.split(boxes, 1, 2)

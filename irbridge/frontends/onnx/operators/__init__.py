@@ -1,6 +1,6 @@
-"""The rules, with a module for each family of operators. Importing a family registers it.
+"""Holds the rules, with a module for each family of operators. `activations.py` is an easy one to start with.
 
-The common families are imported here. A rare one waits for a model that needs it, so its operators are listed.
+Importing a family registers it. The common ones are imported here, and a rare one when a model needs it.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ RARE_FAMILIES = {
         SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence""",
     "signals": "BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT",
 }
-"""The operators of each, in whatever domain."""
+"""This lists the operators of each rare family, in whatever domain."""
 
 
 def find_rule(domain: str, operator: str, opset: int) -> Rule | None:
@@ -60,7 +60,7 @@ def find_rule(domain: str, operator: str, opset: int) -> Rule | None:
 
 
 def operator_names() -> list[str]:
-    """Those with a rule. One outside the standard domain has its domain as a prefix."""
+    """Lists the operators that have a rule. One outside the standard domain has its domain as a prefix."""
     for family in RARE_FAMILIES:
         import_module(f"{__name__}.{family}")
     return sorted(f"{domain}.{operator}" if domain else operator for domain, operator in RULES)

@@ -1,4 +1,4 @@
-"""Activation functions with parameters, and the softmax family."""
+"""Reads activation functions with parameters, and the softmax family."""
 
 from __future__ import annotations
 
@@ -200,5 +200,5 @@ def fused_activation(b: Builder, x: Value, name: str, parameters: Floats) -> Val
 
 @reads("Affine")
 def affine(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
-    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it."""
+    """Reads an experimental operator that ONNX dropped with opset 10. Old image models hold it."""
     return b.add(b.mul(x, alpha), beta)

@@ -1,4 +1,4 @@
-"""The standard Attention, and FlexAttention."""
+"""Reads the standard Attention, and FlexAttention."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _mask_bias(b: Builder, mask: Value, dtype: DType, length: Dim, opset: int) -
 def _visible(
     b: Builder, queries: Dim, keys: Dim, past: Dim, counts: Value | None, reach: tuple[int, int]
 ) -> Value | None:
-    """`reach` is how far each query sees to its left and its right, or -1. The queries end where the `counts` do."""
+    """Marks the keys that each query sees. `reach` is its left and right window, or -1. Queries end at `counts`."""
     places, ends = key_positions(b, keys), counts and per_batch(b, counts)
     ahead = b.sub(places, query_positions(b, queries, b.sub(ends, queries) if ends else past))
     left, right = (min(distance, dims.LARGEST_SIZE) for distance in reach)

@@ -1,4 +1,4 @@
-"""Pack and Unpack, which store small unsigned integers in a stream of bits, least significant first."""
+"""Reads Pack and Unpack, which store small unsigned integers in a stream of bits, least significant first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes of element type."""
+"""Reads the operators that change the element type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operators that make tensors from attributes and sizes."""
+"""Reads the operators that make tensors from attributes and sizes."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def eye_like(b: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> V
 
 
 def diagonal_numbers(b: Builder, x: Value) -> Value:
-    """Column minus row, for the last two axes."""
+    """Returns each element's column minus its row, for the last two axes."""
     return b.sub(b.iota(x.shape[-1], axis=1, rank=2), b.iota(x.shape[-2], axis=0, rank=2))
 
 
@@ -94,7 +94,7 @@ def _range_length(b: Builder, start: Value, limit: Value, delta: Value) -> Dim:
 
 
 def _whole_number(b: Builder, scalar: Value) -> Dim | None:
-    """The scalar as a dimension, also where a size was cast to a float."""
+    """Returns the scalar as a dimension if it is one, also where a size was cast to a float."""
     if scalar.dtype.is_integer:
         known = b.known_dims(scalar)
         return known[0] if known else None

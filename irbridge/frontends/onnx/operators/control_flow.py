@@ -1,4 +1,4 @@
-"""If, Loop and Scan."""
+"""Reads If, Loop and Scan."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from irbridge.build.builder import Builder
 from irbridge.errors import Remedy, UnsupportedError
 from irbridge.frontends.onnx.containers import OpenList, StackedList, TensorList
-from irbridge.frontends.onnx.operators.loops import CountedLoop, Turn, run_loop, unroll_loop
+from irbridge.frontends.onnx.operators.loops import CountedLoop, Iteration, run_loop, unroll_loop
 from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import Ints, reads
 from irbridge.ir import Value, dims
@@ -53,15 +53,15 @@ def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Val
     count, has_containers = len(initial), any(value.dtype is UNKNOWN for value in initial)
     require(body.output_count > count, "its body needs a condition and each carried value as outputs")
 
-    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+    def iteration(inner: Builder, index: Value, carried: Sequence[Value]) -> Iteration:
         counters = enumerate((index, inner.scalar(True, BOOL)))
         results = body.build(inner, *(inner.with_rank(x, body.input_rank(place)) for place, x in counters), *carried)
         kept = [new for old, new in zip(carried, results[1:]) if old.dtype is not UNKNOWN]
         body.require_tensors(inner, [results[0], *kept, *results[1 + count :]])
-        return Turn(_condition(inner, results[0]), results[1 : 1 + count], results[1 + count :])
+        return Iteration(_condition(inner, results[0]), results[1 : 1 + count], results[1 + count :])
 
     start = _condition(b, condition) if condition else b.scalar(True, BOOL)
-    counted = CountedLoop(limit and _turn_limit(b, limit), start, initial, turn)
+    counted = CountedLoop(limit and _iteration_limit(b, limit), start, initial, iteration)
     if not has_containers:
         return run_loop(b, counted, collects=body.output_count > 1 + count)
     try:
@@ -69,12 +69,14 @@ def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Val
     except UnsupportedError:
         results = unroll_loop(b, counted)
     if len(results) < body.output_count - 1:
-        raise UnsupportedError("a loop over a sequence makes no turn, so the shapes of what it collects are not known")
+        raise UnsupportedError(
+            "a loop over a sequence makes no iteration, so the shapes of what it collects are not known"
+        )
     return results
 
 
-def _turn_limit(b: Builder, limit: Value) -> Value | None:
-    """Exporters write a while loop with the largest count."""
+def _iteration_limit(b: Builder, limit: Value) -> Value | None:
+    """Returns the trip count, or None for the largest integer, with which exporters write a while loop."""
     if limit.dtype is UNKNOWN:
         raise UnsupportedError()
     require(limit.dtype is INT64, "the trip count must be int64")
@@ -82,7 +84,7 @@ def _turn_limit(b: Builder, limit: Value) -> Value | None:
 
 
 def _collecting_into_lists(b: Builder, loop: CountedLoop) -> list[Value]:
-    """A sequence that starts empty, and to which each turn appends one tensor, is just another collected output."""
+    """Treats a sequence that starts empty, and gains one tensor in each iteration, as one more collected output."""
     slots = [slot for slot, value in enumerate(loop.initial) if value.dtype is UNKNOWN]
     if not all(isinstance(value := loop.initial[slot], TensorList) and not value.items for slot in slots):
         raise UnsupportedError()
@@ -91,16 +93,18 @@ def _collecting_into_lists(b: Builder, loop: CountedLoop) -> list[Value]:
         sources = iter(tensors), iter(lists)
         return [next(sources[slot in slots]) for slot in range(len(loop.initial))]
 
-    def turn(inner: Builder, index: Value, tensors: Sequence[Value]) -> Turn:
+    def iteration(inner: Builder, index: Value, tensors: Sequence[Value]) -> Iteration:
         tokens = {slot: object() for slot in slots}
-        goes_on, carried, collected = loop.turn(inner, index, merged(tensors, map(OpenList, tokens.values())))
+        goes_on, carried, collected = loop.iteration(inner, index, merged(tensors, map(OpenList, tokens.values())))
         grown = [x.appended for at in slots if isinstance(x := carried[at], OpenList) and x.earlier is tokens[at]]
         if [len(appended) for appended in grown] != [1] * len(slots):
             raise UnsupportedError()
-        return Turn(goes_on, [x for x in carried if x.dtype is not UNKNOWN], [*(row for (row,) in grown), *collected])
+        return Iteration(
+            goes_on, [x for x in carried if x.dtype is not UNKNOWN], [*(row for (row,) in grown), *collected]
+        )
 
     tensors = [value for value in loop.initial if value.dtype is not UNKNOWN]
-    results = run_loop(b, loop._replace(initial=tensors, turn=turn), collects=True, may_differ=True)
+    results = run_loop(b, loop._replace(initial=tensors, iteration=iteration), collects=True, may_differ=True)
     stacks = results[len(tensors) :]
     return merged(results, map(StackedList, stacks)) + stacks[len(slots) :]
 
@@ -124,14 +128,16 @@ def scan(
     length = scanned[0].shape[0]
     require(all(dims_fit(x.shape[0], length) for x in scanned), "the scanned inputs differ in length")
 
-    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+    def iteration(inner: Builder, index: Value, carried: Sequence[Value]) -> Iteration:
         results = body.require_tensors(
             inner, body.build(inner, *carried, *(inner.gather(x, index, 0) for x in scanned))
         )
-        return Turn(inner.scalar(True, BOOL), results[:count], results[count:])
+        return Iteration(inner.scalar(True, BOOL), results[:count], results[count:])
 
     limit, always = b.dims([length], INT64, ()), b.scalar(True, BOOL)
-    results = list(run_loop(b, CountedLoop(limit, always, operands[:count], turn), collects=body.output_count > count))
+    results = list(
+        run_loop(b, CountedLoop(limit, always, operands[:count], iteration), collects=body.output_count > count)
+    )
     stacks = _with_settings(results[count:], scan_output_axes, scan_output_directions)
     return results[:count] + [
         b.move_axis(b.reverse(y, 0) if backwards else y, 0, axis) for y, axis, backwards in stacks
@@ -153,10 +159,10 @@ def scan_batches(
         raise UnsupportedError("a Scan with sequence lengths is not supported; export with opset 9 or later")
     require(operands and all(x.rank for x in operands), "its inputs need a batch axis")
 
-    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+    def iteration(inner: Builder, index: Value, carried: Sequence[Value]) -> Iteration:
         row = [inner.gather(x, index, 0) for x in operands]
         results = scan(inner, *row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
-        return Turn(inner.scalar(True, BOOL), (), results)
+        return Iteration(inner.scalar(True, BOOL), (), results)
 
     batch = b.dims(operands[0].shape[:1], INT64, ())
-    return run_loop(b, CountedLoop(batch, b.scalar(True, BOOL), (), turn), collects=True)
+    return run_loop(b, CountedLoop(batch, b.scalar(True, BOOL), (), iteration), collects=True)

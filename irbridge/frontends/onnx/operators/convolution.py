@@ -1,4 +1,4 @@
-"""Convolutions of floats and of integers, and Col2Im, which is a transposed one."""
+"""Reads convolutions of floats and of integers, and Col2Im, which is a transposed one."""
 
 from __future__ import annotations
 
@@ -177,7 +177,7 @@ def fused_convolution(
 def columns_to_image(
     b: Builder, x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
-    """A transposed convolution whose weight sends each channel to its own place in the block."""
+    """Builds a transposed convolution whose weight sends each channel to its own place in the block."""
     sizes, kernel = b.dims_of(image, 0), dims.fixed_shape(b.dims_of(block, 1))
     require(
         x.rank == 3 and len(sizes) == len(kernel) and min(kernel, default=0) > 0, "the block does not suit the image"

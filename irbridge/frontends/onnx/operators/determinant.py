@@ -1,4 +1,4 @@
-"""Det, by Gaussian elimination with partial pivoting."""
+"""Reads Det as Gaussian elimination with partial pivoting."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LARGEST_MATRIX = 256
 
 
 def _eliminated(b: Builder, rows: Value) -> tuple[Value, Value]:
-    """From [N, n, n] to the signed pivot [N, 1, 1] and the rest [N, n-1, n-1], after a swap with the first row."""
+    """Eliminates a column of [N, n, n], and returns the signed pivot [N, 1, 1] and the rest [N, n-1, n-1]."""
     size = rows.shape[1]
     best = b.apply(ops.ArgMax(1), b.abs(b.slice(rows, 2, 0, 1)))
     others = b.add(b.iota(size - 1), 1)

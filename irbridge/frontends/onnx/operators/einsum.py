@@ -1,4 +1,4 @@
-"""Einsum as transposes and matrix products, from left to right."""
+"""Reads Einsum as transposes and matrix products, from left to right."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Term(NamedTuple):
         return tuple(self.value.shape[self.labels.index(label)] for label in labels)
 
     def grouped(self, b: Builder, *groups: Sequence[str]) -> Value:
-        """With one axis for each group of labels."""
+        """Rearranges the term to have one axis for each group of labels."""
         ordered = b.transpose(self.value, [self.labels.index(label) for group in groups for label in group])
         return b.reshape(ordered, [dims.product(self.sizes(group)) for group in groups])
 

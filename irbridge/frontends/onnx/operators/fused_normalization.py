@@ -1,4 +1,4 @@
-"""ONNX Runtime's layer norms of a sum: of a residual connection, or of embeddings."""
+"""Reads ONNX Runtime's layer norms of a sum, which is a residual connection or a sum of embeddings."""
 
 from __future__ import annotations
 

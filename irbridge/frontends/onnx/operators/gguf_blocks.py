@@ -1,4 +1,4 @@
-"""DequantizePacked, which decodes the block formats of GGUF files.
+"""Reads DequantizePacked, which decodes the block formats of GGUF files.
 
 Each format is decoded into integers, their scales and, for some, an offset. Of a constant payload those become
 constants, so the weight stays compressed. Bytes are decoded by looking them up in tables of 256 rows, since not every
@@ -148,7 +148,7 @@ class _Format(NamedTuple):
     elements: int
     block_bytes: int
     storage: DType = INT8
-    """The narrowest common type that holds the integers."""
+    """This is the narrowest common type that holds the integers."""
     decode: Callable[[_Blocks], _Decoded] | None = None
     """This is None for the formats that look vectors up in GGML's codebooks."""
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's GroupQueryAttention. Its cache is padded on the right, and either grows or has a fixed length."""
+"""Reads ONNX Runtime's GroupQueryAttention. Its cache is padded on the right, and grows or has a fixed length."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _heads(b: Builder, operands: Sequence[Value | None], counts: Sequence[int]) 
 
 
 def _cache_length(b: Builder, total: Value, past: Value | None, node: NodeFacts) -> Dim:
-    """Where the total is data, the model's own word on the result's shape spares a size that only the run knows."""
+    """Finds the cache's new length. If the total is data, the declared shape avoids a size that only the run knows."""
     require(total.size == 1, "the total length must be one number")
     if b.known_dims(total) is None and (declared := node.declared_size(1, 2)) is not None:
         return declared
@@ -40,7 +40,7 @@ def _cache_length(b: Builder, total: Value, past: Value | None, node: NodeFacts)
 
 
 def _updated_cache(b: Builder, past: Value | None, new: Value, first: Value, length: Dim) -> Value:
-    """Each sequence's past up to `first`, then the new rows, then zeros."""
+    """Builds the cache from each sequence's past up to `first`, then the new rows, then zeros."""
     if past is None:
         return b.pad(new, {2: (0, length - new.shape[2])})
     rows, places, first = b.concat([past, new], 2), b.iota(length, axis=1, rank=2), b.reshape(first, (first.size, 1))

@@ -1,4 +1,4 @@
-"""What the attention operators share. Heads lie as [batch, head, position, size]."""
+"""Holds what the attention operators share. Heads are laid out as [batch, head, position, size]."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def total_bias(b: Builder, biases: Sequence[Value | None]) -> Value | None:
 
 
 class Stages(NamedTuple):
-    """The scores after each step, and the result. Those that nothing uses are dropped with other dead nodes."""
+    """Holds the scores after each step, and the result. Unused ones are dropped with other dead nodes."""
 
     scaled: Value
     capped: Value
@@ -80,7 +80,7 @@ def attend(
     softcap: float = 0,
     sink: Value | None = None,
 ) -> Stages:
-    """`heads` are query, key and value. A `sink` is one more score for each head, whose weight is thrown away."""
+    """Builds attention over query, key and value. A `sink` is one more score for each head, with no value."""
     query, key, value = with_equal_heads(b, *heads)
     scale = scale or 1 / math.sqrt(dims.fixed(query.shape[3]))
     scaled = b.matmul(b.mul(query, scale), b.move_axis(key, 3, 2))
@@ -99,7 +99,7 @@ def attend(
 
 
 def rotated(b: Builder, x: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
-    """Turn pairs at the start of each head by angles [batch or 1, position, pair]."""
+    """Rotates pairs at the start of each head by angles [batch or 1, position, pair]."""
     require(x.rank == 4 and cosines.rank == sines.rank == 3, "the angles do not suit the input")
     half, (cosines, sines) = cosines.shape[2], (b.unsqueeze(part, 1) for part in (cosines, sines))
     if interleaved:

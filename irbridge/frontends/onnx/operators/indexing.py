@@ -1,4 +1,4 @@
-"""Gathers, scatters, and selection by the data."""
+"""Reads gathers, scatters, and selection by the data."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_CHECKED_INDICES = 1 << 20
 
 
 def _from_the_start(b: Builder, indices: Value, size: Dim) -> Value:
-    """Constant indices, checked and with none that counts from the end. Others stay as they are."""
+    """Checks constant indices and makes the negative ones count from the start. Other indices stay as they are."""
     require(indices.dtype.kind == "i", "indices must be signed integers")
     if indices.const is None or not isinstance(size, int) or not 0 < indices.const.size <= _MOST_CHECKED_INDICES:
         return indices

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Reads matrix products."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layers of Mamba and Gated DeltaNet, which carry a state of fixed size from one call to the next."""
+"""Reads the layers of Mamba and Gated DeltaNet, which carry a state of fixed size from one call to the next."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.frontends.onnx.operators.heads import split_heads
-from irbridge.frontends.onnx.operators.loops import CountedLoop, Turn, run_loop, unroll_loop
+from irbridge.frontends.onnx.operators.loops import CountedLoop, Iteration, run_loop, unroll_loop
 from irbridge.frontends.onnx.registry import NodeFacts, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Value, dims
@@ -88,7 +88,7 @@ def linear_attention(
     require(0 not in shape[1:] and (past is None or shapes_fit(past.shape, shape)), "the state does not suit the heads")
     queries = b.mul(queries, scale or 1 / math.sqrt(dims.fixed(key_size)))
 
-    def turn(inner: Builder, index: Value, carried: Sequence[Value]) -> Turn:
+    def iteration(inner: Builder, index: Value, carried: Sequence[Value]) -> Iteration:
         def row(x: Value) -> Value:
             return inner.gather(x, inner.reshape(index, (1,)), 2)
 
@@ -97,10 +97,10 @@ def linear_attention(
         state = inner.add(state, inner.mul(inner.move_axis(row(keys), 2, 3), update))
         output = inner.matmul(inner.reshape(row(queries), (batch, heads, output_heads // heads, key_size)), state)
         collected = [inner.reshape(output, (batch, output_heads * shape[3])), state]
-        return Turn(inner.scalar(True, BOOL), [state], collected if node.wants(2) else collected[:1])
+        return Iteration(inner.scalar(True, BOOL), [state], collected if node.wants(2) else collected[:1])
 
     initial = b.full(shape, 0, FLOAT32) if past is None else b.reshape(b.cast(past, FLOAT32), shape)
-    loop = CountedLoop(b.dims([length], INT64, ()), b.scalar(True, BOOL), [initial], turn)
+    loop = CountedLoop(b.dims([length], INT64, ()), b.scalar(True, BOOL), [initial], iteration)
     is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_TOKENS
     last, outputs, *trajectory = unroll_loop(b, loop) if is_short else run_loop(b, loop, collects=True)
     states = [last, *(b.move_axis(x, 0, 1) for x in trajectory)]

@@ -1,4 +1,4 @@
-"""ONNX's counted loop, which stacks a result of each turn, in terms of the IR's While."""
+"""Builds ONNX's counted loop, which stacks a result of each iteration, from the IR's While."""
 
 from __future__ import annotations
 
@@ -12,41 +12,41 @@ from irbridge.ir import Dim, Node, TensorType, Value, dims
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.liveness import symbols_of
 
-_MOST_UNROLLED_TURNS = 1000
+_MOST_UNROLLED_ITERATIONS = 1000
 _MOST_UNROLLED_NODES = 10_000
 
 
-class Turn(NamedTuple):
+class Iteration(NamedTuple):
     goes_on: Value
     carried: Sequence[Value]
     collected: Sequence[Value]
 
 
 class CountedLoop(NamedTuple):
-    """It runs while the last turn (at first, `start`) says to go on, but at most `limit` times."""
+    """Describes a loop that runs while its condition (at first, `start`) holds, but at most `limit` times."""
 
     limit: Value | None
     start: Value
     initial: Sequence[Value]
-    turn: Callable[[Builder, Value, Sequence[Value]], Turn]
-    """From the turn's number and the carried values."""
+    iteration: Callable[[Builder, Value, Sequence[Value]], Iteration]
+    """This builds the body from the iteration's number and the carried values."""
 
 
 class _Trial(NamedTuple):
-    """What building the loop on the side has shown."""
+    """Holds what a trial build of the loop has shown."""
 
     carried: Sequence[TensorType]
-    last: Turn
+    last: Iteration
     inner_symbols: set[str]
-    """The sizes that change from turn to turn, or that only a turn knows."""
-    most_unrolled_turns: int
+    """These are the sizes that change between iterations, or that only the body knows."""
+    most_unrolled_iterations: int
 
 
 class _Stack(NamedTuple):
-    """How the values that the turns collect are kept.
+    """Describes how the values that the iterations collect are kept.
 
     With a known `length`, they fill a tensor of fixed shape. Otherwise it grows from a spare first row, since some
-    formats have no empty tensors. A `loose` row has sizes that only a turn knows, so it is appended flat, and its
+    formats have no empty tensors. A `loose` row has sizes that only the body knows, so it is appended flat, and its
     sizes are carried beside it.
     """
 
@@ -71,28 +71,30 @@ class _Stack(NamedTuple):
             return [b.concat([stack, b.unsqueeze(row, 0)], 0)]
         return [b.apply(ops.ScatterND(), stack, b.reshape(index, (1, 1)), b.unsqueeze(row, 0))]
 
-    def result(self, b: Builder, turns: Value, stack: Value, sizes: Value | None = None) -> Value:
+    def result(self, b: Builder, iterations: Value, stack: Value, sizes: Value | None = None) -> Value:
         if self.length is not None and sizes is None:
             return stack
         rows = b.slice(stack, 0, 1, stack.shape[0] - 1)
-        return b.reshape(rows, (*b.dims_of(turns, 0), *b.dims_of(sizes, 0))) if sizes else rows
+        return b.reshape(rows, (*b.dims_of(iterations, 0), *b.dims_of(sizes, 0))) if sizes else rows
 
 
 def run_loop(b: Builder, loop: CountedLoop, *, collects: bool, may_differ: bool = False) -> list[Value]:
-    """The last carried values, and then the stack of each collected one.
+    """Builds the loop, and returns the last carried values followed by the stack of each collected one.
 
-    With `may_differ`, nothing promises that the turns collect tensors of one shape, so that has to be certain.
+    With `may_differ`, nothing promises that the iterations collect tensors of one shape, so that has to be certain.
     """
     if not collects and (loop.limit is None or loop.limit.const is None):
         return _as_while(b, loop, [value.type for value in loop.initial], [], None)
     trial = _try_out(b, loop)
-    length = _turn_count(b, loop, trial)
-    is_short = isinstance(length, int) and 0 < length <= trial.most_unrolled_turns
+    length = _iteration_count(b, loop, trial)
+    is_short = isinstance(length, int) and 0 < length <= trial.most_unrolled_iterations
     rows = trial.last.collected
     stacks = [_Stack(row.type, length, not trial.inner_symbols.isdisjoint(symbols_of([row]))) for row in rows]
     if may_differ and any(stack.loose for stack in stacks):
         raise UnsupportedError("the loop builds a sequence of tensors whose sizes are only known inside it")
-    if trial.inner_symbols and is_short:  # Turn by turn, sizes that follow from the turn's number are fixed.
+    if (
+        trial.inner_symbols and is_short
+    ):  # Iteration by iteration, sizes that follow from the iteration's number are fixed.
         return unroll_loop(b, loop)
     if length == 0:
         shapes = ([0, *(0 if stack.loose else size for size in stack.row.shape)] for stack in stacks)
@@ -101,10 +103,10 @@ def run_loop(b: Builder, loop: CountedLoop, *, collects: bool, may_differ: bool 
 
 
 def _try_out(b: Builder, loop: CountedLoop) -> _Trial:
-    builds: list[tuple[Builder, Turn]] = []
+    builds: list[tuple[Builder, Iteration]] = []
 
     def body(inner: Builder, index: Value, *carried: Value) -> list[Value]:
-        builds.append((inner, result := loop.turn(inner, index, carried)))
+        builds.append((inner, result := loop.iteration(inner, index, carried)))
         return [index, *result.carried]
 
     results = b.nested().loop([b.scalar(0, INT64), *loop.initial], lambda *_: loop.start, body)[1:]
@@ -112,25 +114,25 @@ def _try_out(b: Builder, loop: CountedLoop) -> _Trial:
     pairs = (pair for old, new in zip(loop.initial, results) for pair in zip(old.shape, new.shape))
     changing = dims.symbols_in(new for old, new in pairs if old != new)
     defined = {name for node in inner.nodes if node.op.defines for name in _own_symbols(node)}
-    most_turns = _MOST_UNROLLED_NODES // max(len(inner.nodes), 10)
-    return _Trial([value.type for value in results], last, {*changing, *defined}, most_turns)
+    most_iterations = _MOST_UNROLLED_NODES // max(len(inner.nodes), 10)
+    return _Trial([value.type for value in results], last, {*changing, *defined}, most_iterations)
 
 
 def _own_symbols(node: Node) -> set[str]:
-    """An If or a While also lists the sizes that it is given among those that it defines."""
+    """Returns the symbols that a node introduces. An If or a While also lists those that it is given."""
     given = () if isinstance(node.op, ops.DataDependent) else symbols_of(node.inputs)
     return set(node.op.defines).difference(given)
 
 
-def _turn_count(b: Builder, loop: CountedLoop, trial: _Trial) -> Dim | None:
-    """The number of turns, if it is known before the first."""
+def _iteration_count(b: Builder, loop: CountedLoop, trial: _Trial) -> Dim | None:
+    """Returns the number of iterations, if it is known before the first."""
     if loop.start.scalar() == 0:
         return 0
     if loop.limit and loop.start.scalar() and trial.last.goes_on.scalar():
         return b.dims_of(b.maximum(loop.limit, 0), 0)[0]
     if trial.last.collected and not b.depth:  # As in TensorFlow's loops, a counter may decide the condition.
-        turns = _decided_turns(b.nested(), loop, trial.most_unrolled_turns)
-        return None if turns is None else len(turns)
+        iterations = _decided_iterations(b.nested(), loop, trial.most_unrolled_iterations)
+        return None if iterations is None else len(iterations)
     return None
 
 
@@ -149,36 +151,38 @@ def _as_while(
         return inner.logical_and(inner.less(index, loop.limit), goes_on) if loop.limit else goes_on
 
     def body(inner: Builder, index: Value, _: Value, *values: Value) -> list[Value]:
-        turn = loop.turn(inner, index, values[:count])
-        steps = zip(stacks, by_stack(values[count:]), turn.collected)
+        iteration = loop.iteration(inner, index, values[:count])
+        steps = zip(stacks, by_stack(values[count:]), iteration.collected)
         stacked = [value for stack, old, row in steps for value in stack.appended(inner, old[0], row, index)]
-        return [inner.add(index, 1), turn.goes_on, *turn.carried, *stacked]
+        return [inner.add(index, 1), iteration.goes_on, *iteration.carried, *stacked]
 
     initial = [b.scalar(0, INT64), loop.start, *loop.initial, *(value for empty in empties for value in empty)]
     types = [initial[0].type, initial[1].type, *carried]
     types += [type for stack, empty in zip(stacks, empties) for type in stack.types(b, empty)]
-    turns, _, *results = b.loop(initial, condition, body, types)
-    return results[:count] + [stack.result(b, turns, *last) for stack, last in zip(stacks, by_stack(results[count:]))]
+    iterations, _, *results = b.loop(initial, condition, body, types)
+    return results[:count] + [
+        stack.result(b, iterations, *last) for stack, last in zip(stacks, by_stack(results[count:]))
+    ]
 
 
-def _decided_turns(b: Builder, loop: CountedLoop, most: int) -> list[Turn] | None:
-    """Build one turn after the other, as long as constants say whether there is another."""
+def _decided_iterations(b: Builder, loop: CountedLoop, most: int) -> list[Iteration] | None:
+    """Builds one iteration after the other, as long as constants say whether there is another."""
     (limit,) = (b.known_dims(loop.limit) or [None]) if loop.limit else [dims.LARGEST_SIZE]
-    turns = [Turn(loop.start, loop.initial, ())]
-    while isinstance(limit, int) and (goes_on := turns[-1].goes_on.scalar()) is not None:
-        if len(turns) > limit or not goes_on:
-            return turns[1:]
-        if len(turns) > most:
+    iterations = [Iteration(loop.start, loop.initial, ())]
+    while isinstance(limit, int) and (goes_on := iterations[-1].goes_on.scalar()) is not None:
+        if len(iterations) > limit or not goes_on:
+            return iterations[1:]
+        if len(iterations) > most:
             break
-        turns.append(loop.turn(b, b.scalar(len(turns) - 1, INT64), turns[-1].carried))
+        iterations.append(loop.iteration(b, b.scalar(len(iterations) - 1, INT64), iterations[-1].carried))
     return None
 
 
 def unroll_loop(b: Builder, loop: CountedLoop) -> list[Value]:
-    if (turns := _decided_turns(b, loop, _MOST_UNROLLED_TURNS)) is None:
+    if (iterations := _decided_iterations(b, loop, _MOST_UNROLLED_ITERATIONS)) is None:
         raise UnsupportedError(
-            "a loop that does more with a sequence than append to it needs a fixed number of turns, "
-            f"of at most {_MOST_UNROLLED_TURNS}"
+            "a loop that does more with a sequence than append to it needs a fixed number of iterations, "
+            f"of at most {_MOST_UNROLLED_ITERATIONS}"
         )
-    columns = zip(*(turn.collected for turn in turns))
-    return [*(turns[-1].carried if turns else loop.initial), *(b.stack(column, 0) for column in columns)]
+    columns = zip(*(iteration.collected for iteration in iterations))
+    return [*(iterations[-1].carried if iterations else loop.initial), *(b.stack(column, 0) for column in columns)]

@@ -1,4 +1,4 @@
-"""The classification losses."""
+"""Reads the classification losses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention, QAttention and MultiHeadAttention."""
+"""Reads ONNX Runtime's Attention, QAttention and MultiHeadAttention."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from irbridge.ir.types import require
 
 
 def _unpadded_keys(b: Builder, mask: Value, batch: Dim, length: Dim) -> Value:
-    """A vector has each sequence's end, and perhaps then each one's start. Any other mask has a flag for each key."""
+    """Marks the keys that are no padding. A vector has the ends, then perhaps the starts; other masks have flags."""
     if mask.rank in (2, 3):
         return b.greater(b.unsqueeze(mask, *range(1, 5 - mask.rank)), 0)
     if mask.rank != 1 or mask.shape[0] not in (batch, 2 * batch):

@@ -1,4 +1,4 @@
-"""TfIdfVectorizer over integer tokens: every window of the text is compared with every n-gram of the pool."""
+"""Reads TfIdfVectorizer over integer tokens, by comparing every window of the text with every n-gram."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LONGEST_REACH = 64
 
 
 def _occurrences(b: Builder, rows: Value, grams: Array, step: int) -> Value:
-    """[rows, grams], for grams [grams, n] whose tokens lie `step` apart."""
+    """Counts in each row the n-grams [grams, n] whose tokens lie `step` apart. The result is [rows, grams]."""
     windows = dims.maximum(rows.shape[1] - (grams.shape[1] - 1) * step, 0)
     if dims.is_less(limits.MAX_TABLE_ELEMENTS, rows.size * len(grams)):
         raise UnsupportedError(f"comparing {rows.size} tokens with {len(grams)} n-grams is beyond the limit")
@@ -31,7 +31,7 @@ def _occurrences(b: Builder, rows: Value, grams: Array, step: int) -> Value:
 
 
 def _counts(b: Builder, rows: Value, pool: Ints, starts: Ints, lengths: range, most_skipped: int) -> Value:
-    """[rows, all grams of the pool]. The pool has those of length 1 first, then those of length 2, and so on."""
+    """Counts every n-gram of the pool in each row. The pool has those of length 1 first, then 2, and so on."""
     counts = []
     for length, tokens in enumerate(np.split(np.array(pool, np.int64), starts[1:]), 1):
         require(len(tokens) % length == 0, f"the pool's n-grams of length {length} are not whole")

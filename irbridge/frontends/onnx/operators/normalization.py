@@ -1,4 +1,4 @@
-"""The norms. The IR's own take their sums in at least float32, which is all that `stash_type` asks in practice."""
+"""Reads the norms. The IR's own take their sums in at least float32, which is all that `stash_type` asks."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from irbridge.ir.types import dims_fit, require, wrap_axis
 from irbridge.lowering.decompositions.precision import widen
 
 _EPSILON = 9.999999747378752e-06
-"""The default, 1e-5, as a float32 attribute holds it."""
+"""This is the default, 1e-5, as a float32 attribute holds it."""
 
 
 def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean, and the variance of the population."""
+    """Returns the mean and the population variance."""
     mean = b.mean(x, axes)
     centred = b.sub(x, mean)
     return mean, b.mean(b.mul(centred, centred), axes)
@@ -96,7 +96,7 @@ def instance_norm(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: f
 
 
 def _over_normalised_axes(b: Builder, x: Value, axis: int, parameter: Value) -> Value | None:
-    """The parameter with exactly the shape of those axes, unless it varies along others or has another type."""
+    """Reshapes a parameter to those axes, or returns None if it varies along others or has another type."""
     rank = x.rank - axis
     if parameter.dtype is not x.dtype or any(size != 1 for size in parameter.shape[:-rank]):
         return None
@@ -180,7 +180,7 @@ def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon:
 
 @reads("LpNormalization")
 def lp_norm(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    """A vector of zeros stays one."""
+    """A vector of zeros stays zero."""
     require(p in (1, 2), "p must be 1 or 2")
     wide = widened(b, x)
     norm = b.sum(b.abs(wide), [axis]) if p == 1 else b.sqrt(b.sum(b.mul(wide, wide), [axis]))
@@ -216,7 +216,7 @@ def activated_group_norm(
 
 
 def norm_statistics(b: Builder, op: ops.LayerNorm | ops.RmsNorm, x: Value) -> tuple[Value, Value]:
-    """The mean that the norm takes off, and the factor that it applies."""
+    """Returns the mean that the norm subtracts, and the factor that it applies."""
     axes, wide = range(op.axis, x.rank), widen(b, x)
     mean = b.mean(wide, axes)
     mean = mean if isinstance(op, ops.LayerNorm) else b.full(mean.shape, 0, mean.dtype)
@@ -236,6 +236,6 @@ def simplified_layer_norm(
 
 @reads("ImageScaler")
 def image_scaler(b: Builder, x: Value, *, bias: Floats = (), scale: float = 1.0) -> Value:
-    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it."""
+    """Reads an experimental operator that ONNX dropped with opset 10. Old image models hold it."""
     require(x.rank == 4, "it takes [N, C, H, W]")
     return b.add(b.mul(x, scale), b.reshape(b.constant(bias, x.dtype), (-1, 1, 1)) if bias else 0)

@@ -1,4 +1,4 @@
-"""Operands that say how to compute rather than what: axes, sizes and single numbers."""
+"""Reads the operands that configure an operator: axes, sizes and single numbers."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ def check_per_axis(operand: Value, role: str) -> None:
 
 
 def sizes_of(b: Builder, operand: Value, role: str, low: int = -dims.LARGEST_SIZE) -> Shape:
-    """A number or two for each axis. One that depends on the data becomes a symbol of at least `low`."""
+    """Reads one or two sizes for each axis. One that depends on the data becomes a symbol of at least `low`."""
     check_per_axis(operand, role)
     return b.dims_of(operand, low)
 
 
 def fixed_integers(b: Builder, operand: Value | None, role: str) -> tuple[int, ...]:
-    """As `sizes_of`, for what cannot wait for the run. An absent operand has none."""
+    """Reads integers that must be known while converting. An absent operand gives none."""
     if operand is None or not is_given(operand):
         return ()
     check_per_axis(operand, role)
@@ -50,12 +50,12 @@ def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def widened(b: Builder, x: Value) -> Value:
-    """Narrow floats as float32, for formulas whose steps would overflow or round badly."""
+    """Casts narrow floats to float32, for formulas whose steps would overflow or round badly."""
     return b.cast(x, dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
 def as_float(b: Builder, x: Value) -> Value:
-    """As `widened`, and integers as a float type that holds them."""
+    """Casts narrow floats to float32, and integers to a float type that holds them."""
     if x.dtype.is_float:
         return widened(b, x)
     return b.cast(x, dtypes.FLOAT32 if x.dtype.bits <= 16 else dtypes.FLOAT64)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators on blockwise weights, whose narrow integers lie packed in bytes."""
+"""Reads ONNX Runtime's operators on blockwise weights, whose narrow integers lie packed in bytes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pools, and the inverse of MaxPool."""
+"""Reads the pools, and the inverse of MaxPool."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def max_pool(
 
 
 def _places_of_maxima(b: Builder, op: ops.MaxPool, x: Value, y: Value, column_major: int) -> Value:
-    """The flat index in x of the first maximum in each window."""
+    """Finds the flat index in x of the first maximum in each window."""
     if math.prod(op.kernel) > _MOST_INDEXED_TAPS:
         raise UnsupportedError(f"the indices of a pool with more than {_MOST_INDEXED_TAPS} taps are not supported")
     order = (0, 1, *range(x.rank - 1, 1, -1)) if column_major else range(x.rank)

@@ -1,4 +1,4 @@
-"""Quantising and dequantising, and exact products of quantised matrices."""
+"""Reads quantisation, dequantisation, and exact products of quantised matrices."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ir.types import replaced, require, wrap_axis
 def _blocked(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int = 0
 ) -> tuple[tuple[int, ...], list[Value]]:
-    """The IR's blocks, and the parameters at the data's rank."""
+    """Returns the IR's block sizes, and the quantisation parameters at the data's rank."""
     shape: Shape
     blocks: tuple[int, ...]
     if scale.size == 1 and (scale.rank <= 1 or not block_size):
@@ -31,7 +31,7 @@ def _blocked(
 
 
 def dequantized(b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1) -> Value:
-    """For the operators that take quantised operands. The parameters are scalars, lie along `axis`, or broadcast."""
+    """Dequantises an operand of a quantised operator. The parameters are scalars, lie along `axis`, or broadcast."""
     require(x.dtype.is_integer or x.dtype.bits <= 8, "the data must be quantised")
     if zero_point and scale.size == 1 != zero_point.size:
         scale = b.broadcast(b.reshape(scale, ()), zero_point.shape)

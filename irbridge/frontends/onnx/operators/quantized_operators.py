@@ -1,4 +1,4 @@
-"""Operators on quantised tensors. Each is a float operator between Dequantize and Quantize, as in a QDQ model."""
+"""Reads operators on quantised tensors, each as a float operator between Dequantize and Quantize."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _around(
     parameters: tuple[Value | None, ...],
     channels_last: int = 0,
 ) -> Value:
-    """`parameters` are the input's scale and zero point, and then the result's."""
+    """Applies a float function to quantised data. `parameters` are the scale and zero point of input and result."""
     x_scale, x_zero_point, scale, zero_point = (*parameters, None, None, None, None)[:4]
     if x_scale is None or scale is None or len(parameters) > 4:
         raise InvalidModelError("it needs a scale for its input and one for its result, each with its zero point")

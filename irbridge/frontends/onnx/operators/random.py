@@ -1,4 +1,4 @@
-"""Random numbers."""
+"""Reads the operators that draw random numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ir.types import require
 
 
 def _seed(seed: float | None) -> int | None:
-    """Runtimes make an unsigned integer of it."""
+    """Converts the seed to an unsigned integer, as runtimes do."""
     require(seed is None or math.isfinite(seed), "the seed is no number")
     return None if seed is None else int(seed) % (1 << 31)
 

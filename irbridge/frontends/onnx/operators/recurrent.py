@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: the IR's layers where they fit, and else their steps spelled out."""
+"""Reads RNN, GRU and LSTM as the IR's layers where they fit, and spells their steps out otherwise."""
 
 from __future__ import annotations
 
@@ -64,10 +64,10 @@ class _Direction(NamedTuple):
     biases: Value
     peepholes: Value | None
     quantises: bool = False
-    """Whether what meets a weight is first rounded to 8 bits over its own range."""
+    """This says whether a weight's input is first quantised to 8 bits over its own range."""
 
     def split_biases(self, b: Builder) -> list[Value]:
-        """Their sum, and for a GRU apart from it the candidate's recurrent bias."""
+        """Returns the sum of the biases. A GRU's recurrent bias of the candidate is kept apart."""
         of_input, of_state = b.split(self.biases, 0, 2)
         if not isinstance(self.op, ops.Gru):
             return [b.add(of_input, of_state)]
@@ -91,7 +91,7 @@ class _Direction(NamedTuple):
         return (lambda b, sums, hidden, cell: step(b, sums, _rounded(b, hidden), cell)) if self.quantises else step
 
     def run(self, b: Builder, x: Value, states: Sequence[Value], live: Value | None) -> Sequence[Value]:
-        """`live` is [time, batch, 1]: whether each sequence has an element there."""
+        """Runs the layer. `live` is [time, batch, 1], and says whether each sequence has an element there."""
         bias, *extra_bias = self.split_biases(b)
         operands = x, self.weight, self.recurrence, bias, *states, *extra_bias
         is_plain = self.clip is None and not (self.coupled or self.peepholes or self.quantises or live)
@@ -104,8 +104,8 @@ class _Direction(NamedTuple):
 
 
 def _rounded(b: Builder, x: Value) -> Value:
-    codes, scale, zero_point = b.emit(ops.DynamicQuantize(), x)
-    return dequantized(b, codes, scale, zero_point)
+    data, scale, zero_point = b.emit(ops.DynamicQuantize(), x)
+    return dequantized(b, data, scale, zero_point)
 
 
 def _ragged_scan(b: Builder, projected: Value, states: Sequence[Value], step: Step, live: Value) -> list[Value]:
@@ -232,7 +232,7 @@ def quantized_lstm(
     directions = {}
     for index, backwards in enumerate(ways):
         parts = ([_part(b, part, index) for part in matrix] for matrix in packed)
-        own: Any = [dequantized(b, b.transpose(codes, (1, 0)), scale, zero, 0) for codes, scale, zero in parts]
+        own: Any = [dequantized(b, b.transpose(data, (1, 0)), scale, zero, 0) for data, scale, zero in parts]
         own += [parameter and _part(b, parameter, index) for parameter in (biases, peepholes)]
         by_role = dict(zip(roles, functions[index * len(roles) :]))
         directions[backwards] = _Direction(op, by_role, clip, bool(input_forget), *own)._replace(quantises=True)

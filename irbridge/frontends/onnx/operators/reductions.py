@@ -1,4 +1,4 @@
-"""Reductions, running sums and products, and ranking."""
+"""Reads reductions, running sums and products, and ranking."""
 
 from __future__ import annotations
 

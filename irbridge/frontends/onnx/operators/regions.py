@@ -1,4 +1,4 @@
-"""Operators on boxes: RoiAlign, MaxRoiPool and NonMaxSuppression."""
+"""Reads the operators on boxes: RoiAlign, MaxRoiPool and NonMaxSuppression."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SAMPLES_NEAR_A_PIXEL = 6
 
 
 class _Bins(NamedTuple):
-    """The bins of all boxes along one axis of `size` pixels. `start` and `width` are [boxes, 1]."""
+    """Describes the bins of all boxes along one axis of `size` pixels. `start` and `width` are [boxes, 1]."""
 
     start: Value
     width: Value
@@ -41,7 +41,7 @@ class _Bins(NamedTuple):
         return Taps(places, b.select(b.unsqueeze(self.covers(b, at), 2), weights, 0))
 
     def adaptive_weights(self, b: Builder) -> Value:
-        """[boxes, bins, pixels], for ceil(width) samples in each bin. Each pixel looks at the few that can reach it."""
+        """Returns weights [boxes, bins, pixels] for ceil(width) samples a bin. A pixel sums the few that reach it."""
         start, width = (b.unsqueeze(x, 2, 3) for x in (self.start, self.width))
         counts = ((self.parts, 1), (self.size, 2), (_SAMPLES_NEAR_A_PIXEL, 3))
         bins, pixels, ahead = (b.cast(b.iota(count, axis=axis, rank=4), start.dtype) for count, axis in counts)
@@ -119,7 +119,7 @@ def roi_align(
 
 
 def _bin_members(b: Builder, start: Value, end: Value, count: int, size: Dim) -> Value:
-    """[boxes, 1, bins, 1, pixels], from whole bounds [boxes, 1] that include the end."""
+    """Marks each bin's pixels as [boxes, 1, bins, 1, pixels], from whole bounds [boxes, 1] that include the end."""
     start, extent = (b.unsqueeze(x, 2, 3, 4) for x in (start, b.maximum(b.add(b.sub(end, start), 1), 1)))
     bins, scaled = b.iota(count, axis=2, rank=5), b.mul(b.sub(b.iota(size), start), count)
     return b.logical_and(

@@ -1,4 +1,4 @@
-"""Resize and Upsample."""
+"""Reads Resize and Upsample."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _CHECKED_SIZES = 1 << 13
 _MOST_COMPARED_TAPS = 1 << 20
 
 _Target = tuple[Dim, float | None]
-"""An axis' new size, and its scale where that is not the ratio of the sizes."""
+"""This is an axis' new size, and its scale where that is not the ratio of the sizes."""
 
 
 def _scaled(size: Dim, scale: float) -> _Target:
@@ -88,7 +88,7 @@ def _resize_op(x: Value, targets: dict[int, _Target], **attributes: Any) -> ops.
 
 
 def _rounded_ratio(op: ops.Resize, axis: int, old: Dim) -> float | None:
-    """ONNX Runtime's float32 scale, where that picks other elements than the exact ratio of the sizes does."""
+    """Returns ONNX Runtime's float32 scale, where that picks other elements than the exact ratio of the sizes."""
     new = op.shape[axis]
     if not (isinstance(old, int) and isinstance(new, int) and 0 < new <= _MOST_COMPARED_TAPS) or new == old:
         return None
@@ -133,7 +133,7 @@ def resize(
 
 
 def _filter_attributes(mode: str, nearest_mode: str, a: float, exclude_outside: int, antialias: int) -> dict[str, Any]:
-    """Only those that matter in this mode, so that writers do not object to the others."""
+    """Returns only the attributes that matter in this mode, so that writers do not object to the others."""
     mode = choice("mode", mode, _MODES)
     if mode == "nearest":
         return {"mode": mode, "rounding": choice("nearest_mode", nearest_mode, _ROUNDINGS)}

@@ -1,4 +1,4 @@
-"""Rotary position embeddings, as the standard and as ONNX Runtime define them."""
+"""Reads rotary position embeddings, as the standard and as ONNX Runtime define them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operators that read an image at places which are data: GridSample, its AffineGrid, and DeformConv."""
+"""Reads the operators that sample an image at computed places: GridSample, its AffineGrid, and DeformConv."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _FAR = 2.0**30
 
 
 class Taps(NamedTuple):
-    """int32 places and their weights, each [batch, samples, taps]."""
+    """Holds the int32 places that are interpolated and their weights, each [batch, samples, taps]."""
 
     places: Value
     weights: Value
 
 
 def taps_around(b: Builder, at: Value, mode: str) -> Taps:
-    """For coordinates [batch, samples] along one axis."""
+    """Returns the taps for coordinates [batch, samples] along one axis."""
     at = b.apply(ops.Clamp(-_FAR, _FAR, ignore_nan=True), b.unsqueeze(at, 2))
     if mode == "nearest":
         return Taps(b.cast(b.round(at), INT32), b.scalar(1, at.dtype, 3))
@@ -54,7 +54,7 @@ def _reflected(b: Builder, taps: Taps, size: Dim, *, repeats_edge: bool) -> Taps
 
 
 def joined(b: Builder, outer: Taps, inner: Taps, inner_size: Dim) -> Taps:
-    """The taps over two axes, with row-major places."""
+    """Combines the taps of two axes, with row-major places."""
 
     def each_with_each(combine: Callable[..., Value], x: Value, y: Value) -> Value:
         table = combine(b.unsqueeze(x, 3), b.unsqueeze(y, 2))
@@ -65,7 +65,7 @@ def joined(b: Builder, outer: Taps, inner: Taps, inner_size: Dim) -> Taps:
 
 
 def weighted_taps(b: Builder, image: Value, taps: Taps) -> Value:
-    """From [batch, pixels, channels] to [batch, samples, taps, channels]."""
+    """Gathers and weights an image [batch, pixels, channels], which gives [batch, samples, taps, channels]."""
     picked = b.apply(ops.Gather(1, 1), image, taps.places)
     return b.mul(b.cast(picked, taps.weights.dtype), b.unsqueeze(taps.weights, 3))
 
@@ -75,7 +75,7 @@ def as_pixel_rows(b: Builder, x: Value) -> Value:
 
 
 def _interpolated(b: Builder, x: Value, by_axis: Sequence[Taps]) -> Value:
-    """From [batch, channels, *spatial] to [batch, samples, channels]."""
+    """Interpolates an image [batch, channels, *spatial], which gives [batch, samples, channels]."""
     taps = by_axis[0]
     for inner, size in zip(by_axis[1:], x.shape[3:]):
         taps = joined(b, taps, inner, size)

@@ -1,4 +1,4 @@
-"""Sequences and optionals. Where their content is known while reading, they only pass tensors on."""
+"""Reads sequences and optionals. Where their content is known while reading, they only pass tensors on."""
 
 from __future__ import annotations
 

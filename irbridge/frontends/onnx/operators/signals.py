@@ -1,4 +1,4 @@
-"""Fourier transforms, their windows, and the mel filter bank."""
+"""Reads Fourier transforms, their windows, and the mel filter bank."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def hamming_window(
 def mel_weights(
     b: Builder, bands: Value, length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = 1
 ) -> Value:
-    """Triangles between whole bins. As ONNX defines it, the last of them ends one step short of the upper edge."""
+    """Builds triangles between whole bins. As ONNX defines it, the last ends one step short of the upper edge."""
     operands = bands, length, rate, low, high
     require(all(x.size == 1 for x in operands), "each operand must be one number")
     count, size, hertz, *edges = (x.array("a parameter of the mel filters").item() for x in operands)

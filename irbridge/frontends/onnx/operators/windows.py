@@ -1,4 +1,4 @@
-"""ONNX's ways to place a sliding window, as explicit pads."""
+"""Turns ONNX's ways to place a sliding window into explicit pads."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Window(NamedTuple):
 
 
 def explicit_window(rank: int, pads: Ints | None, strides: Ints | None, dilations: Ints | None) -> Window:
-    """The attributes as they are given, with their defaults. `rank` counts the spatial axes."""
+    """Reads the window's attributes as they are given, with their defaults. `rank` counts the spatial axes."""
     pads, strides, dilations = pads or (0,) * 2 * rank, strides or (1,) * rank, dilations or (1,) * rank
     suit = rank > 0 and len(pads) == 2 * rank and len(strides) == len(dilations) == rank
     require(suit, f"the window's attributes do not suit {rank} spatial axes")

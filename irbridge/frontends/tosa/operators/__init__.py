@@ -1,1 +1,1 @@
-"""A rule for each operator, in its 1.0 form: the checks that the specification asks for, then the ops that it means."""
+"""Holds a rule for each operator in its 1.0 form. A rule makes the specification's checks, then builds the ops."""

@@ -1,4 +1,4 @@
-"""Elementwise operators, casts and reductions."""
+"""Reads elementwise operators, casts and reductions."""
 
 from __future__ import annotations
 

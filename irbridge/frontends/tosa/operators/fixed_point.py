@@ -1,4 +1,4 @@
-"""Operators with shifts, tables and zero points. The extension "dynamic" lets a graph give these at run time."""
+"""Reads operators with shifts, tables and zero points, which the extension "dynamic" allows at run time."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ def _spread(b: Builder, scalar: Value, dtype: DType, rank: int) -> Value:
 
 
 def less_zero_point(b: Builder, x: Value, zero: Value) -> Value:
-    """In int32."""
+    """Subtracts the zero point, in int32."""
     return b.sub(b.cast(x, INT32), _spread(b, zero, INT32, x.rank))
 
 
 def plus_zero_point(b: Builder, x: Value, zero: Value) -> Value:
-    """The sum, saturated to the zero point's type."""
+    """Adds the zero point, and saturates the sum to the zero point's type."""
     total = b.add(b.cast(x, INT32), _spread(b, zero, INT32, x.rank))
     return b.cast(b.clamp(total, *zero.dtype.range), zero.dtype)
 
@@ -80,7 +80,7 @@ def rescale(b: Builder, call: Call, x: Value, multiplier: Value, shift: Value, *
 
 
 def _within_range(b: Builder, multiplier: Value, shift: Value) -> tuple[Value, Value]:
-    """Some converters give a dead channel a shift above 62. By the formula its result is 0, which is put legally."""
+    """Replaces a shift above 62, which some converters give a dead channel, by legal values that also give 0."""
     require(multiplier.shape == shift.shape != (0,), "multiplier and shift must have one length, of at least 1")
     if multiplier.const is None or shift.const is None:
         return multiplier, shift

@@ -1,4 +1,4 @@
-"""Operators that move elements."""
+"""Reads the operators that move elements."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arithmetic on shapes, from 0.80 to 0.100 and in the draft of 1.1. It is done while reading, on symbols if need be."""
+"""Evaluates the arithmetic on shapes of 0.80 to 0.100 and the draft of 1.1 while reading, on symbols if need be."""
 
 from __future__ import annotations
 

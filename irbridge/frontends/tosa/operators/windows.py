@@ -1,4 +1,4 @@
-"""Convolutions, pools, matrix products, Fourier transforms and resizing."""
+"""Reads convolutions, pools, matrix products, Fourier transforms and resizing."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _LARGEST_RESIZED = 16383
 
 
 def _chosen_accumulator(call: Call, x: Value) -> DType | None:
-    """Only float16 has a choice, and None stands for float32."""
+    """Returns the accumulator's type. Only float16 has a choice, and None stands for float32."""
     return FLOAT16 if x.dtype is FLOAT16 and call.accumulator is FLOAT16 else None
 
 
 def _check_tiling(call: Call, op: Windowed, x: Value, kernel: Shape) -> None:
-    """Early converters left a remainder, which counts for nothing."""
+    """Checks that the windows tile the input exactly. Early converters left a remainder, which is ignored."""
     for size, taps, stride, dilation, pads in zip(x.shape[1:], kernel, op.strides, op.dilations, op.pads):
         span = size + pads[0] + pads[1] - (taps - 1) * dilation - 1
         require(not dims.is_less(span, 0), "the window must fit into the padded input")
@@ -68,7 +68,7 @@ def transposed_convolution(b: Builder, call: Call, x: Value, weight: Value, *res
 
 @reads("FULLY_CONNECTED")
 def fully_connected(b: Builder, call: Call, x: Value, weight: Value, *rest: Value) -> Value:
-    """A convolution of one pixel."""
+    """Reads the operator as a convolution over a single pixel."""
 
     def as_pixel(matrix: Value) -> Value:
         shape = (matrix.shape[0], 1, 1, matrix.shape[1])

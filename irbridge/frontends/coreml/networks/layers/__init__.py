@@ -1,4 +1,4 @@
-"""The rules for the layers, by family. Importing a family registers it."""
+"""Holds the rules for the layers of NeuralNetwork.proto, by family. `activations.py` is an easy one to start with."""
 
 from irbridge.frontends.coreml.networks.layers import (  # noqa: F401
     activations,

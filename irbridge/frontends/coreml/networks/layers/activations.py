@@ -1,4 +1,4 @@
-"""Activations and the other functions of one blob."""
+"""Reads activations and the other functions of one blob."""
 
 from __future__ import annotations
 

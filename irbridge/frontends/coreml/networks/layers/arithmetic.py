@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and logic among blobs."""
+"""Reads arithmetic, comparisons and logic among blobs."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
-"""Constants, fills, ranges, masks and random numbers. A Like layer takes a shape from a blob, and a Dynamic one from
-a blob's values.
+"""Reads constants, fills, ranges, masks and random numbers.
+
+A Like layer takes its shape from a blob's shape, and a Dynamic one from a blob's values.
 """
 
 from __future__ import annotations

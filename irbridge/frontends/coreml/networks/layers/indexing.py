@@ -1,4 +1,4 @@
-"""Slices, gathers and scatters. Indices may count from the end."""
+"""Reads slices, gathers and scatters. Indices may count from the end."""
 
 from __future__ import annotations
 

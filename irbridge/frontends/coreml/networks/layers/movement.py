@@ -1,4 +1,4 @@
-"""Layers that rearrange whole blobs."""
+"""Reads the layers that rearrange whole blobs."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def reshape_image(b: Builder, x: Value, *, p: Parameters) -> Value:
 
 @reads("permute", any_type=True)
 def permute(b: Builder, x: Value, *, p: Parameters) -> Value:
-    """It counts the axes without the batch."""
+    """The permutation counts the axes without the batch."""
     order = list(p.axis or range(4))
     require(sorted(order) == [0, 1, 2, 3], "its axes must be 0 to 3 in any order")
     if x.rank == 4 and order[0] == 0:

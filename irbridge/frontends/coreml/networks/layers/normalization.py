@@ -1,4 +1,4 @@
-"""Softmax and the norms. Channels are the third axis from the end."""
+"""Reads softmax and the norms. Channels are the third axis from the end."""
 
 from __future__ import annotations
 

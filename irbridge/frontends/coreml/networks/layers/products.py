@@ -1,4 +1,4 @@
-"""Matrix products and embeddings."""
+"""Reads matrix products and embeddings."""
 
 from __future__ import annotations
 

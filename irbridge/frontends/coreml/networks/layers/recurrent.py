@@ -1,4 +1,4 @@
-"""Recurrent layers over blobs [sequence, batch, size, 1, 1]. States that are left out start as zeros.
+"""Reads recurrent layers over blobs [sequence, batch, size, 1, 1]. States that are left out start as zeros.
 
 In reverse the input is flipped, and the results stay in the order in which they are computed, as in a program.
 """
@@ -22,7 +22,7 @@ from irbridge.ir.types import require
 from irbridge.lowering.decompositions.recurrent import Activation, as_activation, gru_step, rnn_step, scan
 
 _LARGEST_SUM = 50.0
-"""What an activation is given is clipped to this. It matters only to those that never level off."""
+"""An activation's input is clipped to this. It matters only to activations that never level off."""
 _DEFAULT_CELL_CLIP = 50.0
 _IDLE_CELL_CLIP = 500.0
 """coremltools writes this, or more, for a layer without clipping."""

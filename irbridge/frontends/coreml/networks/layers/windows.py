@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizing."""
+"""Reads convolutions, pools and resizing."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ _SAMPLING = {
     "ALIGN_CORNERS_TRUE": "STRICT_ALIGN_CORNERS",
     "ALIGN_CORNERS_FALSE": "UNALIGN_CORNERS",
 }
-"""MIL's name for each mode of resizing and of upsampling."""
+"""This gives MIL's name for each mode of resizing and of upsampling."""
 
 
 def borders(amounts: Message) -> list[int]:
-    """Top, bottom, left and right."""
+    """Returns the amounts at the top, bottom, left and right."""
     sizes = [size for edge in amounts.borderAmounts for size in (edge.startEdgeSize, edge.endEdgeSize)]
     require(len(sizes) in (0, 4), "it needs borders for the height and the width")
     return sizes or [0] * 4
