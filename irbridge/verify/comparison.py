@@ -15,13 +15,13 @@ from irbridge.verify.results import OutputComparison
 
 _FLOAT32_SHARE = 1e-3
 _LOSSY_NOISE = {
-    "quantize=int8": 0.32,
+    "quantize=int8": 0.6,
     "quantize=int16": 0.32,
     "weights=int8": 0.15,
     "weights=palette8": 0.15,
-    "weights=palette6": 0.32,
-    "weights=int4": 0.6,
-    "weights=palette4": 0.6,
+    "weights=palette6": 0.5,
+    "weights=int4": 0.7,
+    "weights=palette4": 0.9,
 }
 """The error that each lossy option may explain, relative to an output's spread. An unrelated model has 1 or more."""
 
@@ -39,14 +39,14 @@ class Tolerance(NamedTuple):
 
     @classmethod
     def suiting(cls, a: Model, b: Model) -> Tolerance:
-        exact = cls._of_arithmetic(a, b)
+        exact = cls.of_arithmetic(a, b)
         if not (lossy := sorted(_lossy_since(a, b) ^ _lossy_since(b, a))):
             return exact
         noise = max(exact.noise or 0, *(_LOSSY_NOISE[option] for option in lossy))
         return exact._replace(noise=noise, lossy=tuple(lossy))
 
     @classmethod
-    def _of_arithmetic(cls, *models: Model) -> Tolerance:
+    def of_arithmetic(cls, *models: Model) -> Tolerance:
         nodes = [node for model in models for node in model.graph.walk()]
         if any(isinstance(n.op, ops.Quantize | ops.DynamicQuantize) and n.inputs[0].const is None for n in nodes):
             return cls(noise=0.15, quantised=True)

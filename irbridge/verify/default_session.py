@@ -73,7 +73,7 @@ def _tolerance(model: Model) -> Tolerance:
     """Rounded activations get no tolerance here, since `_is_as_near` measures what they need."""
     for node in model.graph.walk():
         if isinstance(node.op, ops.DynamicQuantize):
-            return Tolerance.suiting(model)
+            return Tolerance.of_arithmetic(model)
         if isinstance(node.op, ops.Dequantize) and node.inputs[0].dtype.bits < 8:
             return Tolerance(noise=_NOISE_BESIDE_4_BITS)
     return Tolerance.of_floats(model)

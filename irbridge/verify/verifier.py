@@ -13,6 +13,7 @@ from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance, compare
+from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
 from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, with_warmed_states
@@ -108,6 +109,7 @@ class _Verifier:
         self.blank -= {index for index in self.blank if not vacuous.is_vacuous(expected[index])}
         try:
             actual = self._run(1, trial)
+            self.warnings += check_default_session(self.sessions, trial.inputs, (expected, actual), self.options)
         except RefusedError as refusal:
             outputs = [
                 OutputComparison(x.port.name, False, None, None, "", str(refusal)) for x in ports.outputs_of(self.a)

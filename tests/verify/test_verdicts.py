@@ -91,7 +91,8 @@ def quantised_chain(spoiled=None, factor=1.0):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_small_quantised_fault_is_found_in_its_layer(tmp_path, name):
-    assert irbridge.convert(quantised_chain(), tmp_path / name, verify=True).verification.warnings == ()
+    warnings = irbridge.convert(quantised_chain(), tmp_path / name, verify=True).verification.warnings
+    assert all("has that fault too" in text for text in warnings)  # Without VNNI, the source itself saturates.
     irbridge.convert(quantised_chain(2, 1.05), tmp_path / name)
     result = irbridge.verify(quantised_chain(), tmp_path / name)
     assert (result.ok, result.first_divergence.node) == (False, "conv2")
