@@ -57,7 +57,7 @@ class GraphView:
             "children": [child | {"at": centre} for child, centre in zip(children, layout.centres)],
             "gates": layout.centres[len(children) :],
             "edges": [
-                {"ends": [places[end] for end in edge], "curve": curve} for edge, curve in zip(edges, layout.curves)
+                {"ends": [places[end] for end in edge], "route": route} for edge, route in zip(edges, layout.routes)
             ],
             "extent": layout.size,
         }

@@ -1,41 +1,37 @@
-"""Boxes and the lines between them, placed in layers by Graphviz's `dot`."""
+"""Places boxes in layers from top to bottom, and routes the lines between them, with graphlay."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 from typing import NamedTuple
 
-import pygraphviz
+import graphlay
 
 Point = tuple[float, float]
-_POINTS_PER_INCH = 72
+_OPTIONS = {
+    "direction": "topbottom",
+    "spacing": {"layer_gap": 26, "node_gap": 20, "isolated_gap": 20, "dummy_gap": 14, "stub": 10, "port_gap": 14},
+    "routing": {"port_sides": "facing_only"},
+}
 
 
 class Layout(NamedTuple):
-    """In pixels from the top left."""
+    """Holds positions in pixels from the top left. A route is the corners of a line from one border to another."""
 
     size: Point
     centres: list[Point]
-    curves: list[list[Point]]
-    """For each edge, the points of a cubic spline, and then the tip of its arrow."""
+    routes: list[list[Point]]
 
 
 @lru_cache(256)
 def laid_out(sizes: tuple[Point, ...], edges: tuple[tuple[int, int], ...]) -> Layout:
-    """Graphviz sees only numbers, and no text of the model. Most modules repeat, and are laid out once."""
-    graph = pygraphviz.AGraph(directed=True, strict=True, nodesep=0.25, ranksep=0.3)
-    graph.node_attr.update(label="", shape="box", fixedsize="true")
-    graph.edge_attr.update(arrowsize=0.5)
-    for index, (width, height) in enumerate(sizes):
-        graph.add_node(index, width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
-    graph.add_edges_from(edges)
-    graph.layout("dot")
-    *_, width, height = map(float, graph.graph_attr["bb"].split(","))
+    """Lays out boxes of these sizes. Most modules of a network repeat, so the results are cached."""
+    boxes = [{"size": {"width": width, "height": height}} for width, height in sizes]
+    lines = [{"source": start, "target": end} for start, end in edges]
+    drawing = graphlay.layout({"nodes": boxes, "edges": lines}, options=_OPTIONS)
 
-    def point(text: str) -> Point:
-        x, y = map(float, text.removeprefix("e,").split(","))
-        return round(x, 1), round(height - y, 1)
+    def point(place: dict[str, float]) -> Point:
+        return round(place["x"] - drawing.bounds["min"]["x"], 1), round(place["y"] - drawing.bounds["min"]["y"], 1)
 
-    centres = [point(graph.get_node(index).attr["pos"]) for index in range(len(sizes))]
-    routes = ([*map(point, graph.get_edge(*edge).attr["pos"].split())] for edge in edges)
-    return Layout((width, height), centres, [[*spline, tip] for tip, *spline in routes])
+    routes = [[*map(point, edge["points"])] for edge in drawing.edges]
+    return Layout(point(drawing.bounds["max"]), [point(node["center"]) for node in drawing.nodes], routes)

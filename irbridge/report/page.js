@@ -47,24 +47,27 @@ function measure(item) {
   item.shown = [Math.max(item.inner[0] + 2 * MARGIN, item.size[0]), item.inner[1] + item.size[1] + MARGIN];
 }
 
-// A box may be smaller than the room that its row and column have, so the ends of a line are brought back to it.
-function onBorder(group, place, point) {
-  const child = group.children[place];
-  if (!child) return group.placed(group.gates[place - group.children.length]);
-  const centre = group.placed(child.at);
-  return [0, 1].map(axis => centre[axis] + (point[axis] - child.at[axis]) * child.shown[axis] / child.size[axis]);
+// A box stands in the middle of the room that its row and column have.
+function centreOf(child) {
+  const [low, high] = [-0.5, 0.5].map(side => child.parent.placed(child.at.map((at, i) => at + side * child.size[i])));
+  return low.map((start, axis) => (start + high[axis]) / 2);
+}
+
+// That room may be larger than the box, so a line goes on from the room's edge to the box's border.
+function leadIn(group, place, [end, next]) {
+  const [child, [x, y], down] = [group.children[place], group.placed(end), Math.sign(next[1] - end[1])];
+  const [centre, size] = child ? [centreOf(child), child.shown] : [group.placed(group.gates[place - group.children.length]), [0, 6]];
+  const reach = Math.max(size[0] / 2 - 4, 0);
+  const port = Math.min(Math.max(x, centre[0] - reach), centre[0] + reach);
+  return [[port, centre[1] + down * size[1] / 2], [port, y + down * 8], [x, y + down * 8]];
 }
 
 function lines(group) {
   let edges = "", tips = "";
-  for (const { ends, curve } of group.edges) {
-    const [from, to] = [onBorder(group, ends[0], curve[0]), onBorder(group, ends[1], curve.at(-1))];
-    const points = [from, ...curve.slice(1, -2).map(group.placed), to];
-    edges += `M${from}C${points.slice(1).join(" ")}`;
-    const [before, tip] = curve.slice(-2);
-    const angle = Math.atan2(tip[1] - before[1], tip[0] - before[0]);
-    const corners = [-0.4, 0.4].map(turn => [to[0] - 7 * Math.cos(angle + turn), to[1] - 7 * Math.sin(angle + turn)]);
-    tips += `M${to}L${corners.join("L")}Z`;
+  for (const { ends, route } of group.edges) {
+    const [start, end] = [leadIn(group, ends[0], route), leadIn(group, ends[1], route.toReversed())];
+    edges += `M${[...start, ...route.slice(1, -1).map(group.placed), ...end.toReversed()].join("L")}`;
+    tips += `M${end[0]}l-3,${6 * Math.sign(end[1][1] - end[0][1])}h6Z`;
   }
   const picture = shape("svg", { width: 1, height: 1 });
   picture.append(shape("path", { class: "edges", d: edges }), shape("path", { class: "tips", d: tips }));
@@ -82,7 +85,7 @@ function canvas(group) {
 function box(item) {
   const kinds = { group: item.children, open: item.open, port: item.port, selected: item === selected };
   const made = element("div", ["box", ...Object.keys(kinds).filter(kind => kinds[kind]), ...item.marks].join(" "));
-  const [[x, y], [width, height]] = [item.parent.placed(item.at), item.shown];
+  const [[x, y], [width, height]] = [centreOf(item), item.shown];
   const place = { left: x - width / 2, top: y - height / 2, width, height };
   for (const [side, amount] of Object.entries(place)) made.style[side] = `${amount}px`;
   const label = item.label = element("button");
