@@ -19,6 +19,16 @@ _LONGEST_REASON = 300
 _OTHER_SYNTAX = (
     "if another version of MLIR wrote it, print it again with that version's `mlir-opt --mlir-print-op-generic`"
 )
+_OLDER_SYNTAX = re.compile(r"= (tosa\.\w+) *([%\w#, ]*?) *(\{[^{}\n]*\})(?= *: *\()")
+"""An operator whose attributes are a dictionary, as MLIR printed them before each got a syntax of its own."""
+_ENUMERATIONS = {"rounding_mode": "rounding_mode", "nan_mode": "nan_mode", "mode": "resize_mode"}
+_BARE_ENUMERATOR = re.compile(rf'\b({"|".join(_ENUMERATIONS)}) = "?([A-Z_]+)\b"?')
+
+
+def _in_generic_form(older: re.Match[str]) -> str:
+    """Every version of MLIR reads the generic form."""
+    attributes = _BARE_ENUMERATOR.sub(lambda x: f"{x[1]} = #tosa.{_ENUMERATIONS[x[1]]}<{x[2]}>", older[3])
+    return f'= "{older[1]}"({older[2]}) {attributes}'
 
 
 def _translate(folder: str, *arguments: str) -> str | None:
@@ -52,6 +62,7 @@ def write_text(write_binary: Callable[[BinaryIO], object], file: BinaryIO) -> No
 def binary_of(text: str) -> bytes:
     if "__elided__" in text:
         raise InvalidModelError("its constants were left out when it was printed; print it again without eliding them")
+    text = _OLDER_SYNTAX.sub(_in_generic_form, text)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, _TEXT_NAME).write_text(text, encoding="utf-8", errors="replace")
         arguments = "--serialize", "--retain-graph-input-output-names", _TEXT_NAME, "-o", TRANSLATED_NAME

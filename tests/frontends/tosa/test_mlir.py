@@ -39,6 +39,17 @@ def test_text_from_elsewhere_is_known_by_its_content():
     np.testing.assert_array_equal(y, x.T)
 
 
+def test_the_older_syntax_of_attributes_is_read():
+    text = """func.func @main(%a: tensor<2x3xf32>) -> tensor<1xf32> {
+      %0 = tosa.const_shape  {values = dense<6> : tensor<1xindex>} : () -> !tosa.shape<1>
+      %1 = tosa.reshape %a, %0 : (tensor<2x3xf32>, !tosa.shape<1>) -> tensor<6xf32>
+      %2 = tosa.reduce_max %1 {axis = 0 : i32, nan_mode = IGNORE} : (tensor<6xf32>) -> tensor<1xf32>
+      return %2 : tensor<1xf32>
+    }"""
+    (y,) = irbridge.run(text.encode(), {"TosaInput_0": np.float32([[1, np.nan, 7], [2, 3, 4]])}).values()
+    assert y.tolist() == [7]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
