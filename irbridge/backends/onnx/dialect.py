@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from irbridge import ops
 from irbridge.backends.onnx.kernels import TYPE_OPSETS, kernel_opsets
 from irbridge.errors import UnsupportedError, UsageError, quoted
+from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.passthrough import ForeignNode, SourceFacts, subgraphs
 from irbridge.formats.onnx.protos import Message
-from irbridge.ir import DType, Model, Op, dtypes
+from irbridge.ir import DType, Model, Node, Op, dtypes
 
 OLDEST, DEFAULT, NEWEST = 11, 18, 26
 RUNTIME_DOMAIN = "com.microsoft"
@@ -43,17 +46,18 @@ class Dialect:
         """The operators of the source nodes that lost float64, by their names."""
         self.saturating: list[str] = []
         """The names of the source nodes whose products ONNX Runtime may saturate, unlike the source's runtime."""
-        if foreign := [found for node in model.graph.walk() if (found := foreign_node(node.op))]:
+        if foreign := {node: found for node in model.graph.walk() if (found := foreign_node(node.op))}:
             self._admit(foreign, requested)
 
-    def _admit(self, nodes: list[ForeignNode], requested: int | None) -> None:
+    def _admit(self, nodes: dict[Node, ForeignNode], requested: int | None) -> None:
         """Passed-through standard operators must mean in the file's opset what they meant in their own."""
-        used = {(name, found.opsets[""]) for found in nodes for name in _standard_operators(found.node)}
+        used = {(name, found.opsets[""]) for found in nodes.values() for name in _standard_operators(found.node)}
         if not used:
             return
         possible = [requested] if requested else range(OLDEST, max(NEWEST, *(opset for _, opset in used)) + 1)
         for name, opset in sorted(used):
-            possible = [other for other in possible if _same_meaning(name, opset, other)]
+            copies = {node: found for node, found in nodes.items() if name in _standard_operators(found.node)}
+            possible = [other for other in possible if other == opset or _means_the_same(name, opset, other, copies)]
             if not possible:
                 way_out = "leave out --opset" if requested else "upgrade the source with onnx.version_converter"
                 raise UnsupportedError(f"{quoted(name)} can only be copied as opset {opset} defines it; {way_out}")
@@ -66,7 +70,8 @@ class Dialect:
 
     @property
     def ir_version(self) -> int:
-        return max(version for opset, version in _IR_VERSIONS.items() if opset <= self.opset)
+        known = max(version for opset, version in _IR_VERSIONS.items() if opset <= self.opset)
+        return max(known, self.facts.header.ir_version) if self.facts and self.opset > NEWEST else known
 
     def stored(self, dtype: DType) -> DType:
         """The narrowest type of the file that holds these integers. Two bits alone are no reason for a newer opset."""
@@ -90,12 +95,34 @@ def _standard_operators(node: Message) -> set[str]:
     return {*nested, *[node.op_type] * (node.domain in ("", "ai.onnx"))}
 
 
-def _same_meaning(operator: str, opset: int, other: int) -> bool:
-    if opset == other:
-        return True
+def _means_the_same(operator: str, opset: int, other: int, nodes: dict[Node, ForeignNode]) -> bool:
+    """The installed package cannot tell what a later opset changed, so a node of one must show that it suits."""
     from onnx import defs
 
     try:
-        return bool(defs.get_schema(operator, opset).since_version == defs.get_schema(operator, other).since_version)
+        schema = defs.get_schema(operator, other)
+        is_same = defs.get_schema(operator, opset).since_version == schema.since_version
     except defs.SchemaError:
         return False
+    return is_same and (opset <= defs.onnx_opset_version() or all(_suits(schema, *each) for each in nodes.items()))
+
+
+def _suits(schema: Any, node: Node, found: ForeignNode) -> bool:
+    """Whether the schema has the node's attributes, inputs and types. Those of a nested node are not known."""
+    from onnx import TensorProto
+
+    proto = found.node
+    if proto.op_type != schema.name or not all(attribute.name in schema.attributes for attribute in proto.attribute):
+        return False
+    if len(proto.input) > schema.max_input or len(proto.output) > schema.max_output:
+        return False
+    for names, values, formals in (
+        (proto.input, node.inputs, schema.inputs),
+        (proto.output, node.outputs, schema.outputs),
+    ):
+        for place, value in zip((place for place, name in enumerate(names) if name), values):
+            code = CODES.get(value.dtype)
+            allowed = formals[min(place, len(formals) - 1)].types
+            if code and f"tensor({TensorProto.DataType.Name(code).lower()})" not in allowed:
+                return False
+    return True
