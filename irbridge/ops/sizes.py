@@ -60,10 +60,10 @@ class DataDependent(Op):
 class BindDim(DataDependent):
     """Passes an integer scalar through, and names its value so that attributes and types can use it.
 
-    `expected` is the value that it has unless the data is out of range. A target of fixed sizes may rely on it.
+    `declared` is the value that the source's own types state for it.
     """
 
-    expected: int | None = None
+    declared: int | None = None
 
     on_unsigned = SignUse.NONE
 

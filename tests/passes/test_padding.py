@@ -81,12 +81,17 @@ def test_a_detector_that_filters_and_then_suppresses(tmp_path, name):
         assert_padded(run(tmp_path / name, feeds), run_onnx(model, feeds), report.notes)
 
 
-def test_a_window_that_starts_at_run_time_is_a_gather(tmp_path):
-    body = "end = Add(start, three) w = Slice(x, start, end, one, two) y = Relu(w)"
-    model, feeds = model_of("float[2,9] x, int64[1] start", body), {"x": noise(2, 9), "start": np.int64([4])}
-    report = irbridge.convert(model, tmp_path / "m.tosa")
-    assert "GATHER" in report.result.operators and any("past the end" in note.detail for note in report.notes)
-    np.testing.assert_array_equal(tosa_reference.run(tmp_path / "m.tosa", feeds)["y"], run_onnx(model, feeds)["y"])
+def test_a_window_that_starts_at_run_time_may_pass_the_end(tmp_path):
+    body = "end = Add(start, three) w = Slice(x, start, end, one, two) y = "
+    model, x = model_of("float[2,9] x, int64[1] start", f"{body}ReduceSum(w)"), noise(2, 9)
+    assert "GATHER" in irbridge.convert(model, tmp_path / "m.tosa").result.operators
+    for start in (4, 8, 9, -2, -5):
+        feeds = {"x": x, "start": np.int64([start])}
+        got = tosa_reference.run(tmp_path / "m.tosa", feeds)["y"]
+        np.testing.assert_allclose(got, run_onnx(model, feeds)["y"], atol=1e-6)
+    model = model_of("float[2,9] x, int64[1] start", f"{body}Relu(w)")
+    with pytest.raises(irbridge.UnsupportedError, match="output 'y': has no fixed size"):
+        irbridge.convert(model, tmp_path / "m.tosa")
     irbridge.convert(model, tmp_path / "m.onnx")
     assert run_onnx(tmp_path / "m.onnx", feeds | {"start": np.int64([8])})["y"].shape == (2, 1)
 

@@ -23,8 +23,9 @@ class _UnpaddableError(Exception):
 
 
 class _Padder(Replay):
-    def __init__(self) -> None:
+    def __init__(self, trusts_declarations: bool) -> None:
         super().__init__()
+        self._trusts_declarations = trusts_declarations
         self.sizes, self.notes = Sizes(), list[Note]()
         self._listed: dict[tuple[Builder, Value], tuple[Dim, Value]] = {}
         """Exporters list the set elements of one mask anew for each tensor that it picks from."""
@@ -67,9 +68,9 @@ class _Padder(Replay):
     def _bind(self, at: Site, op: ops.BindDim, size: Value) -> Sequence[Value]:
         if (known := size.scalar()) is not None:
             self.sizes.equate(op.size, int(known))
-        elif op.expected is not None:
-            self.sizes.equate(op.size, op.expected)
-            detail = f"always takes {op.expected} along its axis; where that reaches past the end, the last is repeated"
+        elif op.declared is not None and self._trusts_declarations:
+            self.sizes.equate(op.size, op.declared)
+            detail = f"always takes the {op.declared} elements that the source declares for its result"
             self.notes.append(Note("warning", str(at.node.origin), detail))
         else:
             self.sizes.define(op.size, at.b.cast(size, INT32))
@@ -116,8 +117,18 @@ def _differing_axes(op: ops.If) -> list[tuple[int, int]]:
 
 
 def fix_sizes(model: Model, pads_outputs: bool) -> list[Problem]:
-    """Without `pads_outputs`, the model changes only if each output has a fixed size as it is."""
-    graph, padder, b = model.graph, _Padder(), builder_after(model.graph)
+    """Without `pads_outputs`, the model changes only if each output has a fixed size as it is.
+
+    Sizes are followed at run time where that is possible. Only otherwise is a size that the source declares relied on.
+    """
+    graph = model.graph
+    if any(isinstance(node.op, ops.BindDim) and node.op.declared is not None for node in graph.walk()):
+        _fix_sizes(model, False, _Padder(trusts_declarations=False))
+    return _fix_sizes(model, pads_outputs, _Padder(trusts_declarations=True)) if model.graph is graph else []
+
+
+def _fix_sizes(model: Model, pads_outputs: bool, padder: _Padder) -> list[Problem]:
+    graph, b = model.graph, builder_after(model.graph)
     if symbols_of(graph.inputs) or any(isinstance(node.op, ops.Opaque) for node in graph.walk()):
         return obstacles.unfixed_inputs(model) if pads_outputs else []
     try:

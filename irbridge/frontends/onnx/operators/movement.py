@@ -171,18 +171,20 @@ def strided_slice(
 
     for axis, length, step in zip_longest(along or range(len(bounds[0])), known_differences(ends, starts), strides):
         axis = wrap_axis(axis, x.rank)
-        size = -(-length // (step or 1)) if length else node.declared_size(0, axis)
-        if isinstance(size, int) and isinstance(whole := x.shape[axis], int) and 0 < size <= whole:
-            y = _with_expected_size(b, y, axis, size)
+        most, declared = -(-length // (step or 1)) if length else LARGEST_SIZE, node.declared_size(0, axis)
+        if not (isinstance(declared, int) and isinstance(whole := x.shape[axis], int) and 0 < declared <= whole):
+            declared = None
+        if declared or 0 < most < LARGEST_SIZE:
+            y = _with_bounded_size(b, y, axis, max(most, 0), declared)
     return y
 
 
-def _with_expected_size(b: Builder, y: Value, axis: int, expected: int) -> Value:
-    """A window that starts at run time has its full size, unless it reaches past the end."""
+def _with_bounded_size(b: Builder, y: Value, axis: int, most: int, declared: int | None) -> Value:
+    """A window that starts at run time has `most` elements, or fewer where it reaches past the end."""
     if (op := y.made_by(ops.Slice)) is None or isinstance(y.shape[axis], int):
         return y
-    size = b.new_symbol("size")
-    b.emit(ops.BindDim(size, expected), b.dims([y.shape[axis]], shape=()))
+    size = b.new_symbol("size", 0, min(most, dims.bounds(y.operands[0].shape[axis])[1]))
+    b.emit(ops.BindDim(size, declared), b.dims([y.shape[axis]], shape=()))
     return b.apply(op.replace(sizes=replaced(op.sizes, axis, size)), y.operands[0])
 
 
