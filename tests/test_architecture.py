@@ -18,8 +18,9 @@ PACKAGE = Path(irbridge.__file__).parent
 
 
 LAYERS = [
-    "_version", "errors", "limits", "progress", "options", "ir", "ops", "build", "lowering", "passes", "formats",
-    "custom", "frontends", "backends", "driver", "verify", "report", "api", "testing", "cli", "__init__", "__main__",
+    "_version", "errors", "limits", "progress", "options", "ir", "ops", "analysis", "build", "lowering", "passes",
+    "formats", "custom", "frontends", "backends", "driver", "verify", "report", "api", "testing", "cli",
+    "__init__", "__main__",
 ]  # fmt: skip
 """Each imports only from those before it."""
 

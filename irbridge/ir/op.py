@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from irbridge.ir.dims import Dim, Expr, symbols_in
 from irbridge.ir.dtypes import DType
@@ -12,6 +12,8 @@ from irbridge.ir.types import TensorType
 
 if TYPE_CHECKING:
     from irbridge.ir.graph import Graph
+
+Operand = TypeVar("Operand")
 
 
 class SignUse(Enum):
@@ -82,6 +84,10 @@ class Op(_Attributes):
     def permuted(self, perm: tuple[int, ...]) -> Op | None:
         """The axis roles: the op to use once the result and all operands of its rank are transposed by `perm`."""
         return None
+
+    def data_operands(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        """Leaves out the operands that only say which elements to take, such as indices and conditions."""
+        return operands
 
     @property
     def name(self) -> str:

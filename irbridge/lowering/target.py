@@ -49,6 +49,10 @@ class Target(Generic[Dialect]):
         """The type that replaces one which the target lacks altogether, throughout the graph and at a loss of range."""
         return dtype
 
+    def largest_sizes(self, model: Model) -> dict[str, int]:
+        """The greatest value that the written model will allow for each named dimension, where there is one."""
+        return {}
+
     def port_dtype(self, dtype: DType) -> DType:
         """The type of an input or output. Between integers of one width the bits are kept, else the values."""
         return dtype

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from irbridge.ir.dtypes import BOOL, Array
-from irbridge.ir.op import Op, SignUse
+from irbridge.ir.op import Op, Operand, SignUse
 from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, require
 
 if TYPE_CHECKING:
@@ -349,6 +349,9 @@ class Select(Elementwise):
     """(condition, if_true, if_false)"""
 
     moves_data, function = True, np.where
+
+    def data_operands(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        return operands[1:]
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         require(condition.dtype is BOOL, "the condition must be bool")

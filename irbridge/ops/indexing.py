@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from irbridge.ir.dtypes import Array
-from irbridge.ir.op import Op, SignUse
+from irbridge.ir.op import Op, Operand, SignUse
 from irbridge.ir.types import TensorType, check_axes, replaced, require, shapes_fit
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mi
 
 class Indexing(Op):
     """(data, indices, ...)"""
+
+    def data_operands(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        return [operands[0], *operands[2:]]
 
     def check_indices(self, data: TensorType, indices: TensorType, batch_dims: int = 0) -> None:
         require(indices.dtype.is_integer, "indices must be integers")

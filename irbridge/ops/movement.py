@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from irbridge.ir import dims
 from irbridge.ir.dims import Shape
 from irbridge.ir.dtypes import Array
-from irbridge.ir.op import Op
+from irbridge.ir.op import Op, Operand
 from irbridge.ir.types import TensorType, TypeRuleError, check_axes, dims_fit, replaced, require, shapes_fit
 from irbridge.ops.windows import Pads
 
@@ -118,6 +119,9 @@ class SliceUpdate(Op):
 
     moves_data = True
     axes: tuple[int, ...]
+
+    def data_operands(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        return operands[:2]
 
     def infer(self, x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
         check_axes(self.axes, x.rank)

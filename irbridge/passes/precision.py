@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 from irbridge import ops
+from irbridge.analysis.ranges import extremes
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
@@ -18,7 +19,7 @@ from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from irbridge.lowering.retype import compute_in
 from irbridge.passes.boundary import set_boundary_types
 from irbridge.passes.exemptions import exempt_nodes
-from irbridge.passes.retyping import ConstantCaster, Retyping, extremes, types_in
+from irbridge.passes.retyping import ConstantCaster, Retyping, types_in
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504.0, 2.0**-14
 _LOWEST_MASK = -_LARGEST_HALF / 2

@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.ranges import extremes
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay
 from irbridge.errors import Problem, quoted
 from irbridge.ir import Array, DType, Graph, Model, Node, Op, Tensor, Value, dtypes
 from irbridge.ir.tensors import ArrayTensor, ViewTensor
 from irbridge.lowering.target import Target
-from irbridge.passes.integer_ranges import IntegerRanges
+from irbridge.passes.wide_integers.narrowing import prepare_narrowing
 
 _ORDERING = (ops.Minimum, ops.Maximum, ops.Greater, ops.GreaterEqual)
 
@@ -24,19 +25,6 @@ def types_in(graph: Graph) -> set[DType]:
         for value in (*node.inputs, *node.outputs[1:]):  # Of several results, some may be unused.
             found.add(value.dtype)
     return found
-
-
-def extremes(tensor: Tensor) -> tuple[float, float]:
-    """The least and the greatest finite element, taken together with zero."""
-    low = high = 0
-    for piece in (tensor.base if isinstance(tensor, ViewTensor) else tensor).pieces():
-        piece = piece.astype(np.float32) if tensor.dtype.is_float and tensor.dtype.bits < 32 else piece
-        least, most = piece.min(initial=0), piece.max(initial=0)
-        if not (np.isfinite(least) and np.isfinite(most)):
-            finite = piece[np.isfinite(piece)]
-            least, most = finite.min(initial=0), finite.max(initial=0)
-        low, high = min(low, least.item()), max(high, most.item())
-    return low, high
 
 
 class ConstantCaster:
@@ -140,7 +128,8 @@ def narrow_types(model: Model, target: Target) -> list[Problem]:
         return []
     # A result that nothing uses may have a type that no operand has.
     retyping = Retyping({old: new for old in dtypes.BY_NAME.values() if (new := target.stand_in(old)) is not old})
-    overflows = _overflows(model, types)
+    integers = {old: new for old, new in types.items() if old.is_integer}
+    overflows = prepare_narrowing(model, integers, target.largest_sizes(model)) if integers else []
     model.graph = retyping.apply(model.graph)
     retyping.initial_states(model)
     for old, new in sorted(types.items(), key=str):
@@ -148,17 +137,3 @@ def narrow_types(model: Model, target: Target) -> list[Problem]:
             limit = "with its range" if new.is_integer else "with its precision"
             model.note("retyped", f"{old} tensors", f"computed as {new}, {limit}; {target.title} has no {old}")
     return retyping.problems or overflows
-
-
-def _overflows(model: Model, types: Mapping[DType, DType]) -> list[Problem]:
-    """Arithmetic that can be seen to need the wider type is refused. What only probably does gets a warning."""
-    ranges, problems = IntegerRanges(), []
-    for node in model.graph.walk():
-        if (reach := ranges.visit(node)) and (new := types.get(node.output.dtype)):
-            if reach.high <= new.range[1] and (reach.low >= new.range[0] or new.kind == "u"):
-                continue
-            if reach.is_guess:
-                model.note("warning", str(node.origin), f"may well overflow {new}; verify it with your own data")
-            else:
-                problems.append(Problem(str(node.origin), f"its results do not fit {new}, the widest such type here"))
-    return problems

@@ -74,11 +74,11 @@ def test_full_precision_widens_everything_inside(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64])
-def test_products_beyond_int32_are_refused_if_certain_and_else_warned_of(tmp_path, dtype):
+def test_an_output_beyond_int32_is_refused_if_certain_and_else_warned_of(tmp_path, dtype):
     nodes = [make_node("Cast", ["x"], ["wide"], to=7), make_node("Mul", ["wide", "k"], ["y"], "scale")]
     model = make_model(nodes, {"x": (dtype, [3])}, ["y"], {"k": np.int64(1 << 30)})
     if dtype is np.int8:
         with pytest.raises(irbridge.UnsupportedError, match="'scale': its results do not fit int32"):
             irbridge.convert(model, tmp_path / "m.tosa")
     else:
-        assert "node 'scale': may well overflow int32" in str(irbridge.convert(model, tmp_path / "m.tosa"))
+        assert "large inputs would overflow" in str(irbridge.convert(model, tmp_path / "m.tosa"))

@@ -7,7 +7,7 @@ from typing import Any
 from irbridge import ops, progress
 from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.coreml import boundary, legality, operators, pipeline, versions  # noqa: F401
-from irbridge.backends.coreml.flexibility import enumerates_several_inputs
+from irbridge.backends.coreml.flexibility import enumerates_several_inputs, largest_sizes
 from irbridge.backends.coreml.function import ModelBuilder
 from irbridge.backends.coreml.rules import RULES, Dialect
 from irbridge.backends.coreml.storage import CARRIERS
@@ -56,6 +56,9 @@ class CoreMLBackend(Backend[Dialect]):
 
     def stand_in(self, dtype: DType) -> DType:
         return _STAND_INS.get(dtype, dtype)
+
+    def largest_sizes(self, model: Model) -> dict[str, int]:
+        return largest_sizes(model)
 
     def port_dtype(self, dtype: DType) -> DType:
         if (dtype is FLOAT16 and self.dialect.ios >= 16) or (dtype is INT8 and (self._given or 0) >= 26):

@@ -62,12 +62,23 @@ def _at(shape: Shape, sizes: Mapping[str, Dim]) -> tuple[int, ...]:
     return tuple(min(max(dims.fixed(dims.substitute(size, sizes)), 0), dims.LARGEST_SIZE) for size in shape)
 
 
-def _bounds(model: Model, name: str) -> tuple[int, int]:
+def largest_sizes(model: Model) -> dict[str, int]:
+    return {name: _upper_bound(model, name) for name in symbols_of(model.input_values)}
+
+
+def _upper_bound(model: Model, name: str) -> int:
     if sizes := [choice[name] for choice in model.dim_choices if name in choice]:
-        return min(sizes), max(sizes)
-    low, high = model.dim_ranges.get(name, (0 if _is_appended_to(model, name) else 1, None))
-    if high is None:
-        high = max(_usual_bound(model, name), low, model.dim_defaults.get(name, 0))
+        return max(sizes)
+    low, high = model.dim_ranges.get(name, (1, None))
+    return max(_usual_bound(model, name), low, model.dim_defaults.get(name, 0)) if high is None else high
+
+
+def _bounds(model: Model, name: str) -> tuple[int, int]:
+    high = _upper_bound(model, name)
+    if sizes := [choice[name] for choice in model.dim_choices if name in choice]:
+        return min(sizes), high
+    low, declared = model.dim_ranges.get(name, (0 if _is_appended_to(model, name) else 1, None))
+    if declared is None:
         detail = f"Core ML needs bounds, so it takes {low}..{high}; pass --dim {shlex.quote(name)}=LOW..HIGH for others"
         model.note("range", f"dimension {quoted(name)}", detail)
     return low, high
