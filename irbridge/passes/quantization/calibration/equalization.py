@@ -1,0 +1,148 @@
+"""Cross-layer equalisation: one layer stretches its weak channels to fill the grid, and the next ones undo that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Array, Graph, Node, Value, dims
+from irbridge.ir.dtypes import FLOAT32
+from irbridge.ir.tensors import ArrayTensor, DeferredTensor
+from irbridge.passes.quantization.calibration.layers import Layer
+
+_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+_MOST_STRETCH = 16
+_DEVIATIONS = 4
+_SURE_COUNT = 256
+_WORTHWHILE = 0.9
+"""The share of the expected noise that may remain."""
+
+
+class ChannelRanges:
+    def __init__(self, axis: int) -> None:
+        self._axis, self.count = axis, 0
+        self.low = self.high = self._sum = self._squares = np.zeros(1)
+
+    def add(self, array: Array) -> None:
+        if array.size:
+            others = tuple(axis for axis in range(array.ndim) if axis != self._axis)
+            self.low, self.high = np.minimum(self.low, array.min(others)), np.maximum(self.high, array.max(others))
+            self._sum, self._squares = self._sum + array.sum(others), self._squares + np.square(array).sum(others)
+            self.count += array.size // array.shape[self._axis]
+
+    @property
+    def mean(self) -> Array:
+        return self._sum / max(self.count, 1)
+
+    @property
+    def variance(self) -> Array:
+        return np.maximum(self._squares / max(self.count, 1) - np.square(self.mean), 0)
+
+    @property
+    def reach(self) -> Array:
+        """Few elements say little about a channel's extremes, so it is then taken to be nearer to the widest."""
+        seen = np.maximum(np.maximum(self.high, -self.low), np.abs(self.mean) + _DEVIATIONS * np.sqrt(self.variance))
+        return np.maximum(seen, seen.max() * max(1 / _MOST_STRETCH, _SURE_COUNT / (_SURE_COUNT + 8 * self.count)))
+
+
+class LayerGroup(NamedTuple):
+    """A layer, and the layers that alone read its result, through ops that commute with stretching a channel."""
+
+    first: Layer
+    readers: list[tuple[Layer, ChannelRanges]]
+
+
+def find_groups(graph: Graph, exempt: Set[Node]) -> list[LayerGroup]:
+    users = graph.users()
+    layers = {
+        node: layer
+        for node in graph.nodes
+        if node not in exempt and (layer := Layer.of(node)) and len(users[node.inputs[1]]) == 1
+    }
+    groups = []
+    for node, layer in layers.items():
+        has_own_scales = node.inputs[1].shape[layer.axes.channels] == layer.output_count > 1
+        if has_own_scales and (readers := _readers(graph, users, layers, layer)):
+            groups.append(LayerGroup(layer, [(each, ChannelRanges(each.channel_axis)) for each in readers]))
+    return groups
+
+
+def _readers(
+    graph: Graph, users: Mapping[Value, list[Node]], layers: Mapping[Node, Layer], first: Layer
+) -> list[Layer] | None:
+    readers, pending = [], [(first.node.output, first.channel_axis)]
+    while pending:
+        x, axis = pending.pop()
+        if x in graph.outputs:
+            return None
+        for user in users.get(x, ()):
+            if user in layers and layers[user].channel_axis == axis:
+                readers.append(layers[user])
+            elif x not in user.inputs[1:] and (after := _axis_after(user, axis)) is not None:
+                pending.append((user.output, after))
+            else:
+                return None
+    return readers
+
+
+def _axis_after(node: Node, axis: int) -> int | None:
+    """Where the channels are in the result, if a positive factor for each passes through the op."""
+    op, x = node.op, node.inputs[0]
+    if isinstance(op, ops.Transpose):
+        return op.perm.index(axis)
+    if isinstance(op, ops.Reshape):
+        wanted = x.shape[axis], dims.product(x.shape[axis + 1 :])
+        return next((a for a, n in enumerate(op.shape) if (n, dims.product(op.shape[a + 1 :])) == wanted), None)
+    commutes = (
+        isinstance(op, ops.LeakyRelu)
+        or (isinstance(op, ops.PRelu) and node.output.shape == x.shape)
+        or (isinstance(op, ops.Clamp) and op.low == 0 and op.high is None)
+        or (isinstance(op, ops.Pool) and op.channel_axis == axis)
+        or (isinstance(op, ops.Pad) and op.pads[axis] == (0, 0) and op.value == 0)
+        or (isinstance(op, ops.Resize) and axis not in op.resized_axes(x.shape))
+        or (isinstance(op, ops.ReduceMean | ops.ReduceSum | ops.ReduceMax) and axis not in op.axes)
+    )
+    return axis if commutes else None
+
+
+def equalize(groups: list[LayerGroup], bits: int) -> int:
+    """Changes weights in place, and the graph's results by rounding only. Returns how many passages gained."""
+    changed = 0
+    for first, readers in groups:
+        reach = np.max([ranges.reach for _, ranges in readers], 0)
+        if not (np.isfinite(reach).all() and reach.all()):
+            continue
+        stretches = [np.ones_like(reach), *((reach.max() / reach) ** strength for strength in _STRENGTHS)]
+        noise = np.mean([_relative_noise(layer, ranges, stretches, bits) for layer, ranges in readers], 0)
+        if noise.min() < _WORTHWHILE:
+            stretch = stretches[int(noise.argmin())]
+            _multiply(first.node, stretch[first.outputs], first.bias() * stretch)
+            for layer, _ in readers:
+                _multiply(layer.node, 1 / stretch[layer.inputs], None)
+            changed += 1
+    return changed
+
+
+def _relative_noise(layer: Layer, ranges: ChannelRanges, stretches: list[Array], bits: int) -> Array:
+    """In the layer's result, from rounding its input and its weight. It is 1 for the first of the stretches."""
+    weight, reach, noises = np.abs(layer.node.inputs[1].array()), ranges.reach, []
+    others = tuple(axis for axis in range(weight.ndim) if axis != layer.axes.channels)
+    for stretch in stretches:
+        shrunk = weight / stretch[layer.inputs].astype(np.float32)
+        step = (reach * stretch).max() * (2 if ranges.low.any() else 1) / (1 << bits)
+        powers = np.broadcast_to((ranges.variance * stretch**2)[layer.inputs], weight.shape).sum(others)
+        noises.append(step**2 * np.square(shrunk).sum() + np.square(shrunk.max(others) / 127) @ powers)
+    return np.array(noises) / noises[0] if noises[0] > 0 else np.ones(len(noises))
+
+
+def _multiply(node: Node, factors: Array, bias: Array | None) -> None:
+    x, weight, *rest = node.inputs
+    assert weight.const is not None
+    scaled = DeferredTensor(FLOAT32, weight.const.shape, partial(np.multiply, factors.astype(np.float32)), weight.const)
+    if rest and bias is not None:
+        rest = [Value.of(ArrayTensor(bias, FLOAT32), rest[0].name)]
+    node.inputs = (x, Value.of(scaled, weight.name), *rest)

@@ -1,0 +1,134 @@
+"""Which nodes work on quantised values, and which values are rounded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Set
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.ir import Array, Graph, Node, Value
+from irbridge.ir.dtypes import BOOL, FLOAT32
+from irbridge.ir.evaluator import evaluate_node
+from irbridge.passes.quantization.core.selection import candidates
+
+_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.PRelu, ops.Equal, ops.Greater, ops.GreaterEqual)
+_LAYERS = (
+    *(ops.Convolution, ops.Linear, ops.MatMul, ops.AvgPool, ops.Resize, ops.ReduceSum, ops.ReduceMean),
+    *(ops.Softmax, ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.BatchNorm, ops.ArgExtreme),
+)
+
+
+class ElementwiseChain(NamedTuple):
+    """Elementwise nodes, in order, that compute a function of one tensor. Integer hardware looks that up at once."""
+
+    source: Value
+    nodes: tuple[Node, ...]
+
+    def results(self, points: Array) -> Array:
+        arrays = {self.source: points.astype(np.float32)}
+        for node in self.nodes:
+            operands = [arrays[x] if x in arrays else x.array().reshape(1) for x in node.inputs]
+            (arrays[node.output],) = evaluate_node(node, operands, {})
+        return arrays[self.nodes[-1].output]
+
+    @property
+    def factor(self) -> float | None:
+        """If the result lies on the source's grid, stretched by this."""
+        (node, *others), number = self.nodes, self.nodes[0].inputs[-1].scalar()
+        if others or isinstance(node.op, ops.Clamp):
+            return None if others else 1.0
+        if isinstance(node.op, ops.Mul):
+            number = number or node.inputs[0].scalar()
+        elif isinstance(node.op, ops.Div) and number:
+            number = 1 / number
+        else:
+            return None
+        return float(number) if number and 0 < number < math.inf else None
+
+
+def chosen_from(node: Node) -> tuple[Value, ...]:
+    """The operands whose grid suits the result, since that is selected from them or lies between their elements."""
+    return node.inputs if isinstance(node.op, ops.Resize) and node.op.mode == "linear" else candidates(node)
+
+
+class Placement:
+    def __init__(self, graph: Graph, exempt: Set[Node]) -> None:
+        self.graph, self.users = graph, graph.users()
+        self.nodes: dict[Node, None] = {}
+        """The nodes that work on quantised values, in order."""
+        self.chains: dict[Value, ElementwiseChain] = {}
+        """By their results."""
+        self.exempt = set(exempt)
+        """With the nodes that only select from the results of such."""
+        self._places = {node: place for place, node in enumerate(graph.nodes)}
+        counting = _index_arithmetic(graph)
+        for node in graph.nodes:
+            sources = [x.producer for x in chosen_from(node) if x.const is None]
+            if sources and all(source in self.exempt for source in sources):
+                self.exempt.add(node)
+            if node not in self.exempt and node not in counting:
+                self._consider(node)
+        ends = (x for node in self.nodes for x in (*node.inputs, *node.outputs) if is_activation(x))
+        self.rounded = dict.fromkeys(filter(self._is_rounded, ends))
+        """The values that get a grid, in order."""
+
+    def _consider(self, node: Node) -> None:
+        if chain := self._chain_through(node):
+            self.chains[node.output] = chain
+        elif not _has_integer_form(node):
+            return
+        self.nodes[node] = None
+
+    def _chain_through(self, node: Node) -> ElementwiseChain | None:
+        varying = [x for x in node.inputs if x.const is None or x.size != 1]
+        if not node.op.is_elementwise or node.output.dtype not in (FLOAT32, BOOL):
+            return None
+        chains = [self.chains.get(x) or ElementwiseChain(x, ()) for x in varying]
+        if len({chain.source for chain in chains}) != 1 or not is_activation(chains[0].source):
+            return None
+        earlier = sorted({each for chain in chains for each in chain.nodes}, key=self._places.__getitem__)
+        return ElementwiseChain(chains[0].source, (*earlier, node))
+
+    def continues_chain(self, user: Node, x: Value) -> bool:
+        """Whether the user takes this result of a curve as it is, since the two are looked up together."""
+        return x in self.chains and user.output in self.chains
+
+    def _is_rounded(self, x: Value) -> bool:
+        users = self.users.get(x, [])
+        if x in self.graph.outputs or x.producer not in self.nodes or not all(user in self.nodes for user in users):
+            return True
+        if x in self.chains and all(self.continues_chain(user, x) for user in users):
+            return False
+        return not (self._is_square(x) and all(isinstance(user.op, ops.ReduceSum | ops.ReduceMean) for user in users))
+
+    def _is_square(self, x: Value) -> bool:
+        """Squares need twice the bits, so they are summed as they are."""
+        if x not in self.chains or len(self.chains[x].nodes) > 1:
+            return False
+        first, last = x.operands[0], x.operands[-1]
+        return bool((x.made_by(ops.Mul) and first is last) or (x.made_by(ops.Pow) and last.scalar() == 2))
+
+
+def _has_integer_form(node: Node) -> bool:
+    is_known = isinstance(node.op, _ARITHMETIC + _LAYERS) or (candidates(node) and not isinstance(node.op, ops.Cast))
+    return bool(is_known) and any(map(is_activation, (*node.inputs, *node.outputs)))
+
+
+def is_activation(x: Value) -> bool:
+    return x.dtype is FLOAT32 and x.const is None
+
+
+def _index_arithmetic(graph: Graph) -> set[Node]:
+    """Floats that become wide integers, such as positions, must be exact."""
+    exact: set[Value] = set()
+    nodes = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Cast) and node.op.to.is_integer and node.op.to.bits > 8:
+            exact.update(filter(is_activation, node.inputs))
+        elif not exact.isdisjoint(node.outputs) and (node.op.is_elementwise or node.op.moves_data):
+            nodes.add(node)
+            exact.update(filter(is_activation, node.inputs))
+    return nodes

@@ -1,0 +1,64 @@
+"""Bringing a graph to float32 ops that have an integer form, over plain constants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from irbridge import ops
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.constness import is_constant
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
+from irbridge.ir import Graph, Node, Value
+from irbridge.ir.dtypes import FLOAT32
+from irbridge.lowering.decompositions import decompose
+from irbridge.lowering.decompositions.recurrent import by_steps
+from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.simplification import simplify
+
+LONGEST_UNROLLED = 1024
+_COMPOSITES = (ops.Attention, ops.LogSoftmax, ops.LocalResponseNorm, ops.Stft, ops.Fft2d, ops.Rfft2d)
+
+
+def prepare(graph: Graph, keep_float: Sequence[str] | None, bits: int) -> None:
+    kept = {node.origin for node in exempt_nodes(graph, keep_float)}
+    rewrite(graph, lambda b, node: None if node.origin in kept else _plainer(b, node, bits), again=True)
+    rewrite(graph, partial(_as_constant, graph))
+    simplify(graph)
+
+
+def _as_constant(graph: Graph, b: Rewriter, node: Node) -> Replacement:
+    """Compressed weights, and what folding left compact. They stay lazy."""
+    if b.graph is not graph or len(node.outputs) != 1 or node.output.dtype is not FLOAT32:
+        return None
+    return b.dense(node.output) if is_compressed_constant(node.output) or is_constant(node.output) else None
+
+
+def _plainer(b: Rewriter, node: Node, bits: int) -> Replacement:
+    op = node.op
+    if not node.inputs or node.inputs[0].dtype is not FLOAT32:
+        return None
+    if isinstance(op, ops.Rnn | ops.Lstm | ops.Gru):
+        length = node.inputs[0].shape[0]
+        fits = isinstance(length, int) and 0 < length <= LONGEST_UNROLLED
+        return by_steps(b, op, *node.inputs, longest_unrolled=LONGEST_UNROLLED) if fits else None
+    if isinstance(op, _COMPOSITES) or (isinstance(op, ops.Linear) and not is_constant(node.inputs[1])):
+        return decompose(b, op, *node.inputs)
+    if isinstance(op, ops.Div) and bits > 8 and not is_constant(node.inputs[1]) and not is_constant(node.inputs[0]):
+        return b.mul(node.inputs[0], b.reciprocal(node.inputs[1]))  # Only 8-bit divisors can be looked up exactly.
+    if isinstance(op, ops.Slice):
+        return _from_one_part(b, op, node.inputs[0])
+    return None
+
+
+def _from_one_part(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
+    """Such as the last state of a recurrent layer, which then needs no common grid with the others."""
+    concat = x.made_by(ops.Concat)
+    if concat is None or op.symbols() or not x.type.is_static or op.steps[concat.axis] != 1:
+        return None
+    axis, starts = concat.axis, list(op.starts)
+    for part in x.operands:
+        if starts[axis] >= 0 and starts[axis] + op.sizes[axis] <= part.shape[axis]:  # type: ignore[operator]
+            return b.apply(op.replace(starts=tuple(starts)), part)
+        starts[axis] -= part.shape[axis]
+    return None

@@ -1,0 +1,1 @@
+"""What all quantisation passes share. Start with `parameters.py`."""

@@ -1,0 +1,105 @@
+"""Make the quantised tensors next to a model's float inputs and outputs the inputs and outputs themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.errors import Remedy, UsageError, quoted
+from irbridge.ir import Model, Node, Port, TensorType, Value
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.passes.boundary import Adapter, adapt_inputs
+from irbridge.passes.quantization.core.parameters import QuantParams, dequantized_from, qparams_of
+from irbridge.passes.quantization.core.selection import candidates, choose, keeps_to
+
+
+class Crossing(NamedTuple):
+    """How a port is quantised. `nodes` lie between it and its codes, and can work on codes just as well."""
+
+    qparams: QuantParams
+    nodes: list[Node]
+
+
+def drop_boundary_quantization(model: Model, insists: bool = True) -> None:
+    """A port gets the source's integer type, scale and zero point. A float port that has none is noted."""
+    graph, users, results = model.graph, model.graph.users(), set(model.graph.outputs)
+    inputs = {i: found for i, x in enumerate(model.input_values) if (found := _after_input(x, users, results))}
+    outputs = {i: found for i, y in enumerate(model.output_values) if (found := _before_output(y))}
+    if insists and not (inputs or outputs or _is_integer_already(model)):
+        raise UsageError(
+            f"{model.label}: {Remedy('integer_io', True)} needs an input that is quantised, "
+            "or an output that is dequantised, to 8 or "
+            "16 bits with one constant scale, and there is none; quantise the model's activations first, or cut it "
+            f"at quantised tensors with {Remedy('inputs')} and {Remedy('outputs')}"
+        )
+    _record(model, "input", model.inputs, graph.inputs, inputs)
+    _record(model, "output", model.outputs, graph.outputs, outputs)
+    changes: dict[int, tuple[TensorType, Adapter]] = {}
+    for index, (qparams, _) in inputs.items():
+        old = graph.inputs[index]
+        changes[index] = old.type.with_dtype(qparams.dtype), partial(qparams.dequantize, dtype=old.dtype)
+    adapt_inputs(graph, changes)
+    by_node = {node: qparams for qparams, nodes in (*inputs.values(), *outputs.values()) for node in nodes}
+    rewrite(graph, partial(_on_quantized, by_node), literal=True)
+    for index in outputs:
+        graph.outputs[index] = graph.outputs[index].operands[0]
+    remove_dead_nodes(graph)
+
+
+def _is_integer_already(model: Model) -> bool:
+    has_floats = any(x.dtype.is_float for x in (*model.input_values, *model.output_values))
+    return not has_floats and any(x.dtype.bits <= 16 and x.dtype.is_integer for x in model.input_values)
+
+
+def _after_input(x: Value, users: Mapping[Value, list[Node]], results: set[Value]) -> Crossing | None:
+    """If every use of the input ends in a Quantize, and all of those agree."""
+    by_node, nodes, pending = set(), [], [x]
+    while pending:
+        if (value := pending.pop()) in results:
+            return None
+        for node in users.get(value, ()):
+            if isinstance(node.op, ops.Quantize) and node.inputs[0] is value:
+                by_node.add(qparams_of(node))
+            elif candidates(node) == (value,):
+                pending.append(node.output)
+            else:
+                return None
+            nodes.append(node)
+    return Crossing(qparams, nodes) if len(by_node) == 1 and (qparams := by_node.pop()) else None
+
+
+def _before_output(y: Value) -> Crossing | None:
+    nodes = []
+    while y.producer and len(chosen := candidates(y.producer)) == 1:
+        nodes.append(y.producer)
+        y = chosen[0]
+    qparams = dequantized_from(y)
+    return Crossing(qparams, nodes) if qparams and all(keeps_to(qparams, node.op) for node in nodes) else None
+
+
+def _on_quantized(by_node: Mapping[Node, QuantParams], b: Rewriter, node: Node) -> Value | None:
+    """Each of these nodes follows a Dequantize by now, and hands it on to the next, until a Quantize cancels it."""
+    if (qparams := by_node.get(node)) is None:
+        return None
+    if isinstance(node.op, ops.Quantize):
+        return node.inputs[0].operands[0]
+    quantized = choose(b, node, [candidates(node)[0].operands[0]], qparams.quantized_number)
+    return qparams.dequantize(b, quantized, node.output.dtype)
+
+
+def _record(model: Model, side: str, ports: list[Port], values: list[Value], found: Mapping[int, Crossing]) -> None:
+    for index, (port, value) in enumerate(zip(ports, values)):
+        subject = f"{side} {quoted(port.name)}"
+        if index in found:
+            dtype, scale, zero_point = found[index].qparams
+            # `original_dtype` is left for the type of the codes, in case the target has to widen or reinterpret them.
+            ports[index] = port._replace(original_dtype=None, quantization=(scale, zero_point))
+            detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
+            model.note("retyped", subject, detail)
+        elif value.dtype.is_float:
+            model.note("warning", subject, f"stays {value.dtype}, since it is not quantised with one constant scale")

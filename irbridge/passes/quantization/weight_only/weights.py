@@ -1,0 +1,171 @@
+"""The pass: compress the weights alone, without data, one tensor at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops, progress
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
+from irbridge.errors import Remedy, quoted
+from irbridge.ir import Array, Graph, Model, Node, Value
+from irbridge.lowering.target import Target
+from irbridge.options import WriteOptions
+from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.quantization.core.weight_axes import WeightAxes, weight_axes
+from irbridge.passes.quantization.weight_only.packing import Blocking, Packed, as_integers, as_palette
+from irbridge.passes.sharing import identity
+
+_FEWEST_ELEMENTS = 2048
+_MOST_BYTES = 0.75
+"""As a share of the float weight's."""
+_NARROW_INPUT = 4
+_LEAST_SNR = {4: 14.0, 6: 25.0, 8: 30.0}
+"""By bits, in decibels. Each is some 6 to 10 below what normally distributed weights get."""
+
+
+class Scheme(NamedTuple):
+    name: str
+    block_size: int | None
+    short_blocks: bool
+
+    @property
+    def bits(self) -> int:
+        return int(self.name[-1])
+
+    def blocking(self, shape: tuple[int, ...], axes: WeightAxes) -> Blocking:
+        """Where the target wants whole blocks, they are up to a half shorter if that makes them fit."""
+        size, length = self.block_size, shape[axes.summed]
+        if size and size < length and not self.short_blocks:
+            size = next((each for each in range(size, max(size // 2, 2) - 1, -1) if length % each == 0), size)
+        return Blocking.of(shape, axes, size)
+
+
+class Use(NamedTuple):
+    node: Node
+    value: Value
+    axes: WeightAxes | None
+    """None where it is no weight."""
+
+
+def compress_weights(model: Model, options: WriteOptions, target: Target) -> None:
+    kind = str(options.weights)
+    scheme = Scheme(kind, options.block_size or (32 if kind == "int4" else None), target.short_blocks)
+    exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
+    progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
+    packed: dict[Hashable, Packed] = {}
+    for key, uses in weights.items():
+        found, remark = _decided(uses, scheme, exempt)
+        if remark:
+            name = uses[0].value.name
+            subject = (
+                f"weight {quoted(name)} of {uses[0].node.origin}" if name else f"the weight of {uses[0].node.origin}"
+            )
+            model.note("kept_wide" if found else "kept_float", subject, remark)
+        if found:
+            packed[key] = found
+        progress.advance(_elements(uses))
+    _substitute(model.graph, packed)
+    if not packed:
+        model.note(
+            "warning",
+            str(Remedy("weights")),
+            "changed nothing, since the model has no float weight that it would compress",
+        )
+        return
+    before = sum(weights[key][0].value.dtype.byte_count(_elements(weights[key])) for key in packed)
+    after, worst = sum(each.nbytes for each in packed.values()), min(each.snr_db for each in packed.values())
+    blocks = f" in blocks of {scheme.block_size}" if scheme.block_size else ""
+    detail = f"{len(packed)} shrink from {before / 1e6:.3g} to {after / 1e6:.3g} MB for {kind}{blocks}"
+    model.note("compressed", "weights", f"{detail}; the lowest signal-to-noise ratio of one is {worst:.1f} dB")
+
+
+def _elements(uses: list[Use]) -> int:
+    tensor = uses[0].value.const
+    return tensor.size if tensor else 0
+
+
+def _weights(graph: Graph) -> dict[Hashable, list[Use]]:
+    """All uses of each float constant that some node has as a weight. Tied weights are one."""
+    uses: dict[Hashable, list[Use]] = {}
+    for node in graph.walk():
+        axes = weight_axes(node)
+        for place, x in enumerate(node.inputs):
+            if x.const is not None and x.dtype.is_float and x.dtype.bits >= 16 and x.rank > 1:
+                uses.setdefault(identity(x), []).append(Use(node, x, axes.get(place)))
+    with_weights_first = {key: sorted(found, key=lambda use: use.axes is None) for key, found in uses.items()}
+    return {key: found for key, found in with_weights_first.items() if found[0].axes}
+
+
+def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed | None, str | None]:
+    """The compressed weight, and why it is not as asked."""
+    weight, axes = uses[0].value.const, uses[0].axes
+    assert weight is not None and axes is not None
+    if any(use.node in exempt for use in uses):
+        return None, f"stays float, as {Remedy('keep_float')} asks"
+    if weight.size < _FEWEST_ELEMENTS:
+        return None, f"stays float, since it has fewer than {_FEWEST_ELEMENTS} elements"
+    array = weight.array()
+    if not np.isfinite([float(array.min()), float(array.max())]).all():
+        return None, "stays float, since it is not finite"
+    reason = _sensitivity(uses) if scheme.bits < 8 else None
+    if reason is None:
+        pack = as_palette if scheme.name.startswith("palette") else partial(as_integers, gains=_input_gains(uses))
+        packed = pack(weight, array, scheme.blocking(weight.shape, axes), scheme.bits)
+        if packed.snr_db < _LEAST_SNR[scheme.bits]:
+            reason = f"its values are too uneven for {scheme.name}"
+    if reason and scheme.bits < 8:
+        packed = as_integers(weight, array, scheme.blocking(weight.shape, axes), 8)
+    if packed.snr_db < _LEAST_SNR[packed.quantized.dtype.bits]:
+        return (
+            None,
+            f"stays float, since its values are too uneven for 8 bits; a smaller {Remedy('block_size')} may help",
+        )
+    if packed.nbytes > _MOST_BYTES * weight.nbytes:
+        return None, "stays float, since with its scales it would be hardly smaller"
+    return packed, reason and f"gets int8, since {reason}"
+
+
+def _input_gains(uses: list[Use]) -> Array | None:
+    """A norm gives all channels one size before it applies its gains, so those show which of them are large."""
+    x = uses[0].node.inputs[0]
+    if not all(isinstance(use.node.op, ops.Linear) and use.axes for use in uses):
+        return None
+    while x.made_by(ops.Cast) or (x.made_by(ops.Add) and x.operands[1].const is not None):
+        x = x.operands[0]
+    is_scaled = x.made_by(ops.LayerNorm) or x.made_by(ops.RmsNorm) or x.made_by(ops.Mul)
+    for factor in x.operands[:2] if is_scaled else ():
+        if factor.const is not None and factor.rank and factor.size == factor.shape[-1] == x.shape[-1]:
+            gains = factor.array().reshape(-1).astype(np.float32)
+            return gains if np.isfinite(gains).all() and gains.any() else None
+    return None
+
+
+def _sensitivity(uses: list[Use]) -> str | None:
+    """Kinds of weight whose errors no long sum averages out, or that reach the result directly."""
+    kinds = [use.node.op for use in uses if use.axes]
+    if any(isinstance(op, ops.Gather) for op in kinds) and not all(isinstance(op, ops.Gather) for op in kinds):
+        return "it is both the table of embeddings and a layer's weight"
+    for op in kinds:
+        if isinstance(op, ops.Convolution) and op.split_weight(uses[0].value.shape)[1] in range(_NARROW_INPUT + 1):
+            return "each of its filters reads few channels"
+    return None
+
+
+def _substitute(graph: Graph, packed: dict[Hashable, Packed]) -> None:
+    made: dict[tuple[Graph, Hashable], Value] = {}
+
+    def rule(b: Rewriter, node: Node) -> Replacement:
+        keys = [identity(x) if x.const is not None else None for x in node.inputs]
+        if not any(key in packed for key in keys):
+            return None
+        for x, key in zip(node.inputs, keys):
+            if key in packed and (b.graph, key) not in made:
+                made[b.graph, key] = packed[key].unpacked(b, x.name)
+        operands = [made.get((b.graph, key), x) for x, key in zip(node.inputs, keys)]
+        return b.append(node.op, operands, [x.type for x in node.outputs])
+
+    rewrite(graph, rule, literal=True)
