@@ -1,4 +1,5 @@
-"""Questions about a graph, each answered once. Nothing here changes a graph.
+"""Answers questions about a graph, each in one place. Nothing here changes a graph.
 
-`ranges.py` bounds the values that a tensor can hold.
+Start with `reachability.py` (what depends on what) and `movement.py` (where a tensor's elements come from and go to).
+The other modules each answer one question with these. A fact about a single op is an attribute of the op instead.
 """
