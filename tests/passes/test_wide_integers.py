@@ -99,3 +99,8 @@ def test_a_size_that_overflows_before_it_is_divided_is_refused(tmp_path):
     assert (
         coreml_runtime.run(tmp_path / "m.mlpackage", {"x": np.zeros(2000, np.float32)})["y"] == 2000 * 1000003 // 3071
     )
+
+
+def test_an_output_that_nothing_bounds_is_not_refused(tmp_path):
+    feeds = {"a": np.int64([1, 2, 3]), "f": np.float32([4, 5, 6])}
+    assert results(model_of("y = Pow(a, f)", feeds), feeds, tmp_path / "m.tosa")["y"].tolist() == [1, 32, 729]

@@ -85,7 +85,7 @@ class _Narrowing:
             new = self._types[y.dtype]
             if y.producer is None or y.dtype.kind == "u" or usual[y].within(new.range):
                 continue
-            if least[y].within(new.range) or least[y] == of_type(y.dtype):
+            if least[y].within(new.range) or least[y].magnitude >= y.dtype.range[1]:  # Or nothing is known of it.
                 detail = f"its port is {new}, which large inputs would overflow"
                 model.note("warning", f"output {quoted(name)}", detail)
             elif all(x.const is None or not self.outgrows(x) for x in y.operands):
