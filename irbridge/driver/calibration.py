@@ -19,7 +19,7 @@ from irbridge.errors import UsageError, quoted
 from irbridge.ir import Array, Graph, Model, Port
 from irbridge.ir.evaluator import evaluate
 from irbridge.ir.open_files import close_with_owner
-from irbridge.passes.quantizer.observation import Program
+from irbridge.passes.quantization.calibration.observation import Program
 
 
 class Calibrator:

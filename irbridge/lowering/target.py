@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Generic, NamedTuple, cast
 
 from irbridge.build.builder import Builder
@@ -11,14 +12,22 @@ from irbridge.ir import DType, Model, Node, Op
 from irbridge.lowering.rules import Dialect, Lowerer, TargetRules
 
 
-class IntegerLimits(NamedTuple):
-    """What integer forms may use. The forms that do without are longer, and as precise."""
+class QuantizationConstraints(NamedTuple):
+    """A target states here what its quantised operators allow. The passes choose other forms that are as precise."""
 
+    short_blocks: bool = False
+    """The last block of a compressed weight may be shorter than the others, at no cost."""
     gathers: bool = True
     wide_products: bool = True
-    """Of two 16-bit matrices."""
-    resamples: bool = True
-    """Interpolation of 16 bits, and large padded averages."""
+    """Two 16-bit matrices can be multiplied."""
+    bilinear_bits: tuple[int, ...] = ()
+    """Integers of these widths can be resized bilinearly, by ratios within the next two limits."""
+    max_resize_numerator: int = 0
+    max_resize_ratio: int = 0
+    max_sum_kernel: int = 0
+    """A plane of up to this many elements a side is summed as one depthwise convolution."""
+    max_padded_average: float = math.inf
+    """A padded average pool has at most this many elements a side."""
 
 
 class Target(Generic[Dialect]):
@@ -37,9 +46,7 @@ class Target(Generic[Dialect]):
     """It has types of output for the best label, and for the probabilities by label."""
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
-    integer_limits = IntegerLimits()
-    short_blocks = False
-    """The last block of a compressed weight may be shorter than the others, at no cost."""
+    quantization = QuantizationConstraints()
     keeps_own_graphs = False
     """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()

@@ -140,7 +140,7 @@ def _folded(graph: Graph, x: Value, axis: int, offset: Array, factor: Array) -> 
     return offset, np.ones(1)
 
 
-def pixels_as_codes(model: Model) -> None:
+def pixels_as_quantized(model: Model) -> None:
     """Pixels are quantised data with a scale of 1. Said so, they reach a quantised network without any float."""
     pixels = {x for port, x in zip(model.inputs, model.graph.inputs) if port.pixels and x.dtype is UINT8}
 

@@ -21,7 +21,7 @@ from irbridge.passes.sharing import share_constants
 from irbridge.passes.simplification import simplify, simplify_legalized
 
 if TYPE_CHECKING:
-    from irbridge.passes.quantizer.observation import Calibration
+    from irbridge.passes.quantization.calibration.observation import Calibration
 
 
 class Stage(Enum):
@@ -65,26 +65,26 @@ def _raise(run: Runner, model: Model, target: Target, options: WriteOptions) -> 
 
 def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     if options.requantize:
-        from irbridge.passes.requantization.requantize import requantize_model
+        from irbridge.passes.quantization.from_integers.requantize import requantize_model
 
         run(requantize_model, model, target)
     elif not target.integer_arithmetic and _has_fixed_point(model):
-        from irbridge.passes.requantization.requantize import suggest_requantizing
+        from irbridge.passes.quantization.from_integers.requantize import suggest_requantizing
 
         run(suggest_requantizing, model)
     if options.dequantize:
-        from irbridge.passes.dequantize import expand_compressed
+        from irbridge.passes.quantization.weight_only.expansion import expand_compressed
 
         run(expand_compressed, model)
     if options.keep_float:
         run(exemptions.warn_of_merged, model, options.keep_float)
     if options.quantize:
-        from irbridge.passes.quantizer.quantize import quantize_model
+        from irbridge.passes.quantization.calibration.quantize import quantize_model
 
         assert run.calibrator, "quantising needs samples"
         run(quantize_model, model, options.quantize, options.keep_float, run.calibrator)
     if options.weights:
-        from irbridge.passes.compression.weights import compress_weights
+        from irbridge.passes.quantization.weight_only.weights import compress_weights
 
         run(compress_weights, model, options, target)
     if options.quantize or options.weights:
@@ -93,13 +93,13 @@ def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) 
 
 def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     if target.integer_arithmetic and options.images and _has(model, ops.Quantize):
-        run(images.pixels_as_codes, model)
+        run(images.pixels_as_quantized, model)
     if target.integer_arithmetic and _has(model, ops.Quantize, ops.Dequantize):
-        from irbridge.passes.quantization.fuse import fuse_quantization
+        from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
 
-        run(fuse_quantization, model, target.integer_limits, options.keep_float if options.quantize else None)
+        run(fuse_quantization, model, target.quantization, options.keep_float if options.quantize else None)
     if options.integer_io or options.npu:
-        from irbridge.passes.quantization.boundary import drop_boundary_quantization
+        from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
 
         run(drop_boundary_quantization, model, not options.npu)
     if options.precision != "keep":

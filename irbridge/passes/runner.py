@@ -17,7 +17,7 @@ from irbridge.ir import Model
 from irbridge.ir.validator import BrokenGraphError, validate_model
 
 if TYPE_CHECKING:
-    from irbridge.passes.quantizer.observation import Calibration
+    from irbridge.passes.quantization.calibration.observation import Calibration
 
 P = ParamSpec("P")
 Pass: TypeAlias = Callable[P, Sequence[Problem] | None]

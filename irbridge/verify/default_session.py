@@ -10,7 +10,7 @@ from irbridge.driver.running import evaluate_model
 from irbridge.errors import quoted
 from irbridge.ir import Array, Model, Node, Value
 from irbridge.options import VerifyOptions
-from irbridge.passes.quantization.grid import dequantized_from, grid_of
+from irbridge.passes.quantization.core.parameters import dequantized_from, qparams_of
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.sessions import RefusedError, Session, with_warmed_states
 
@@ -83,10 +83,10 @@ def _without_rounding(model: Model) -> Model | None:
     """Returns a copy in which quantised activations are only clipped, or None if the model has none."""
 
     def rule(b: Rewriter, node: Node) -> Replacement:
-        grid, stored = dequantized_from(node.outputs[0]) if node.outputs else None, node.inputs[:1]
-        if grid is None or not stored[0].made_by(ops.Quantize) or grid_of(stored[0].producer) != grid:
+        qparams, stored = dequantized_from(node.outputs[0]) if node.outputs else None, node.inputs[:1]
+        if qparams is None or not stored[0].made_by(ops.Quantize) or qparams_of(stored[0].producer) != qparams:
             return None
-        low, high = (grid.scale * (end - grid.zero_point) for end in grid.dtype.range)
+        low, high = (qparams.scale * (end - qparams.zero_point) for end in qparams.dtype.range)
         real = stored[0].operands[0]
         return b.clamp(real, low, high) if real.dtype is node.output.dtype else None
 
@@ -103,7 +103,7 @@ def _is_as_near(output: Value, optimized: Array, plain: Array, exact: Array) -> 
         return not output.type.is_static  # The size depends on the data, so rounding may change it.
     finite = np.isfinite(exact)
     errors = [np.square(x[finite].astype(np.float64) - exact[finite]).sum() for x in (optimized, plain)]
-    grid = dequantized_from(output)
-    step = grid.scale if grid else float(not output.dtype.is_float)
+    qparams = dequantized_from(output)
+    step = qparams.scale if qparams else float(not output.dtype.is_float)
     growth = _MOST_GROWTH**2 * (1 + _FEW_ELEMENTS / max(exact.size, 1))
     return bool(errors[0] <= growth * errors[1] + step**2 * exact.size / 4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irbridge
-from irbridge.passes.quantization import arithmetic
+from irbridge.passes.quantization.to_integers import arithmetic
 from tests.support.float_networks import FloatNet, built, decibels, run_as_application
 
 

@@ -1,15 +1,18 @@
 """What each pass makes of a graph, as text."""
 # ruff: noqa: E501
 
+from functools import partial
+
 from irbridge import ops
+from irbridge.backends.tosa.backend import TosaBackend
 from irbridge.ir import dtypes
-from irbridge.passes.dequantize import expand_compressed
 from irbridge.passes.io_layout import set_io_layout
 from irbridge.passes.layout import assign_layouts
 from irbridge.passes.legalization import legalize_the_rest, legalize_types_and_ports
 from irbridge.passes.precision import change_precision
-from irbridge.passes.quantization.boundary import drop_boundary_quantization
-from irbridge.passes.quantization.fuse import fuse_quantization
+from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
+from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
+from irbridge.passes.quantization.weight_only.expansion import expand_compressed
 from irbridge.passes.raising.composites import recover_composites
 from irbridge.passes.simplification import simplify, simplify_legalized
 from tests.support.graph_text import assert_becomes
@@ -154,7 +157,7 @@ def test_half_precision_keeps_the_ports():
 
 def test_a_quantised_region_becomes_integer_arithmetic():
     assert_becomes(
-        fuse_quantization,
+        partial(fuse_quantization, constraints=TosaBackend.quantization),
         """
         graph(%x: float32[4]) {
           %q: int8[4] = Quantize((0,), int8) %x, float32[1](0.5)

@@ -17,6 +17,7 @@ from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import FLOAT32
 from irbridge.lowering.rules import Site
+from irbridge.lowering.target import QuantizationConstraints
 from irbridge.options import WriteOptions
 
 _COMPOSITES = frozenset(
@@ -31,7 +32,7 @@ _FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.ReduceMean, ops.Dequ
 
 class OnnxBackend(Backend[Dialect]):
     rules = RULES
-    short_blocks = True
+    quantization = QuantizationConstraints(short_blocks=True)
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(model, options.opset)

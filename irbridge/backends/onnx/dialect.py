@@ -44,8 +44,6 @@ class Dialect:
         self.ceiling = requested or NEWEST
         self.narrowed: dict[str, str] = {}
         """The operators of the source nodes that lost float64, by their names."""
-        self.saturating: list[str] = []
-        """The names of the source nodes whose products ONNX Runtime may saturate, unlike the source's runtime."""
         if foreign := {node: found for node in model.graph.walk() if (found := foreign_node(node.op))}:
             self._admit(foreign, requested)
 

@@ -17,6 +17,7 @@ from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Model, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT4, INT8, UNKNOWN
 from irbridge.lowering.retype import retag_widened_inputs
+from irbridge.lowering.target import QuantizationConstraints
 from irbridge.options import WriteOptions
 
 
@@ -25,6 +26,9 @@ class TosaBackend(Backend[Dialect]):
     title = "TOSA 1.0"
     static_shapes = True
     integer_arithmetic = True
+    quantization = QuantizationConstraints(
+        bilinear_bits=(8, 16), max_resize_numerator=2048, max_resize_ratio=16, max_sum_kernel=64
+    )
     keeps_own_graphs = True
     composites = frozenset({ops.DynamicQuantize, ops.IntegerMatMul})
 

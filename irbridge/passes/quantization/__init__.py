@@ -1,6 +1,12 @@
-"""Turn float ops between Dequantize and Quantize into integer ops, and move quantisation out of the boundary."""
+"""Everything about quantised models.
 
-from irbridge.passes.quantization.boundary import drop_boundary_quantization
-from irbridge.passes.quantization.fuse import fuse_quantization
+`core` holds what the other parts share: quantisation parameters, the channels of a weight, and building QDQ nodes.
+Start reading there. On it stand four passes:
 
-__all__ = ["drop_boundary_quantization", "fuse_quantization"]
+- `calibration` quantises a float model from samples, and gives float ops between Quantize and Dequantize (QDQ).
+- `weight_only` compresses the weights alone, or expands them again.
+- `to_integers` turns QDQ into integer arithmetic, for targets that compute in integers.
+- `from_integers` turns integer arithmetic back into QDQ.
+
+A target says what it allows in its `QuantizationConstraints`.
+"""

@@ -19,7 +19,7 @@ from irbridge.passes.quantization.core.selection import candidates, choose, keep
 
 
 class Crossing(NamedTuple):
-    """How a port is quantised. `nodes` lie between it and its codes, and can work on codes just as well."""
+    """A port has these parameters. `nodes` lie between it and its quantised tensor, and work on integers too."""
 
     qparams: QuantParams
     nodes: list[Node]
@@ -57,7 +57,7 @@ def _is_integer_already(model: Model) -> bool:
 
 
 def _after_input(x: Value, users: Mapping[Value, list[Node]], results: set[Value]) -> Crossing | None:
-    """If every use of the input ends in a Quantize, and all of those agree."""
+    """Finds the input's parameters, if every use of it ends in a Quantize and all of those agree."""
     by_node, nodes, pending = set(), [], [x]
     while pending:
         if (value := pending.pop()) in results:
@@ -97,7 +97,7 @@ def _record(model: Model, side: str, ports: list[Port], values: list[Value], fou
         subject = f"{side} {quoted(port.name)}"
         if index in found:
             dtype, scale, zero_point = found[index].qparams
-            # `original_dtype` is left for the type of the codes, in case the target has to widen or reinterpret them.
+            # `original_dtype` is left for the quantised type, in case the target has to widen or reinterpret them.
             ports[index] = port._replace(original_dtype=None, quantization=(scale, zero_point))
             detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
             model.note("retyped", subject, detail)

@@ -1,4 +1,4 @@
-"""Finding what stayed float in a model whose activations are quantised, and saying why."""
+"""Finds what stayed float in a model whose activations are quantised, and says why."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def has_quantized_activations(graph: Graph) -> bool:
 
 
 def _is_static_quantization(node: Node, given: set[Value]) -> bool:
-    """`given` has the graph's inputs, as they are or rearranged."""
+    """Tells whether an activation has a fixed scale here. `given` holds the inputs, also rearranged."""
     if not isinstance(node.op, ops.BlockScaled):
         return False
     x, scale = node.inputs[:2]
@@ -32,7 +32,7 @@ def _is_static_quantization(node: Node, given: set[Value]) -> bool:
 
 
 def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
-    """One note for each connected group of float ops. `reasons` has the nodes at which fusion stopped."""
+    """Adds a note for each connected group of float ops. `reasons` has the nodes at which fusion stopped."""
     for graph in model.graph.graphs():
         users = graph.users()
         for island in _islands(graph, users):
@@ -49,7 +49,7 @@ def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
 
 
 def _islands(graph: Graph, users: Mapping[Value, list[Node]]) -> Iterator[list[Node]]:
-    """The float ops that float values connect, in the graph's order."""
+    """Yields each group of ops that float values connect, in the graph's order."""
     unvisited = {node: place for place, node in enumerate(graph.nodes) if _computes_floats(node)}
     for start in list(unvisited):
         pending, places = [start], []

@@ -12,7 +12,8 @@ from irbridge.ir import Graph, Node, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT32
 from irbridge.lowering.windows import is_pointwise
 from irbridge.ops.windows import Pads
-from irbridge.passes.quantization.channels import Channels
+from irbridge.passes.quantization.core.channels import Channels
+from irbridge.passes.quantization.core.parameters import is_unit_rescale
 from irbridge.passes.raising.rules import either_way, is_zero
 
 _MOST_TERMS = INT32.range[1] // 255**2
@@ -45,7 +46,7 @@ def _codes(x: Value) -> _Codes | None:
         found = _codes(wrapped) if wrapped.dtype.is_integer else None
     elif x.made_by(ops.Cast) or x.made_by(ops.Reshape):
         found = _codes(x.operands[0])
-    elif (rescale := x.made_by(ops.Rescale)) and [part.scalar() for part in x.operands[1:]] == [1 << 30, 30]:
+    elif (rescale := x.made_by(ops.Rescale)) and is_unit_rescale(x):
         found = _codes(x.operands[0])
         found = found and found._replace(offset=found.offset + rescale.output_zp - rescale.input_zp)
     if found and found.fit(x.dtype):

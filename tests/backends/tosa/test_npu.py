@@ -8,7 +8,7 @@ import pytest
 import irbridge
 from irbridge import ops
 from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32, UINT8, UINT16
-from irbridge.passes.quantizer import loss
+from irbridge.passes.quantization.calibration import loss
 from tests.passes.quantization.judges import on_onnx_runtime, on_reference_model, steps_apart
 from tests.passes.quantization.layers import Net
 from tests.support import tosa_reference

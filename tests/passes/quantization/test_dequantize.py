@@ -6,7 +6,7 @@ import irbridge
 from irbridge import ops
 from irbridge.ir.dtypes import FLOAT32, INT4, INT8, INT32, UINT1, UINT2, UINT8
 from irbridge.ir.tensors import DeferredTensor
-from irbridge.passes.dequantize import expand_compressed
+from irbridge.passes.quantization.weight_only.expansion import expand_compressed
 from tests.passes.quantization.judges import on_onnx_runtime
 from tests.passes.quantization.layers import Net
 

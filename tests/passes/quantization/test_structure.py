@@ -5,16 +5,17 @@ import pytest
 
 import irbridge
 from irbridge import ops
+from irbridge.backends.tosa.backend import TosaBackend
 from irbridge.ir.dtypes import FLOAT32, INT4, INT8, INT16, UINT8
 from irbridge.ir.graph import Origin
 from irbridge.ir.tensors import DeferredTensor
-from irbridge.passes.quantization import fuse_quantization
+from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
 from tests.passes.quantization.judges import islands, on_onnx_runtime, on_reference_model, steps_apart
 from tests.passes.quantization.layers import Net
 
 
 def fused(model):
-    fuse_quantization(model)
+    fuse_quantization(model, TosaBackend.quantization)
     return [node.op.name for node in model.graph.nodes]
 
 
@@ -108,7 +109,7 @@ def test_a_float_tail_is_one_island():
     x = n.codes(4, 8)
     y = named(n, "head", lambda: n.softmax(x, 1))
     model = n.as_it_is(n.log(y), n.transpose(x, (1, 0)))
-    fuse_quantization(model)
+    fuse_quantization(model, TosaBackend.quantization)
     assert model.notes == [("float_island", "node 'head' and 1 more", "stays float: its result is not quantised")]
 
 
@@ -121,5 +122,5 @@ def test_weight_only_and_dynamic_quantisation_are_left_alone():
     )
     model = n.as_it_is(n.mul(n.cast(sums, FLOAT32), scale))
     before = list(model.graph.nodes)
-    fuse_quantization(model)
+    fuse_quantization(model, TosaBackend.quantization)
     assert (model.graph.nodes, model.notes) == (before, [])

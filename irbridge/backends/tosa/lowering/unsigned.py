@@ -7,9 +7,10 @@ from irbridge.backends.tosa.element_types import SIGNED
 from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Node, Op, Value, dtypes
-from irbridge.ir.dtypes import INT8, INT32, UINT32
+from irbridge.ir.dtypes import INT32, UINT32
 from irbridge.lowering.arithmetic import uint32_quotient
 from irbridge.lowering.by_op import Priority
+from irbridge.passes.quantization.core.parameters import unit_rescale
 
 _HALF, _LOW_HALF = 16, 0xFFFF
 
@@ -30,7 +31,7 @@ def recentred(b: Builder, x: Value) -> Value:
 
 def with_zero_points(b: Builder, x: Value, to: DType, old: int, new: int) -> Value:
     """x - old + new, saturating: a Rescale by one."""
-    return b.apply(ops.Rescale(to, old, new), x, b.constant([1 << 30], INT32), b.constant([30], INT8))
+    return unit_rescale(b, ops.Rescale(to, old, new), x)
 
 
 def _in_signed_order(b: Builder, op: Op, node: Node) -> Value:

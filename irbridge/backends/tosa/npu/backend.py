@@ -26,7 +26,7 @@ class NpuBackend(TosaBackend):
         super().__init__(model, options)
         self._unit, self._source = UNITS[str(options.npu)], model.graph.clone()
         self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
-        self.title, self.integer_limits = f"TOSA for an {self._unit.title}", self._unit.limits
+        self.title, self.quantization = f"TOSA for an {self._unit.title}", self._unit.constrained(self.quantization)
         self.dialect = Dialect(is_cautious=True, unit=self._unit)
 
     def boundary_problems(self, model: Model) -> list[Problem]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from irbridge.backends.tosa.rules import RULES, Lowerer, Site
 from irbridge.ir import Op
 from irbridge.lowering.by_op import ByOp, Function, Priority
-from irbridge.lowering.target import IntegerLimits
+from irbridge.lowering.target import QuantizationConstraints
 
 
 class Unit(NamedTuple):
@@ -17,10 +17,11 @@ class Unit(NamedTuple):
     is_u55_or_u65: bool
     """These two have no booleans, no bit operations, no indexing and no control flow, and resize in few ways."""
 
-    @property
-    def limits(self) -> IntegerLimits:
-        """Tells the integer lowering what to avoid. An Ethos-U85 can gather, but slowly, element by element."""
-        return IntegerLimits(gathers=False, wide_products=not self.is_u55_or_u65, resamples=not self.is_u55_or_u65)
+    def constrained(self, general: QuantizationConstraints) -> QuantizationConstraints:
+        """Even an Ethos-U85 should not gather, since it copies element by element."""
+        if self.is_u55_or_u65:
+            general = general._replace(wide_products=False, bilinear_bits=(8,), max_padded_average=8)
+        return general._replace(gathers=False)
 
 
 UNITS = {

@@ -1,4 +1,4 @@
-"""Post-training quantisation: from a float graph and samples to Quantize and Dequantize around its layers.
+"""Post-training quantisation puts Quantize and Dequantize around a float graph's layers, from samples.
 
-`quantize.py` is the pass. What it makes is an ordinary quantised graph, which `passes.quantization` can make integer.
+Start with `quantize.py`, which is the pass. Its result is an ordinary quantised graph.
 """

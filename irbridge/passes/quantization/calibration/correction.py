@@ -11,11 +11,11 @@ from irbridge.passes.quantization.calibration.weights import corrected_bias
 
 _MOST_SAMPLES = 256
 _HALF_TRUSTED = 16
-"""The mean of a few rounding errors is mostly chance. That of this many counts by half."""
+"""The mean of a few rounding errors is mostly chance. A mean of this many is given half its weight."""
 
 
 class _Means:
-    """Of each element of a tensor and of its quantised twin, over the samples that have the first one's shape."""
+    """Averages each element of a tensor and of its quantised twin, over the samples that have the first's shape."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
@@ -30,7 +30,7 @@ class _Means:
 
 
 def correct_biases(model: Model, plan: Plan, calibration: Calibration) -> int:
-    """Returns roughly how many multiplications the layers take in one run."""
+    """Corrects the plan's biases, and returns roughly how many multiplications the layers take in one run."""
     if not plan.layers:
         return 0
     graph, twins = build_probe(plan)

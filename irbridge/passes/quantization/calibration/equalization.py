@@ -1,4 +1,4 @@
-"""Cross-layer equalisation: one layer stretches its weak channels to fill the grid, and the next ones undo that."""
+"""Cross-layer equalisation: one layer stretches its weak channels to fill the range, and the next undo that."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_STRETCH = 16
 _DEVIATIONS = 4
 _SURE_COUNT = 256
 _WORTHWHILE = 0.9
-"""The share of the expected noise that may remain."""
+"""Equalising must lower the expected noise to this share."""
 
 
 class ChannelRanges:
@@ -50,7 +50,7 @@ class ChannelRanges:
 
 
 class LayerGroup(NamedTuple):
-    """A layer, and the layers that alone read its result, through ops that commute with stretching a channel."""
+    """These layers alone read the first one's result, through ops that commute with stretching a channel."""
 
     first: Layer
     readers: list[tuple[Layer, ChannelRanges]]
@@ -65,7 +65,7 @@ def find_groups(graph: Graph, exempt: Set[Node]) -> list[LayerGroup]:
     }
     groups = []
     for node, layer in layers.items():
-        has_own_scales = node.inputs[1].shape[layer.axes.channels] == layer.output_count > 1
+        has_own_scales = node.inputs[1].shape[layer.axes.channels] == layer.channels.count > 1
         if has_own_scales and (readers := _readers(graph, users, layers, layer)):
             groups.append(LayerGroup(layer, [(each, ChannelRanges(each.channel_axis)) for each in readers]))
     return groups
@@ -90,7 +90,7 @@ def _readers(
 
 
 def _axis_after(node: Node, axis: int) -> int | None:
-    """Where the channels are in the result, if a positive factor for each passes through the op."""
+    """Returns the axis of the channels in the result, if a positive factor for each passes through the op."""
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Transpose):
         return op.perm.index(axis)
@@ -110,7 +110,7 @@ def _axis_after(node: Node, axis: int) -> int | None:
 
 
 def equalize(groups: list[LayerGroup], bits: int) -> int:
-    """Changes weights in place, and the graph's results by rounding only. Returns how many passages gained."""
+    """Changes weights in place, and the graph's results by rounding only. Returns how many groups gained."""
     changed = 0
     for first, readers in groups:
         reach = np.max([ranges.reach for _, ranges in readers], 0)
@@ -120,21 +120,21 @@ def equalize(groups: list[LayerGroup], bits: int) -> int:
         noise = np.mean([_relative_noise(layer, ranges, stretches, bits) for layer, ranges in readers], 0)
         if noise.min() < _WORTHWHILE:
             stretch = stretches[int(noise.argmin())]
-            _multiply(first.node, stretch[first.outputs], first.bias() * stretch)
+            _multiply(first.node, stretch[first.channels.outputs], first.bias() * stretch)
             for layer, _ in readers:
-                _multiply(layer.node, 1 / stretch[layer.inputs], None)
+                _multiply(layer.node, 1 / stretch[layer.channels.inputs], None)
             changed += 1
     return changed
 
 
 def _relative_noise(layer: Layer, ranges: ChannelRanges, stretches: list[Array], bits: int) -> Array:
-    """In the layer's result, from rounding its input and its weight. It is 1 for the first of the stretches."""
+    """Estimates the noise in the layer's result for each stretch, relative to that for the first."""
     weight, reach, noises = np.abs(layer.node.inputs[1].array()), ranges.reach, []
     others = tuple(axis for axis in range(weight.ndim) if axis != layer.axes.channels)
     for stretch in stretches:
-        shrunk = weight / stretch[layer.inputs].astype(np.float32)
+        shrunk = weight / stretch[layer.channels.inputs].astype(np.float32)
         step = (reach * stretch).max() * (2 if ranges.low.any() else 1) / (1 << bits)
-        powers = np.broadcast_to((ranges.variance * stretch**2)[layer.inputs], weight.shape).sum(others)
+        powers = np.broadcast_to((ranges.variance * stretch**2)[layer.channels.inputs], weight.shape).sum(others)
         noises.append(step**2 * np.square(shrunk).sum() + np.square(shrunk.max(others) / 127) @ powers)
     return np.array(noises) / noises[0] if noises[0] > 0 else np.ones(len(noises))
 

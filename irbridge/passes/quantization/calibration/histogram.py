@@ -1,4 +1,4 @@
-"""What is remembered of a tensor's values over all samples, in bounded memory."""
+"""The observer that summarises a tensor's values over all samples, in bounded memory."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ _EXTREMES_KEPT = 6
 
 
 class HistogramObserver:
-    """A histogram whose bins are the upper 16 bits of float32, so it needs no range and resolves every magnitude.
+    """Its bins are the upper 16 bits of float32, so it needs no range and resolves every magnitude.
 
-    Elements that are not finite are left out: a mask's infinities saturate on any grid.
+    Elements that are not finite are left out, since a mask's infinities saturate with any scale.
     """
 
     def __init__(self) -> None:
         self._bins, self._counts = np.zeros(0, np.uint16), np.zeros(0, np.int64)
         self._extremes: tuple[list[float], list[float]] = [], []
-        """How far the samples that reach furthest below zero, and above it, do so."""
+        """These are the largest distances below zero, and above it, that single samples reach."""
         self.distinct: Array | None = np.zeros(0, np.float32)
-        """All values that occurred, while they are few."""
+        """This holds all values that occurred, while they are few."""
         self.sample_count = 0
 
     def add(self, array: Array) -> None:
@@ -49,18 +49,18 @@ class HistogramObserver:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """They include zero."""
+        """Returns the lowest and the highest value, extended to include zero."""
         below, above = (max(reaches, default=0.0) for reaches in self._extremes)
         return -below, above
 
     @property
     def growth(self) -> tuple[float, float]:
-        """By what share a new sample that exceeds a limit is expected to exceed it, from how the extremes spread."""
+        """Estimates by what share a new sample that exceeds a limit does so, from how the extremes spread."""
         below, above = (_growth(reaches) for reaches in self._extremes)
         return below, above
 
     def histogram(self) -> tuple[Array, Array]:
-        """The centres of the bins in rising order, and the share of the elements in each."""
+        """Returns the centres of the bins in rising order, and the share of the elements in each."""
         bits = self._bins.astype(np.uint32) << 16
         centres = np.where(bits << 1, (bits | 0x8000).view(np.float32), 0)
         points, places = np.unique(np.clip(centres.astype(np.float64), *self.limits), return_inverse=True)

@@ -1,4 +1,4 @@
-"""Building the quantised graph."""
+"""Builds the quantised graph, by inserting Quantize and Dequantize nodes."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ from irbridge.passes.quantization.calibration.placement import Placement, chosen
 from irbridge.passes.quantization.calibration.ranges import choose_qparams
 from irbridge.passes.quantization.calibration.sharing import SharedQuantParams, error_model_of_constant
 from irbridge.passes.quantization.calibration.weights import RoundedWeight, bias_operand, round_weight
+from irbridge.passes.quantization.core.channels import weight_axes
 from irbridge.passes.quantization.core.parameters import QuantParams
-from irbridge.passes.quantization.core.weight_axes import weight_axes
 
 Switch = Callable[[Builder, Origin, Value, Value], Value]
-"""Given a layer, one of its float values and that value rounded: what stands for it."""
+"""Given a layer, one of its float values and that value rounded, this returns the value to use."""
 
 
 class Plan:
-    """Every number of the quantised graph."""
+    """Holds every scale, rounded weight and bias of the quantised graph."""
 
     def __init__(self, placement: Placement, shared: SharedQuantParams, dtype: DType) -> None:
         self.placement, self.shared, self.dtype = placement, shared, dtype
         self.layers: dict[Node, tuple[Layer, RoundedWeight, Array]] = {}
         self.noise: dict[Origin, float] = defaultdict(float)
-        """What each layer's own rounding adds, as a share of its signal's power."""
+        """This is the noise that each layer's own rounding adds, as a share of its signal's power."""
         weights: dict[tuple[Value, int], RoundedWeight] = {}
         for layer in filter(None, map(Layer.of, placement.nodes)):
             x, source = layer.node.inputs[:2]
@@ -42,7 +42,7 @@ class Plan:
             self.noise[self.owner(x)] += shared.noise(x)
 
     def owner(self, x: Value) -> Origin:
-        """The layer that rounding the value is part of. An input's has no operator."""
+        """Returns the layer that rounding the value is part of. For an input, the origin has no operator."""
         maker = self.shared.makers[x]
         return maker.producer.origin if maker.producer else Origin(maker.name)
 
@@ -53,8 +53,10 @@ def build(plan: Plan, switch: Switch = lambda b, layer, plain, rounded: rounded)
 
 
 def build_probe(plan: Plan) -> tuple[Graph, dict[Value, Value]]:
-    """The float graph, with more nodes that give each layer's input as it is when quantised. Those are by the float
-    inputs. They start anew from the float result of each layer, so they hold only the errors made since then."""
+    """Extends the float graph with each layer's input as it is when quantised, keyed by the float input.
+
+    These start anew from the float result of each layer, so they hold only the errors made since then.
+    """
     insertion = _Probe(plan, lambda b, layer, plain, rounded: rounded)
     old, b = plan.placement.graph, insertion.b
     insertion.copy(old.inputs)
@@ -93,9 +95,7 @@ class _Insertion:
         self.plain[x], new.name = new, x.name
         if x in self.placement.rounded and not self._is_only_clamped(x):
             b, qparams = self.b, self.plan.shared[x]
-            parameters = b.scalar(qparams.scale, FLOAT32, x.rank), b.scalar(qparams.zero_point, qparams.dtype, x.rank)
-            quantized = b.apply(ops.Quantize((0,) * x.rank, qparams.dtype), new, *parameters)
-            self.rounded[x] = self.switch(b, self.plan.owner(x), new, qparams.dequantize(b, quantized, FLOAT32))
+            self.rounded[x] = self.switch(b, self.plan.owner(x), new, qparams.dequantize(b, qparams.quantize(b, new)))
 
     def _is_only_clamped(self, x: Value) -> bool:
         """A layer and its clamp are rounded once, after both."""
@@ -107,7 +107,7 @@ class _Insertion:
         return isinstance(users[0].op, ops.Clamp) and result in self.placement.rounded and is_in_no_chain
 
     def _outside(self, x: Value) -> Value:
-        """For a user that is not quantised. Only what a quantised node makes is rounded for it."""
+        """Returns the operand for a float node. It is rounded only if a quantised node makes it."""
         return self.rounded[x] if x in self.rounded and x.producer in self.placement.nodes else self.plain.get(x, x)
 
     def _operands(self, node: Node) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Warning of a concatenation whose one scale wipes out a part, as that of a detector's boxes does its scores.
+"""Warns of a concatenation whose one scale wipes out a part, as a detector's boxes do its scores.
 
 The signal-to-noise ratio of the whole does not show it, since the large part dominates that too.
 """

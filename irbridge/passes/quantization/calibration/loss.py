@@ -1,4 +1,4 @@
-"""Measuring what quantisation costs: at each output, and by the layer that causes it."""
+"""Measures what quantisation costs: at each output, and by the layer that causes it."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from irbridge.passes.quantization.calibration.observation import Calibration, Re
 
 _MOST_SAMPLES = 128
 _PRODUCTS_FOR_LAYERS = 1e11
-"""The multiplications to spend on finding the costliest layers, which takes a run for each layer and sample."""
+"""Finding the costliest layers takes a run for each layer and sample, and may use this many products."""
 _COST_OF_SWITCHING = 100
 """Switching a weight takes about as long as multiplying by it this often."""
 _FEWEST_LAYERS, _MOST_LAYERS, _MOST_SAMPLES_PER_LAYER, _LISTED_LAYERS = 12, 64, 8, 10
 
 
 class Noise:
-    """Of one output, over samples."""
+    """Sums the signal and the error of one output over samples."""
 
     def __init__(self) -> None:
         self.signal = self.error = 0.0
@@ -57,7 +57,7 @@ def decibels(share: float) -> float | None:
 
 
 def output_losses(model: Model, quantized: Graph, calibration: Calibration) -> tuple[list[OutputLoss], int]:
-    """And the number of samples that they were measured on."""
+    """Returns the loss of each output, and the number of samples that it was measured on."""
     count = len(model.outputs)
     exact, rounded = (Recorder(model, graph, graph.outputs[:count], calibration) for graph in (model.graph, quantized))
     noises, done = [Noise() for _ in model.outputs], 0

@@ -1,4 +1,4 @@
-"""Attention masks hold numbers far beyond any grid. They are cut down to what has the same effect."""
+"""Attention masks hold numbers far beyond any quantised range. They are cut down to numbers of equal effect."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _LONG_ROW = 4096
 
 
 def negligible_distance(length: Dim) -> float:
-    """So far below a row's maximum, all its other elements together get less than a thousandth of a softmax."""
+    """Elements this far below a row's maximum together get less than a thousandth of its softmax."""
     return math.log(1000 * max(length if isinstance(length, int) else _LONG_ROW, 1))
 
 
 class Extent:
-    """How far the elements that are not masked lie apart, and whether any is masked."""
+    """Observes the range of the elements that are not masked, and whether any is masked."""
 
     def __init__(self) -> None:
         self.low = self.high = 0.0
@@ -36,7 +36,7 @@ class Extent:
 
 
 def find_sums_before_softmax(graph: Graph, exempt: Set[Node]) -> dict[Node, Dim]:
-    """The additions whose results only a softmax takes, with the length of its rows."""
+    """Finds the additions whose results only a softmax takes, with the length of its rows."""
     users, found = graph.users(), {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Softmax) and node not in exempt:
@@ -54,7 +54,7 @@ def find_sums_before_softmax(graph: Graph, exempt: Set[Node]) -> dict[Node, Dim]
 
 
 def bound_masks(graph: Graph, sums: dict[Node, Dim], extents: dict[Value, Extent]) -> None:
-    """`extents` has both operands of each sum."""
+    """Clamps the masks among the operands of these sums. `extents` has both operands of each."""
     bounds: dict[Value, float] = {}
     for node, length in sums.items():
         span = sum(extents[x].high - extents[x].low for x in node.inputs)
@@ -73,7 +73,7 @@ def bound_masks(graph: Graph, sums: dict[Node, Dim], extents: dict[Value, Extent
 
 
 def _may_mask(x: Value, depth: int = 8) -> bool:
-    """Whether a masking number is among the constants that it is made from, though no sample may have used it."""
+    """Tells whether the value is made from a masking constant, even if no sample has used that."""
     if x.const is not None:
         number = x.scalar()
         return number is not None and number < MASKED

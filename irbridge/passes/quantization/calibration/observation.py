@@ -1,4 +1,4 @@
-"""Running a graph on the calibration samples, one at a time."""
+"""Runs a graph on the calibration samples, one at a time."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ Program: TypeAlias = "Callable[[Sequence[Array]], list[Array]]"
 
 
 class Calibration(Protocol):
-    """The samples, and the fastest way there is to run a graph."""
+    """Provides the samples, and the fastest way there is to run a graph."""
 
     def samples(self, activity: str, most: int | None = None) -> Iterator[tuple[str, list[Array]]]:
-        """What messages call each sample, and its arrays in the order of the inputs. Reports progress."""
+        """Yields each sample's label and its arrays in the order of the inputs, and reports progress."""
 
     def initial_states(self) -> list[Array]: ...
 

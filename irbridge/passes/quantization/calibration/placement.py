@@ -1,17 +1,14 @@
-"""Which nodes work on quantised values, and which values are rounded."""
+"""Decides which nodes work on quantised values, and which values are rounded."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Set
-from typing import NamedTuple
-
-import numpy as np
 
 from irbridge import ops
-from irbridge.ir import Array, Graph, Node, Value
+from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32
-from irbridge.ir.evaluator import evaluate_node
+from irbridge.passes.quantization.core.chains import ElementwiseChain
 from irbridge.passes.quantization.core.selection import candidates
 
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.PRelu, ops.Equal, ops.Greater, ops.GreaterEqual)
@@ -21,36 +18,22 @@ _LAYERS = (
 )
 
 
-class ElementwiseChain(NamedTuple):
-    """Elementwise nodes, in order, that compute a function of one tensor. Integer hardware looks that up at once."""
-
-    source: Value
-    nodes: tuple[Node, ...]
-
-    def results(self, points: Array) -> Array:
-        arrays = {self.source: points.astype(np.float32)}
-        for node in self.nodes:
-            operands = [arrays[x] if x in arrays else x.array().reshape(1) for x in node.inputs]
-            (arrays[node.output],) = evaluate_node(node, operands, {})
-        return arrays[self.nodes[-1].output]
-
-    @property
-    def factor(self) -> float | None:
-        """If the result lies on the source's grid, stretched by this."""
-        (node, *others), number = self.nodes, self.nodes[0].inputs[-1].scalar()
-        if others or isinstance(node.op, ops.Clamp):
-            return None if others else 1.0
-        if isinstance(node.op, ops.Mul):
-            number = number or node.inputs[0].scalar()
-        elif isinstance(node.op, ops.Div) and number:
-            number = 1 / number
-        else:
-            return None
-        return float(number) if number and 0 < number < math.inf else None
+def scale_factor(chain: ElementwiseChain) -> float | None:
+    """Returns the factor by which the chain's result can reuse the source's scale, if it only clamps or multiplies."""
+    (node, *others), number = chain.nodes, chain.nodes[0].inputs[-1].scalar()
+    if others or isinstance(node.op, ops.Clamp):
+        return None if others else 1.0
+    if isinstance(node.op, ops.Mul):
+        number = number or node.inputs[0].scalar()
+    elif isinstance(node.op, ops.Div) and number:
+        number = 1 / number
+    else:
+        return None
+    return float(number) if number and 0 < number < math.inf else None
 
 
 def chosen_from(node: Node) -> tuple[Value, ...]:
-    """The operands whose grid suits the result, since that is selected from them or lies between their elements."""
+    """Returns the operands whose parameters suit the result, which is selected or interpolated from them."""
     return node.inputs if isinstance(node.op, ops.Resize) and node.op.mode == "linear" else candidates(node)
 
 
@@ -58,11 +41,11 @@ class Placement:
     def __init__(self, graph: Graph, exempt: Set[Node]) -> None:
         self.graph, self.users = graph, graph.users()
         self.nodes: dict[Node, None] = {}
-        """The nodes that work on quantised values, in order."""
+        """These nodes work on quantised values. They are in the graph's order."""
         self.chains: dict[Value, ElementwiseChain] = {}
-        """By their results."""
+        """This maps each result of an elementwise chain to that chain."""
         self.exempt = set(exempt)
-        """With the nodes that only select from the results of such."""
+        """These nodes stay float: the given ones, and every node that only selects from their results."""
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         counting = _index_arithmetic(graph)
         for node in graph.nodes:
@@ -73,7 +56,7 @@ class Placement:
                 self._consider(node)
         ends = (x for node in self.nodes for x in (*node.inputs, *node.outputs) if is_activation(x))
         self.rounded = dict.fromkeys(filter(self._is_rounded, ends))
-        """The values that get a grid, in order."""
+        """These values are quantised. They are in the graph's order."""
 
     def _consider(self, node: Node) -> None:
         if chain := self._chain_through(node):
@@ -93,7 +76,7 @@ class Placement:
         return ElementwiseChain(chains[0].source, (*earlier, node))
 
     def continues_chain(self, user: Node, x: Value) -> bool:
-        """Whether the user takes this result of a curve as it is, since the two are looked up together."""
+        """Tells whether the user takes this value unrounded, since one table computes both."""
         return x in self.chains and user.output in self.chains
 
     def _is_rounded(self, x: Value) -> bool:

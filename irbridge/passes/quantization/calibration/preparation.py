@@ -1,4 +1,4 @@
-"""Bringing a graph to float32 ops that have an integer form, over plain constants."""
+"""Brings a graph to float32 ops that have an integer form, over plain constants."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def prepare(graph: Graph, keep_float: Sequence[str] | None, bits: int) -> None:
 
 
 def _as_constant(graph: Graph, b: Rewriter, node: Node) -> Replacement:
-    """Compressed weights, and what folding left compact. They stay lazy."""
+    """Makes plain, lazy constants of compressed weights and of what folding left compact."""
     if b.graph is not graph or len(node.outputs) != 1 or node.output.dtype is not FLOAT32:
         return None
     return b.dense(node.output) if is_compressed_constant(node.output) or is_constant(node.output) else None
@@ -52,7 +52,7 @@ def _plainer(b: Rewriter, node: Node, bits: int) -> Replacement:
 
 
 def _from_one_part(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
-    """Such as the last state of a recurrent layer, which then needs no common grid with the others."""
+    """Slices the one part of a concatenation that is wanted, which then needs no scale in common with the rest."""
     concat = x.made_by(ops.Concat)
     if concat is None or op.symbols() or not x.type.is_static or op.steps[concat.axis] != 1:
         return None

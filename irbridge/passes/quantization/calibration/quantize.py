@@ -1,4 +1,4 @@
-"""The pass: prepare, condition, calibrate, round, and measure."""
+"""The pass that quantises a float model: it prepares, calibrates, rounds, and measures the loss."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def quantize_model(
 
 
 def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibration: Calibration) -> None:
-    """Changes that leave the float results as they are, and make the tensors between them suit a grid."""
+    """Makes the tensors inside the graph easier to quantise, and leaves its float results as they are."""
     graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
     groups, sums = equalization.find_groups(graph, exempt), masks.find_sums_before_softmax(graph, exempt)
     extents = {x: masks.Extent() for node in sums for x in node.inputs}
@@ -104,7 +104,7 @@ def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
 
 
 def _chosen_by_data(graph: Graph) -> set[Value]:
-    """What follows a ranking or a suppression, after which rows of two runs need not correspond."""
+    """Finds what follows a ranking or a suppression, after which rows of two runs need not correspond."""
     chosen: set[Value] = set()
     for node in graph.nodes:
         selects = isinstance(node.op, ops.DataDependent | ops.TopK) and node.op.is_discontinuous

@@ -1,4 +1,4 @@
-"""Choosing a grid by the error that it causes where its values are read."""
+"""Chooses a quantised range by the error that it causes where its values are read."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _ELEMENTS_PER_DISTINCT = 8
 
 
 class ErrorModel(NamedTuple):
-    """One use of the values on a grid: their histogram, and what the user makes of each."""
+    """Predicts the error at one reader of a tensor, from its histogram and what the reader makes of each value."""
 
     points: Array
     shares: Array
     results: Array
-    """Scaled to a mean square of 1, so that errors are relative, and those of several readings can be added."""
+    """They are scaled to a mean square of 1, so that the relative errors of several readers can be added."""
     sensitivity: float
-    """The mean square of the slope of the results. Zero is on every grid, so it is never rounded."""
+    """This is the mean square of the results' slope. Zero is always exact, so it does not count."""
     limits: tuple[float, float]
     distinct: Array | None
 
@@ -47,7 +47,7 @@ class ErrorModel(NamedTuple):
         return cls(points, shares, results / size, sensitivity, limits, seen.distinct if is_discrete else None)
 
     def divided(self, factor: float) -> ErrorModel:
-        """For a value that is this many times the grid's own."""
+        """Returns the model for a tensor that is this many times smaller."""
         limits = self.limits[0] / factor, self.limits[1] / factor
         distinct = None if self.distinct is None else self.distinct / factor
         return ErrorModel(
@@ -55,7 +55,7 @@ class ErrorModel(NamedTuple):
         )
 
     def clipping(self, bounds: Array, sign: int) -> Array:
-        """For each bound, the error of cutting off what lies beyond it on that side."""
+        """Returns, for each bound, the error of cutting off what lies beyond it on that side."""
         points, shares, results = (array[::sign] for array in (sign * self.points, self.shares, self.results))
         at_bound, first = np.interp(sign * bounds, points, results), np.searchsorted(points, sign * bounds, "right")
         mass, total, squares = (np.append(np.cumsum((shares * results**n)[::-1])[::-1], 0)[first] for n in range(3))
@@ -73,7 +73,7 @@ def _results(function: Callable[[Array], Array] | None, points: Array) -> Array:
 class Choice(NamedTuple):
     qparams: QuantParams
     noise: float
-    """The expected power of the errors, as a share of the signal's, summed over the readings."""
+    """This is the expected power of the errors, as a share of the signal's, summed over the readers."""
 
 
 def choose_qparams(error_models: Sequence[ErrorModel], dtype: DType) -> Choice:
@@ -110,7 +110,7 @@ def _wide_qparams(reach: float, dtype: DType) -> QuantParams:
 
 
 def _exact_qparams(error_models: Sequence[ErrorModel], dtype: DType) -> QuantParams | None:
-    """For values that are multiples of one step already, such as pixels and flags."""
+    """Finds parameters that lose nothing, for values that are multiples of one step, such as pixels and flags."""
     if any(each.distinct is None for each in error_models):
         return None
     values = np.unique(np.concatenate([[0.0], *(each.distinct for each in error_models if each.distinct is not None)]))

@@ -1,4 +1,4 @@
-"""A grid for each rounded value. Values share one where that spares a rescaling and costs little."""
+"""Chooses each activation's quantisation parameters. Tensors share them where that spares a rescaling."""
 
 from __future__ import annotations
 
@@ -13,19 +13,20 @@ from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.calibration.histogram import HistogramObserver
 from irbridge.passes.quantization.calibration.masks import MASKED, negligible_distance
 from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
-from irbridge.passes.quantization.calibration.placement import ElementwiseChain, Placement, chosen_from
+from irbridge.passes.quantization.calibration.placement import Placement, chosen_from, scale_factor
 from irbridge.passes.quantization.calibration.ranges import Choice, ErrorModel, choose_qparams
+from irbridge.passes.quantization.core.chains import ElementwiseChain
 from irbridge.passes.quantization.core.parameters import QuantParams
 from irbridge.passes.quantization.core.selection import candidates
 
 _SHARING_COST = 1.1
-"""The most by which sharing a grid may multiply the noise of the values on it."""
+"""Sharing parameters may multiply the noise of the tensors by at most this."""
 
 
 class Observed(NamedTuple):
     histograms: dict[Value, HistogramObserver]
     before_softmax: dict[Node, HistogramObserver]
-    """Of the input, without what lies so far below its row's maximum that it has no effect."""
+    """These observe a softmax's input, without what lies so far below its row's maximum that it has no effect."""
 
 
 def observe(model: Model, placement: Placement, calibration: Calibration) -> Observed:
@@ -50,7 +51,10 @@ def _effective_input(b: Builder, softmax: Node) -> Value:
 
 
 class SharedQuantParams:
-    """A forest of values. Each has its parent's grid, stretched by a factor; a root has the readings of all."""
+    """Groups the tensors that share one scale and zero point, up to a constant factor.
+
+    Each group is a tree, whose root holds the error models of all its members.
+    """
 
     def __init__(self, placement: Placement, observed: Observed, dtype: DType) -> None:
         self._placement, self._observed, self._dtype = placement, observed, dtype
@@ -65,7 +69,7 @@ class SharedQuantParams:
             if x in placement.graph.outputs or any(user not in placement.nodes for user in placement.users[x]):
                 self._add_error_model(x, x, ErrorModel.of(observed.histograms[x]))
         self.makers = {x: self._root(x)[0] for x in placement.rounded}
-        """For each value, the earliest one on its grid that it is a selection of."""
+        """This maps each tensor to the earliest one that it is selected from and shares its parameters with."""
         for node, x in reversed(self._joins):
             self._join_if_cheap(node, x)
         for node in self._compared:
@@ -125,7 +129,7 @@ class SharedQuantParams:
             result not in placement.rounded
         ):
             return
-        if result in placement.rounded and (factor := chain.factor):
+        if result in placement.rounded and (factor := scale_factor(chain)):
             self._parents[result] = chain.source, factor
         elif result.dtype is FLOAT32:
             self._add_error_model(chain.source, chain, ErrorModel.of(seen[chain.source], chain.results))
@@ -133,7 +137,7 @@ class SharedQuantParams:
             self._add_error_model(chain.source, chain.source, ErrorModel.of(seen[chain.source]))
 
     def _join(self, x: Value, y: Value) -> None:
-        """Only codes of one grid can be compared exactly."""
+        """Merges two groups, since only values with equal parameters can be compared exactly."""
         (own, own_factor), (other, other_factor) = self._root(x), self._root(y)
         if own is not other:
             self._parents[own] = other, other_factor / own_factor
@@ -143,7 +147,7 @@ class SharedQuantParams:
             self._choices.pop(other, None)
 
     def _join_if_cheap(self, node: Node, x: Value) -> None:
-        """On the grid of the result that is selected from it, an operand is rounded once instead of twice."""
+        """An operand with the parameters of the result that is selected from it is rounded once, not twice."""
         (own, own_factor), (other, other_factor) = self._root(x), self._root(node.output)
         if own is other:
             self._error_models[own].pop((node, x))

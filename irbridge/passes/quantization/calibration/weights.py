@@ -1,4 +1,4 @@
-"""Rounding a layer's weight and bias."""
+"""Rounds a layer's weight and bias."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import Remedy, UnsupportedError
 from irbridge.ir import Array, Value
 from irbridge.ir.dtypes import FLOAT32, INT8, INT32
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.passes.quantization.calibration.layers import Layer
-from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.core.channels import WeightAxes
+from irbridge.passes.quantization.core.parameters import QuantParams, dequantize_channels
 from irbridge.passes.quantization.core.rounding import best_scales, rounded
-from irbridge.passes.quantization.core.weight_axes import WeightAxes
 
 _LARGEST_BIAS = 1 << 29
-"""In steps. It leaves room in 32 bits for the products, and for the correction."""
+"""A bias of this many steps leaves room in 32 bits for the products, and for the correction."""
 
 
 class RoundedWeight(NamedTuple):
@@ -27,7 +26,7 @@ class RoundedWeight(NamedTuple):
     scale: Array
     """It broadcasts against the weight."""
     noise: float
-    """The power of the errors, as a share of the weight's."""
+    """This is the power of the errors, as a share of the weight's."""
 
     @classmethod
     def of(cls, weight: Value, axes: WeightAxes, least_scale: Array | float = 0) -> RoundedWeight:
@@ -48,9 +47,9 @@ class RoundedWeight(NamedTuple):
         weight = self.source.const
         assert weight is not None
         quantized = DeferredTensor(INT8, weight.shape, self.quantized, weight)
-        blocks = tuple(int(size > 1) for size in self.scale.shape)
-        parameters = b.constant(self.scale, FLOAT32), b.constant(np.zeros(self.scale.shape), INT8)
-        return b.apply(ops.Dequantize(blocks), b.constant(quantized, name=self.source.name), *parameters)
+        return dequantize_channels(
+            b, b.constant(quantized, name=self.source.name), self.scale, np.zeros(self.scale.shape)
+        )
 
 
 def round_weight(layer: Layer, qparams: QuantParams) -> RoundedWeight:
@@ -60,12 +59,14 @@ def round_weight(layer: Layer, qparams: QuantParams) -> RoundedWeight:
         raise UnsupportedError(
             f"{layer.node.origin}: a weight is not finite; exempt the node with {Remedy('keep_float')}"
         )
-    least = np.abs(layer.bias())[layer.outputs] / (qparams.scale * _LARGEST_BIAS * (1 << qparams.dtype.bits - 8))
+    least = np.abs(layer.bias())[layer.channels.outputs] / (
+        qparams.scale * _LARGEST_BIAS * (1 << qparams.dtype.bits - 8)
+    )
     return RoundedWeight.of(weight, layer.axes, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
 
 
 def corrected_bias(layer: Layer, weight: RoundedWeight, mean: Array, rounded_mean: Array) -> Array:
-    """Less the mean error in each channel. A layer is linear, so that follows from the means of its input."""
+    """Subtracts each channel's mean error. A layer is linear, so that follows from the means of its input."""
     op = layer.node.op
     if op.symbols() or not mean.size:
         return layer.bias()
@@ -74,13 +75,12 @@ def corrected_bias(layer: Layer, weight: RoundedWeight, mean: Array, rounded_mea
 
 
 def bias_operand(b: Builder, layer: Layer, bias: Array, weight: RoundedWeight, qparams: QuantParams) -> Value:
-    """In steps of the products, as runtimes that fuse a layer expect. With 16 bits, int32 may not hold those."""
-    name, scale = (
-        "".join(x.name for x in layer.node.inputs[2:]),
-        layer.per_output(weight.scale) * np.float32(qparams.scale),
-    )
+    """Quantises the bias to steps of the products, as runtimes expect, where int32 holds those."""
+    name, by_channel = "".join(x.name for x in layer.node.inputs[2:]), layer.channels.vector(weight.scale)
+    assert by_channel is not None
+    scale = by_channel.astype(np.float32) * np.float32(qparams.scale)
     with np.errstate(all="ignore"):
         steps = np.rint(bias / scale)
     if qparams.dtype is not INT8 or not (np.abs(steps) <= 2 * _LARGEST_BIAS).all():
         return b.constant(bias, FLOAT32, name)
-    return b.apply(ops.Dequantize((int(len(scale) > 1),)), b.constant(steps, INT32, name), b.constant(scale, FLOAT32))
+    return dequantize_channels(b, b.constant(steps, INT32, name), scale)

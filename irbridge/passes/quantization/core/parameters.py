@@ -1,4 +1,4 @@
-"""The real numbers that a quantised tensor can stand for. Its integers are called codes, and its scale a step."""
+"""Quantisation parameters, and the Quantize, Dequantize and Rescale nodes that are built from them."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, DType, Node, Value, dtypes
-from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8, UINT16
+from irbridge.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT16
 from irbridge.ops.casts import saturate_to
 
 QUANTIZED_TYPES = (INT8, UINT8, INT16, UINT16)
 
 
 class QuantParams(NamedTuple):
-    """Code c stands for scale * (c - zero_point). The scale is positive."""
+    """The quantised value q stands for scale * (q - zero_point). The scale is positive, and is one step."""
 
     dtype: DType
     scale: float
@@ -25,7 +25,7 @@ class QuantParams(NamedTuple):
 
     @property
     def signed(self) -> QuantParams:
-        """The same real numbers, with the codes that `to_signed` gives."""
+        """Returns the parameters that go with the values which `to_signed` gives."""
         dtype = dtypes.integer(self.dtype.bits, signed=True)
         return QuantParams(dtype, self.scale, self.zero_point - unsigned_excess(self.dtype))
 
@@ -44,16 +44,24 @@ class QuantParams(NamedTuple):
             else None
         )
 
-    def dequantize(self, b: Builder, quantized: Value, dtype: DType) -> Value:
-        scale, zero_point = (
-            b.scalar(self.scale, dtype, quantized.rank),
-            b.scalar(self.zero_point, self.dtype, quantized.rank),
-        )
-        return b.apply(ops.Dequantize((0,) * quantized.rank), quantized, scale, zero_point)
+    def quantize(self, b: Builder, real: Value) -> Value:
+        return b.apply(ops.Quantize((0,) * real.rank, self.dtype), real, *self._operands(b, real.dtype, real.rank))
+
+    def dequantize(self, b: Builder, quantized: Value, dtype: DType = FLOAT32) -> Value:
+        return b.apply(ops.Dequantize((0,) * quantized.rank), quantized, *self._operands(b, dtype, quantized.rank))
+
+    def _operands(self, b: Builder, dtype: DType, rank: int) -> tuple[Value, Value]:
+        return b.scalar(self.scale, dtype, rank), b.scalar(self.zero_point, self.dtype, rank)
+
+
+def dequantize_channels(b: Builder, data: Value, scale: Array, *zero_point: Array) -> Value:
+    """Dequantises a weight or a bias by parameters that broadcast against it."""
+    op = ops.Dequantize(tuple(int(size != 1) for size in scale.shape))
+    return b.apply(op, data, b.constant(scale, FLOAT32), *(b.constant(each, data.dtype) for each in zero_point))
 
 
 def qparams_of(node: Node | None) -> QuantParams | None:
-    """Of a Quantize or Dequantize that has one constant scale and zero point, and 8 or 16 bits."""
+    """Returns the parameters of a Quantize or Dequantize of 8 or 16 bits, if they are single constants."""
     if node is None or not isinstance(node.op, ops.BlockScaled):
         return None
     dtype = node.op.to if isinstance(node.op, ops.Quantize) else node.inputs[0].dtype
@@ -71,7 +79,7 @@ def dequantized_from(x: Value) -> QuantParams | None:
 
 
 def unsigned_excess(dtype: DType) -> int:
-    """By how much the codes of this type exceed those of the signed type that stand for the same numbers."""
+    """Returns how much higher this type stores a real number than the signed type of its width does."""
     return 1 << dtype.bits - 1 if dtype.kind == "u" else 0
 
 
@@ -82,17 +90,24 @@ def _sign_change(to: DType) -> ops.Rescale:
     return ops.Rescale(to, output_zp=32768) if to is UINT16 else ops.Rescale(to, input_zp=32768)
 
 
+def unit_rescale(b: Builder, op: ops.Rescale, x: Value) -> Value:
+    """Applies a Rescale by exactly one, which changes only the type and the zero point."""
+    return b.apply(op, x, b.scalar(1 << 30, INT32, 1), b.scalar(30, INT8, 1))
+
+
+def is_unit_rescale(x: Value) -> bool:
+    return bool(x.made_by(ops.Rescale)) and [part.scalar() for part in x.operands[1:]] == [1 << 30, 30]
+
+
 def is_sign_change(x: Value) -> bool:
-    """Whether `with_sign_of` made this value."""
+    """Tells whether `with_sign_of` made this value."""
     if x.dtype not in QUANTIZED_TYPES or x.made_by(ops.Rescale) != _sign_change(x.dtype):
         return False
-    source, multiplier, shift = x.operands
-    is_counterpart = source.dtype.bits == x.dtype.bits and source.dtype is not x.dtype
-    return is_counterpart and (multiplier.scalar(), shift.scalar()) == (1 << 30, 30)
+    return x.operands[0].dtype.bits == x.dtype.bits and x.operands[0].dtype is not x.dtype and is_unit_rescale(x)
 
 
 def with_sign_of(b: Builder, quantized: Value, dtype: DType) -> Value:
-    """Shift codes between the signed and the unsigned type of their width, keeping their order."""
+    """Shifts quantised values between the signed and the unsigned type of their width, keeping their order."""
     if quantized.dtype is dtype:
         return quantized
     if is_sign_change(quantized):
@@ -102,7 +117,7 @@ def with_sign_of(b: Builder, quantized: Value, dtype: DType) -> Value:
         return b.constant(
             quantized.const.map(dtype, lambda piece: piece.astype(np.int32) + change), name=quantized.name
         )
-    return b.apply(_sign_change(dtype), quantized, b.scalar(1 << 30, INT32, 1), b.scalar(30, INT8, 1))
+    return unit_rescale(b, _sign_change(dtype), quantized)
 
 
 def to_signed(b: Builder, quantized: Value) -> Value:

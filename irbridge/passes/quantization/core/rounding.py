@@ -1,4 +1,4 @@
-"""The scale with which a row of numbers is best rounded to small integers."""
+"""Finds the scale with which a row of numbers is best rounded to small integers, and rounds it."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _CORRELATION = 0.7
 
 
 def quantized_range(bits: int) -> tuple[int, int]:
-    """Integer hardware wants 8-bit weights symmetric. Narrower ones cannot spare a code."""
+    """Integer hardware wants 8-bit weights symmetric. Narrower ones need every value of their type."""
     most = (1 << bits - 1) - 1
     return -most - (bits < 8), most
 
 
 def rounded(x: Array, scale: Array, bits: int, kernel: tuple[int, ...] = ()) -> Array:
-    """The codes, as floats. Along the `kernel` axes, each tap makes up for the errors of the taps before it.
+    """Returns the quantised values as floats. Along the `kernel` axes, each tap makes up for those before it.
 
     Neighbouring pixels are alike, so errors of opposite signs in neighbouring taps all but cancel in the result.
     """
@@ -44,9 +44,9 @@ def rounded(x: Array, scale: Array, bits: int, kernel: tuple[int, ...] = ()) -> 
 
 
 def best_scales(rows: Array, bits: int, importance: Array | None = None) -> tuple[Array, Array]:
-    """The scale of each row of a float32 matrix, and the sum of the squared errors that it leaves there.
+    """Returns the scale of each row of a float32 matrix, and the sum of the squared errors that it leaves there.
 
-    Where the codes reach further below zero than above, the scale has the sign that gives the longer side to the
+    Where the type reaches further below zero than above, the scale has the sign that gives the longer side to the
     row's largest element. `importance` weighs each element's error in the search. Its rows repeat over the matrix.
     """
     run = max(_CHUNK_ELEMENTS // rows.shape[1], 1)
@@ -61,7 +61,7 @@ def best_scales(rows: Array, bits: int, importance: Array | None = None) -> tupl
 
 
 def _search(rows: Array, bits: int, importance: Array | None) -> tuple[Array, Array]:
-    """Each candidate says how many steps away the largest element lies. Least squares then refits it to its codes."""
+    """Each candidate says how many steps away the largest element lies. Least squares then refits the scale."""
     low, high = quantized_range(bits)
     largest = np.take_along_axis(rows, np.abs(rows).argmax(1)[:, None], 1)
     peak = np.where(np.abs(largest) > _LEAST_SCALE, np.abs(largest) if low == -high else -largest, 1)

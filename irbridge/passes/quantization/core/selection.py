@@ -1,6 +1,6 @@
 """Ops whose results are chosen from among their operands: data movement, maxima and clamps.
 
-Rounding keeps order, so these give the same codes before it as after it.
+Rounding keeps order, so these ops give the same values before quantisation as after it.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ CHOOSING = (*_CHOOSING_FROM_ALL, *_CHOOSING_FROM_FIRST, ops.Select, ops.SliceUpd
 
 
 def candidates(node: Node) -> tuple[Value, ...]:
-    """The operands that the results are chosen from; none for any other kind of op."""
+    """Returns the operands that the results are chosen from, or none for any other kind of op."""
     op = node.op
     if not isinstance(op, CHOOSING):
         return ()
@@ -40,14 +40,14 @@ def candidates(node: Node) -> tuple[Value, ...]:
 
 
 def literals(op: Op) -> list[float]:
-    """The numbers among the attributes that a result may be too."""
+    """Returns the numbers among the op's attributes that may appear in its result."""
     if isinstance(op, ops.Clamp):
         return [bound for bound in (op.low, op.high) if bound is not None]
     return [op.value] if isinstance(op, ops.Pad) and op.mode == "constant" else []
 
 
 def choose(b: Builder, node: Node, integers: Sequence[Value], encode: Callable[[float], int]) -> Value:
-    """The node's op, with these in place of its candidates."""
+    """Applies the node's op to these integers in place of its candidates."""
     op = node.op
     if isinstance(op, ops.Cast):
         return integers[0]
@@ -61,7 +61,7 @@ def choose(b: Builder, node: Node, integers: Sequence[Value], encode: Callable[[
 
 
 def keeps_to(qparams: QuantParams, op: Op) -> bool:
-    """Whether the op brings in no number that the grid lacks."""
+    """Tells whether the parameters represent every number that the op brings in exactly."""
     numbers = literals(op)
     if isinstance(op, ops.Clamp):
         least, most = (
@@ -73,7 +73,7 @@ def keeps_to(qparams: QuantParams, op: Op) -> bool:
 
 
 def before_dequantize(b: Builder, node: Node) -> Value | None:
-    """Choose among the codes, where that is exact, and dequantise afterwards."""
+    """Chooses among the quantised values and dequantises afterwards, where that is exact."""
     if isinstance(node.op, ops.ArgExtreme) and dequantized_from(node.inputs[0]):
         quantized = node.inputs[0].operands[0]
         return b.apply(node.op, quantized.operands[0] if is_sign_change(quantized) else quantized)

@@ -1,1 +1,1 @@
-"""From integer arithmetic with fixed-point rescaling to float ops between Dequantize and Quantize."""
+"""Turns integer arithmetic with fixed-point rescaling into QDQ. Start with `requantize.py`, the pass."""

@@ -1,4 +1,4 @@
-"""8-bit tensors, the scales that they are given, and the Quantize and Dequantize around them."""
+"""Chooses scales for 8-bit tensors, and builds the Quantize and Dequantize around them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from irbridge import ops
 from irbridge.build.rewrite import Rewriter
 from irbridge.ir import DType, Shape, Value
-from irbridge.ir.dtypes import FLOAT32, INT8, UINT8
+from irbridge.ir.dtypes import INT8, UINT8
+from irbridge.passes.quantization.core.parameters import QuantParams, with_sign_of
 
 SCALE_SLACK = 2.0**-20
 """Scales that differ by this share count as one."""
@@ -25,7 +25,7 @@ def _excess(dtype: DType) -> int:
 
 
 class ScaleRatios:
-    """Integer arithmetic fixes only ratios of scales, and any choice gives the same codes.
+    """Integer arithmetic fixes only ratios of scales, and any choice gives the same quantised values.
 
     But runtimes fuse best where a tensor is dequantised as it was quantised. So the ratios are kept where they do not
     contradict each other, in a union-find whose element None has the scale 1.
@@ -63,7 +63,7 @@ class ScaleRatios:
 class QdqBuilder:
     """Builds one graph's quantised tensors. It takes values as they were before the rewrite.
 
-    Between ops all codes are uint8, for which runtimes have the most kernels. A signed form is made from that, and is
+    Between ops they are all uint8, for which runtimes have the most kernels. A signed form is made from that, and is
     dropped again unless something else needs it.
     """
 
@@ -72,20 +72,17 @@ class QdqBuilder:
         self._unsigned: dict[Value, Value] = {}
         self._before_reshape: dict[Value, Value] = {}
 
-    def _parameters(self, rank: int, scale: float, zero_point: int, dtype: DType) -> tuple[Value, Value]:
-        return self.b.scalar(scale, FLOAT32, rank), self.b.scalar(zero_point, dtype, rank)
-
     def _dequantize(self, x: Value, scale: float, zero_point: int) -> Value:
-        return self.b.apply(ops.Dequantize((0,) * x.rank), x, *self._parameters(x.rank, scale, zero_point, x.dtype))
+        return QuantParams(x.dtype, scale, zero_point).dequantize(self.b, x)
 
     def _quantize(self, x: Value, scale: float, zero_point: int, dtype: DType = UINT8) -> Value:
-        return self.b.apply(ops.Quantize((0,) * x.rank, dtype), x, *self._parameters(x.rank, scale, zero_point, dtype))
+        return QuantParams(dtype, scale, zero_point).quantize(self.b, x)
 
     def _as_unsigned(self, x: Value, scale: float, zero_point: int) -> Value:
         if x in self._unsigned or x.dtype is UINT8:
             return self._unsigned.get(x) or self.b.current(x)
         if x.const is not None:
-            return self.b.constant(x.const.map(UINT8, lambda piece: piece.view(np.uint8) ^ 128), name=x.name)
+            return with_sign_of(self.b, x, UINT8)
         return self._quantize(self._dequantize(self.b.current(x), scale, zero_point), scale, zero_point + 128)
 
     def _reshaped(self, x: Value, shape: Shape, scale: float, zero_point: int) -> Value:
@@ -97,14 +94,14 @@ class QdqBuilder:
         return result
 
     def real(self, x: Value, scale: float, zero_point: int, shape: Shape | None = None) -> Value:
-        """scale * (x - zero_point), perhaps in another shape."""
+        """Builds scale * (x - zero_point), perhaps in another shape."""
         own = self.scales.of(x)
         quantized, moved = self._as_unsigned(x, own, zero_point), zero_point + _excess(x.dtype)
         quantized = quantized if shape is None else self._reshaped(quantized, shape, own, moved)
         return self._dequantize(quantized, own if math.isclose(own, scale, rel_tol=SCALE_SLACK) else scale, moved)
 
     def quantized(self, real: Value, scale: float, zero_point: int, result: Value) -> Value:
-        """What replaces `result`, whose shape the reals need not have."""
+        """Builds the replacement for `result`, whose shape the real values need not have."""
         return self._standing_for(
             result, self._quantize(real, scale, zero_point + _excess(result.dtype)), scale, zero_point
         )

@@ -1,4 +1,4 @@
-"""The pass: a plan for each 8-bit result, then scales that suit all plans, then the rewrite."""
+"""The pass plans each 8-bit result, chooses scales that suit all plans, and then rewrites the graph."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from irbridge.ir import Model, Node, Op, Value
 from irbridge.ir.dtypes import FLOAT32, INT8
 from irbridge.lowering.by_op import ByOp
 from irbridge.lowering.target import Target
+from irbridge.passes.quantization.core.parameters import is_unit_rescale
 from irbridge.passes.quantization.from_integers.qdq import SCALE_SLACK, QdqBuilder, ScaleRatios, is_quantized
 from irbridge.passes.quantization.from_integers.terms import Term, rescaled
 
 _MOST_ERROR = 0.5
-"""Two numbers that are less than a step apart round to codes that are at most a step apart."""
+"""Two numbers that are less than a step apart are still at most a step apart when rounded."""
 _SUBJECT = "integer arithmetic"
 
 
@@ -40,7 +41,7 @@ class _Planner:
                 self.plans[node.output] = plan
 
     def quantizing(self, real: Callable[[QdqBuilder, float], Value], zero_point: int, *, rounds: bool = True) -> _Plan:
-        """Of reals that are built for whatever scale the result gets."""
+        """Plans to quantise real values that are built for whatever scale the result gets."""
         result = self.result
 
         def build(qdq: QdqBuilder) -> Value:
@@ -107,8 +108,8 @@ def _term_of(op: ops.Rescale, operands: tuple[Value, ...]) -> Term | None:
 
 @_plans(ops.Rescale)
 def _rescale(planner: _Planner, op: ops.Rescale, x: Value, *parameters: Value) -> _Plan | None:
-    is_unit = [part.scalar() for part in parameters] == [1 << 30, 30]
-    if is_unit and is_quantized(planner.result) and x.dtype.bits > 8 and not op.input_zp and _is_rounded_float(x):
+    narrows = is_unit_rescale(planner.result) and is_quantized(planner.result) and x.dtype.bits > 8
+    if narrows and not op.input_zp and _is_rounded_float(x):
         return _from_floats(planner, x.operands[0], op.output_zp)
     if (term := _term_of(op, (x, *parameters))) is None:
         return None
@@ -197,7 +198,7 @@ def _table(planner: _Planner, op: ops.Table, x: Value, table: Value) -> _Plan | 
     ops.Movement, ops.MaxPool, ops.Clamp, ops.Maximum, ops.Minimum, ops.ReduceMax, ops.ReduceMin, ops.RationalResize
 )
 def _choice(planner: _Planner, op: Op, *operands: Value) -> _Plan | None:
-    """An op that picks among codes runs between a Dequantize and a Quantize that undo each other."""
+    """An op that only selects elements runs between a Dequantize and a Quantize that undo each other."""
     result, known = planner.result, next(filter(None, map(planner.plans.get, operands)), None)
     if known is None or not is_quantized(result):
         return None

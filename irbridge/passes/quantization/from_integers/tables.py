@@ -1,4 +1,4 @@
-"""The activation function, and the scales around it, that a table of 256 codes was made from."""
+"""Recognises the activation function, and the scales around it, that a table of 256 entries was made from."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ALL_INT8 = np.arange(-128.0, 128)
 _FEWEST_LEVELS = 16
 """A table with fewer holds truths or classes, for which a step is no rounding."""
 _MOST_MISS, _MOST_USUAL_MISS = 1.0, 0.3
-"""In steps, before rounding. The true function misses each entry by up to 0.5, and by 0.25 on average."""
+"""Before rounding, the true function misses each entry by up to 0.5 steps, and by 0.25 on average."""
 
 
 class Activation(NamedTuple):
@@ -38,7 +38,7 @@ class Activation(NamedTuple):
 
 
 def activation_of(table: Array, input_zp: int | None) -> Activation | None:
-    """It is checked against every entry, so a wrong guess is only ever refused."""
+    """Each guess is checked against every entry, so a wrong one is only ever refused."""
     entries = table.astype(np.float64)
     free = (entries > -128) & (entries < 127)
     if len(np.unique(entries[free])) < _FEWEST_LEVELS:
@@ -52,7 +52,7 @@ def activation_of(table: Array, input_zp: int | None) -> Activation | None:
 
 
 def _line(values: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """Least squares along the last axis: (gain, offset, what is left over)."""
+    """Fits a line along the last axis by least squares, and returns its gain, its offset and the residual."""
     middle = values.mean(-1)
     centred = values - middle[..., None]
     gain = centred @ wanted / (centred * centred).sum(-1)
@@ -70,7 +70,7 @@ def _fitted(op: Op, scale: float, zero_point: int, entries: Array, free: Array) 
 
 
 def _best_input(op: Op, zero_points: Array, entries: Array, free: Array) -> tuple[float, int]:
-    """(scale, zero point). For each zero point, a grid over the scale's logarithm closes in on its best place."""
+    """Returns the input's scale and zero point. For each zero point, a search closes in on the best scale."""
     exponents, rows = np.full(len(zero_points), -4.5), np.arange(len(zero_points))
     for width in 4.5 / 4.0 ** np.arange(6):
         tried = exponents[:, None] + np.linspace(-width, width, 11)
@@ -91,7 +91,7 @@ def _search(op: Op, entries: Array, free: Array, known: int | None) -> Activatio
 
 
 def _leaky(entries: Array, free: Array, known: int | None) -> Activation | None:
-    """It has the same shape at every scale, and is linear in its slope."""
+    """Fits a leaky ReLU, which has the same shape at every scale and is linear in its slope."""
 
     def slopes(zero_point: int) -> tuple[float, int, float]:
         x, y = _ALL_INT8[free] - zero_point, entries[free] - entries[zero_point + 128]

@@ -1,4 +1,4 @@
-"""What a wide integer tensor is in floats, once it is multiplied by a factor that gives steps of some result."""
+"""Expresses a wide integer tensor in floats, once it is multiplied by a factor that gives steps of a result."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from irbridge.ir.dtypes import FLOAT32, INT8, INT32
 from irbridge.lowering.by_op import ByOp
 from irbridge.lowering.windows import is_pointwise
 from irbridge.passes.quantization.core.channels import Channels
+from irbridge.passes.quantization.core.parameters import dequantize_channels
 from irbridge.passes.quantization.from_integers.qdq import SCALE_SLACK, QdqBuilder, is_quantized
 
 _FLOAT_ERROR = 2.0**-24
@@ -23,12 +24,12 @@ _MOST_DEPTH = 6
 
 class Term(NamedTuple):
     build: Callable[[QdqBuilder, float], Value]
-    """Given the result's scale, the real numbers."""
+    """Given the result's scale, this builds the real numbers."""
     peak: float
     error: float
-    """Both in steps. The error bounds what the integers round away, and what floats will."""
+    """The peak and the error are in steps. The error bounds what the integers round away, and what floats will."""
     ties: tuple[tuple[Value, float], ...] = ()
-    """Codes whose scale is best this many times the result's."""
+    """The scale of each of these tensors is best this many times the result's."""
 
 
 class _Query(NamedTuple):
@@ -79,7 +80,7 @@ def _factors(op: ops.Rescale, x: Value, multiplier: Value, shift: Value) -> Arra
 
 
 def _leaf(x: Value) -> tuple[Value, int, float] | None:
-    """(codes, zero point, gain), if x is exactly gain * (codes - zero point)."""
+    """Returns (q, zero point, gain), if x is exactly gain * (q - zero point) for an 8-bit tensor q."""
     if x.dtype is not INT32 or x.producer is None:
         return (x, 0, 1) if is_quantized(x) else None
     op, (source, *others) = x.producer.op, x.operands or (x,)
@@ -99,7 +100,7 @@ def _leaf(x: Value) -> tuple[Value, int, float] | None:
 
 
 def rescaled(op: ops.Rescale, operands: tuple[Value, ...], outer: _Query | None = None) -> Term | None:
-    """What the Rescale rounds, in its own steps, or in those of an outer result."""
+    """Expresses what the Rescale rounds, in its own steps or in those of an outer result."""
     x, own = operands[0], _factors(op, *operands)
     if own is None:
         return None
@@ -184,7 +185,7 @@ def _convolution(query: _Query, op: ops.IntegerConv, x: Value, weight: Value, *o
 
 
 class _Layer(NamedTuple):
-    """A convolution, or without one a linear layer. Each vector has one number, or one for each output channel."""
+    """This is a convolution, or without one a linear layer. Each vector has one number, or one for each channel."""
 
     conv: ops.Convolution | None
     x: Value
@@ -195,14 +196,14 @@ class _Layer(NamedTuple):
     factor: Array
 
     def term(self, shape: dims.Shape | None = None) -> Term:
-        count = dims.fixed(self.conv.split_weight(self.weight.shape)[0] if self.conv else self.weight.shape[0])
-        channels = Channels(self.conv, self.weight).index if self.conv else np.arange(count)[:, None]
+        channels = Channels(self.conv or ops.Linear(), self.weight)
+        count = channels.count
         is_shared = self.factor.size == self.weight_zp.size == 1
-        index = np.zeros((1,) * self.weight.rank, int) if is_shared else channels
+        index = np.zeros((1,) * self.weight.rank, int) if is_shared else channels.outputs
         largest = max(
             _reach(self.weight, bound) for bound in (self.weight_zp.min().item(), self.weight_zp.max().item())
         )
-        sums = _reach(self.x, self.x_zp) * largest * (dims.fixed(self.weight.size) // count)
+        sums = _reach(self.x, self.x_zp) * largest * channels.taps
         peak = float(((sums + (0 if self.bias is None else np.abs(self.bias.astype(np.float64)))) * self.factor).max())
 
         def build(qdq: QdqBuilder, unit: float) -> Value:
@@ -211,17 +212,15 @@ class _Layer(NamedTuple):
             weight = self.weight if self.weight.dtype.bits == 8 else b.dense(b.cast(self.weight, INT8)) or self.weight
             operands = [_dequantized(qdq, weight, index, count, of_weight, self.weight_zp)]
             if self.bias is not None:
-                bias, places = (
-                    b.constant(np.broadcast_to(self.bias, count), INT32),
-                    np.arange(1 if is_shared else count),
-                )
+                bias = b.constant(np.broadcast_to(self.bias, count), INT32)
+                places = np.arange(1 if is_shared else count)
                 operands.append(_dequantized(qdq, bias, places, count, of_weight * np.float32(scale), np.zeros(1)))
             return b.apply(self.conv or ops.Linear(), qdq.real(self.x, scale, self.x_zp, shape), *operands)
 
         return Term(build, peak, peak * _FLOAT_ERROR)
 
     def as_average(self) -> Term | None:
-        """A depthwise convolution whose weights are all 1."""
+        """Recognises a depthwise convolution whose weights are all 1."""
         conv, x = self.conv, self.x
         if not isinstance(conv, ops.Conv) or self.bias is not None or self.factor.size != 1 or max(conv.dilations) > 1:
             return None
@@ -237,9 +236,7 @@ class _Layer(NamedTuple):
 
 
 def _dequantized(qdq: QdqBuilder, data: Value, index: Array, count: int, scale: Array, zero_point: Array) -> Value:
-    b, (scale, zero_point) = qdq.b, (np.broadcast_to(vector, count)[index] for vector in (scale, zero_point))
-    blocks = tuple(int(size != 1) for size in index.shape)
-    return b.apply(ops.Dequantize(blocks), data, b.constant(scale, FLOAT32), b.constant(zero_point, data.dtype))
+    return dequantize_channels(qdq.b, data, *(np.broadcast_to(vector, count)[index] for vector in (scale, zero_point)))
 
 
 @_terms(ops.ReduceSum)

@@ -23,13 +23,13 @@ _MOST_WHOLE_FACTOR = (1 << 15) - 1
 
 
 def multiplier_and_shift(factor: Array, bits: int) -> tuple[Array, Array]:
-    """factor = multiplier / 2**shift, with a multiplier of `bits` bits, or of fewer where the shift is at its limit."""
+    """Splits a factor into multiplier / 2**shift. The multiplier has `bits` bits, where the shift allows that."""
     shift = np.where(factor > 0, np.minimum(bits - np.frexp(factor)[1], _MOST_SHIFT), _MOST_SHIFT)
     return np.minimum(np.rint(np.ldexp(factor, shift)), (1 << bits) - 1), shift
 
 
 def rescale(b: Builder, x: Scaled, factor: Array, to: DType, zero_point: int = 0) -> Value:
-    """The data times a factor that `suits_rescale`. The caller keeps the product below RESCALE_LIMIT."""
+    """Multiplies the data by a factor that `suits_rescale`. The caller keeps the product below RESCALE_LIMIT."""
     multiplier_type = INT16 if x.data.dtype is INT48 else INT32
     multiplier, shift = multiplier_and_shift(factor.reshape(-1), multiplier_type.bits - 1)
     op = ops.Rescale(to, x.zero_point, zero_point, axis=min(varying_axes(factor), default=None))
@@ -41,14 +41,14 @@ def suits_rescale(factor: Array) -> bool:
 
 
 def without_wide_zero_point(x: Scaled) -> Scaled:
-    """Integer hardware subtracts zero points from int8 alone, so that of int16 codes becomes part of the offset."""
+    """Integer hardware subtracts zero points from int8 alone, so that of int16 becomes part of the offset."""
     if x.data.dtype is INT8 or not x.zero_point:
         return x
     return x.plus(-x.zero_point * x.scale)._replace(zero_point=0, peak=np.full_like(x.peak, 1 << 15))
 
 
 def as_int32(b: Builder, x: Scaled) -> Scaled:
-    """With no zero point. Only int48 loses anything."""
+    """Converts the data to int32 with no zero point. Only int48 loses anything."""
     if x.data.dtype is INT32:
         return x
     if x.data.dtype is INT48:
@@ -62,7 +62,7 @@ def as_int32(b: Builder, x: Scaled) -> Scaled:
 
 
 def aligned(b: Builder, terms: Sequence[Scaled], room: float = _ROOM, cover: float = 0) -> list[Scaled]:
-    """The terms as int32 within `room`, with no offsets, and one positive scale that can also express `cover`."""
+    """Brings the terms to int32 within `room`, with no offsets, and one positive scale that can express `cover`."""
     terms = [as_int32(b, x) if x.data.dtype is INT48 else without_wide_zero_point(x) for x in terms]
     room = min(room, _ROOM)
     if not cover and (unit := _common_divisor(terms, room)):
@@ -74,7 +74,7 @@ def aligned(b: Builder, terms: Sequence[Scaled], room: float = _ROOM, cover: flo
 
 
 def _common_divisor(terms: Sequence[Scaled], room: float) -> float | None:
-    """A unit of which each scale is all but exactly a small multiple.
+    """Finds a unit of which each scale is all but exactly a small multiple.
 
     Whole factors need no rounding, and an NPU applies them while it reads the operands of an addition.
     """
@@ -129,7 +129,7 @@ def multiply(b: Builder, x: Scaled, y: Scaled) -> Scaled:
 
 
 def total(b: Builder, x: Scaled, axis: int) -> Scaled:
-    """The sum along an axis, which stays with size 1."""
+    """Sums along an axis, which stays with size 1."""
     count, x = x.data.shape[axis], without_wide_zero_point(x)
     assert isinstance(count, int)
     offset = x.offset.mean(axis, keepdims=True) * count

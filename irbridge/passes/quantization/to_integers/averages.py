@@ -18,39 +18,36 @@ from irbridge.passes.quantization.to_integers.products import Weight, convolve
 from irbridge.passes.quantization.to_integers.region import Region, rounds, scales
 from irbridge.passes.quantization.to_integers.scaled import Scaled, compact, varying_axes
 
-_MOST_NUMERATOR = 2048
-_MOST_RATIO = 16
-_LARGEST_KERNEL, _LARGEST_PADDED = 64, 8
 _LAYOUT_OF_PLANE: dict[tuple[int, ...], ops.Layout] = {
     (2, 3): ops.Layout.CHANNELS_FIRST,
     (1, 2): ops.Layout.CHANNELS_LAST,
 }
 
 
-def _sum(b: Builder, x: Scaled, axes: tuple[int, ...]) -> Scaled:
+def _sum(r: Region, x: Scaled, axes: tuple[int, ...]) -> Scaled:
     """An NPU sums an image's plane in one pass as a convolution, but transposes it for each reduction."""
     sizes, layout = tuple(dims.fixed(x.data.shape[axis]) for axis in axes), _LAYOUT_OF_PLANE.get(axes)
-    if layout and x.qparams and not x.error.any() and x.data.rank == 4 and max(sizes) <= _LARGEST_KERNEL:
-        return _window_sums(b, x, ops.AvgPool((1, 1), (1, 1), ((0, 0), (0, 0)), layout, sizes))
-    return reduce(lambda partial, axis: arithmetic.total(b, partial, axis), axes, x)
+    if layout and x.qparams and not x.error.any() and x.data.rank == 4 and max(sizes) <= r.constraints.max_sum_kernel:
+        return _window_sums(r.b, x, ops.AvgPool((1, 1), (1, 1), ((0, 0), (0, 0)), layout, sizes))
+    return reduce(lambda partial, axis: arithmetic.total(r.b, partial, axis), axes, x)
 
 
 def _window_sums(b: Builder, x: Scaled, pool: ops.AvgPool) -> Scaled:
-    """As a depthwise convolution with weights of 1."""
+    """Sums each window, by a depthwise convolution with weights of 1."""
     channels = dims.fixed(x.data.shape[pool.channel_axis])
     conv = ops.Conv(pool.strides, pool.dilations, pool.pads, pool.layout, groups=channels)
     ones = np.broadcast_to(np.int8(1), dims.fixed_shape(pool.join_shape(channels, 1, pool.kernel)))
     return convolve(b, conv, x, Weight(b.constant(ones, INT8), np.ones(1), np.zeros(1)))
 
 
-def _mean(b: Builder, x: Scaled, axes: tuple[int, ...]) -> Scaled:
-    return _sum(b, x, axes).times(1 / dims.fixed(dims.product(x.data.shape[axis] for axis in axes)))
+def _mean(r: Region, x: Scaled, axes: tuple[int, ...]) -> Scaled:
+    return _sum(r, x, axes).times(1 / dims.fixed(dims.product(x.data.shape[axis] for axis in axes)))
 
 
 @scales(ops.ReduceSum, ops.ReduceMean)
 def _reduction(r: Region, node: Node) -> Scaled:
     assert isinstance(node.op, ops.Reduce)
-    return (_sum if isinstance(node.op, ops.ReduceSum) else _mean)(r.b, r.scaled(node.inputs[0]), node.op.axes)
+    return (_sum if isinstance(node.op, ops.ReduceSum) else _mean)(r, r.scaled(node.inputs[0]), node.op.axes)
 
 
 @rounds(ops.AvgPool)
@@ -67,7 +64,7 @@ def _pool_with_equal_qparams(r: Region, node: Node, qparams: QuantParams) -> Val
         return None
     if qparams.dtype is not INT8 and source.zero_point != qparams.zero_point:
         return None
-    if not (r.limits.resamples or pool.count_pads) and max(pool.kernel) > _LARGEST_PADDED and any(map(any, pool.pads)):
+    if not pool.count_pads and max(pool.kernel) > r.constraints.max_padded_average and any(map(any, pool.pads)):
         return None
     quantized = r.scaled(node.inputs[0]).data
     if pool.count_pads:
@@ -86,7 +83,7 @@ def _pool(r: Region, node: Node) -> Scaled:
     assert isinstance(pool, ops.AvgPool)
     spatial = pool.split_shape(source.shape)[2]
     if spatial == pool.kernel and not any(map(any, pool.pads)):
-        return _mean(r.b, r.scaled(source), tuple(a for a in range(1, source.rank) if a != pool.channel_axis))
+        return _mean(r, r.scaled(source), tuple(a for a in range(1, source.rank) if a != pool.channel_axis))
     sums = _window_sums(r.b, r.operand(source, "its input"), pool)
     shares = compact(1 / np.maximum(pool.from_last(pool.counts(dims.fixed_shape(spatial))), 1))
     # A factor for each place needs the sums rearranged, which 48 bits cannot be.
@@ -135,14 +132,14 @@ def _by_taps(b: Builder, resize: ops.Resize, x: Scaled, axis: int) -> Scaled:
 
 
 def _bilinear(r: Region, resize: ops.Resize, x: Scaled) -> tuple[Value, int, tuple[int, ...]] | None:
-    """The weighted sums with channels last, the sum of the weights, and the permutation that leads back."""
+    """Returns the weighted sums with channels last, the sum of the weights, and the permutation that leads back."""
     b, axes = r.b, resize.resized_axes(x.data.shape)
-    if not (r.limits.resamples or x.data.dtype is INT8):
+    if x.data.dtype.bits not in r.constraints.bilinear_bits:
         return None
     if resize.mode != "linear" or resize.antialias or x.qparams is None or x.data.rank != 4 or len(axes) > 2:
         return None
     spatial = sorted([*axes, *(axis for axis in (2, 3, 1) if axis not in axes)][:2])
-    steps = [_rational_steps(resize, axis, dims.fixed(x.data.shape[axis])) for axis in spatial]
+    steps = [_rational_steps(r, resize, axis, dims.fixed(x.data.shape[axis])) for axis in spatial]
     if steps[0] is None or steps[1] is None:
         return None
     numerators, denominators, offsets, borders = zip(steps[0], steps[1])
@@ -152,17 +149,21 @@ def _bilinear(r: Region, resize: ops.Resize, x: Scaled) -> tuple[Value, int, tup
     return data, weight, inverse_permutation(perm)
 
 
-def _rational_steps(resize: ops.Resize, axis: int, size: int) -> tuple[int, int, int, int] | None:
-    """(numerator, denominator, offset, border) for RationalResize, if small numbers give the same places."""
+def _rational_steps(r: Region, resize: ops.Resize, axis: int, size: int) -> tuple[int, int, int, int] | None:
+    """Finds a small numerator, denominator, offset and border with which RationalResize samples the same places."""
     places: Array = resize.positions(axis, size)
+    most_numerator = r.constraints.max_resize_numerator
     first, step = (
-        Fraction(float(number)).limit_denominator(_MOST_NUMERATOR)
+        Fraction(float(number)).limit_denominator(most_numerator)
         for number in (places[0], places[1] - places[0] if places.size > 1 else 1)
     )
     numerator = int(np.lcm(first.denominator, step.denominator))
     denominator, offset = int(step * numerator), int(first * numerator)
-    border, most = (places.size - 1) * denominator + offset - (size - 1) * numerator, _MOST_RATIO * numerator
+    border, most = (
+        (places.size - 1) * denominator + offset - (size - 1) * numerator,
+        r.constraints.max_resize_ratio * numerator,
+    )
     exact = np.allclose((np.arange(places.size) * denominator + offset) / numerator, places, rtol=0, atol=1e-6)
-    small = numerator <= _MOST_NUMERATOR and 0 < denominator < most and numerator <= 256 * denominator
+    small = numerator <= most_numerator and 0 < denominator < most and numerator <= 256 * denominator
     fits = -numerator <= offset < most and -most <= border < numerator
     return (numerator, denominator, offset, border) if exact and small and fits else None

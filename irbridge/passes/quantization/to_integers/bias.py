@@ -1,4 +1,4 @@
-"""Giving a convolution the offset of its result as a bias, without letting the accumulator overflow."""
+"""Gives a convolution the offset of its result as a bias, without letting the accumulator overflow."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.passes.quantization.to_integers.scaled import MOST_ERROR, Scaled, 
 
 
 def offset_as_bias(b: Builder, steps: Scaled) -> Scaled | None:
-    """For a result in steps of its grid. None if it is no convolution, or the bias would be too coarse.
+    """Takes a result in quantised steps. Returns None if it is no convolution, or the bias would be too coarse.
 
     In a nearly dead channel the weights' scale is so small that the bias, counted in it, overflows.
     Such a channel gets a coarser scale, and weights that are smaller to match.
@@ -45,8 +45,8 @@ def offset_as_bias(b: Builder, steps: Scaled) -> Scaled | None:
 
 def _shrunk(b: Builder, weight: Value, zero_points: Array, ratios: Array, channels: Channels) -> Value:
     assert weight.const is not None
-    centres = np.broadcast_to(zero_points, channels.count)[channels.index].astype(np.float32)
-    shrink = partial(_toward, centres, ratios[channels.index].astype(np.float32))
+    centres = np.broadcast_to(zero_points, channels.count)[channels.outputs].astype(np.float32)
+    shrink = partial(_toward, centres, ratios[channels.outputs].astype(np.float32))
     return b.constant(DeferredTensor(weight.dtype, weight.const.shape, shrink, weight.const), name=weight.name)
 
 

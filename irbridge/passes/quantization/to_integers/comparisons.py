@@ -1,4 +1,4 @@
-"""Comparisons of quantised tensors, on their codes. They round nothing."""
+"""Compares quantised tensors by their integers, which rounds nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import BOOL, INT32
 from irbridge.passes.quantization.core.parameters import dequantized_from, to_signed
-from irbridge.passes.quantization.to_integers.tables import find_chain
+from irbridge.passes.quantization.to_integers.tables import find_chain, tabulated
 
 _MOST_THRESHOLDS = 8
 
@@ -26,11 +26,11 @@ def with_equal_qparams(b: Builder, node: Node) -> Value | None:
 
 
 def by_thresholds(b: Builder, node: Node) -> Value | None:
-    """A comparison of a function of 16-bit codes with a number. Its answer flips at a few codes."""
+    """Compares a function of a 16-bit tensor with a number, by the few inputs at which the answer flips."""
     is_comparison = node.op.is_elementwise and node.output.dtype is BOOL and node.inputs[0].dtype.is_float
     if not is_comparison or (chain := find_chain(node)) is None or chain.source.dtype.bits != 16:
         return None
-    flips = np.flatnonzero(np.diff(chain.values(b).astype(np.int8), prepend=0))
+    flips = np.flatnonzero(np.diff(tabulated(chain).astype(np.int8), prepend=0))
     if not 0 < len(flips) <= _MOST_THRESHOLDS:
         return None
     quantized = b.cast(to_signed(b, chain.source), INT32)

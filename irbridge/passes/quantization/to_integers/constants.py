@@ -1,4 +1,4 @@
-"""Reading the constant operands of a quantised region."""
+"""Reads the constant operands of a quantised region."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from irbridge.passes.quantization.to_integers.scaled import StaysFloat, compact
 
 
 def folded(b: Builder, x: Value) -> Value:
-    """The value as one lazy constant, if it is constant at all."""
+    """Returns the value as one lazy constant, if it is constant at all."""
     return (is_constant(x) and b.dense(x)) or x
 
 
 def real_values(b: Builder, x: Value, role: str) -> Array:
-    """In float64, and dequantised in it, since float32 cannot hold an int32 bias."""
+    """Returns a constant in float64. It is dequantised in that type, since float32 cannot hold an int32 bias."""
     if not is_constant(x):
         raise StaysFloat(f"{role} is computed at run time")
     if x.producer and x.made_by(ops.Dequantize):
@@ -27,7 +27,7 @@ def real_values(b: Builder, x: Value, role: str) -> Array:
 
 
 def parameters(b: Builder, node: Node) -> tuple[Array, Array]:
-    """The scale and the zero point of a Quantize or Dequantize, in shapes that broadcast against its data."""
+    """Returns the scale and the zero point of a Quantize or Dequantize, in shapes that broadcast against its data."""
     assert isinstance(node.op, ops.BlockScaled)
     data, scale, *rest = node.inputs
     scales = real_values(b, scale, "a scale")

@@ -16,7 +16,7 @@ from irbridge.passes.quantization.to_integers.scaled import Scaled, StaysFloat, 
 
 
 def _as_coefficient(r: Region, constant: Value, other: Value, result: Value) -> Array | None:
-    """A constant that can join the other operand's scale or offset. A large quantised one stays 8-bit data instead."""
+    """Returns a constant that can join the other operand's scale or offset. A quantised matrix stays data."""
     if not is_constant(constant) or other.shape != result.shape:
         return None
     if constant.made_by(ops.Dequantize) and sum(size != 1 for size in constant.shape) > 1:
@@ -67,7 +67,7 @@ def _times(x: Scaled, factor: Array) -> Scaled:
 
 @scales(ops.Cast, priority=Priority.EARLY)
 def _from_integers(r: Region, node: Node) -> Scaled | None:
-    """Flags and small counts, such as an attention mask is made of."""
+    """Takes over flags and small counts, such as an attention mask is made of."""
     (x,) = node.inputs
     if x.dtype.is_float or node.output.dtype.bits < 32 or (x.dtype.kind == "u" and x.dtype.bits > 16):
         return None

@@ -1,4 +1,4 @@
-"""The pass: replace each Quantize, and the float ops that lead to it, by integer ops."""
+"""The pass that replaces each Quantize, and the float ops that lead to it, by integer ops."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
-from irbridge.lowering.target import IntegerLimits
+from irbridge.lowering.target import QuantizationConstraints
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core.parameters import (
     QUANTIZED_TYPES,
@@ -37,7 +37,6 @@ from irbridge.passes.quantization.to_integers.region import Region
 from irbridge.passes.quantization.to_integers.requantize import requantize
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
-_NO_LIMITS = IntegerLimits()
 _EXACT_RULES = (
     before_dequantize,
     selection.before_sign_change,
@@ -49,7 +48,7 @@ _EXACT_RULES = (
 
 
 def fuse_quantization(
-    model: Model, limits: IntegerLimits = _NO_LIMITS, keep_float: Sequence[str] | None = None
+    model: Model, constraints: QuantizationConstraints, keep_float: Sequence[str] | None = None
 ) -> None:
     """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
     if not has_quantized_activations(model.graph):
@@ -65,7 +64,7 @@ def fuse_quantization(
         if not isinstance(node.op, ops.Quantize):
             return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
         if b not in regions:
-            regions[b] = Region(b, limits, exempt)
+            regions[b] = Region(b, constraints, exempt)
         try:
             return regions[b].attempt(node.op.to.bits, lambda: _integer_form(regions[b], node))
         except StaysFloat as failure:

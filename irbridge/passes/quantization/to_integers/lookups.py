@@ -1,4 +1,4 @@
-"""Looking a number up for each code: by a table where that is precise enough, and else by other means."""
+"""Looks up a number for each quantised value: by a table where that is precise enough, else by other means."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from irbridge.passes.quantization.to_integers.scaled import Scaled
 
 _ALL_INT16 = np.arange(1 << 16) + INT16.range[0]
 _STEEPEST = INT16.range[1]
-"""The most by which neighbouring entries may differ."""
+"""Neighbouring entries may differ by at most this."""
 _INTERVALS, _FRACTIONS = 512, 128
-"""Of a 16-bit Table, and within each of its intervals."""
+"""A 16-bit Table has this many intervals, and this many inputs within each."""
 
 
 def look_up(r: Region, quantized: Value, wanted: Array, tolerance: float) -> Scaled:
-    """`wanted` has a number within int16's range for each code.
+    """`wanted` has a number within int16's range for each value of the input's type.
 
     A Table interpolates between 513 entries. Where that misses by more than the tolerance, all entries are stored.
     """
@@ -33,15 +33,15 @@ def look_up(r: Region, quantized: Value, wanted: Array, tolerance: float) -> Sca
     if error <= tolerance and not _is_too_steep(entries):
         index = quantized if stride == 1 else arithmetic.rescale(b, Scaled.of(quantized, 1), np.full(1, stride), INT16)
         return Scaled.of(_table(b, index, entries), 1 / _FRACTIONS, 1 << 22).with_error(error)
-    if stride == 1 and not r.limits.gathers:
+    if stride == 1 and not r.constraints.gathers:
         return _by_pieces(b, quantized, wanted, tolerance)
     return Scaled.of(gathered(r, quantized, wanted, INT16), 1).with_error(0.5)
 
 
 def gathered(r: Region, quantized: Value, wanted: Array, dtype: DType) -> Value:
-    """`wanted` has a number for each code, which is rounded. Without gathers, the codes must have 8 bits."""
+    """Looks up the rounded entries of `wanted`. Where the target has no gathers, the input must have 8 bits."""
     b = r.b
-    if r.limits.gathers:
+    if r.constraints.gathers:
         return b.gather(
             b.constant(np.rint(wanted), dtype), b.sub(b.cast(quantized, INT32), quantized.dtype.range[0]), 0
         )
@@ -57,9 +57,9 @@ def gathered(r: Region, quantized: Value, wanted: Array, dtype: DType) -> Value:
 
 
 def _by_pieces(b: Builder, quantized: Value, wanted: Array, tolerance: float) -> Scaled:
-    """One Table for all codes, and a finer one for each run of codes where that misses.
+    """Adds up one Table for all inputs, and a finer one for each run of inputs where that misses.
 
-    A finer table holds what is missing, and is zero at both ends, which is where codes outside its run saturate to.
+    A finer table holds what is missing, and is zero at both ends, where inputs outside its run saturate.
     """
     entries = _fitted_entries(_ALL_INT16, wanted)
     for place in range(1, len(entries)):
@@ -79,7 +79,7 @@ def _by_pieces(b: Builder, quantized: Value, wanted: Array, tolerance: float) ->
 
 
 def _widest_piece(missing: Array, first: int, tolerance: float) -> tuple[int, int, Array, int]:
-    """(start, zoom, entries, the bits by which those are finer) for a run that begins just before this code."""
+    """Returns the start, zoom, entries and extra bits of a finer table that begins just before this input."""
     for zoom in (4, 16, 64, _FRACTIONS):
         step = _FRACTIONS // zoom
         start = first - step
@@ -91,7 +91,7 @@ def _widest_piece(missing: Array, first: int, tolerance: float) -> tuple[int, in
         left = np.abs(part - _interpolated(_ALL_INT16[::zoom], entries) / 2**unit)
         if left[: -2 * step].max() <= tolerance:
             break
-    return start, zoom, entries, unit  # With an entry for each code, only a steep jump leaves work for the next.
+    return start, zoom, entries, unit  # With an entry for each input, only a steep jump leaves work for the next.
 
 
 def _table(b: Builder, index: Value, entries: Array) -> Value:

@@ -39,10 +39,10 @@ def _norm(r: Region, node: Node) -> Scaled:
 
 
 def _deviations(b: Builder, quantized: Value, zero_point: int, *, centred: bool) -> tuple[Value, Value]:
-    """Each element's distance from zero, and the largest size among those of each row.
+    """Returns each element's distance from zero, and the largest size among those of each row.
 
     With `centred` it is from the row's mean, and times the row's length, which keeps it whole.
-    The extremes are found among the codes, since an NPU may be unable to reduce int32 to its maximum.
+    The extremes are found before widening, since an NPU may be unable to reduce int32 to its maximum.
     """
     parts = quantized, b.reduce(ops.ReduceMax, quantized, [1]), b.reduce(ops.ReduceMin, quantized, [1])
     rows, most, least = (arithmetic.as_int32(b, Scaled.of(part, 1, zero_point=zero_point)).data for part in parts)
@@ -55,7 +55,7 @@ def _deviations(b: Builder, quantized: Value, zero_point: int, *, centred: bool)
 def _over_root_mean_square(
     b: Builder, rows: Value, largest: Value, floor: float, headroom: int, bits: int
 ) -> tuple[Value, float]:
-    """rows / sqrt(mean(rows**2) + floor**2), as integers and their scale."""
+    """Computes rows / sqrt(mean(rows**2) + floor**2), as integers and their scale."""
     length, least = dims.fixed(rows.shape[1]), max(math.ceil(floor), 1)
     largest = b.maximum(largest, least)
     spare, most_spare = b.sub(b.apply(ops.CountLeadingZeros(), largest), 2), 30 - least.bit_length()

@@ -23,7 +23,7 @@ _POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST
 
 
 class Weight(NamedTuple):
-    """Signed data, and parameters that broadcast against it."""
+    """A weight is signed data, with parameters that broadcast against it."""
 
     data: Value
     scale: Array
@@ -52,7 +52,7 @@ def _weight(b: Builder, weight: Value, activations: Scaled) -> Weight:
 
 
 def convolve(b: Builder, conv: ops.Convolution, x: Scaled, weight: Weight) -> Scaled:
-    """The exact accumulator. `x` is codes with no offset."""
+    """Builds the exact accumulator. `x` must have 8 or 16 bits and no offset."""
     channels = Channels(conv, weight.data)
     scale, zero_point = channels.vector(weight.scale), channels.vector(weight.zero_point)
     if x.scale.size > 1:
@@ -66,7 +66,7 @@ def convolve(b: Builder, conv: ops.Convolution, x: Scaled, weight: Weight) -> Sc
     if isinstance(conv, ops.ConvTranspose) and (has_wide_zero_point or not transposed.is_simple(conv)):
         conv, quantized, kernel = transposed.as_plain(b, conv, x.data, weight.data, x.zero_point)
         x, channels = x._replace(data=quantized), Channels(conv, kernel)
-        weight = Weight(kernel, scale[channels.index], zero_point[channels.index])
+        weight = Weight(kernel, scale[channels.outputs], zero_point[channels.outputs])
     scale, offset = scale * x.scale.item(), np.zeros(1)
     if has_wide_zero_point:
         offset = -x.zero_point * scale * channels.sums(_centred(weight))
@@ -121,7 +121,7 @@ def _convolution(r: Region, node: Node) -> Scaled:
 
 @scales(ops.Linear)
 def _linear(r: Region, node: Node) -> Scaled:
-    """As a 1x1 convolution, which unlike an integer matrix product has a bias."""
+    """A linear layer becomes a 1x1 convolution, which unlike an integer matrix product has a bias."""
     b, x, shape = r.b, r.operand(node.inputs[0], "its input"), node.output.shape
     data, scale, zero_point = _weight(b, node.inputs[1], x)
     weight = Weight(b.unsqueeze(data, 1, 2), scale[:, None, None], zero_point[:, None, None])
@@ -143,7 +143,7 @@ def _matrix_product(r: Region, node: Node) -> Scaled:
     # With no zero points in 16 bits, (x - p)(y - q) is spelled out as xy - qx - py + pq.
     p, q, scale = x.zero_point, y.zero_point, x.scale * y.scale
     x, y = Scaled.of(x.data, 1, None if p else x.peak), Scaled.of(y.data, 1, None if q else y.peak)
-    product = _exact_product(b, x, y) if r.limits.wide_products else _product_of_bytes(b, x, y)
+    product = _exact_product(b, x, y) if r.constraints.wide_products else _product_of_bytes(b, x, y)
     for operand, axis, other_zero_point in ((x, rank - 1, q), (y, rank - 2, p)):
         if other_zero_point:
             product = arithmetic.add(b, product, arithmetic.total(b, operand, axis).times(-other_zero_point))
@@ -155,7 +155,7 @@ def _as_int16(b: Builder, x: Scaled) -> Scaled:
 
 
 def _product_of_bytes(b: Builder, x: Scaled, y: Scaled) -> Scaled:
-    """Of int16 matrices, as the four products of their high and low bytes."""
+    """Multiplies int16 matrices, as the four products of their high and low bytes."""
     low, one, other, high = (_exact_product(b, p, q) for p, q in itertools.product(_bytes(b, x), _bytes(b, y)))
     return arithmetic.add(b, high, arithmetic.add(b, arithmetic.add(b, one, other), low))
 

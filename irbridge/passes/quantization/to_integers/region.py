@@ -1,7 +1,7 @@
 """Works backwards from a Quantize to the Dequantizes, and builds the integer form of what lies between.
 
 There are two questions to ask about a float value. `scaled` gives it as precise integers of any width, for further
-arithmetic. `codes` gives it rounded to a grid. Rules for each are registered by op, and return None to decline.
+arithmetic. `quantized` gives it rounded by given parameters. Rules are registered by op, and return None to decline.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.ir.graph import Origin
 from irbridge.lowering.by_op import ByOp
-from irbridge.lowering.target import IntegerLimits
+from irbridge.lowering.target import QuantizationConstraints
 from irbridge.passes.quantization.core.parameters import (
     QUANTIZED_TYPES,
     QuantParams,
@@ -34,20 +34,20 @@ from irbridge.passes.quantization.to_integers.scaled import Scaled, StaysFloat, 
 Answer = TypeVar("Answer")
 
 scales = ByOp()
-"""Rules (region, node) -> Scaled | None"""
+"""These rules take a region and a node, and return a Scaled."""
 rounds = ByOp()
-"""Rules (region, node, grid) -> Value | None. Without one, the scaled form is requantised."""
+"""These rules also take parameters, and return the quantised value. Without one, the scaled form is rounded."""
 
 _DEEPEST = 48
 
 
 class Region:
-    """One for each graph. It remembers its answers, so that a value with several users is computed once."""
+    """Each graph has one. It remembers its answers, so that a value with several users is computed once."""
 
-    def __init__(self, b: Builder, limits: IntegerLimits, exempt: Set[Origin]) -> None:
-        self.b, self.limits, self._exempt = b, limits, exempt
+    def __init__(self, b: Builder, constraints: QuantizationConstraints, exempt: Set[Origin]) -> None:
+        self.b, self.constraints, self._exempt = b, constraints, exempt
         self.bits = 8
-        """The width of the codes that are being worked out, by which rules choose their precision."""
+        """Rules choose their precision by this width of the result that is being worked out."""
         self._answers: dict[Any, Any] = {}
         self._failures: dict[Any, StaysFloat] = {}
         self._depth = 0
@@ -67,11 +67,11 @@ class Region:
         return self._answer((x, self.bits), x, lambda: self._scaled(x))
 
     def quantized(self, x: Value, qparams: QuantParams) -> Value:
-        """The grid is signed."""
+        """The parameters must be signed."""
         return self._answer((x, qparams), x, lambda: self._quantized(x, qparams))
 
     def operand(self, x: Value, role: str) -> Scaled:
-        """The value as codes with no offset, which is what products and pools take."""
+        """Returns the value as 8 or 16 bits with no offset, which is what products and pools take."""
         found = self.scaled(x)
         if not found.is_quantized:
             raise StaysFloat(f"{role} is not quantised to 8 or 16 bits")

@@ -1,4 +1,4 @@
-"""The last step of every integer computation: rounding a scaled tensor to the codes of a grid."""
+"""Rounds a scaled tensor to 8 or 16 bits, which is the last step of every integer computation."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.passes.quantization.to_integers.scaled import MOST_ERROR, Scaled, 
 
 
 def requantize(b: Builder, x: Scaled, qparams: QuantParams) -> Value:
-    """The codes of a signed grid, each within one of those that exact arithmetic gives."""
+    """Each quantised value is within one of what exact arithmetic gives. The parameters must be signed."""
     if x.qparams == qparams and not x.error.any():
         return x.data
     if product := _before_reshape(x):
@@ -36,7 +36,7 @@ def requantize(b: Builder, x: Scaled, qparams: QuantParams) -> Value:
 
 
 def _before_reshape(x: Scaled) -> Scaled | None:
-    """The convolution that computes a linear layer, so that it gets the bias and its Rescale follows directly."""
+    """Finds the convolution behind a linear layer, so that it gets the bias and its Rescale follows directly."""
     if not (x.data.made_by(ops.Reshape) and (source := x.data.operands[0]).made_by(ops.IntegerConv)):
         return None
     if source.shape[-1:] != x.data.shape[-1:] or varying_axes(*x.arrays) - {x.data.rank - 1}:

@@ -1,4 +1,4 @@
-"""A float tensor as an integer tensor and the constants that say what it means."""
+"""Represents a float tensor as an integer tensor and the constants that say what it means."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.ir.dtypes import INT8, INT16
 from irbridge.passes.quantization.core.parameters import QuantParams
 
 MOST_ERROR = 0.95
-"""In steps of the result. Two numbers that are less than a step apart round to codes at most one apart."""
+"""The error is in steps. Two numbers less than a step apart are at most a step apart when rounded."""
 
 
 class StaysFloat(Exception):
@@ -22,7 +22,7 @@ class StaysFloat(Exception):
 
 
 class Scaled(NamedTuple):
-    """scale * (data - zero_point) + offset, to within `error`. The data is signed; only codes have a zero point.
+    """The value is scale * (data - zero_point) + offset, to within `error`. The data is signed.
 
     `peak` bounds |data - zero_point| for every input, which is what rules overflow out.
     The arrays are float64, and broadcast against the data without adding axes to it.
@@ -37,7 +37,7 @@ class Scaled(NamedTuple):
 
     @classmethod
     def of(cls, data: Value, scale: Array | float, peak: Array | float | None = None, zero_point: int = 0) -> Scaled:
-        """Exact, and with no offset. Without `peak`, the data may fill its type."""
+        """Makes an exact value with no offset. Without `peak`, the data may fill its type."""
         zero, (low, high) = np.zeros((1,) * data.rank), data.dtype.range
         bound = max(high - zero_point, zero_point - low) if peak is None else peak
         return cls(data, zero_point, zero + scale, zero, zero + bound, zero)
@@ -48,14 +48,14 @@ class Scaled(NamedTuple):
 
     @property
     def qparams(self) -> QuantParams | None:
-        """If the data are the codes of one."""
+        """Returns the parameters, if the data is an ordinary quantised tensor."""
         if not self.is_quantized or self.scale.size > 1 or self.scale.item() <= 0 or self.offset.any():
             return None
         return QuantParams(self.data.dtype, self.scale.item(), self.zero_point)
 
     @property
     def reach(self) -> Array:
-        """How far the value can lie from the offset."""
+        """The value lies at most this far from the offset."""
         return self.peak * np.abs(self.scale)
 
     @property
@@ -76,7 +76,7 @@ class Scaled(NamedTuple):
         return self._replace(offset=np.zeros((1,) * self.data.rank))
 
     def moved(self, data: Value, move: Callable[[Array], Array]) -> Scaled:
-        """For rearranged data, given how to rearrange the arrays."""
+        """Takes rearranged data, and a function that rearranges the arrays to match."""
         return Scaled(data, self.zero_point, *map(move, self.arrays))
 
 

@@ -23,7 +23,7 @@ from irbridge.passes.quantization.to_integers.tables import quantized_table
 
 
 def before_sign_change(b: Builder, node: Node) -> Value | None:
-    """Choose among signed codes, so that unsigned ones remain only at the ends of a region."""
+    """Chooses among signed values, so that unsigned ones remain only at the ends of a region."""
     chosen = candidates(node)
     if not (chosen and node.output.dtype.kind == "u" and any(map(is_sign_change, chosen))):
         return None

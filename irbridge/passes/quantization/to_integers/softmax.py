@@ -38,7 +38,7 @@ def _softmax(r: Region, node: Node) -> Scaled:
     zeros = b.apply(ops.CountLeadingZeros(), total)
     inverse = reciprocal(b, b.apply(ops.ShiftLeft(), total, b.sub(zeros, 1)))
     share = b.apply(ops.ShiftRight(round=True), inverse, b.sub(headroom + 2, zeros))
-    # The errors above are relative, and far below a step of any grid that holds the result.
+    # The errors above are relative, and far below a step of any scale that holds the result.
     return Scaled.of(b.apply(ops.FixedMul(31), powers, share), 2.0**-28, 1.01 * 2**28).with_error(x.error.max() / 2)
 
 
@@ -50,7 +50,7 @@ def _with_relative_offset(x: Scaled, axis: int) -> Scaled:
 
 
 def _powers_by_table(b: Builder, below: Value, scale: float) -> Value:
-    """exp(-scale * below) in Q30. The table holds its square root, so 16-bit entries keep small powers precise."""
+    """Computes exp(-scale * below) in Q30. The table holds its root, so that small powers stay precise."""
     index = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, 128), INT16)
     entries = np.rint(INT16.range[1] * np.exp(-np.arange(-256, 257).clip(0) * scale / 2))
     roots = b.apply(ops.Table(), index, b.constant(entries, INT16))
@@ -58,7 +58,7 @@ def _powers_by_table(b: Builder, below: Value, scale: float) -> Value:
 
 
 def _powers_by_polynomial(b: Builder, below: Value, scale: float) -> Value:
-    """exp(-scale * below) in Q30, as 2**-fraction shifted by the exponent's whole part."""
+    """Computes exp(-scale * below) in Q30, as 2**-fraction shifted by the exponent's whole part."""
     rate = min(scale * math.log2(math.e), _NEGLIGIBLE)
     below = b.minimum(below, min(math.ceil(_NEGLIGIBLE / rate), INT32.range[1]))
     exponent = arithmetic.rescale(b, Scaled.of(below, 1), np.full(1, rate * 2**_EXPONENT_BITS), INT32)

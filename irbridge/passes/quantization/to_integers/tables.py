@@ -1,8 +1,6 @@
-"""Any chain of elementwise functions of one quantised tensor, as a table that the evaluator fills."""
+"""Turns any chain of elementwise functions of one quantised tensor into a table that the evaluator fills."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +9,8 @@ from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value
 from irbridge.ir.dtypes import BOOL, INT8, INT16
-from irbridge.ir.evaluator import evaluate_node
+from irbridge.passes.quantization.core.chains import ElementwiseChain
 from irbridge.passes.quantization.core.parameters import QuantParams, dequantized_from, is_sign_change, to_signed
-from irbridge.passes.quantization.to_integers.constants import folded
 from irbridge.passes.quantization.to_integers.lookups import look_up
 from irbridge.passes.quantization.to_integers.region import Region, rounds, scales
 from irbridge.passes.quantization.to_integers.requantize import requantize
@@ -24,39 +21,23 @@ _NEED_NO_TABLE = (ops.Dequantize, ops.Cast, ops.Clamp)
 _EXACT_IN_INTEGERS = (*_NEED_NO_TABLE, ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.LeakyRelu, ops.PRelu)
 
 
-class ElementwiseChain(NamedTuple):
-    """The nodes, in order, that compute a float tensor from the codes in `source` and from single numbers."""
-
-    source: Value
-    nodes: list[Node]
-
-    def values(self, b: Builder) -> Array:
-        """The result for each code, in rising order."""
-        low, high = self.source.dtype.range
-        quantized = np.arange(low, high + 1).astype(self.source.dtype.numpy)
-        arrays = {self.source: quantized.reshape(-1, *[1] * (self.source.rank - 1))}
-        for node in self.nodes:
-            operands = [arrays[x] if x in arrays else _number(b, node, x) for x in node.inputs]
-            (arrays[node.output],) = evaluate_node(node, operands, {})
-        return arrays[self.nodes[-1].output].reshape(-1)
-
-    @property
-    def has_huge_number(self) -> bool:
-        """Such as a mask's, beside which 32 bits hold nothing else."""
-        numbers = (x.scalar() for node in self.nodes for x in node.inputs if x.dtype.is_float)
-        return any(abs(number or 0) > _HUGE for number in numbers)
-
-    def uses_only(self, kinds: tuple[type, ...]) -> bool:
-        return all(isinstance(node.op, kinds) for node in self.nodes if node.output.dtype.is_float)
+def tabulated(chain: ElementwiseChain) -> Array:
+    """Returns the chain's result for every value of its quantised source, in rising order."""
+    low, high = chain.source.dtype.range
+    return chain.results(np.arange(low, high + 1))
 
 
-def _number(b: Builder, node: Node, x: Value) -> Array:
-    array = folded(b, x).array()
-    return array if isinstance(node.op, ops.Table) else array.reshape(-1)[:1].reshape((1,) * x.rank)
+def _has_huge_number(chain: ElementwiseChain) -> bool:
+    """Beside a number as large as a mask's, 32 bits hold nothing else."""
+    return any(abs(x.scalar() or 0) > _HUGE for node in chain.nodes for x in node.inputs if x.dtype.is_float)
+
+
+def _uses_only(chain: ElementwiseChain, kinds: tuple[type, ...]) -> bool:
+    return all(isinstance(node.op, kinds) for node in chain.nodes if node.output.dtype.is_float)
 
 
 def find_chain(last: Node) -> ElementwiseChain | None:
-    """It reaches through earlier tables, so that x * sigmoid(x) is one table even if the sigmoid is quantised."""
+    """The chain reaches through earlier tables, so x * sigmoid(x) is one table even with a quantised sigmoid."""
     nodes: dict[Node, None] = {}
     sources: set[Value] = set()
 
@@ -77,7 +58,7 @@ def find_chain(last: Node) -> ElementwiseChain | None:
         nodes[node] = None
         return found
 
-    return ElementwiseChain(sources.pop(), list(nodes)) if visit(last.output, False, 0) and sources else None
+    return ElementwiseChain(sources.pop(), tuple(nodes)) if visit(last.output, False, 0) and sources else None
 
 
 def _is_fixed_table(x: Value) -> bool:
@@ -87,26 +68,26 @@ def _is_fixed_table(x: Value) -> bool:
 @rounds(ops.Elementwise)
 def quantized_table(r: Region, node: Node, qparams: QuantParams) -> Value | None:
     chain = find_chain(node)
-    if chain is None or chain.uses_only(_NEED_NO_TABLE):
+    if chain is None or _uses_only(chain, _NEED_NO_TABLE):
         return None
     if chain.source.dtype.bits == qparams.dtype.bits == 8:
-        source, entries = to_signed(r.b, chain.source), qparams.quantized(chain.values(r.b))
+        source, entries = to_signed(r.b, chain.source), qparams.quantized(tabulated(chain))
         is_identity = np.array_equal(entries, np.arange(-128, 128))  # As where only the scale is multiplied.
         return source if is_identity else r.b.apply(ops.Table(), source, r.b.constant(entries, INT8))
-    if chain.uses_only(_EXACT_IN_INTEGERS) and not chain.has_huge_number:
+    if _uses_only(chain, _EXACT_IN_INTEGERS) and not _has_huge_number(chain):
         return None
     spare = 1 << 16 - qparams.dtype.bits
-    quantized = np.nan_to_num(chain.values(r.b).astype(np.float64) / qparams.scale) + qparams.zero_point
+    quantized = np.nan_to_num(tabulated(chain).astype(np.float64) / qparams.scale) + qparams.zero_point
     found = look_up(r, to_signed(r.b, chain.source), np.clip(quantized, *qparams.dtype.range) * spare, 0.9 * spare)
     return requantize(r.b, found, QuantParams(qparams.dtype, spare, 0))
 
 
 def table_of_truth(b: Builder, node: Node) -> Value | None:
-    """A comparison of a function of 8-bit codes with a number."""
+    """Compares a function of an 8-bit tensor with a number, by a table."""
     is_comparison = node.op.is_elementwise and node.output.dtype is BOOL and node.inputs[0].dtype.is_float
     if not is_comparison or (chain := find_chain(node)) is None or chain.source.dtype.bits != 8:
         return None
-    return b.cast(b.apply(ops.Table(), to_signed(b, chain.source), b.constant(chain.values(b), INT8)), BOOL)
+    return b.cast(b.apply(ops.Table(), to_signed(b, chain.source), b.constant(tabulated(chain), INT8)), BOOL)
 
 
 @scales(ops.Elementwise)
@@ -118,7 +99,7 @@ def _table_of_values(r: Region, node: Node) -> Scaled | None:
         raise StaysFloat(
             "a table needs an input that has one scale and 8 or 16 bits, and its input is not quantised so"
         )
-    values = chain.values(r.b).astype(np.float64)
+    values = tabulated(chain).astype(np.float64)
     if not np.isfinite(values).all():
         raise StaysFloat("its result is not quantised, and is not finite for every input")
     unit = float(np.abs(values).max()) / INT16.range[1] or 1.0

@@ -1,4 +1,4 @@
-"""A transposed convolution of codes as a plain one, for the kinds that integer hardware lacks."""
+"""Expresses a transposed convolution as a plain one, for the kinds that integer hardware lacks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def is_simple(conv: ops.ConvTranspose) -> bool:
 
 
 def as_plain(b: Builder, conv: ops.ConvTranspose, x: Value, weight: Value, zero: int) -> tuple[ops.Conv, Value, Value]:
-    """(op, input, weight). The input is spread out by the strides, with the code for zero in between."""
+    """Returns the op, its input and its weight. The input is spread out by the strides, with zeros in between."""
     outputs, inputs, kernel = conv.split_weight(weight.shape)
     first, pads = 1 if conv.channels_last else 2, []
     if not conv.channels_last:

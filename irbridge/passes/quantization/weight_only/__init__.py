@@ -1,1 +1,4 @@
-"""Weights in fewer bits. `weights.py` is the pass that needs no data; the quantiser shares the rest."""
+"""Stores weights in fewer bits, and leaves the arithmetic float.
+
+`weights.py` is the pass that compresses them, and `expansion.py` the one that makes them dense again.
+"""

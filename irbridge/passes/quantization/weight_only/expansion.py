@@ -37,7 +37,7 @@ def _with_float_weights(b: Rewriter, node: Node) -> Replacement:
 
 
 def _rows_of_dense_table(b: Rewriter, node: Node) -> Value | None:
-    """An embedding: rows are gathered from the integers, and perhaps from the scales, and then dequantised."""
+    """Expands an embedding, whose rows are gathered from the integers and then dequantised."""
     assert isinstance(node.op, ops.Dequantize)
     rows = node.inputs[0]
     gather = rows.made_by(ops.Gather)
@@ -86,7 +86,7 @@ def _float_product(b: Rewriter, sums: Value, scales: Value) -> Value | None:
 
 
 def _factors(scales: Value) -> tuple[Value, Value] | None:
-    """As one number that is found at run time, and a constant."""
+    """Splits the scales into one number that is found at run time, and a constant."""
     while scales.made_by(ops.Reshape):
         scales = scales.operands[0]
     pairs = (scales.operands, scales.operands[::-1]) if scales.made_by(ops.Mul) else ()

@@ -1,4 +1,4 @@
-"""One weight as small integers or as a palette. Only its scales stay in memory; its codes are made when written."""
+"""Packs one weight as integers or as a palette. Only its scales stay in memory until it is written."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, DType, Tensor, Value, dtypes
 from irbridge.ir.tensors import ArrayTensor, DeferredTensor
+from irbridge.passes.quantization.core.channels import WeightAxes
 from irbridge.passes.quantization.core.rounding import best_scales, rounded
-from irbridge.passes.quantization.core.weight_axes import WeightAxes
 from irbridge.passes.quantization.weight_only.palettes import Histogram
 
 _SLAB_ELEMENTS = 1 << 20
@@ -39,7 +39,7 @@ class Packed(NamedTuple):
 
 
 class Blocking(NamedTuple):
-    """Which elements share a scale: a whole channel, or runs of `size` along the summed axis."""
+    """Says which elements share a scale: a whole channel, or runs of `size` along the summed axis."""
 
     shape: tuple[int, ...]
     axes: WeightAxes
@@ -57,13 +57,13 @@ class Blocking(NamedTuple):
         return tuple(self.size if axis == self.axes.summed else 1 for axis in range(len(self.shape)))
 
     def slabs(self) -> Iterator[tuple[slice, ...]]:
-        """Runs of channels, so that no temporary array is as large as the weight."""
+        """Yields runs of channels, so that no temporary array is as large as the weight."""
         axis, count = self.axes.channels, self.shape[self.axes.channels]
         run = max(_SLAB_ELEMENTS * count // math.prod(self.shape), 1)
         return ((slice(None),) * axis + (slice(start, start + run),) for start in range(0, count, run))
 
     def reduced(self, array: Array, function: Callable[[Array], Array]) -> Array:
-        """The scales, from a function that gives one for each row of a float32 matrix."""
+        """Computes the scales, with a function that gives one for each row of a float32 matrix."""
         parts = [self._reduced(array[slab].astype(np.float32, copy=False), function) for slab in self.slabs()]
         return np.concatenate(parts, self.axes.channels)
 
@@ -77,7 +77,7 @@ class Blocking(NamedTuple):
         return np.moveaxis(function(rows.reshape(-1, self.size)).reshape(*rows.shape[:-1], -1), -1, self.axes.summed)
 
     def with_scales(self, array: Array, scale: Array) -> Iterator[tuple[tuple[slice, ...], Array, Array]]:
-        """Each slab's place, its elements, and scales that broadcast against them, in float32."""
+        """Yields each slab's place, its elements, and scales that broadcast against them, in float32."""
         spread = ops.Dequantize(self.blocks).spread
         for slab in self.slabs():
             part = array[slab].astype(np.float32, copy=False)
@@ -140,7 +140,7 @@ def _extreme(rows: Array) -> Array:
 
 
 def _stored(scale: Array, dtype: DType) -> Array:
-    """In the weight's type. One that vanishes there serves only elements that all but vanish too."""
+    """Casts scales to the weight's type. One that vanishes there serves only elements that all but vanish too."""
     stored = scale.astype(dtype.numpy)
     return np.where(stored == 0, np.array(2.0**-24, dtype.numpy), stored)
 

@@ -1,4 +1,4 @@
-"""The table of a palette: k-means in one dimension, over a histogram."""
+"""Fits the table of a palette, by k-means in one dimension over a histogram."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Palette(NamedTuple):
     entries: Array
     reach: float
     error: float
-    """The sum of the squared errors in the weight."""
+    """This is the sum of the squared errors in the weight."""
 
     def indices(self, x: Array, scale: Array) -> Array:
         places = np.linspace(-self.reach, self.reach, _CELLS + 1)
@@ -30,7 +30,7 @@ class Palette(NamedTuple):
 
 
 class Histogram:
-    """Of elements divided by their scales. Each counts by its scale's square, as its error does in the weight."""
+    """Counts elements divided by their scales. Each counts by its scale's square, as its error does."""
 
     def __init__(self, reach: float) -> None:
         self._reach, self._mass = reach or 1.0, np.zeros(_CELLS + 1)
@@ -40,7 +40,7 @@ class Histogram:
         self._mass += np.bincount(_cells(x, scale, self._reach).ravel(), weights.ravel(), _CELLS + 1)
 
     def palette(self, count: int) -> Palette:
-        """Lloyd's algorithm, from the spacing that is best for many entries: by the cube root of the density."""
+        """Runs Lloyd's algorithm, from the spacing that is best for many entries: the cube root of the density."""
         used = self._mass > 0
         places, mass = np.linspace(-self._reach, self._reach, _CELLS + 1)[used], self._mass[used]
         if len(places) <= count:

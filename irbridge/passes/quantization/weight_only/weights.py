@@ -1,4 +1,4 @@
-"""The pass: compress the weights alone, without data, one tensor at a time."""
+"""The pass that compresses the weights alone, without data, one tensor at a time."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes.exemptions import exempt_nodes
-from irbridge.passes.quantization.core.weight_axes import WeightAxes, weight_axes
+from irbridge.passes.quantization.core.channels import WeightAxes, weight_axes
 from irbridge.passes.quantization.weight_only.packing import Blocking, Packed, as_integers, as_palette
 from irbridge.passes.sharing import identity
 
 _FEWEST_ELEMENTS = 2048
 _MOST_BYTES = 0.75
-"""As a share of the float weight's."""
+"""A compressed weight must take at most this share of the float one's bytes."""
 _NARROW_INPUT = 4
 _LEAST_SNR = {4: 14.0, 6: 25.0, 8: 30.0}
-"""By bits, in decibels. Each is some 6 to 10 below what normally distributed weights get."""
+"""These decibels, by bits, are some 6 to 10 below what normally distributed weights get."""
 
 
 class Scheme(NamedTuple):
@@ -48,12 +48,12 @@ class Use(NamedTuple):
     node: Node
     value: Value
     axes: WeightAxes | None
-    """None where it is no weight."""
+    """It is None where the node does not use the constant as a weight."""
 
 
 def compress_weights(model: Model, options: WriteOptions, target: Target) -> None:
     kind = str(options.weights)
-    scheme = Scheme(kind, options.block_size or (32 if kind == "int4" else None), target.short_blocks)
+    scheme = Scheme(kind, options.block_size or (32 if kind == "int4" else None), target.quantization.short_blocks)
     exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
     progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
     packed: dict[Hashable, Packed] = {}
@@ -89,7 +89,7 @@ def _elements(uses: list[Use]) -> int:
 
 
 def _weights(graph: Graph) -> dict[Hashable, list[Use]]:
-    """All uses of each float constant that some node has as a weight. Tied weights are one."""
+    """Collects all uses of each float constant that some node has as a weight. Tied weights count as one."""
     uses: dict[Hashable, list[Use]] = {}
     for node in graph.walk():
         axes = weight_axes(node)
@@ -101,7 +101,7 @@ def _weights(graph: Graph) -> dict[Hashable, list[Use]]:
 
 
 def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed | None, str | None]:
-    """The compressed weight, and why it is not as asked."""
+    """Returns the compressed weight, and the reason if it is not as asked."""
     weight, axes = uses[0].value.const, uses[0].axes
     assert weight is not None and axes is not None
     if any(use.node in exempt for use in uses):
@@ -145,7 +145,7 @@ def _input_gains(uses: list[Use]) -> Array | None:
 
 
 def _sensitivity(uses: list[Use]) -> str | None:
-    """Kinds of weight whose errors no long sum averages out, or that reach the result directly."""
+    """Says why a weight needs 8 bits: no long sum averages its errors out, or they reach the result directly."""
     kinds = [use.node.op for use in uses if use.axes]
     if any(isinstance(op, ops.Gather) for op in kinds) and not all(isinstance(op, ops.Gather) for op in kinds):
         return "it is both the table of embeddings and a layer's weight"

@@ -1,1 +1,0 @@
-"""From integer arithmetic with fixed-point rescaling to float ops between Dequantize and Quantize."""
