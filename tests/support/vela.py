@@ -12,3 +12,12 @@ def assert_vela_compiles(path, unit="ethos-u55"):
     assert done.returncode == 0, done.stderr
     assert path.with_name(f"{path.stem}_vela.npz").exists()
     return done.stdout
+
+
+def compiled(path, configuration, *flags):
+    """Returns the compiled .tflite file. Vela runs in this process, since starting it takes longer than compiling."""
+    from ethosu.vela import vela
+
+    arguments = [str(path), "--accelerator-config", configuration, "--output-dir", str(path.parent), *flags]
+    assert not vela.main(arguments)
+    return path.with_name(f"{path.stem}_vela.tflite")
