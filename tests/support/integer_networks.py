@@ -12,9 +12,11 @@ from irbridge.ir.evaluator import evaluate
 from irbridge.ir.graph import Origin
 
 LAST = ops.Layout.CHANNELS_LAST
-LAYERS = """conv conv conv pool pool rescale rescale sum_of_two sum_of_two product wide wide bounded table regroup regroup
-            permute permute part part join join padding padding repeat flip reduction matrix_product resize
-            convert choose""".split()  # noqa: SIM905
+LAYERS = (
+    *("conv", "conv", "conv", "pool", "pool", "rescale", "rescale", "sum_of_two", "sum_of_two", "product", "wide"),
+    *("wide", "bounded", "table", "regroup", "regroup", "permute", "permute", "part", "part", "join", "join"),
+    *("padding", "padding", "repeat", "flip", "reduction", "matrix_product", "resize", "convert", "choose"),
+)
 
 
 class IntegerNetwork(Builder):

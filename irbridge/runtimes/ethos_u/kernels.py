@@ -158,7 +158,7 @@ def _conclude(m: Machine, results: Array, combine: _Merge | None, *, is_pool: bo
     m.accumulators = results
     if m.is_u85 and r["ACC_FORMAT.no_output"]:
         return
-    if is_pool and not m.is_u85 and not (combine is np.add and r["OFM_PRECISION.global_scale"]):
+    if is_pool and not m.is_u85 and combine is not np.add:
         finish(m, results)  # An Ethos-U55 scales no maximum, and no average that it has divided itself.
     elif r["OFM_PRECISION.global_scale"]:
         finish(m, register_scale(m, "OFM_SCALE").applied(results))
