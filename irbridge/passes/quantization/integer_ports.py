@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.movement import trace_uses
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Model, Node, Port, TensorType, Value
@@ -58,19 +59,13 @@ def _is_integer_already(model: Model) -> bool:
 
 def _after_input(x: Value, users: Mapping[Value, list[Node]], results: set[Value]) -> Crossing | None:
     """Finds the input's parameters, if every use of it ends in a Quantize and all of those agree."""
-    by_node, nodes, pending = set(), [], [x]
-    while pending:
-        if (value := pending.pop()) in results:
-            return None
-        for node in users.get(value, ()):
-            if isinstance(node.op, ops.Quantize) and node.inputs[0] is value:
-                by_node.add(qparams_of(node))
-            elif candidates(node) == (value,):
-                pending.append(node.output)
-            else:
-                return None
-            nodes.append(node)
-    return Crossing(qparams, nodes) if len(by_node) == 1 and (qparams := by_node.pop()) else None
+    uses = list(trace_uses(x, users, lambda node: len(candidates(node)) == 1))
+    passing = [node for node, value in uses if candidates(node) == (value,)]
+    ends = [node for node, value in uses if isinstance(node.op, ops.Quantize) and node.inputs[0] is value]
+    if len(passing) + len(ends) < len(uses) or not results.isdisjoint([x, *(node.output for node in passing)]):
+        return None
+    found = set(map(qparams_of, ends))
+    return Crossing(qparams, passing + ends) if len(found) == 1 and (qparams := found.pop()) else None
 
 
 def _before_output(y: Value) -> Crossing | None:

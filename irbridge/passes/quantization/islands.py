@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from irbridge import ops
+from irbridge.analysis.reachability import downstream
 from irbridge.build.constness import is_constant
 from irbridge.ir import Graph, Model, Node, Value
 
@@ -12,12 +13,9 @@ from irbridge.ir import Graph, Model, Node, Value
 def has_quantized_activations(graph: Graph) -> bool:
     """Weight-only and dynamic quantisation have none: their scales serve constants, or are found at run time."""
     for nested in graph.graphs():
-        given = set(nested.inputs)
-        for node in nested.nodes:
-            if isinstance(node.op, ops.Movement) and node.inputs[0] in given:
-                given.update(node.outputs)
-            elif _is_static_quantization(node, given):
-                return True
+        given = downstream(nested, nested.inputs, lambda node: isinstance(node.op, ops.Movement))
+        if any(_is_static_quantization(node, given) for node in nested.nodes):
+            return True
     return False
 
 

@@ -6,6 +6,7 @@ The signal-to-noise ratio of the whole does not show it, since the large part do
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.movement import trace_uses
 from irbridge.errors import Remedy, counted, quoted
 from irbridge.ir import Model, Value
 from irbridge.passes.quantization.calibration.placement import Placement
@@ -33,14 +34,6 @@ def warn_of_lost_parts(model: Model, placement: Placement, observed: Observed, s
 
 def _keeps_parts_apart(joined: Value, placement: Placement) -> bool:
     """A layer that reads the whole weighs each part, so the loss at the outputs tells what a small one was worth."""
-    pending, seen = [joined], set()
-    while pending:
-        if (x := pending.pop()) in placement.graph.outputs:
-            return True
-        for user in placement.users.get(x, []):
-            if isinstance(user.op, ops.Slice | ops.Indexing):
-                return True
-            if user.op.moves_data and user not in seen:
-                seen.add(user)
-                pending += user.outputs
-    return False
+    uses = [node for node, _ in trace_uses(joined, placement.users, lambda node: node.op.moves_data)]
+    moved = {joined, *(y for node in uses if node.op.moves_data for y in node.outputs)}
+    return any(isinstance(n.op, ops.Slice | ops.Indexing) for n in uses) or bool(moved & set(placement.graph.outputs))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from irbridge import ops
+from irbridge.analysis.reachability import producers, upstream
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.core.chains import ElementwiseChain
@@ -106,12 +107,10 @@ def is_activation(x: Value) -> bool:
 
 def _index_arithmetic(graph: Graph) -> set[Node]:
     """Floats that become wide integers, such as positions, must be exact."""
-    exact: set[Value] = set()
-    nodes = set()
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, ops.Cast) and node.op.to.is_integer and node.op.to.bits > 8:
-            exact.update(filter(is_activation, node.inputs))
-        elif not exact.isdisjoint(node.outputs) and (node.op.is_elementwise or node.op.moves_data):
-            nodes.add(node)
-            exact.update(filter(is_activation, node.inputs))
-    return nodes
+
+    def follow(node: Node) -> Iterable[Value]:
+        return filter(is_activation, node.inputs) if node.op.is_elementwise or node.op.moves_data else ()
+
+    casts = (n for n in graph.nodes if isinstance(n.op, ops.Cast) and n.op.to.is_integer and n.op.to.bits > 8)
+    exact = upstream(graph, (x for node in casts for x in node.inputs if is_activation(x)), follow)
+    return {node for node in producers(graph, exact) if node.op.is_elementwise or node.op.moves_data}

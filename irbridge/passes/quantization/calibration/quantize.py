@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irbridge import ops
+from irbridge.analysis.masks import find_sums_before_softmax
+from irbridge.analysis.reachability import downstream
 from irbridge.errors import Problem, Remedy, UsageError, counted, printable, quoted
-from irbridge.ir import Graph, Model, Value, dtypes
+from irbridge.ir import Model, Value, dtypes
 from irbridge.ir.loss import Quantization
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
@@ -60,7 +62,7 @@ def quantize_model(
 def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibration: Calibration) -> None:
     """Makes the tensors inside the graph easier to quantise, and leaves its float results as they are."""
     graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
-    groups, sums = equalization.find_groups(graph, exempt), masks.find_sums_before_softmax(graph, exempt)
+    groups, sums = equalization.find_groups(graph, exempt), find_sums_before_softmax(graph, exempt)
     extents = {x: masks.Extent() for node in sums for x in node.inputs}
     records: list[tuple[Value, masks.Extent | equalization.ChannelRanges]] = [*extents.items()]
     records += [(layer.node.inputs[0], ranges) for group in groups for layer, ranges in group.readers]
@@ -93,7 +95,9 @@ def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
         detail = f"has only {counted(found.samples, 'sample')}, so other inputs may lose much more than is reported"
         model.note("warning", str(Remedy("calibration")), f"{detail}; give 32 or more")
     remedy = f"{Remedy('quantize', 'int16')} or " * (found.activations == "int8") + str(Remedy("keep_float"))
-    chosen = _chosen_by_data(model.graph)
+    graph = model.graph
+    rankings = (n for n in graph.nodes if isinstance(n.op, ops.DataDependent | ops.TopK) and n.op.is_discontinuous)
+    chosen = downstream(graph, (y for node in rankings for y in node.outputs))
     for output, x in zip(found.outputs, model.output_values):
         if output.snr_db is not None and output.snr_db < _POOR_SNR:
             verdict = (
@@ -101,13 +105,3 @@ def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
             )
             detail = f"has under {_POOR_SNR} dB of signal to noise, {verdict}"
             model.note("warning", f"output {quoted(output.name)}", detail)
-
-
-def _chosen_by_data(graph: Graph) -> set[Value]:
-    """Finds what follows a ranking or a suppression, after which rows of two runs need not correspond."""
-    chosen: set[Value] = set()
-    for node in graph.nodes:
-        selects = isinstance(node.op, ops.DataDependent | ops.TopK) and node.op.is_discontinuous
-        if selects or not chosen.isdisjoint(node.inputs):
-            chosen.update(node.outputs)
-    return chosen

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.masks import MASKED, negligible_distance
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Graph, Model, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.calibration.histogram import HistogramObserver
-from irbridge.passes.quantization.calibration.masks import MASKED, negligible_distance
 from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
 from irbridge.passes.quantization.calibration.placement import Placement, chosen_from, scale_factor
 from irbridge.passes.quantization.calibration.ranges import Choice, ErrorModel, choose_qparams

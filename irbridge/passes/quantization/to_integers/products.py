@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.builder import Builder
 from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value, dims
@@ -31,8 +32,7 @@ class Weight(NamedTuple):
 
 
 def _weight(b: Builder, weight: Value, activations: Scaled) -> Weight:
-    while weight.made_by(ops.Cast) and weight.operands[0].dtype.is_float:
-        weight = weight.operands[0]
+    weight = look_through(weight, ops.Cast, where=lambda cast: cast.inputs[0].dtype.is_float)
     if weight.producer is None or not weight.made_by(ops.Dequantize):
         raise StaysFloat("its weight is not quantised")
     data, (scale, zero_point) = folded(b, weight.operands[0]), parameters(b, weight.producer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Model, Node, Tensor, Value
@@ -87,7 +88,6 @@ def _float_product(b: Rewriter, sums: Value, scales: Value) -> Value | None:
 
 def _factors(scales: Value) -> tuple[Value, Value] | None:
     """Splits the scales into one number that is found at run time, and a constant."""
-    while scales.made_by(ops.Reshape):
-        scales = scales.operands[0]
+    scales = look_through(scales, ops.Reshape)
     pairs = (scales.operands, scales.operands[::-1]) if scales.made_by(ops.Mul) else ()
     return next(((number, constant) for number, constant in pairs if number.size == 1 and constant.const), None)

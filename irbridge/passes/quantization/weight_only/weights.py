@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops, progress
+from irbridge.analysis.movement import look_through
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import Remedy, quoted
 from irbridge.ir import Array, Graph, Model, Node, Value
@@ -134,8 +135,7 @@ def _input_gains(uses: list[Use]) -> Array | None:
     x = uses[0].node.inputs[0]
     if not all(isinstance(use.node.op, ops.Linear) and use.axes for use in uses):
         return None
-    while x.made_by(ops.Cast) or (x.made_by(ops.Add) and x.operands[1].const is not None):
-        x = x.operands[0]
+    x = look_through(x, ops.Cast, ops.Add, where=lambda node: all(y.const is not None for y in node.inputs[1:]))
     is_scaled = x.made_by(ops.LayerNorm) or x.made_by(ops.RmsNorm) or x.made_by(ops.Mul)
     for factor in x.operands[:2] if is_scaled else ():
         if factor.const is not None and factor.rank and factor.size == factor.shape[-1] == x.shape[-1]:
