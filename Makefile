@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-newest lint docs
+.PHONY: demo test test-newest lint docs keywords
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py build/demo
@@ -25,6 +25,10 @@ lint: .venv/installed
 docs: .venv/installed
 	{ sed '/^## /,$$d' docs/operators.md && $(BIN)/irbridge ops; } > docs/operators.new
 	mv docs/operators.new docs/operators.md
+
+keywords: .venv/installed
+	$(BIN)/python scripts/write_keywords.py > irbridge/api/keywords.new
+	mv irbridge/api/keywords.new irbridge/api/keywords.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,7 @@
-"""Convert models among ONNX, Core ML and TOSA. The names in `__all__` are the public interface."""
+"""Converts models among ONNX, Core ML and TOSA.
+
+The names in `__all__` are the public interface. Start at `api/`, and follow `convert` into `driver/` and `passes/`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -18,7 +21,7 @@ from irbridge.errors import (  # noqa: E402
 
 if TYPE_CHECKING:
     from irbridge import custom, testing
-    from irbridge.ir import Model
+    from irbridge.api.model import Model
     from irbridge.report import Report
     from irbridge.report.inspection import Inspection
     from irbridge.verify.results import Verification
@@ -46,13 +49,17 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {"Inspection": "report.inspection", "Model": "ir", "Report": "report", "Verification": "verify.results"}
+_HOMES = {"Inspection": "report.inspection", "Model": "api.model", "Report": "report", "Verification": "verify.results"}
 
 
-def __getattr__(name: str) -> Any:
-    """What needs NumPy is imported when first used."""
+def _imported_late(name: str) -> Any:
+    """Imports what needs NumPy when it is first used."""
     if name in ("custom", "testing"):
         return import_module(f"irbridge.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'irbridge' has no attribute {name!r}")
     return getattr(import_module(f"irbridge.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+    __getattr__ = _imported_late

@@ -75,8 +75,6 @@ class IRBridgeError(Exception):
     """Every expected failure derives from this. `exit_status` is what the command line returns for it."""
 
     exit_status = 2
-    _for_command_line: str | None = None
-    """The message with its flags, once the Python interface has put keywords in their place."""
 
 
 class UsageError(IRBridgeError):

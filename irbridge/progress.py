@@ -1,4 +1,4 @@
-"""Progress of long work, reported to whoever listens in the current thread. The library itself never prints."""
+"""Reports the progress of long work to whoever listens in the current thread. The library itself never prints."""
 
 from __future__ import annotations
 

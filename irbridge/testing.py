@@ -1,15 +1,16 @@
-"""Assertions for test suites."""
+"""Offers assertions for the test suites of irbridge's users."""
 
 from __future__ import annotations
 
-import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from irbridge.api import convert
-from irbridge.api.keywords import takes
+from irbridge.api.keywords import WriteKeywords
+from irbridge.api.signatures import takes
+from irbridge.api.types import Samples, Source
 from irbridge.driver.formats import usual_suffixes
 from irbridge.driver.reading import read_whole_model
 from irbridge.errors import VerificationError
@@ -27,16 +28,16 @@ class _RoundTripError(VerificationError, AssertionError):
 
 @takes(ReadOptions, WriteOptions)
 def assert_round_trip(
-    source: Any,
+    source: Source,
     via: str | Sequence[str] = "tosa",
     *,
-    data: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    data: Samples | None = None,
     seed: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Verification:
-    """Convert through each format of `via` and back to the source's, and compare every step with the source.
+    """Converts through each format of `via` and back to the source's, and compares every step with the source.
 
     `via` names "onnx", "tosa", "coreml", or the text forms "textproto", "json", "mlir" and "mil". `options` are those
     of `convert`; they apply to the first step, but `opset` and `deployment_target` to each step of their format.
@@ -47,9 +48,10 @@ def assert_round_trip(
     forms = usual_suffixes()
     for step in steps or [""]:
         check_choice("via", step, tuple(forms))
-    reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, seed=seed, rtol=rtol, atol=atol)
+    given: dict[str, Any] = dict(options)
+    reading, checking = ReadOptions.taken_from(given), VerifyOptions(data=data, seed=seed, rtol=rtol, atol=atol)
     owners = {keyword: each.only_for for keyword, each in WriteOptions.declared.items() if each.only_for}
-    by_format = {keyword: options.pop(keyword) for keyword in owners if keyword in options}
+    by_format = {keyword: given.pop(keyword) for keyword in owners if keyword in given}
     with tempfile.TemporaryDirectory() as scratch, OpenFiles():
         model = read_whole_model(source, reading)
         original, current = Side.of(model, source if reading.is_whole else None), model
@@ -58,7 +60,7 @@ def assert_round_trip(
             format, suffix = forms[step]
             path = Path(scratch, f"step{index + 1}{suffix}")
             own = {keyword: item for keyword, item in by_format.items() if format.name in owners[keyword]}
-            convert(current, path, **(options if index == 0 else {}), **own)
+            convert(current, path, **(given if index == 0 else {}), **own)
             current = read_whole_model(path, ReadOptions())
             result = verify_models(original, Side(current, path), checking)
             if not result.ok:

@@ -1,58 +1,69 @@
-"""The public functions. Each imports what it needs when called, so that importing irbridge costs next to nothing."""
+"""Defines the public functions. Start at `convert`, whose steps are in `conversion.py`.
+
+Each function imports what it needs when it is called, so that importing irbridge costs next to nothing.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, MutableMapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from irbridge.api.keywords import takes
+from irbridge.api.keywords import (
+    ConvertKeywords,
+    ExportKeywords,
+    FormatName,
+    ReadKeywords,
+    VerifyKeywords,
+    WriteKeywords,
+)
+from irbridge.api.signatures import takes
+from irbridge.api.types import FilePath, Reports, Samples, Source
 from irbridge.errors import Remedy, UsageError
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
 
 if TYPE_CHECKING:
-    from irbridge.ir import Array, Model
+    from coremltools.models import MLModel
+    from onnx import ModelProto
+
+    from irbridge.api.model import Model
+    from irbridge.ir import Array
     from irbridge.report import Report
     from irbridge.report.inspection import Inspection
     from irbridge.verify.results import Verification
 
-FilePath: TypeAlias = "str | os.PathLike[str]"
-Data: TypeAlias = "Mapping[str, Any] | Iterable[Mapping[str, Any]] | FilePath"
-
 
 @takes(ReadOptions)
-def load(source: Any, **options: Any) -> Model:
-    """Read a path, bytes, an `onnx.ModelProto`, a coremltools `MLModel` or a `Model`.
+def load(source: Source, **options: Unpack[ReadKeywords]) -> Model:
+    """Reads a path, bytes, an `onnx.ModelProto`, a coremltools `MLModel` or a `Model`.
 
     The weights stay in their files, which are open until the model is closed, leaves a `with` block or is collected.
     """
+    from irbridge.api.model import Model
     from irbridge.driver.reading import read_whole_model
     from irbridge.ir.open_files import OpenFiles
 
     with OpenFiles() as files:
-        model = read_whole_model(source, ReadOptions(**options))
-        model.open_files = files.hand_over()
-    return model
+        return Model(read_whole_model(source, ReadOptions(**options)), files.hand_over())
 
 
 @takes(ReadOptions, WriteOptions, VerifyOptions)
 def convert(
-    source: Any,
+    source: Source,
     destination: FilePath,
     *,
-    target_format: str | None = None,
+    target_format: FormatName | None = None,
     verify: bool = False,
-    report: FilePath | Iterable[FilePath] | None = None,
-    **options: Any,
+    report: Reports = None,
+    **options: Unpack[ConvertKeywords],
 ) -> Report:
-    """Convert anything that `load` reads, to the format that the destination's suffix or `target_format` names.
+    """Converts anything that `load` reads, to the format that the destination's suffix or `target_format` names.
 
     With `verify`, the result is compared with the source as by `irbridge.verify`, whose options follow it.
     `report` names a .json or .html file, or several. A failure, a mismatch too, raises an IRBridgeError and leaves
     the destination as it was.
     """
-    from pathlib import Path
-
     from irbridge.api.conversion import run_conversion
     from irbridge.driver.writing import Output
     from irbridge.ir.open_files import OpenFiles
@@ -68,9 +79,15 @@ def convert(
         return run_conversion(source, reading, output, writing, checking if verify else None, reports, files)
 
 
+@overload
+def export(source: Source, target_format: Literal["onnx"], **options: Unpack[ExportKeywords]) -> ModelProto: ...
+@overload
+def export(source: Source, target_format: Literal["tosa"], **options: Unpack[ExportKeywords]) -> bytes: ...
+@overload
+def export(source: Source, target_format: Literal["coreml"], **options: Unpack[ExportKeywords]) -> MLModel: ...
 @takes(ReadOptions, WriteOptions, VerifyOptions)
-def export(source: Any, target_format: str, **options: Any) -> Any:
-    """The result in memory, with the options of `convert`: a ModelProto, TOSA's bytes, or a coremltools MLModel.
+def export(source: Source, target_format: FormatName, **options: Unpack[ExportKeywords]) -> Any:
+    """Converts as `convert` does, but returns the result: a ModelProto, TOSA's bytes, or a coremltools MLModel.
 
     What the report would warn of is raised as a UserWarning.
     """
@@ -81,7 +98,7 @@ def export(source: Any, target_format: str, **options: Any) -> Any:
 
 
 def register_operator(domain: str, name: str, function: Callable[..., Any]) -> None:
-    """Say what an operator of the source means: `function(ops, *inputs, **attributes)` gives its outputs.
+    """Says what an operator of the source means: `function(ops, *inputs, **attributes)` gives its outputs.
 
     `irbridge.custom` has the types. It holds for all that this process reads from now on.
     """
@@ -92,16 +109,23 @@ def register_operator(domain: str, name: str, function: Callable[..., Any]) -> N
     CUSTOM_RULES["" if domain == "ai.onnx" else domain, name] = function
 
 
-def save(model: Model, destination: FilePath, **options: Any) -> Report:
-    """Write a loaded model, with any of the options of `convert`. The model itself does not change."""
-    return convert(model, destination, **options)
+@takes(ReadOptions, WriteOptions, VerifyOptions)
+def save(
+    model: Model, destination: FilePath, *, target_format: FormatName | None = None, **options: Unpack[ExportKeywords]
+) -> Report:
+    """Writes a loaded model, with any of the options of `convert`. The model itself does not change."""
+    return convert(model, destination, target_format=target_format, **options)
 
 
 @takes(ReadOptions)
 def run(
-    model: Any, data: Data | None = None, *, state: MutableMapping[str, Any] | None = None, **options: Any
+    model: Source,
+    data: Samples | None = None,
+    *,
+    state: MutableMapping[str, Any] | None = None,
+    **options: Unpack[ReadKeywords],
 ) -> dict[str, Array]:
-    """Evaluate a model, or anything that `load` reads with these options, with NumPy. Returns the outputs by name.
+    """Evaluates anything that `load` reads with NumPy, and returns the outputs by name.
 
     `data` maps the inputs' names to arrays, or is an .npz file or a picture. Pass one `state` dictionary to
     consecutive calls of a stateful model; it may start empty.
@@ -119,8 +143,10 @@ def run(
 
 
 @takes(ReadOptions, VerifyOptions)
-def verify(a: Any, b: Any, data: Data | None = None, *, own_runtimes: bool = True, **options: Any) -> Verification:
-    """Run two models, each anything that `load` reads, on the same inputs. The result is true if they agree.
+def verify(
+    a: Source, b: Source, data: Samples | None = None, *, own_runtimes: bool = True, **options: Unpack[VerifyKeywords]
+) -> Verification:
+    """Runs two models, each anything that `load` reads, on the same inputs. The result is true if they agree.
 
     `data` and the options of `load` describe A; without `data` the inputs are seeded. Giving `rtol` or `atol`
     replaces the tolerance that follows the types. Without `own_runtimes`, both run on irbridge's evaluator.
@@ -139,8 +165,8 @@ def verify(a: Any, b: Any, data: Data | None = None, *, own_runtimes: bool = Tru
 
 
 @takes(ReadOptions, WriteOptions)
-def inspect(source: Any, target: str | None = None, **options: Any) -> Inspection:
-    """Describe a model, even a damaged one. With `target`, also find what would stop `convert` with these options."""
+def inspect(source: Source, target: FormatName | None = None, **options: Unpack[WriteKeywords]) -> Inspection:
+    """Describes a model, even a damaged one. With `target`, it also finds what would stop `convert`."""
     from irbridge.driver.formats import format_named
     from irbridge.driver.reading import read_model, with_presents
     from irbridge.ir.open_files import OpenFiles

@@ -1,4 +1,4 @@
-"""A whole conversion: read, write, and on request verify and report."""
+"""Runs a whole conversion: it reads and writes, and on request verifies and reports."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ def run_conversion(
 
         lossy = Lossy(writing)
     copy = model.clone() if checking or wants_page else model
-    lowered = lowered_for(copy, output.format, writing, after_stage=lossy and lossy.remember)
+    lowered = lowered_for(copy, output, writing, lossy.remember if lossy else None)
     close_source = (lambda: None) if wants_page else files.close  # The page is drawn later, and may read weights.
     if checking is None:
-        report = Report(*write_lowered(lowered, output, close_source))
+        report = Report(**vars(write_lowered(lowered, output, close_source)))
     else:
         if writing.labels and model.labels:
             from irbridge.passes.labels import add_labels
@@ -51,7 +51,7 @@ def run_conversion(
             source = None
         report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page, lossy)
         if report.verification:
-            trial, report = report, Report(*write_lowered(lowered, output, close_source))
+            trial, report = report, Report(**vars(write_lowered(lowered, output, close_source)))
             report.verification, report.loss = trial.verification, trial.loss
     for path in report_paths:
         from irbridge.report.files import write_report
@@ -81,7 +81,7 @@ def _trial(
     trace: bool,
     lossy: Lossy | None,
 ) -> Report:
-    """Verify a copy written aside, so that a wrong result never reaches the destination. Writing is deterministic."""
+    """Verifies a copy written aside, so that a wrong result never reaches the destination, which gets equal bytes."""
     from irbridge.verify.verifier import Side, verify_models
 
     with errors_about(model.label, f"write {quoted(output.path)}"):
@@ -89,7 +89,7 @@ def _trial(
         scratch = tempfile.TemporaryDirectory(prefix=".irbridge-", dir=beside)
     with scratch, OpenFiles():
         path = Path(scratch.name, output.path.name)
-        report = Report(*write_lowered(lowered, output._replace(path=path)))
+        report = Report(**vars(write_lowered(lowered, output._replace(path=path))))
         result = read_whole_model(path, ReadOptions(source_format=output.format.name))
         report.files = ()
         sides = Side.of(model, source), Side(result, path)

@@ -1,4 +1,4 @@
-"""A result as an object. It passes through a temporary folder, so that it has the very bytes that a file would."""
+"""Returns a result as an object. It passes through a temporary folder, so that it has the bytes of a file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from irbridge.api.advice import with_keywords
 from irbridge.driver.formats import Format
 from irbridge.driver.reading import errors_about
 from irbridge.report import Report
@@ -21,6 +20,6 @@ def exported(format: Format, convert: Callable[[Path], Report]) -> Any:
         report = convert(path)
         doubts = note_lines(note for note in report.notes if note.kind in WARNING_KINDS)
         for line in (*doubts, *(() if report.verification is None else report.verification.warnings)):
-            warnings.warn(with_keywords(line), stacklevel=4)
+            warnings.warn(line, stacklevel=3)
         with errors_about(report.source.name, "hold the result in memory"):
             return format.load_object(path)

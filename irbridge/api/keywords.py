@@ -1,46 +1,62 @@
-"""What the public functions share: the keywords of the declared options."""
+"""Gives the keywords their types. `make keywords` writes this file from the declarations in `irbridge.options`."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+from irbridge.api.types import Images, Labels, Names, PerChannel, Reports, Samples, Sizes
 
-from irbridge.errors import IRBridgeError
-from irbridge.options import Options
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+FormatName: TypeAlias = Literal["onnx", "tosa", "coreml"]
 
 
-def takes(*groups: type[Options]) -> Callable[[Function], Function]:
-    """Show the options of these groups in the function's signature, in place of its `**options`.
+class ReadKeywords(TypedDict, total=False):
+    source_format: FormatName | None
+    shapes: Mapping[str, Sequence[int]] | None
+    dims: Mapping[str, Sizes] | None
+    inputs: Names
+    outputs: Names
+    constants: Mapping[str, Any] | None
+    function: str | None
+    stage: int | None
 
-    Its errors name keywords, where the code that raised them names flags.
-    """
 
-    def decorate(function: Function) -> Function:
-        @wraps(function)
-        def called(*arguments: Any, **keywords: Any) -> Any:
-            try:
-                return function(*arguments, **keywords)
-            except IRBridgeError as error:
-                from irbridge.api.advice import reword_for_python
+class WriteKeywords(ReadKeywords, total=False):
+    precision: Literal["keep", "fp32", "fp16"]
+    fixed_size: bool
+    dequantize: bool
+    io_layout: Literal["keep", "nhwc", "nchw"]
+    integer_io: bool
+    quantize: Literal["int8", "int16"] | None
+    calibration: Samples | None
+    keep_float: Names
+    npu: Literal["ethos-u55", "ethos-u65", "ethos-u85"] | None
+    weights: Literal["int8", "int4", "palette4", "palette6", "palette8"] | None
+    block_size: int | None
+    images: Images
+    mean: PerChannel
+    std: PerChannel
+    labels: Labels
+    rename: Mapping[str, str] | None
+    metadata: Mapping[str, str] | None
+    requantize: bool
+    kv_cache: int | None
+    opset: int | None
+    deployment_target: str | None
 
-                reword_for_python(error)
-                raise
 
-        signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        added = [
-            inspect.Parameter(
-                keyword, inspect.Parameter.KEYWORD_ONLY, default=None if each.default == {} else each.default
-            )
-            for group in groups
-            for keyword, each in group.declared.items()
-            if keyword not in signature.parameters
-        ]
-        called.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
-        return cast(Function, called)
+class VerifyKeywords(ReadKeywords, total=False):
+    seed: int
+    rtol: float | None
+    atol: float | None
+    port_map: Mapping[str, str] | None
+    compute_units: Literal["cpu", "cpu-gpu", "cpu-ne", "all"]
+    save_divergence: str | PathLike[str] | None
 
-    return decorate
+
+class ConvertKeywords(WriteKeywords, VerifyKeywords, total=False):
+    data: Samples | None
+
+
+class ExportKeywords(ConvertKeywords, total=False):
+    verify: bool
+    report: Reports

@@ -1,4 +1,4 @@
-"""Verifying a conversion that quantises. The result is held to the quantised graph, and measured against the float."""
+"""Verifies a conversion that quantises. The result is held to the quantised graph, and measured against the float."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.ir import Model
 from irbridge.ir.loss import Loss
 from irbridge.options import VerifyOptions, WriteOptions
 from irbridge.passes.pipeline import Stage
-from irbridge.passes.quantizer.loss import Noise
+from irbridge.passes.quantization.calibration.loss import Noise
 from irbridge.verify import ports
 from irbridge.verify.results import Verification
 from irbridge.verify.sessions import RefusedError, Session, Side
@@ -23,7 +23,7 @@ _CALIBRATION_SAMPLES = 4
 
 
 class Lossy:
-    """`remember` is for the pipeline to call after each stage."""
+    """Keeps the graphs from before and after quantising. The pipeline calls `remember` after each stage."""
 
     def __init__(self, writing: WriteOptions) -> None:
         self._calibration = writing.calibration

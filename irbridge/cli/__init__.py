@@ -34,7 +34,7 @@ def run_command(arguments: Sequence[str] | None) -> int:
         click.echo("interrupted", err=True)
         return _INTERRUPTED
     except IRBridgeError as error:
-        click.echo(f"error: {error._for_command_line or error}", err=True)
+        click.echo(f"error: {error}", err=True)
         return error.exit_status
     except Exception:  # Python's own status for this would be 1, which here means that the models differ.
         import traceback

@@ -9,6 +9,7 @@ import click
 
 from irbridge import api
 from irbridge._version import VERSION
+from irbridge.api.keywords import FormatName
 from irbridge.cli import flags, plugins
 from irbridge.cli.help import GroupedCommand
 from irbridge.driver.formats import FORMATS
@@ -72,7 +73,7 @@ def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> in
 @flags.of(WriteOptions)
 @click.option("--ir", is_flag=True, help="Also print the graph as irbridge holds it.")
 @flags.as_json
-def inspect(source: str, target: str | None, ir: bool, as_json: bool, **options: Any) -> int:
+def inspect(source: str, target: FormatName | None, ir: bool, as_json: bool, **options: Any) -> int:
     """Show the interface, operators, weights and metadata of SOURCE."""
     from irbridge.driver.reading import read_model
     from irbridge.ir.printer import format_graph

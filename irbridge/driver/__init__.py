@@ -1,1 +1,1 @@
-"""Reading, converting, running and safely writing a model of any format."""
+"""Reads, converts, runs and safely writes a model of any format. Start at `formats.py`, then `writing.py`."""

@@ -1,4 +1,4 @@
-"""Recognise a source by its content, whatever its name, and say what it is if it is no model that we read."""
+"""Recognises a source by its content, whatever its name, and says what it is if irbridge does not read it."""
 
 from __future__ import annotations
 

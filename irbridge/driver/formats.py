@@ -1,12 +1,13 @@
-"""One record for each format. The code that a record names is imported when it is first used."""
+"""Holds one record for each format. The code that a record names is imported when it is first used."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from irbridge.driver import objects
 from irbridge.options import Options, check_choice
@@ -16,22 +17,23 @@ if TYPE_CHECKING:
     from irbridge.frontends.recognition import Recogniser
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Format:
     name: str
     title: str
     suffix: str
-    """Of the binary form, which is also written under a name that shows no form."""
+    """The binary form ends in this. It is also what is written under a name that shows no form."""
     text_forms: Mapping[str, tuple[str, ...]]
-    """The suffixes of each text form, the usual one first. A writer finds the key in `Destination.text_form`."""
+    """Lists the suffixes of each text form, the usual one first. A writer finds the key in `Destination.text_form`."""
     frontend: str
     backend: str
     load_object: Callable[[Path], Any]
-    """From a written model to what `export` returns, which must not need that file."""
+    """Turns a written model into what `export` returns, which must not need that file."""
     runtime_module: str | None = None
     other_suffixes: tuple[str, ...] = ()
     """They suggest this format for a source, but choose nothing for a destination."""
-    unwritten_suffixes: Mapping[str, str] = {}
-    """What a destination cannot end in, and the way out."""
+    unwritten_suffixes: Mapping[str, str] = field(default_factory=dict)
+    """Maps each suffix that a destination cannot have to the way out."""
 
     @property
     def recogniser(self) -> Recogniser:
@@ -39,12 +41,12 @@ class Format(NamedTuple):
 
     @property
     def reader(self) -> ModuleType:
-        """It has `read`, and `operator_names` for the support table."""
+        """The frontend's module has `read`, and `operator_names` for the support table."""
         return import_module(self.frontend)
 
     @property
     def writer(self) -> ModuleType:
-        """It has `create_backend`, and its `RULES`."""
+        """The backend's module has `create_backend`, and its `RULES`."""
         return import_module(self.backend)
 
     @property
@@ -104,18 +106,18 @@ FORMATS = {format.name: format for format in _RECORDS}
 
 
 def format_named(name: str, keyword: str) -> Format:
-    """`keyword` is the option that gave the name."""
+    """Looks a format up. An error names `keyword` as the option that gave the name."""
     check_choice(keyword, name, tuple(FORMATS))
     return FORMATS[name]
 
 
 def usual_suffixes() -> dict[str, tuple[Format, str]]:
-    """The format and suffix of each form that is written. A binary form has the name of its format."""
+    """Returns the format and suffix of each form that is written. A binary form has the name of its format."""
     binary = {format.name: (format, format.suffix) for format in _RECORDS}
     return binary | {form: (format, ends[0]) for format in _RECORDS for form, ends in format.text_forms.items()}
 
 
 def referring_suffixes() -> frozenset[str]:
-    """Of all files that may be models, and so may refer to a weight file beside them."""
+    """Returns the suffixes of all files that may be models, and so may refer to a weight file beside them."""
     texts = (suffix for format in _RECORDS for suffixes in format.text_forms.values() for suffix in suffixes)
     return frozenset((*texts, *(suffix for format in _RECORDS for suffix in (format.suffix, *format.other_suffixes))))

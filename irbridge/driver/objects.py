@@ -1,4 +1,4 @@
-"""Written models as objects of their formats' own libraries."""
+"""Loads written models as objects of their formats' own libraries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Picture files as the data of image inputs."""
+"""Reads picture files as the data of image inputs."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ _CHANNELS = {"RGB": [0, 1, 2], "BGR": [2, 1, 0]}
 
 
 def is_picture(given: Any) -> bool:
-    """The name of a picture file, or an image of Pillow's."""
+    """Tells whether this is the name of a picture file, or an image of Pillow's."""
     if isinstance(given, str | os.PathLike):
         return os.fspath(given).lower().endswith(SUFFIXES)
     return type(given).__module__.startswith("PIL.")
 
 
 def picture_for(model: Model, name: str, picture: Any) -> Array:
-    """Upright, in the input's colours and layout, and scaled and cut around its centre to a size that that takes."""
+    """Returns the picture upright, in the input's colours and layout, and scaled and centre-cropped to fit it."""
     from PIL import Image, ImageOps
 
     found = [(port, x.type) for port, x in zip(model.inputs, model.graph.inputs) if name in (port.name, port.alias)]
@@ -57,7 +57,7 @@ def picture_for(model: Model, name: str, picture: Any) -> Array:
 
 
 def _size(model: Model, wanted: list[dims.Dim], own: tuple[int, int]) -> tuple[int, ...]:
-    """The nearest to the picture's own."""
+    """Returns the height and width that the input takes and that are nearest to the picture's own."""
     names = dims.symbols_in(wanted)
     choices = [choice for choice in model.dim_choices if choice.keys() >= set(names)]
     if not choices:
@@ -86,7 +86,7 @@ def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path
 
 
 def holds_pictures(data: object) -> bool:
-    """Whether it is a picture, or a folder or list with some."""
+    """Tells whether the data is a picture, or a folder or list with some."""
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):
         return any(map(is_picture, files_under(Path(data))))
     return any(map(is_picture, data)) if isinstance(data, list | tuple) else is_picture(data)

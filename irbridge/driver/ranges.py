@@ -1,4 +1,4 @@
-"""Whether data lies within the sizes that a model declares."""
+"""Checks that data lies within the sizes that a model declares."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From any source to a model of one's own."""
+"""Reads any source as a model that the caller may change."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.options import ReadOptions
 
 @contextmanager
 def errors_about(label: str, action: str) -> Iterator[None]:
-    """Start each expected failure with the file's name, and make the system's failures expected ones."""
+    """Starts each expected failure with the file's name, and turns the system's failures into expected ones."""
     label = printable(label)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Evaluate a model on named arrays."""
+"""Evaluates a model on named arrays."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def read_arrays(data: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, A
 
 
 def write_arrays(destination: Destination, arrays: Mapping[str, Array]) -> None:
-    """As an .npz file. Types that NumPy lacks are widened to ones that hold them exactly."""
+    """Writes an .npz file. Types that NumPy lacks are widened to ones that hold them exactly."""
     with (
         errors_about(destination.path.name, "write it"),
         destination.single() as file,
@@ -56,7 +56,7 @@ def _as_dtype(given: Any, dtype: DType, what: str) -> Array:
 
 
 def fitted(given: Any, type: TensorType, what: str, sizes: dict[str, int]) -> Array:
-    """The data in the type of an input. `sizes` gains the dimensions that it fixes."""
+    """Returns the data in the type of an input. `sizes` gains the dimensions that it fixes."""
     array = _as_dtype(given, type.dtype, what)
     array = array.reshape((1,) * type.rank) if array.size == 1 and {array.ndim, type.rank} == {0, 1} else array
     if not shapes_fit(type.shape, array.shape):
@@ -68,7 +68,7 @@ def fitted(given: Any, type: TensorType, what: str, sizes: dict[str, int]) -> Ar
 
 
 def input_arrays(model: Model, given: Mapping[str, Any]) -> list[Array]:
-    """The data for each input, by its name or by what its file calls it."""
+    """Returns the data for each input, found by its name or by what its file calls it."""
     unused, arrays, sizes = dict(given), [], dict[str, int]()
     listed = ", ".join(quoted(port.name) for port in model.inputs) or "none"
     for port, value in zip(model.inputs, model.graph.inputs):
@@ -99,7 +99,7 @@ def check_runnable(model: Model) -> None:
 
 
 def evaluate_model(model: Model, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
-    """From the inputs and old states to the outputs and new states."""
+    """Takes the inputs and the old states, and returns the outputs and the new states."""
 
     def advance(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> Sequence[Array] | None:
         progress.advance(1)
@@ -116,7 +116,7 @@ def run_model(model: Model, inputs: Mapping[str, Any], state: MutableMapping[str
     with errors_about(model.label, "run it"):
         arrays = input_arrays(model, inputs) + state_arrays(model, state or {})
     if cause := beyond_declared_sizes(model, arrays):
-        warnings.warn(printable(f"{model.label}: {cause}"), stacklevel=4)
+        warnings.warn(printable(f"{model.label}: {cause}"), stacklevel=3)
     # Results may be views of weights or of inputs.
     results = [np.array(result, order="C") for result in evaluate_model(model, arrays)]
     if state is not None:

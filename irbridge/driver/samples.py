@@ -1,4 +1,4 @@
-"""The samples of a model's inputs that a user gives, from files or from Python, one at a time."""
+"""Reads the samples of a model's inputs that a user gives, from files or from Python, one at a time."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def read_samples(model: Model, data: Any) -> Samples:
 
 
 def read_sample(model: Model, data: Any) -> dict[str, Any]:
-    """The arrays of one sample by name, not yet checked against the inputs."""
+    """Returns the arrays of one sample by name, not yet checked against the inputs."""
     if isinstance(data, Mapping):
         return {name: picture_for(model, name, x) if is_picture(x) else x for name, x in data.items()}
     if is_picture(data) or Path(data).suffix.lower() == ".npy":
@@ -64,7 +64,7 @@ class Samples:
         self.is_repeatable = not isinstance(parts, Iterator)
         """A generator gives its samples only once."""
         self.count = operator.length_hint(parts) or None if self.is_repeatable else None
-        """How many there are, where that is known without reading them. A part of a series counts as one."""
+        """The number of samples is None unless it is known without reading them. A part of a series counts as one."""
         self.is_single = False
         """The data is one sample: no stack, folder or series."""
         if not is_series:
@@ -80,7 +80,7 @@ class Samples:
         return self.count or 0
 
     def labelled(self) -> Iterator[tuple[str, Sample]]:
-        """With what messages call each, such as `sample 5 of data.npz`. Samples are counted from 0."""
+        """Yields each sample with what messages call it, such as `sample 5 of data.npz`. Samples are counted from 0."""
         if self._is_spent:
             raise UsageError("the data is an iterator that has been used up; give a list, a file or a folder")
         self._is_spent, index = not self.is_repeatable, None
@@ -215,7 +215,7 @@ def _only_input(model: Model) -> str:
 
 
 class _StoredArray:
-    """An open .npy stream, to be read once: whole, or a row at a time."""
+    """Reads an open .npy stream once, either whole or a row at a time."""
 
     def __init__(self, file: IO[bytes]) -> None:
         npy = np.lib.format
@@ -264,5 +264,5 @@ def _read_picture(model: Model, picture: Any) -> Iterator[_Arrays]:
 
 
 _READERS: dict[str, Callable[[Model, Path], AbstractContextManager[_Arrays]]] = {".npz": _read_npz, ".npy": _read_npy}
-"""By suffix: from a file to the arrays that it holds for the model's inputs."""
+"""Maps a suffix to the function that opens such a file's arrays for the model's inputs."""
 _READERS.update(dict.fromkeys(SUFFIXES, _read_picture))

@@ -1,9 +1,10 @@
-"""From a model to a file of any format."""
+"""Lowers a model for a format, and writes it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,11 +16,13 @@ from irbridge.errors import Problem, Remedy, UnsupportedError, UsageError, print
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Note
 from irbridge.options import WriteOptions
-from irbridge.passes.pipeline import lower
+from irbridge.passes.pipeline import Stage, lower
 
 if TYPE_CHECKING:
     from irbridge.driver.calibration import Calibrator
     from irbridge.ir.loss import Quantization
+
+StageObserver = Callable[[Stage, Model], object]
 
 
 class Output(NamedTuple):
@@ -50,7 +53,8 @@ class Output(NamedTuple):
         return self.format.text_form(self.path.suffix.lower())
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
     source: ModelSummary
     result: ModelSummary
     files: tuple[Path, ...]
@@ -59,8 +63,10 @@ class Conversion(NamedTuple):
     quantization: Quantization | None
 
 
-def prepare(model: Model, format: Format, options: WriteOptions, **stages: Any) -> tuple[Backend, list[Problem]]:
-    """Lower the model in place. If there are no problems, the backend can write it. `stages` go to `lower`."""
+def prepare(
+    model: Model, format: Format, options: WriteOptions, as_text: bool = False, after_stage: StageObserver | None = None
+) -> tuple[Backend, list[Problem]]:
+    """Lowers the model in place. If there are no problems, the backend can write it."""
 
     def calibrator(shaped: Model) -> Calibrator:
         from irbridge.driver.calibration import Calibrator
@@ -70,29 +76,39 @@ def prepare(model: Model, format: Format, options: WriteOptions, **stages: Any) 
     with errors_about(model.label, "convert it"):
         backend: Backend = format.writer.create_backend(model, options)
         same_format = model.format == format.name
-        return backend, lower(model, backend, options, same_format=same_format, calibrator=calibrator, **stages)
+        return backend, lower(
+            model,
+            backend,
+            options,
+            same_format=same_format,
+            as_text=as_text,
+            calibrator=calibrator,
+            after_stage=after_stage,
+        )
 
 
 class Lowered(NamedTuple):
-    """A model that its backend can write, as often as is wanted."""
+    """Holds a model that its backend can write, as often as is wanted."""
 
     source: ModelSummary
     model: Model
     backend: Backend
 
 
-def lowered_for(model: Model, format: Format, options: WriteOptions, **stages: Any) -> Lowered:
-    """The model is used up."""
+def lowered_for(
+    model: Model, output: Output, options: WriteOptions, after_stage: StageObserver | None = None
+) -> Lowered:
+    """Lowers the model in place, or raises an error that lists what prevents that."""
     source = summarize(model)
-    backend, problems = prepare(model, format, options, **stages)
+    backend, problems = prepare(model, output.format, options, output.text_form is not None, after_stage)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
     return Lowered(source, model, backend)
 
 
 def write_model(model: Model, output: Output, options: WriteOptions) -> Conversion:
-    """The model is used up."""
-    return write_lowered(lowered_for(model, output.format, options), output)
+    """Lowers the model in place, and writes it."""
+    return write_lowered(lowered_for(model, output, options), output)
 
 
 def write_lowered(ready: Lowered, output: Output, close_source: Callable[[], None] = lambda: None) -> Conversion:
@@ -103,17 +119,21 @@ def write_lowered(ready: Lowered, output: Output, close_source: Callable[[], Non
     with errors_about(model.label, f"write {quoted(output.path)}"):
         written = backend.write(model, destination)
     lowered = summarize(model)
-    inputs = tuple(port._replace(name=name) for port, name in zip(lowered.inputs, written.input_names))
-    outputs = tuple(port._replace(name=name) for port, name in zip(lowered.outputs, written.output_names))
+    inputs = tuple(replace(port, name=name) for port, name in zip(lowered.inputs, written.input_names))
+    outputs = tuple(replace(port, name=name) for port, name in zip(lowered.outputs, written.output_names))
     renamed = [
         Note("renamed", f"{side} {quoted(old.name)}", f"is called {quoted(new.name)}")
         for side, before, after in (("input", model.inputs, inputs), ("output", model.outputs, outputs))
         for old, new in zip(before, after)
         if old.name != new.name
     ]
+    result = replace(lowered, name=output.path.name, format=output.format.name, version=written.version)
     size, operators = size_on_disk(destination.files), dict(sorted(written.operators.items()))
-    result = ModelSummary(
-        output.path.name, output.format.name, written.version, size, inputs, outputs, lowered.states, operators
+    return Conversion(
+        source=source,
+        result=replace(result, size=size, inputs=inputs, outputs=outputs, operators=operators),
+        files=tuple(destination.files),
+        notes=tuple(dict.fromkeys([*model.notes, *renamed])),
+        requirements=dict(written.requirements),
+        quantization=model.quantization,
     )
-    notes = tuple(dict.fromkeys([*model.notes, *renamed]))
-    return Conversion(source, result, tuple(destination.files), notes, dict(written.requirements), model.quantization)

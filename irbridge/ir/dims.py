@@ -303,10 +303,6 @@ def pin(names: Iterable[str], size: int | None = None) -> Remedy:
     return Remedy("dims", {name: int(name) if name.isdecimal() else advised for name in names})
 
 
-def dim_flag(name: str) -> str:
-    return str(pin([name]))
-
-
 def fixed(dim: Dim) -> int:
     """Returns the dimension as an integer, and refuses one that is known only at run time."""
     if isinstance(dim, Expr):

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from irbridge.errors import counted
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
-from irbridge.ir.open_files import OpenFiles
 from irbridge.ir.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -109,8 +108,6 @@ class Model:
         """What messages call it: usually the file's name."""
         self.files: list[Path] = []
         """The file or bundle that it was read from, and then the other files that it needs."""
-        self.open_files: OpenFiles | None = None
-        """The files that `load` opened for it. A copy of the model borrows them."""
         self.metadata: dict[str, str] = {}
         self.operators: Counter[str] = Counter()
         """How often the source uses each of its own operators."""
@@ -171,24 +168,13 @@ class Model:
     def with_graph(self, graph: Graph) -> Model:
         """A copy around another graph, with lists and dictionaries of its own."""
         other = Model.__new__(Model)
-        other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph, open_files=None)
+        other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
+        other.inputs, other.outputs = ([Port(*port) for port in side] for side in (self.inputs, self.outputs))
         return other
 
     def clone(self) -> Model:
         """A copy that no change to this model reaches. Only the weights, which are immutable, are shared."""
         return self.with_graph(self.graph.clone())
-
-    def close(self) -> None:
-        """Closes the files that hold the weights. The model stays usable while they are in place and unchanged."""
-        if self.open_files:
-            self.open_files.close()
-            self.open_files = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{p.name!r}: {v.type}" for p, v in zip(self.inputs, self.graph.inputs))

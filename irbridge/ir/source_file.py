@@ -1,4 +1,4 @@
-"""A file that weights are read from, long after the model around them was parsed."""
+"""Reads weights from a file, long after the model around them was parsed."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class SourceFile:
 
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:
-        """The file, for the caller's use alone."""
+        """Lends the file to the caller alone."""
         with self._lock:
             try:
                 file = self._file or open(self.path, "rb", buffering=0)  # noqa: SIM115
@@ -102,7 +102,7 @@ class SourceFile:
             )
 
     def read(self, offset: int, length: int) -> Array:
-        """A range of the file as a uint8 array."""
+        """Returns a range of the file as a uint8 array."""
         self.check_range(offset, length)
         data = np.empty(length, np.uint8)
         view, done = data.data, 0
@@ -115,7 +115,7 @@ class SourceFile:
         return data
 
     def copy_to(self, target: BinaryIO, offset: int, length: int) -> None:
-        """Append a range to `target`, inside the kernel where the system allows it."""
+        """Appends a range to `target`, inside the kernel where the system allows it."""
         end = offset + length
         while offset < end:
             step = min(end - offset, _COPY_STEP)

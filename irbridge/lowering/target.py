@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, cast
 
 from irbridge.build.builder import Builder
@@ -10,6 +11,8 @@ from irbridge.build.rewrite import Replacement
 from irbridge.errors import Problem
 from irbridge.ir import DType, Model, Node, Op
 from irbridge.lowering.rules import Dialect, Lowerer, TargetRules
+
+LastPass = Callable[[Model], list[Problem] | None]
 
 
 class QuantizationConstraints(NamedTuple):
@@ -69,6 +72,10 @@ class Target(Generic[Dialect]):
 
     def prepare(self, model: Model) -> None:
         """A last change to the whole model, once its boundary is adapted and before it is legalised."""
+
+    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
+        """Lists the target's own rewrites of the legal graph, which no later simplification may undo."""
+        return ()
 
     def boundary_problems(self, model: Model) -> list[Problem]:
         """The inputs, outputs and states that the target cannot hold, even once they are adapted."""

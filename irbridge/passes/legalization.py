@@ -20,10 +20,6 @@ def legalize_types_and_ports(model: Model, target: Target) -> list[Problem]:
     return []
 
 
-def prepare_for_target(model: Model, target: Target) -> None:
-    target.prepare(model)
-
-
 def legalize_all_but_weights(graph: Graph, target: Target) -> None:
     """Compressed weights wait, so that the transposes of layout assignment can still pass through them."""
     Legalizer(target).run(graph, spare_weights=True)

@@ -33,6 +33,7 @@ class Stage(Enum):
     LEGALIZE = auto()
     ASSIGN_LAYOUTS = auto()
     FINISH = auto()
+    REWRITE_FOR_TARGET = auto()
 
 
 def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
@@ -117,7 +118,7 @@ def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if options.metadata:
         run.always(naming.add_metadata, model, options.metadata)
     run.always(legalization.legalize_types_and_ports, model, target)
-    run.always(legalization.prepare_for_target, model, target)
+    run.always(target.prepare, model)
     run(legalization.legalize_all_but_weights, model.graph, target)
 
 
@@ -131,7 +132,12 @@ def _finish(run: Runner, model: Model, target: Target, options: WriteOptions) ->
     run(share_constants, model.graph, target)
 
 
-_STAGES = dict(zip(Stage, (_shape_interface, _simplify, _raise, _quantize, _legalize, _assign_layouts, _finish)))
+def _rewrite_for_target(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    for last_pass in target.last_passes(model, run.as_text):
+        run.always(last_pass, model)
+
+
+_STAGES = (_shape_interface, _simplify, _raise, _quantize, _legalize, _assign_layouts, _finish, _rewrite_for_target)
 
 
 def _has(model: Model, *kinds: type[Op]) -> bool:
@@ -148,8 +154,9 @@ def lower(
     options: WriteOptions,
     *,
     same_format: bool,
+    as_text: bool = False,
     calibrator: Callable[[Model], Calibration] | None = None,
-    last_stage: Stage = Stage.FINISH,
+    last_stage: Stage | None = None,
     after_stage: Callable[[Stage, Model], object] | None = None,
 ) -> list[Problem]:
     """Changes the model in place until the target can write it, and returns what still prevents that.
@@ -157,8 +164,8 @@ def lower(
     `after_stage` is called as each stage ends. Later passes change the model, so one to keep is `model.clone()`.
     """
     is_verbatim = same_format and target.keeps_own_graphs and not options.transforms
-    run = Runner(model, same_format=same_format, is_verbatim=is_verbatim, calibrator=calibrator)
-    for stage, run_stage in _STAGES.items():
+    run = Runner(model, same_format=same_format, as_text=as_text, is_verbatim=is_verbatim, calibrator=calibrator)
+    for stage, run_stage in zip(Stage, _STAGES, strict=True):
         try:
             run_stage(run, model, target, options)
         except StoppedError as stopped:

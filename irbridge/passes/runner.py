@@ -35,6 +35,8 @@ class Runner:
     _: KW_ONLY
     same_format: bool
     """The model was read from the target's format."""
+    as_text: bool
+    """The result is to be written in a text form of its format."""
     is_verbatim: bool
     """The graph is to be written as it was read, as far as the target allows."""
     calibrator: Callable[[Model], Calibration] | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from irbridge import ops, progress
@@ -22,6 +23,7 @@ from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model, Node, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT64
 from irbridge.lowering.retype import retag_widened_inputs
+from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.legalization import legalize_the_rest
 
@@ -70,7 +72,7 @@ class CoreMLBackend(Backend[Dialect]):
 
     def prepare(self, model: Model) -> None:
         problems = [
-            Problem(str(node.origin), f"is copied as it is, so its opset must stay; pass --deployment-target ios{ios}")
+            Problem(str(node.origin), f"is copied as it is, so its opset must stay; pass {versions.as_remedy(ios)}")
             for node, ios in _copied_nodes(model)
             if min(ios, versions.NEWEST_NEEDED) != min(self.dialect.ios, versions.NEWEST_NEEDED)
         ]
@@ -91,14 +93,14 @@ class CoreMLBackend(Backend[Dialect]):
         is_stage = self._ends_in_suppression and isinstance(node.op, ops.PickDetections)
         return None if is_stage else super().objection(node)
 
-    def _ending(self, model: Model, destination: Destination) -> pipeline.Ending | None:
-        """MIL text has no pipelines, so there the suppression becomes part of the program."""
-        ending = pipeline.find_ending(model) if self._ends_in_suppression and not destination.as_text else None
-        if self._ends_in_suppression and not ending:
-            self._ends_in_suppression = False
-            if problems := legalize_the_rest(model, self, literal=False):
-                raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
-        return ending
+    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
+        """MIL text has no pipelines, so there a suppression cannot be a stage of its own."""
+        is_inlined = self._ends_in_suppression and (as_text or not pipeline.find_ending(model))
+        return [self.inline_suppression] if is_inlined else []
+
+    def inline_suppression(self, model: Model) -> list[Problem]:
+        self._ends_in_suppression = False
+        return legalize_the_rest(model, self, literal=False)
 
     def lower(self, b: Builder, node: Node) -> Replacement:
         """Only a decomposition can get rid of a type that has no carrier."""
@@ -106,7 +108,7 @@ class CoreMLBackend(Backend[Dialect]):
         return super().lower(b, node) if is_carried else None
 
     def write(self, model: Model, destination: Destination) -> Written:
-        ending = self._ending(model, destination)
+        ending = pipeline.find_ending(model) if self._ends_in_suppression else None
         program = pipeline.first_stage(model, ending) if ending else model
         ios = self._given or self._oldest_version(program)
         boundary.warn_of_empty_ports(program)

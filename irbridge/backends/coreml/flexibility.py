@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 
-from irbridge.errors import quoted
+from irbridge.errors import Placeholder, Remedy, quoted
 from irbridge.formats.coreml.description import Flexibility
 from irbridge.ir import Dim, Expr, Model, Shape, dims
 from irbridge.ir.liveness import symbols_of
@@ -27,8 +26,9 @@ class PortShapes:
         self._defaults = _defaults(model, self._bounds, self._choices) if names else {}
         unlisted = [name for name in names if not any(name in choice for choice in model.dim_choices)]
         if 0 < len(unlisted) < len(names):
-            flags = " ".join(map(dims.dim_flag, unlisted))
-            detail = f"Core ML does not mix enumerated shapes with ranges, so all became ranges; pass {flags}"
+            detail = (
+                f"Core ML does not mix enumerated shapes with ranges, so all became ranges; pass {dims.pin(unlisted)}"
+            )
             model.note("range", "the inputs", detail)
         elif self._choices and ios < 18 and enumerates_several_inputs(model):
             detail = "before iOS 18 only one input has enumerated shapes, so they became ranges"
@@ -79,7 +79,8 @@ def _bounds(model: Model, name: str) -> tuple[int, int]:
         return min(sizes), high
     low, declared = model.dim_ranges.get(name, (0 if _is_appended_to(model, name) else 1, None))
     if declared is None:
-        detail = f"Core ML needs bounds, so it takes {low}..{high}; pass --dim {shlex.quote(name)}=LOW..HIGH for others"
+        remedy = Remedy("dims", {name: (Placeholder("LOW"), Placeholder("HIGH"))})
+        detail = f"Core ML needs bounds, so it takes {low}..{high}; pass {remedy} for others"
         model.note("range", f"dimension {quoted(name)}", detail)
     return low, high
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from irbridge import ops
 from irbridge.backends.onnx.kernels import TYPE_OPSETS, kernel_opsets
-from irbridge.errors import UnsupportedError, UsageError, quoted
+from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.formats.onnx.passthrough import ForeignNode, SourceFacts, subgraphs
 from irbridge.formats.onnx.protos import Message
@@ -35,7 +35,7 @@ class Dialect:
 
     def __init__(self, model: Model, requested: int | None) -> None:
         if requested is not None and not (isinstance(requested, int) and OLDEST <= requested <= NEWEST):
-            raise UsageError(f"--opset must lie between {OLDEST} and {NEWEST}, not {quoted(requested)}")
+            raise UsageError(f"{Remedy('opset')} must lie between {OLDEST} and {NEWEST}, not {quoted(requested)}")
         self.facts: SourceFacts | None = model.native.get("onnx")
         self.from_onnx = model.format == "onnx"
         """Then the source's own operators are best kept: it has been tested with their rounding and their speed."""
@@ -57,13 +57,15 @@ class Dialect:
             copies = {node: found for node, found in nodes.items() if name in _standard_operators(found.node)}
             possible = [other for other in possible if other == opset or _means_the_same(name, opset, other, copies)]
             if not possible:
-                way_out = "leave out --opset" if requested else "upgrade the source with onnx.version_converter"
+                way_out = (
+                    f"leave out {Remedy('opset')}" if requested else "upgrade the source with onnx.version_converter"
+                )
                 raise UnsupportedError(f"{quoted(name)} can only be copied as opset {opset} defines it; {way_out}")
         self.opset, self.ceiling = min(possible, key=lambda other: abs(other - self.opset)), max(possible)
 
     def raise_to(self, opset: int) -> None:
         if opset > self.ceiling:
-            raise UnsupportedError(f"the types of its inputs and outputs need opset {opset}; raise --opset")
+            raise UnsupportedError(f"the types of its inputs and outputs need opset {opset}; raise {Remedy('opset')}")
         self.opset = max(self.opset, opset)
 
     @property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.replay import Replay, builder_after
-from irbridge.errors import UnsupportedError, quoted
+from irbridge.errors import Remedy, UnsupportedError, quoted
 from irbridge.ir import Dim, Graph, Model, Node, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
 from irbridge.ir.liveness import remove_dead_nodes
@@ -224,7 +224,7 @@ def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int, a
     if doubtful:
         raise UnsupportedError(
             f"the graph does not show whether {_listed(model, doubtful)} holds the positions of the tokens; if so, "
-            f"export it as {quoted(POSITIONS)}, and if not, freeze it with --constant"
+            f"export it as {quoted(POSITIONS)}, and if not, freeze it with {Remedy('constants')}"
         )
     found = sorted({*named, *proven})
     for index in (index for index in found if graph.inputs[index].rank not in (1, 2)):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay, builder_after
-from irbridge.errors import Problem, UnsupportedError, quoted
+from irbridge.errors import Problem, Remedy, UnsupportedError, quoted
 from irbridge.ir import Dim, Expr, Graph, Model, Node, Note, Origin, Port, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.liveness import remove_dead_nodes, symbols_of
@@ -139,7 +139,7 @@ def _fix_sizes(model: Model, pads_outputs: bool, padder: _Padder) -> list[Proble
     shapes = [tuple(map(padder.sizes.resolved, y.shape)) for y in graph.outputs]
     unfixed = [name for name, shape in zip(model.output_names, shapes) if dims.symbols_in(shape)]
     if unfixed and not pads_outputs:
-        cause = "has no fixed size; pass --fixed-size to pad it to its upper bound"
+        cause = f"has no fixed size; pass {Remedy('fixed_size', True)} to pad it to its upper bound"
         return [*(Problem(f"output {quoted(name)}", cause) for name in unfixed), *obstacles.unfixed_sizes(model)]
     at, ports = Site(b, Node(ops.Identity(), (), (), Origin("")), padder.sizes), len(model.outputs)
     counts = _count_outputs(model, at, shapes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from irbridge import ops
 from irbridge.backends.backend import Written
 from irbridge.backends.tosa.backend import TosaBackend
@@ -16,6 +18,7 @@ from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
+from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
@@ -58,9 +61,13 @@ class NpuBackend(TosaBackend):
         )
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
+    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
+        return [self.shield_regions] if self._unit.is_u55_or_u65 else []
+
+    def shield_regions(self, model: Model) -> None:
+        shield_regions(model.graph)
+
     def write(self, model: Model, destination: Destination) -> Written:
-        if self._unit.is_u55_or_u65:
-            shield_regions(model.graph)
         written = super().write(model, destination)
         return written._replace(requirements={**written.requirements, "npu": self._unit.title})
 

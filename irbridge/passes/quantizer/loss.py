@@ -1,3 +1,0 @@
-from irbridge.passes.quantization.calibration.loss import Noise
-
-__all__ = ["Noise"]
