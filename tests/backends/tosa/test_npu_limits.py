@@ -76,3 +76,10 @@ def test_a_tall_pool_is_turned(tmp_path):
     b, pool = Net(), ops.MaxPool((1, 1), (1, 1), NO_PADS, ops.Layout.CHANNELS_LAST, (300, 2))
     nodes = written(b, b.apply(pool, b.feed(numbers(1, 302, 3, 2) + np.arange(2), INT8)), tmp_path)
     assert {node.op.kernel for node in nodes if isinstance(node.op, ops.Pool)} == {(1, 2), (1, 300)}
+
+
+def test_the_order_of_the_rules_is_stated():
+    from irbridge.backends.tosa.npu import backend
+
+    rules = backend.NpuBackend.rules
+    assert rules.rejects.undecided() + rules.lowers.undecided() == []

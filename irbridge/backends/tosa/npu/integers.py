@@ -12,6 +12,7 @@ from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Op, Value, dtypes
 from irbridge.ir.dtypes import INT32
+from irbridge.lowering.by_op import Priority
 
 _ROUNDING_SHIFT = ops.ShiftRight(round=True)
 _DEEPEST_SEARCH = 6
@@ -68,13 +69,13 @@ def _less_half(b: Lowerer, op: ops.ShiftRight, x: Value, amount: Value) -> Value
     return b.apply(_ROUNDING_SHIFT, b.sub(x, half), amount)
 
 
-@basic_reject(ops.Cast)
+@basic_reject(ops.Cast, priority=Priority.TYPES)
 def _narrowing(at: Site, op: ops.Cast, x: Value) -> str | None:
     is_narrowing = x.dtype.is_integer and op.to.is_integer and op.to.bits in (8, 16) and op.to.bits < x.dtype.bits <= 32
     return lacking(at, "cast to a narrower type") if is_narrowing else None
 
 
-@basic_lower(ops.Cast)
+@basic_lower(ops.Cast, priority=Priority.TYPES)
 def _wrapped(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     """Subtracts the nearest multiple of the type's period, in two halves since the whole may be 2**31."""
     if _narrowing(b.site, op, x) is None:

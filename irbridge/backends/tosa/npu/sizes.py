@@ -13,6 +13,7 @@ from irbridge.backends.tosa.npu.units import basic_lower, basic_reject, lacking
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32, INT48
+from irbridge.lowering.by_op import Priority
 
 _LONGEST_AXIS = 1 << 16
 _MOST_KERNEL_ROWS, _MOST_KERNEL_TAPS = 64, 4096
@@ -25,7 +26,7 @@ def _kernel(op: ops.IntegerConv, weight: Value) -> tuple[int, ...]:
     return dims.fixed_shape(op.conv.split_weight(weight.shape)[2])
 
 
-@basic_reject(ops.IntegerConv)
+@basic_reject(ops.IntegerConv, priority=Priority.TENSORS)
 def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     kernel = _kernel(op, weight)
     if len(kernel) != 2 or (kernel[0] <= _MOST_KERNEL_ROWS and math.prod(kernel) <= _MOST_KERNEL_TAPS):
@@ -33,7 +34,7 @@ def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     return lacking(at, f"kernel of more than {_MOST_KERNEL_ROWS} rows or {_MOST_KERNEL_TAPS} elements")
 
 
-@basic_lower(ops.IntegerConv)
+@basic_lower(ops.IntegerConv, priority=Priority.TENSORS)
 def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Adds the convolutions with the two halves of the kernel. TOSA cannot add 48-bit sums."""
     conv, zero = op.conv, others[0].scalar()
@@ -55,7 +56,7 @@ def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *oth
     return b.add(part(0, middle, *others), part(middle, kernel[along] - middle, *others[:2]))
 
 
-@basic_reject(ops.IntegerConv)
+@basic_reject(ops.IntegerConv, priority=Priority.TENSORS)
 def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     """The unit keeps the sums of 16-bit activations, and their biases, in 40 bits where TOSA has 48."""
     if op.result is not INT48 or weight.const is None:
@@ -69,7 +70,7 @@ def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: 
     return lacking(at, f"bias of more than {_BIAS_BITS} bits") if is_beyond else None
 
 
-@basic_lower(ops.IntegerConv)
+@basic_lower(ops.IntegerConv, priority=Priority.TENSORS)
 def _refuse_wide_sums(b: Lowerer, op: ops.IntegerConv, *operands: Value) -> None:
     refuse(b, _wide_sums(b.site, op, *operands))
 

@@ -36,14 +36,14 @@ def lacking(at: Site | Lowerer, what: str) -> str:
 
 
 def _for_units(table: ByOp, only_basic: bool) -> Callable[..., Callable[[Function], Function]]:
-    def decorator(*kinds: type[Op]) -> Callable[[Function], Function]:
+    def decorator(*kinds: type[Op], priority: Priority = Priority.UNIT) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             @wraps(function)
             def rule(context: Any, op: Op, *operands: Any) -> Any:
                 unit = context.dialect.unit
                 return function(context, op, *operands) if unit and (unit.is_basic or not only_basic) else None
 
-            table(*kinds, priority=Priority.UNIT)(rule)
+            table(*kinds, priority=priority)(rule)
             return function
 
         return register
