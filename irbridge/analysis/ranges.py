@@ -142,8 +142,8 @@ class ValueRanges:
         op, y = node.op, node.output
         if y.dtype.kind in "b?":
             return None
-        if fixed := _FIXED.get(type(op)):
-            return fixed
+        if op.result_range:
+            return Interval(*op.result_range)
         if isinstance(op, ops.Iota):
             return Interval(0, max(min(self.of_size(op.size).high, dims.LARGEST_SIZE) - 1, 0))
         if isinstance(op, ops.Dims):
@@ -158,7 +158,7 @@ class ValueRanges:
             return _cast(self[x], x.dtype, op.to)
         if isinstance(op, ops.Clamp):
             return self[x].clipped(*op.limits)
-        if rule := _ELEMENTWISE.get(type(op)):
+        if rule := _whole if op.is_rounding else _ELEMENTWISE.get(type(op)):
             return rule(*(self[operand] for operand in node.inputs))
         if op.picks or isinstance(op, ops.BindDim | ops.ReduceMean):
             filler = [(op.value, op.value)] if isinstance(op, ops.Pad) else []
@@ -274,10 +274,6 @@ def _shifted(function: Callable[[int, int], int]) -> Callable[[Interval, Interva
     return lambda x, y: _corners(function, x, y.clipped(0, 63))
 
 
-_FIXED: dict[type[Op], Interval] = {
-    **dict.fromkeys((ops.Sigmoid, ops.HardSigmoid, ops.Softmax), Interval(0, 1)),
-    **dict.fromkeys((ops.Sign, ops.Sin, ops.Cos, ops.Tanh, ops.Erf, ops.Softsign), Interval(-1, 1)),
-}
 _ELEMENTWISE: dict[type[Op], Callable[..., Interval]] = {
     ops.Add: lambda x, y: _corners(operator.add, x, y),
     ops.Sub: lambda x, y: _corners(operator.sub, x, y),
@@ -299,5 +295,4 @@ _ELEMENTWISE: dict[type[Op], Callable[..., Interval]] = {
     ops.BitXor: _bitwise,
     ops.ShiftLeft: _shifted(operator.lshift),
     ops.ShiftRight: lambda x, y: hull([_shifted(operator.rshift)(x, y), (0, 0)]),
-    **dict.fromkeys((ops.Floor, ops.Ceil, ops.Round, ops.Trunc), _whole),
 }

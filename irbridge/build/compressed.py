@@ -14,11 +14,9 @@ from irbridge.ir.op import Op
 if TYPE_CHECKING:
     from irbridge.build.builder import Builder
 
-_DECOMPRESSIONS = (ops.Dequantize, ops.Palette, ops.Densify)
-
 
 def _decompresses(op: Op) -> bool:
-    return isinstance(op, _DECOMPRESSIONS)
+    return op.decompresses
 
 
 def is_weight(value: Value) -> bool:

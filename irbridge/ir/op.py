@@ -65,6 +65,17 @@ class Op(_Attributes):
     on_unsigned: ClassVar[SignUse] = SignUse.VALUE
     compares_only: ClassVar[bool] = False
     """The op only selects among its operands' elements, or the bounds of their type, by comparing them."""
+    is_comparison: ClassVar[bool] = False
+    is_division: ClassVar[bool] = False
+    """The op gives a quotient or a remainder, so its second operand must not be zero."""
+    is_rounding: ClassVar[bool] = False
+    """The op rounds floats to whole numbers."""
+    is_norm: ClassVar[bool] = False
+    """The op divides its first operand by a measure of that operand's own size."""
+    is_modular: ClassVar[bool] = False
+    """On integers, the low bits of the result follow from the low bits of the operands."""
+    result_range: ClassVar[tuple[float, float] | None] = None
+    """The result lies within these bounds, whatever the operands are."""
 
     def infer(self, *operands: Any, **_: Any) -> Any:
         """Returns the result's type, or a tuple of types, given a TensorType for each operand."""
@@ -97,6 +108,11 @@ class Op(_Attributes):
     def picks(self) -> bool:
         """Whether the op only selects existing values, so that it gives the same result in any wider type."""
         return self.moves_data or self.compares_only
+
+    @property
+    def copies(self) -> bool:
+        """Says whether each result element is a copy of an operand's, from a place that no data value decides."""
+        return self.moves_data
 
     @property
     def sign_use(self) -> SignUse:

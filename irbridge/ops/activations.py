@@ -40,10 +40,12 @@ def sigmoid(x: Array) -> Array:
 
 
 class Erf(Elementwise):
+    result_range = -1, 1
     function = erf
 
 
 class Sigmoid(Elementwise):
+    result_range = 0, 1
     function = sigmoid
 
 
@@ -85,6 +87,8 @@ class Softplus(Elementwise):
 
 
 class Softsign(Elementwise):
+    result_range = -1, 1
+
     def evaluate(self, x: Array) -> Array:
         return x / (1 + np.abs(x))
 
@@ -120,6 +124,7 @@ class LeakyRelu(Elementwise):
 
 
 class HardSigmoid(Elementwise):
+    result_range = 0, 1
     alpha: float
     beta: float
 

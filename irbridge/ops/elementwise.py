@@ -66,34 +66,36 @@ class Abs(Elementwise):
 
 
 class Neg(Elementwise):
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     kinds, function = NUMBERS, np.negative
 
 
 class Sign(Elementwise):
+    result_range = -1, 1
     is_discontinuous = True
     kinds, function = NUMBERS, np.sign
 
 
 class Ceil(Elementwise):
-    is_discontinuous = True
+    is_rounding = is_discontinuous = True
     function = np.ceil
 
 
 class Floor(Elementwise):
-    is_discontinuous = True
+    is_rounding = is_discontinuous = True
     function = np.floor
 
 
 class Round(Elementwise):
     """Rounds to the nearest integer, and halves to the even neighbour."""
 
-    is_discontinuous = True
+    is_rounding = is_discontinuous = True
     function = np.rint
 
 
 class Trunc(Elementwise):
-    is_discontinuous = True
+    is_rounding = is_discontinuous = True
     function = np.trunc
 
 
@@ -122,10 +124,12 @@ class Rsqrt(Elementwise):
 
 
 class Sin(Elementwise):
+    result_range = -1, 1
     function = np.sin
 
 
 class Cos(Elementwise):
+    result_range = -1, 1
     function = np.cos
 
 
@@ -154,6 +158,7 @@ class Cosh(Elementwise):
 
 
 class Tanh(Elementwise):
+    result_range = -1, 1
     function = np.tanh
 
 
@@ -181,6 +186,7 @@ class Not(Elementwise):
 
 
 class BitNot(Elementwise):
+    is_modular = True
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.invert
 
@@ -201,16 +207,19 @@ class CountLeadingZeros(Elementwise):
 class Add(Binary):
     """Adds its operands. Integer arithmetic that overflows has no defined result, here and in the other ops."""
 
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     neutral, commutes, function = -0.0, True, np.add
 
 
 class Sub(Binary):
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     neutral, function = 0, np.subtract
 
 
 class Mul(Binary):
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     neutral, commutes, function = 1, True, np.multiply
 
@@ -218,6 +227,7 @@ class Mul(Binary):
 class Div(Binary):
     """Divides its operands. An integer quotient is truncated toward zero."""
 
+    is_division = True
     neutral = 1
 
     def evaluate(self, x: Array, y: Array) -> Array:
@@ -225,7 +235,7 @@ class Div(Binary):
 
 
 class FloorDiv(Binary):
-    is_discontinuous = True
+    is_division = is_discontinuous = True
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.floor(x / y) if x.dtype.kind == "f" else x // y
@@ -234,14 +244,14 @@ class FloorDiv(Binary):
 class Mod(Binary):
     """Computes the remainder with the divisor's sign, as Python's % does."""
 
-    is_discontinuous = True
+    is_division = is_discontinuous = True
     function = np.mod
 
 
 class Remainder(Binary):
     """Computes the remainder with the dividend's sign, as C's fmod does."""
 
-    is_discontinuous = True
+    is_division = is_discontinuous = True
     function = np.fmod
 
 
@@ -285,16 +295,19 @@ class Xor(Binary):
 
 
 class BitAnd(Binary):
+    is_modular = True
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_and
 
 
 class BitOr(Binary):
+    is_modular = True
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_or
 
 
 class BitXor(Binary):
+    is_modular = True
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.bitwise_xor
 
@@ -302,6 +315,7 @@ class BitXor(Binary):
 class ShiftLeft(Binary):
     """Shifts left, dropping the bits that leave the type. In all shifts, the amount lies in [0, bits)."""
 
+    is_modular = True
     on_unsigned = SignUse.NONE
     kinds, function = INTEGERS, np.left_shift
 
@@ -328,19 +342,19 @@ class LogicalShiftRight(Binary):
 
 
 class Equal(Binary):
-    is_discontinuous = True
+    is_comparison = is_discontinuous = True
     on_unsigned = SignUse.NONE
     kinds, gives_bool, function = ANY, True, np.equal
 
 
 class Greater(Binary):
-    is_discontinuous = True
+    is_comparison = is_discontinuous = True
     on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater
 
 
 class GreaterEqual(Binary):
-    is_discontinuous = True
+    is_comparison = is_discontinuous = True
     on_unsigned = SignUse.ORDER
     gives_bool, function = True, np.greater_equal
 

@@ -124,8 +124,12 @@ class CombiningScatter(Indexing):
         return vars(self)["combine"] in ("replace", "max", "min")
 
     @property
+    def copies(self) -> bool:
+        return vars(self)["combine"] == "replace"
+
+    @property
     def sign_use(self) -> SignUse:
-        return SignUse.NONE if vars(self)["combine"] == "replace" else SignUse.VALUE
+        return SignUse.NONE if self.copies else SignUse.VALUE
 
 
 class ScatterElements(CombiningScatter):

@@ -21,6 +21,7 @@ def _product_shape(a: TensorType, b: TensorType) -> Shape:
 class MatMul(Op):
     """Multiplies [..., M, K] by [..., K, N] of the same rank, broadcasting. `result` is set if its type is wider."""
 
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     result: DType | None = None
 

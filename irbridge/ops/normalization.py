@@ -18,6 +18,7 @@ def softmax(x: Array, axis: int) -> Array:
 
 
 class Softmax(AlongAxis):
+    result_range = 0, 1
     kinds = FLOATS
 
     def evaluate(self, x: Array) -> Array:
@@ -52,6 +53,7 @@ def _per_channel(vector: Array, rank: int) -> Array:
 class LayerNorm(Op):
     """Normalises x over all axes from `axis` on. The optional scale and bias have the shape of those axes."""
 
+    is_norm = True
     axis: int
     epsilon: float
 
@@ -66,6 +68,7 @@ class LayerNorm(Op):
 class RmsNorm(Op):
     """Divides x by its root mean square over all axes from `axis` on. An optional scale has their shape."""
 
+    is_norm = True
     axis: int
     epsilon: float
 
@@ -80,6 +83,7 @@ class RmsNorm(Op):
 class InstanceNorm(Op):
     """Normalises each channel of x [N, C, *spatial] over its spatial axes, then applies a scale [C] and a bias [C]."""
 
+    is_norm = True
     epsilon: float
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
@@ -108,6 +112,7 @@ class BatchNorm(Op):
 class LocalResponseNorm(Op):
     """Divides x by (bias + alpha / size * s) ** beta; s sums squares over channels c - (size-1)//2 to c + size//2."""
 
+    is_norm = True
     size: int
     alpha: float
     beta: float

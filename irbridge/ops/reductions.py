@@ -45,11 +45,13 @@ class Reduce(Op):
 
 
 class ReduceSum(Reduce):
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     function = np.sum
 
 
 class ReduceProd(Reduce):
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
     function = np.prod
 
@@ -135,6 +137,7 @@ class AlongAxis(Op):
 class CumSum(AlongAxis):
     """Adds to each element all those before it. Readers express exclusive and reversed sums with other ops."""
 
+    is_modular = True
     on_unsigned = SignUse.WRAPPING
 
     def evaluate(self, x: Array) -> Array:

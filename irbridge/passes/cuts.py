@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 
+from irbridge.analysis.reachability import downstream, producers, readers, upstream
 from irbridge.build.constness import is_constant
 from irbridge.errors import Remedy
-from irbridge.ir import DType, Graph, Node, Value
+from irbridge.ir import DType, Graph, Node
 from irbridge.ir.graph import Origin
 from irbridge.passes.obstacles import tensors_before
 
@@ -35,20 +36,13 @@ def _with_nested(node: Node) -> list[Node]:
 
 
 def _cut_off(graph: Graph, refused: Set[Node], unheld: Set[DType], *, forwards: bool) -> set[Node]:
-    gone = _reached(graph.nodes, refused, forwards=forwards)
+    if forwards:
+        gone = {*refused, *readers(graph, downstream(graph, (y for node in refused for y in node.outputs)))}
+    else:
+        gone = {*refused, *producers(graph, upstream(graph, (x for node in refused for x in node.inputs)))}
     ends = {x for node in gone for x in (*node.inputs, *node.outputs) if x.dtype in unheld and not is_constant(x)}
-    touching = {node for node in graph.nodes if not ends.isdisjoint(node.outputs if forwards else node.inputs)}
+    touching = set(producers(graph, ends) if forwards else readers(graph, ends))
     return gone if touching <= gone else _cut_off(graph, gone | touching, unheld, forwards=forwards)
-
-
-def _reached(nodes: list[Node], starts: Set[Node], *, forwards: bool) -> set[Node]:
-    found, values = set(), set[Value]()
-    for node in nodes if forwards else reversed(nodes):
-        near, far = (node.inputs, node.outputs) if forwards else (node.outputs, node.inputs)
-        if node in starts or not values.isdisjoint(near):
-            found.add(node)
-            values.update(far)
-    return found
 
 
 def _weight(nodes: Iterable[Node]) -> int:

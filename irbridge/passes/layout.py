@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims
@@ -126,9 +127,8 @@ class _Problem:
 
 
 def _follows_window(value: Value) -> bool:
-    while value.made_by(ops.Reshape):
-        value = value.operands[0]
-    return bool(value.producer and window_of(value.producer.op))
+    node = look_through(value, ops.Reshape).producer
+    return bool(node and window_of(node.op))
 
 
 def _cheapest(region: list[_Edge]) -> list[Node]:

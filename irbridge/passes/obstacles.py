@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.reachability import downstream, producers
 from irbridge.errors import Problem, Remedy, quoted
-from irbridge.ir import Graph, Model, Node, Value, dims
+from irbridge.ir import Graph, Model, Node, dims
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.liveness import symbols_of
 from irbridge.lowering.target import Target
@@ -69,13 +70,9 @@ def _sources_of_sizes(nodes: list[Node], known: set[str]) -> list[Node]:
 def tensors_before(graph: Graph, sources: set[Node]) -> list[str]:
     """The named tensors at which the graph can end so that none of these nodes is left."""
     origins = {node.origin for node in sources}
-    affected: set[Value] = set()
-    wanted: list[Value] = []
-    for node in graph.nodes:
-        unfixed = not all(value.type.is_static for value in node.outputs)
-        if node.origin in origins or unfixed or not affected.isdisjoint(node.inputs):
-            affected.update(node.outputs)
-            wanted += node.inputs
+    starts = [node for node in graph.nodes if node.origin in origins or not all(y.type.is_static for y in node.outputs)]
+    affected = downstream(graph, (y for node in starts for y in node.outputs))
+    wanted = [x for node in producers(graph, affected) for x in node.inputs]
     pending, seen, names = (wanted + graph.outputs)[::-1], set(affected), []
     while pending:
         if (value := pending.pop()) not in seen and value.producer:

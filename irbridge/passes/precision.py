@@ -10,11 +10,12 @@ from collections.abc import Sequence, Set
 
 from irbridge import ops
 from irbridge.analysis.ranges import extremes
+from irbridge.analysis.rounding import index_arithmetic
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import Problem, Remedy
-from irbridge.ir import DType, Graph, Model, Node, Op, Tensor, Value
+from irbridge.ir import DType, Model, Node, Op, Tensor, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from irbridge.lowering.retype import compute_in
 from irbridge.passes.boundary import set_boundary_types
@@ -25,8 +26,6 @@ _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504.0, 2.0**-14
 _LOWEST_MASK = -_LARGEST_HALF / 2
 """Leaves room to add a score."""
 
-_NORMS = (ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.LocalResponseNorm)
-_BOUNDING = (*_NORMS, ops.Softmax, ops.Sigmoid, ops.Tanh, ops.Erf, ops.Sin, ops.Cos, ops.Sign, ops.Softsign)
 _WEIGHTED = (ops.Linear, ops.Convolution, ops.Recurrent, ops.Attention)
 _GROWING = (ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.Exp, ops.Pow, ops.Fft2d, ops.Rfft2d, ops.Stft)
 _STRUCTURAL = (ops.Unfoldable, ops.Bitcast, ops.Cast)
@@ -74,23 +73,13 @@ class _Halving:
 
     def run(self) -> None:
         for graph in self.model.graph.graphs():
-            self._keep_index_arithmetic(graph)
+            self._kept.update(dict.fromkeys(index_arithmetic(graph, _may_compute_indices, _is_float32), _INDICES))
             for node in graph.nodes:
                 self._classify(node)
         for node, reason in self._kept.items():
             if not node.op.moves_data and not isinstance(node.op, _STRUCTURAL):
                 self.model.note("kept_wide", str(node.origin), reason)
         rewrite(self.model.graph, self._halve, share=True)
-
-    def _keep_index_arithmetic(self, graph: Graph) -> None:
-        """Backwards from each float that becomes an integer."""
-        exact: set[Value] = set()
-        for node in reversed(graph.nodes):
-            if isinstance(node.op, ops.Cast) and node.op.to.is_integer and node.op.to.bits > 8:
-                exact.update(node.inputs)
-            elif not exact.isdisjoint(node.outputs) and _has_floats(node) and not isinstance(node.op, _WEIGHTED):
-                self._kept[node] = _INDICES
-                exact.update(x for x in node.inputs if x.dtype is FLOAT32)
 
     def _classify(self, node: Node) -> None:
         if not _has_floats(node):
@@ -135,13 +124,21 @@ class _Halving:
         return compute_in(b, node, {FLOAT32: FLOAT16}, convert)
 
 
+def _is_float32(value: Value) -> bool:
+    return value.dtype is FLOAT32
+
+
 def _has_floats(node: Node) -> bool:
-    return any(value.dtype is FLOAT32 for value in (*node.inputs, *node.outputs))
+    return any(map(_is_float32, (*node.inputs, *node.outputs)))
+
+
+def _may_compute_indices(node: Node) -> bool:
+    return _has_floats(node) and not isinstance(node.op, _WEIGHTED)
 
 
 def _own_reason(node: Node) -> str | None:
     op: Op = node.op
-    if isinstance(op, (*_NORMS, *_GROWING)) or (isinstance(op, ops.Mul) and node.inputs[0] is node.inputs[1]):
+    if op.is_norm or isinstance(op, _GROWING) or (isinstance(op, ops.Mul) and node.inputs[0] is node.inputs[1]):
         return _SUMS
     if isinstance(op, ops.ReduceMean | ops.BatchNorm) or getattr(op, "result", None) is FLOAT32:
         return _SUMS
@@ -161,7 +158,8 @@ def _own_reason(node: Node) -> str | None:
 
 def _ends_wide_region(node: Node, inherited: list[str | None], misfit: str | None) -> bool:
     op = node.op
-    if isinstance(op, (*_BOUNDING, ops.Quantize, ops.Dequantize)):
+    is_bounded = op.is_norm or (op.result_range and not isinstance(op, ops.HardSigmoid))
+    if is_bounded or isinstance(op, ops.Quantize | ops.Dequantize):
         return True
     if isinstance(op, ops.ReduceMean | ops.BatchNorm):
         return not any(inherited)

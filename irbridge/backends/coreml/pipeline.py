@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.backends.backend import Written
 from irbridge.errors import quoted
 from irbridge.formats import boundary_record
@@ -39,13 +40,13 @@ def find_ending(model: Model) -> Ending | None:
     node, users = nodes[0], graph.users()
     if any(y in users or graph.outputs.count(y) != 1 or y.dtype is not FLOAT32 for y in node.outputs):
         return None
-    thresholds = []
-    for x in node.inputs[2:]:
-        while len(users[x]) == 1 and x not in graph.outputs and (x.made_by(ops.Reshape) or x.made_by(ops.Cast)):
-            x = x.operands[0]
-        if x.const is None and (x.producer or len(users[x]) > 1 or x in graph.outputs):
-            return None
-        thresholds.append(x)
+
+    def is_private(x: Value) -> bool:
+        return len(users[x]) == 1 and x not in graph.outputs
+
+    thresholds = [look_through(x, ops.Reshape, ops.Cast, where=lambda n: is_private(n.output)) for x in node.inputs[2:]]
+    if any(x.const is None and (x.producer or not is_private(x)) for x in thresholds):
+        return None
     return Ending(node, op, thresholds)
 
 

@@ -11,6 +11,7 @@ from itertools import islice, permutations
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, TensorType, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
@@ -183,9 +184,7 @@ class _Search:
 
 def _as_computed(result: Value) -> Value:
     """Before it is cast to an integer, or loses its axes of size 1."""
-    while result.made_by(ops.Cast) or result.made_by(ops.Reshape):
-        result = result.operands[0]
-    return result
+    return look_through(result, ops.Cast, ops.Reshape)
 
 
 def _marked(region: Region, rows: list[_Function]) -> list[_Function]:

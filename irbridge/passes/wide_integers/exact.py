@@ -21,7 +21,6 @@ LARGEST_WINDOW = 1 << 29
 _SMALL_OFFSET = 1 << 16
 _LONGEST_CHAIN = 100
 _LARGEST_EXPONENT = 64
-DIVISIONS = (ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder)
 
 
 class NoExactFormError(UnsupportedError):
@@ -167,7 +166,7 @@ class ExactValues:
             return digits.carried(b, columns, max(len(columns), 6))[5:]
         if isinstance(op, ops.Pow) and (exponent := y.scalar()) is not None and 0 < exponent <= _LARGEST_EXPONENT:
             return self._power(x, int(exponent))
-        return self._division(op, x, y) if isinstance(op, DIVISIONS) and self._ranges[y].within(INT32.range) else None
+        return self._division(op, x, y) if op.is_division and self._ranges[y].within(INT32.range) else None
 
     def compared(self, op: Op, x: Value, y: Value) -> Value:
         b = self.b
@@ -219,5 +218,5 @@ class ExactValues:
 
 
 def _only_picks(op: Op) -> bool:
-    """Whether each element of the result is one of the operands', at a place that their values do not decide."""
-    return (op.moves_data or getattr(op, "combine", None) == "replace") and not (isinstance(op, ops.Pad) and op.value)
+    """Says whether the op can run on each digit apart. Padding with another number than zero cannot."""
+    return op.copies and not (isinstance(op, ops.Pad) and op.value)

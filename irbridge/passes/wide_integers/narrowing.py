@@ -11,19 +11,14 @@ from collections.abc import Mapping
 
 from irbridge import ops
 from irbridge.analysis.ranges import Interval, ValueRanges, of_type
+from irbridge.analysis.reachability import upstream
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.errors import Placeholder, Problem, Remedy, quoted
-from irbridge.ir import Dim, DType, Expr, Graph, Model, Node, Op, Value, dims
+from irbridge.ir import Dim, DType, Expr, Graph, Model, Node, Value, dims
 from irbridge.ir.dtypes import BOOL, INT32, UINT32
 from irbridge.passes.wide_integers import digits
-from irbridge.passes.wide_integers.exact import DIVISIONS, ExactValues, NoExactFormError
+from irbridge.passes.wide_integers.exact import ExactValues, NoExactFormError
 
-_MODULAR = (
-    *(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.MatMul),
-    *(ops.BitAnd, ops.BitOr, ops.BitXor, ops.BitNot, ops.ShiftLeft),
-)
-"""The low bits of their results follow from the low bits of their operands."""
-_COMPARISONS = (ops.Equal, ops.Greater, ops.GreaterEqual)
 _WORD = 2.0**32
 _USUAL_INDEX = 1 << 15
 
@@ -39,10 +34,6 @@ def prepare_narrowing(model: Model, types: Mapping[DType, DType], sizes: Mapping
 
 def _is_shift(node: Node) -> bool:
     return isinstance(node.op, ops.ShiftLeft | ops.ShiftRight)
-
-
-def _passes_on(op: Op) -> bool:
-    return op.moves_data or bool(op.graphs) or getattr(op, "combine", None) == "replace"
 
 
 class _Narrowing:
@@ -122,15 +113,15 @@ class _Narrowing:
         """Returns the operands whose high bits matter to the low bits of the result."""
         op, operands = node.op, self._operands[node]
         is_wrapping_cast = isinstance(op, ops.Cast) and op.to.is_integer
-        is_modular = isinstance(op, _MODULAR) or getattr(op, "combine", None) in ("add", "mul")
-        if is_wrapping_cast or is_modular or _passes_on(op) or isinstance(op, ops.BindDim | ops.Opaque | ops.Bitcast):
+        is_modular = op.is_modular or getattr(op, "combine", None) in ("add", "mul")
+        if is_wrapping_cast or is_modular or op.copies or isinstance(op, ops.BindDim | ops.Unfoldable | ops.Bitcast):
             return []
         return list(operands[1:] if isinstance(op, ops.Pow) else op.data_operands(operands))
 
     def _exactly(self, exact: ExactValues, node: Node) -> Value:
         b, op, operands, y = exact.b, node.op, self._operands[node], node.output
         x = operands[0]
-        if isinstance(op, _COMPARISONS):
+        if op.is_comparison:
             return exact.compared(op, *operands)
         if isinstance(op, ops.NonZero | ops.Sign) or y.dtype is BOOL:
             return b.cast(b.apply(op, exact.windowed(x, 0)), y.dtype)
@@ -149,7 +140,7 @@ class _Narrowing:
             return b.apply(ops.ArgMax(op.axis, op.dtype), b.cast(leads, INT32))
         if isinstance(op, ops.ReduceMax | ops.ReduceMin):
             number = digits.extreme(b, exact.digits(x), op)[0]
-        elif isinstance(op, (*DIVISIONS, ops.ShiftRight)) and (columns := exact.elementwise(node)):
+        elif (op.is_division or isinstance(op, ops.ShiftRight)) and (columns := exact.elementwise(node)):
             number = digits.carried(b, columns, 3)
         else:
             raise NoExactFormError(node)
@@ -194,11 +185,9 @@ class _Narrowing:
 
 def _computed_with(graph: Graph, is_nested: bool) -> set[Value]:
     """Returns the values whose elements reach arithmetic, and not only an output or an index."""
-    found = set(graph.outputs if is_nested else ())
-    for node in reversed(graph.nodes):
-        if node.op.graphs or not _passes_on(node.op) or not found.isdisjoint(node.outputs):
-            found.update(node.op.data_operands(node.inputs))
-    return found
+    computed = (x for node in graph.nodes if not node.op.copies for x in node.op.data_operands(node.inputs))
+    ends = [*computed, *(graph.outputs if is_nested else ())]
+    return upstream(graph, ends, lambda node: node.op.data_operands(node.inputs))
 
 
 def _dividends(size: Dim) -> list[Dim]:

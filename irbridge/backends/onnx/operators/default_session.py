@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.formats.onnx.saturation import may_saturate
 from irbridge.ir import Array, Graph, Node, Value
@@ -36,7 +37,7 @@ def _separate_large_bias(b: Rewriter, node: Node) -> Replacement:
     if not isinstance(node.op, ops.Convolution | ops.Linear) or len(node.inputs) < 3:
         return None
     x, weight, bias = node.inputs
-    x = _before_movement(x)
+    x = look_through(x, ops.Movement)
     if bias.const is None or not (x.made_by(ops.Dequantize) and weight.made_by(ops.Dequantize)):
         return None
     if any(each.operands[1].const is None for each in (x, weight)) or x.operands[1].size != 1:
@@ -61,7 +62,7 @@ def _scale_weight_by_arithmetic(made: dict[tuple[Graph, Value], Replacement], b:
     unpack = weight.made_by(ops.Dequantize)
     if not unpack or any(part.const is None for part in weight.operands) or weight.operands[0].dtype not in _BYTES:
         return None
-    if weight.rank != 2 or _before_movement(x).made_by(ops.Dequantize):
+    if weight.rank != 2 or look_through(x, ops.Movement).made_by(ops.Dequantize):
         return None
     if (b.graph, weight) not in made:
         made[b.graph, weight] = decompose(b, unpack, *weight.operands)
@@ -123,7 +124,7 @@ class _Unsigned:
         if x.operands[0].const is None or x.operands[0].dtype is not INT8:
             return False
         if isinstance(node.op, ops.Convolution | ops.Linear | ops.MatMul) and x is node.inputs[1]:
-            return _is_quantized_activation(_before_movement(node.inputs[0])) and may_saturate(x.operands[0])
+            return _is_quantized_activation(look_through(node.inputs[0], ops.Movement)) and may_saturate(x.operands[0])
         return x.operands[1].size == 1
 
     def _constant(self, b: Rewriter, x: Value) -> Value:
@@ -136,14 +137,8 @@ class _Unsigned:
 
 
 def reads_16_bits(x: Value) -> bool:
-    x = _before_movement(x)
+    x = look_through(x, ops.Movement)
     return bool(x.made_by(ops.Dequantize)) and x.operands[0].dtype.bits == 16
-
-
-def _before_movement(x: Value) -> Value:
-    while x.producer and isinstance(x.producer.op, ops.Movement):
-        x = x.operands[0]
-    return x
 
 
 def _unsigned_parameters(b: Rewriter, scale: Value, zero_point: Value | None = None) -> tuple[Value, Value]:

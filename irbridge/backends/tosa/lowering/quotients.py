@@ -9,10 +9,9 @@ from __future__ import annotations
 import math
 
 from irbridge import ops
+from irbridge.analysis.reachability import producers, upstream
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Value
-
-_ROUNDINGS = frozenset((ops.Floor, ops.Ceil, ops.Round, ops.Trunc))
 
 
 def round_correctly_before_floors(graph: Graph) -> None:
@@ -28,18 +27,17 @@ def round_correctly_before_floors(graph: Graph) -> None:
 
 
 def _made_whole(graph: Graph) -> list[Node]:
-    watched: set[Value] = set()
-    found = []
-    for node in reversed(graph.nodes):
-        op = node.op
-        if type(op) in _ROUNDINGS or (type(op) is ops.Cast and op.to.is_integer):
-            watched.update(x for x in node.inputs if x.dtype.is_float)
-        elif watched and not watched.isdisjoint(node.outputs):
-            if _keeps_last_digit(op):
-                watched.update(x for x in node.inputs if x.dtype.is_float)
-            elif isinstance(op, ops.Sqrt) or (isinstance(op, ops.Div) and not _is_power_of_two(node.inputs[1])):
-                found.append(node)
-    return found
+    def floats(node: Node) -> list[Value]:
+        return [x for x in node.inputs if x.dtype.is_float]
+
+    roundings = [n for n in graph.nodes if n.op.is_rounding or (type(n.op) is ops.Cast and n.op.to.is_integer)]
+    rounded = (x for node in roundings for x in floats(node))
+    watched = upstream(graph, rounded, lambda node: floats(node) if _keeps_last_digit(node.op) else ())
+    return [
+        node
+        for node in producers(graph, watched)
+        if isinstance(node.op, ops.Sqrt) or (isinstance(node.op, ops.Div) and not _is_power_of_two(node.inputs[1]))
+    ]
 
 
 def _keeps_last_digit(op: Op) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.backends.tosa.operator_choice import only_relabels
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import DType, Graph, Node, Shape, Value, dims
@@ -88,8 +89,7 @@ def _reads(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator[tupl
 
 
 def _comes_by_region(x: Value) -> bool:
-    while x.producer and _is_free(x.producer):
-        x = x.operands[0]
+    x = look_through(x, where=_is_free)
     return x.producer is not None and isinstance(x.producer.op, _BY_REGION)
 
 

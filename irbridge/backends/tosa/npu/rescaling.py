@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
@@ -17,8 +18,7 @@ def _misplaced(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | No
     assert at.dialect.unit is not None
     if is_moved_accumulator(x, op.axis) or x.dtype.bits > 32 or x.dtype.kind != "i":
         return None
-    while x.made_by(ops.Reshape):
-        x = x.operands[0]
+    x = look_through(x, ops.Reshape)
     if op.axis is not None and x.producer and isinstance(x.producer.op, _WRITTEN_IN_PARTS):
         return "Vela would give each part of the operand the multipliers of the first channels"
     is_fused = x.made_by(ops.ReduceMin) and x.dtype is not INT32 and not op.input_zp and at.dialect.unit.is_u55_or_u65

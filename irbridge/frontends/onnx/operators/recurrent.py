@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.quantization import dequantized
@@ -123,10 +124,7 @@ def _ragged_scan(b: Builder, projected: Value, states: Sequence[Value], step: St
 def _live_steps(b: Builder, lengths: Value | None, time: Dim) -> Value | None:
     if lengths is None:
         return None
-    source = lengths
-    while source.made_by(ops.Broadcast) or source.made_by(ops.Tile):
-        source = source.operands[0]
-    if set(b.known_dims(source) or ()) == {time}:
+    if set(b.known_dims(look_through(lengths, ops.Broadcast, ops.Tile)) or ()) == {time}:
         return None
     return b.less(b.iota(time, lengths.dtype, rank=3), b.reshape(lengths, (1, lengths.size, 1)))
 
