@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
 from irbridge.errors import InvalidModelError, UnsupportedError, UsageError, printable
 from irbridge.formats.tosa.locations import TRANSLATED_NAME
+from irbridge.formats.tosa.tools import find_tool
 
 _TEXT_NAME = "model.mlir"
 _LONGEST_REASON = 300
@@ -33,10 +33,8 @@ def _in_generic_form(older: re.Match[str]) -> str:
 
 def _translate(folder: str, *arguments: str) -> str | None:
     """Why the tool failed, or None. It runs in the folder, so that no path of this machine gets into a result."""
-    found = find_spec("tosa_tools")
-    tool = Path(next(iter(found.submodule_search_locations or [""])), "bin", "tosa-translate") if found else None
-    if tool is None or not tool.is_file():
-        raise UsageError("MLIR text needs Arm's tosa-translate; run `pip install 'irbridge[tosa]'`")
+    if (tool := find_tool("tosa-translate")) is None:
+        raise UsageError('MLIR text needs Arm\'s tosa-translate; run `pip install "irbridge[tosa]"`')
     done = subprocess.run([tool, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
     if not done.returncode:
         return None

@@ -66,7 +66,7 @@ def test_what_cannot_be_translated_says_why(text, cause):
 
 
 def test_without_arm_s_tool_the_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(mlir, "find_spec", lambda name: None)
+    monkeypatch.setattr(mlir, "find_tool", lambda name: None)
     with pytest.raises(irbridge.UsageError, match=r"irbridge\[tosa\]"):
         irbridge.convert(onnx_model("float[2] x", "y = Relu(x)"), tmp_path / "m.mlir")
     assert not list(tmp_path.iterdir())
