@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.running import evaluate_model, state_arrays
-from irbridge.driver.runtimes import Call
 from irbridge.ir import Array, Model
 from irbridge.options import VerifyOptions
+from irbridge.runtimes import Call
 
 EVALUATOR = "irbridge's evaluator"
 _LONGEST_QUOTE = 400

@@ -6,8 +6,8 @@ import pytest
 from onnx.helper import make_node
 
 import irbridge
-from irbridge.driver.runtimes import core_ml
 from irbridge.ir import Port
+from irbridge.runtimes import core_ml
 from tests.support.coreml_cases import onnx_model
 from tests.support.networks import normal
 from tests.support.onnx_runtime import make_model

@@ -10,8 +10,8 @@ from onnx.helper import make_node
 
 import irbridge
 from irbridge.build.builder import Builder
-from irbridge.driver.runtimes import onnx_runtime
 from irbridge.ir import Model, Port, State, TensorType, dtypes
+from irbridge.runtimes import onnx_runtime
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.ties import near_ties
 from tests.support.coreml_cases import onnx_model

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, with its optimiser off and with its default settings."""
+"""Runs a model on ONNX Runtime on the CPU, with its optimiser off and with its default settings."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.driver.runtimes import Call, Runtime, is_binary_file, stored_names
 from irbridge.formats.onnx.saturation import may_saturate
 from irbridge.ir import Array, Model, Value
 from irbridge.ir.dtypes import UINT8
 from irbridge.ir.graph import Origin
 from irbridge.options import VerifyOptions
+from irbridge.runtimes import Call, Runtime, is_binary_file, stored_names
 
 
 def _accepts(source: Any, model: Model) -> bool:
@@ -24,18 +24,20 @@ def _accepts(source: Any, model: Model) -> bool:
     return is_binary and bool(find_spec("onnxruntime"))
 
 
-def _session(content: str | bytes, *, optimized: bool = False) -> Any:
+def open_session(content: str | bytes, *, optimized: bool = False) -> Any:
+    """Opens a file or a serialised model. Idle threads do not spin, since NumPy works between the calls."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _load(source: Any, model: Model, _: VerifyOptions, *, optimized: bool = False) -> Call:
-    session = _session(
+    session = open_session(
         os.fspath(source) if isinstance(source, Path) else source.SerializeToString(), optimized=optimized
     )
     count = len(model.outputs)
@@ -63,7 +65,7 @@ def _saturates_here() -> bool:
     from onnx import parser
 
     x, w = np.full((2, 64), 255, np.uint8), np.full((64, 2), 127, np.int8)
-    (sums,) = _session(parser.parse_model(_PROBE).SerializeToString()).run(None, {"x": x, "w": w})
+    (sums,) = open_session(parser.parse_model(_PROBE).SerializeToString()).run(None, {"x": x, "w": w})
     return not np.array_equal(sums, x.astype(np.int32) @ w)
 
 
@@ -85,4 +87,11 @@ _LACKS = (
     r"|is not a registered function|Numpy_type|corresponding Numpy type|MLDataType|(?i:not (yet |currently )?(supported"
     r"|implemented)|unsupported|only supports?)"
 )
-RUNTIME = Runtime("ONNX Runtime", _accepts, _load, _LACKS, _saturation, partial(_load, optimized=True))
+RUNTIME = Runtime(
+    title="ONNX Runtime",
+    accepts=_accepts,
+    load=_load,
+    lacks=_LACKS,
+    known_flaw=_saturation,
+    load_optimized=partial(_load, optimized=True),
+)

@@ -1,30 +1,36 @@
-"""The formats' own runtimes. Each module has a `RUNTIME`, which its `Format` record names."""
+"""The runtimes besides irbridge's evaluator that can run a model. Each is set up here, and nowhere else.
+
+Start with `Runtime` below. Each module defines one as `RUNTIME`, and its format's record in `driver/formats.py` names
+that module.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from irbridge.frontends.source import is_text
 from irbridge.ir import Array, Model, Port
 from irbridge.options import VerifyOptions
 
 Call = Callable[[list[Array]], list[Array]]
-"""From the inputs to the outputs. Of a stateful model: those of the second of two calls, and then the states."""
+"""Runs a loaded model. A stateful model is called twice, and gives the second call's outputs and then its states."""
 
 
-class Runtime(NamedTuple):
-    """The source is a `Path` or an object, and the model is what was read from it."""
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """Describes how to load a model. Its functions take the source, a `Path` or an object, and what it holds."""
 
     title: str
     accepts: Callable[[Any, Model], bool]
-    """Whether it is installed here, and loads this kind of source."""
+    """Tells whether the runtime is installed here, and loads this kind of source."""
     load: Callable[[Any, Model, VerifyOptions], Call]
     lacks: str
-    """Matches the errors that only say that it lacks a kernel, type or version which the format allows."""
+    """A pattern for the errors which only say that it lacks a kernel, type or version that the format allows."""
     known_flaw: Callable[[Model], str | None] = lambda _: None
-    """Why it gives wrong values for this model on this machine, if it is known to."""
+    """Explains why the runtime gives wrong values for this model on this machine, if it is known to."""
     load_optimized: Callable[[Any, Model, VerifyOptions], Call] | None = None
     """Loads the model with the runtime's default settings, where `load` turns its optimiser off."""
 

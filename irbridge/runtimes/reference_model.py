@@ -1,4 +1,4 @@
-"""Arm's reference model, for TOSA 1."""
+"""Runs a TOSA 1 file on Arm's reference model."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.driver.runtimes import Runtime, is_binary_file, stored_names
 from irbridge.formats.tosa.tools import find_tool
 from irbridge.ir import Array, Model
+from irbridge.runtimes import Runtime, is_binary_file, stored_names
 
 _TOOL = "tosa_reference_model"
 
@@ -64,4 +64,9 @@ def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
 _LACKS = (
     r"(?i)OpFactory could not create|custom op|not implemented|unsupported|newer|mismatch.*version|version.*mismatch"
 )
-RUNTIME = Runtime("Arm's reference model", _accepts, lambda source, model, _: partial(_run, source, model), _LACKS)
+RUNTIME = Runtime(
+    title="Arm's reference model",
+    accepts=_accepts,
+    load=lambda source, model, _: partial(_run, source, model),
+    lacks=_LACKS,
+)

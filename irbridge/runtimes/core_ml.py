@@ -1,4 +1,4 @@
-"""Core ML itself, through coremltools on macOS."""
+"""Runs a package on Core ML itself, through coremltools on macOS."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from irbridge.driver.runtimes import Call, Runtime, stored_names
 from irbridge.ir import Array, Model, Port
 from irbridge.options import VerifyOptions
+from irbridge.runtimes import Call, Runtime, stored_names
 
 _COMPUTE_UNITS = {"cpu": "CPU_ONLY", "cpu-gpu": "CPU_AND_GPU", "cpu-ne": "CPU_AND_NE", "all": "ALL"}
 
@@ -60,7 +60,7 @@ def _equal_labels(model: Model) -> str | None:
 
 
 def _as_picture(port: Port, array: Array) -> Any:
-    """From [channels, height, width] in the port's order of colours. A picture's order is always RGB."""
+    """Converts [channels, height, width], in the port's order of colours, to a picture, which is always RGB."""
     from PIL import Image
 
     planes = array.reshape(array.shape[-3:])
@@ -87,4 +87,4 @@ _LACKS = (
     r"(?i)specification version|newer version|only (supported|available) on macOS|requires macOS"
     r"|Unable to load (libmodelpackage|CoreML\.framework)"  # coremltools was installed without its compiled part.
 )
-RUNTIME = Runtime("Core ML", _accepts, _load, _LACKS, _equal_labels)
+RUNTIME = Runtime(title="Core ML", accepts=_accepts, load=_load, lacks=_LACKS, known_flaw=_equal_labels)
