@@ -98,20 +98,14 @@ class _Program:
 
 
 def _session(graph: Graph, folder: str) -> Any:
-    import onnxruntime
-
     from irbridge.driver.writing import Output, write_model
     from irbridge.options import WriteOptions
+    from irbridge.runtimes.onnx_runtime import open_session
 
     inputs, outputs = (
         [Port(f"{side}{i}") for i in range(len(ends))] for side, ends in (("in", graph.inputs), ("out", graph.outputs))
     )
-    options = onnxruntime.SessionOptions()
-    # Its optimiser would round a quantised graph in ways of its own.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with progress.listening(None):
         output = Output.chosen(Path(folder, "model.onnx"), None)
         write_model(Model(graph.clone(), inputs, outputs), output, WriteOptions())
-        return onnxruntime.InferenceSession(str(output.path), options, providers=["CPUExecutionProvider"])
+        return open_session(str(output.path))  # The optimiser stays off, since it would round in ways of its own.
