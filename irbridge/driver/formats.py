@@ -13,8 +13,8 @@ from irbridge.driver import objects
 from irbridge.options import Options, check_choice
 
 if TYPE_CHECKING:
-    from irbridge.driver.runtimes import Runtime
     from irbridge.frontends.recognition import Recogniser
+    from irbridge.runtimes import Runtime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +76,7 @@ _RECORDS = (
         frontend="irbridge.frontends.onnx",
         backend="irbridge.backends.onnx",
         load_object=objects.model_proto,
-        runtime_module="irbridge.driver.runtimes.onnx_runtime",
+        runtime_module="irbridge.runtimes.onnx_runtime",
         other_suffixes=(".prototxt",),
     ),
     Format(
@@ -87,7 +87,7 @@ _RECORDS = (
         frontend="irbridge.frontends.tosa",
         backend="irbridge.backends.tosa",
         load_object=Path.read_bytes,
-        runtime_module="irbridge.driver.runtimes.reference_model",
+        runtime_module="irbridge.runtimes.reference_model",
     ),
     Format(
         name="coreml",
@@ -97,7 +97,7 @@ _RECORDS = (
         frontend="irbridge.frontends.coreml",
         backend="irbridge.backends.coreml",
         load_object=objects.ml_model,
-        runtime_module="irbridge.driver.runtimes.core_ml",
+        runtime_module="irbridge.runtimes.core_ml",
         other_suffixes=(".mlmodel",),
         unwritten_suffixes=dict.fromkeys((".mlmodel", ".mlmodelc"), "write a .mlpackage, which Xcode compiles"),
     ),

@@ -55,9 +55,11 @@ def with_presents(source: Any, options: ReadOptions) -> ReadOptions:
     """Adds a decoder's presents to the outputs at which it is cut, since they are what updates its cache."""
     if options.outputs is None:
         return options
-    from irbridge.passes.cache.decoder import present_names
+    from irbridge.analysis.caches import find_caches
+    from irbridge.passes.kv_cache.branches import chosen_branch
 
-    presents = present_names(read_model(source, options.replace(outputs=None, inputs=None)))
+    whole = read_model(source, options.replace(outputs=None, inputs=None))
+    presents = [whole.outputs[cache.present].name for cache in find_caches(chosen_branch(whole.graph))]
     return options.replace(outputs=tuple(dict.fromkeys([*options.outputs, *presents])))
 
 

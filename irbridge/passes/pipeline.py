@@ -38,7 +38,7 @@ class Stage(Enum):
 
 def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     if options.kv_cache:
-        from irbridge.passes.cache.state import hold_cache_as_state
+        from irbridge.passes.kv_cache.state import hold_cache_as_state
 
         run(hold_cache_as_state, model, options.kv_cache, options.precision, target)
     if options.images:
@@ -52,7 +52,7 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
         run(exemptions.check_names, model, options.keep_float)
     run(simplify, model.graph)
     if (options.fixed_size or target.static_shapes) and _has(model, ops.DataDependent):
-        from irbridge.passes.padding.fixing import fix_sizes
+        from irbridge.passes.static_shapes.fixing import fix_sizes
 
         run(fix_sizes, model, options.fixed_size)
     run.always(obstacles.find_obstacles, model, target, run.same_format)

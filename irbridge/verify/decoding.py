@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from irbridge.analysis.caches import POSITIONS, find_decoder
 from irbridge.driver.running import evaluate_model, fitted
 from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Graph, Model, dims
 from irbridge.options import VerifyOptions
-from irbridge.passes.cache.decoder import POSITIONS, find_decoder
+from irbridge.passes.kv_cache.branches import chosen_branch
 from irbridge.verify import ports
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.outputs import compare_outputs
@@ -62,7 +63,7 @@ class _Decoding:
     def __init__(self, session: Session, held: Model, options: VerifyOptions, tolerance: Tolerance) -> None:
         plain = session.model
         try:
-            self._decoder = decoder = find_decoder(plain, held.inputs[1].former_name)
+            self._decoder = decoder = find_decoder(plain, chosen_branch(plain.graph), held.inputs[1].former_name)
         except UnsupportedError as error:
             raise UsageError(f"the models cannot be compared: {held.label} holds a cache, but {error}") from None
         if len(decoder.caches) != len(held.states):

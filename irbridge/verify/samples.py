@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.caches import cache_lengths
 from irbridge.ir import Array, Dim, Model, Node, Port, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
-from irbridge.passes.cache_lengths import cache_lengths
 from irbridge.verify.ports import inputs_of
 
 Uses = list[tuple[Node, int]]
@@ -27,7 +27,7 @@ def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
     for own, other in aligned:
         if (name := dims.symbol_name(own)) and isinstance(other, int):
             sizes.setdefault(name, other)
-    pinned, caches = set(sizes), cache_lengths(a)
+    pinned, caches = set(sizes), cache_lengths(a.graph)
     windows = [node.outputs[0].shape for node in a.graph.walk() if isinstance(node.op, _SLIDING)]
     for value in a.graph.inputs:
         for axis, size in enumerate(value.shape):
@@ -44,7 +44,7 @@ def _aligned_sizes(a: Model, b: Model, places: Sequence[int]) -> list[tuple[Dim,
 
 
 def _with_masks_over_caches(model: Model, sizes: dict[str, int], pinned: set[str]) -> dict[str, int]:
-    caches = cache_lengths(model)
+    caches = cache_lengths(model.graph)
     if len(caches) == 1 and isinstance(total := dims.substitute(next(iter(caches.values())), sizes), int):
         return sizes | dict.fromkeys(_own_mask_lengths(model) - pinned, total)
     return sizes

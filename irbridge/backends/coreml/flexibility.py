@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from irbridge.analysis.caches import cache_lengths
 from irbridge.errors import Placeholder, Remedy, quoted
 from irbridge.formats.coreml.description import Flexibility
 from irbridge.ir import Dim, Expr, Model, Shape, dims
 from irbridge.ir.liveness import symbols_of
-from irbridge.passes.cache_lengths import cache_lengths
 
 _USUAL_BOUND = 4096
 _SAMPLES_BOUND = 1 << 22
@@ -87,7 +87,7 @@ def _bounds(model: Model, name: str) -> tuple[int, int]:
 
 def _is_appended_to(model: Model, name: str) -> bool:
     """Whether it is the length of a cache, which is empty at first."""
-    return any(dims.symbol_name(length) == name for length in cache_lengths(model))
+    return any(dims.symbol_name(length) == name for length in cache_lengths(model.graph))
 
 
 def _usual_bound(model: Model, name: str) -> int:

@@ -1,4 +1,4 @@
-"""Ops that compute, index or select. The padding is given a value that changes nothing, or is sent out of the way."""
+"""Padding rules for ops that compute, index or select. The padding gets a neutral value, or is moved aside."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from irbridge.ir.dtypes import BOOL, FLOAT32, INT32
 from irbridge.ir.types import replaced
 from irbridge.lowering.decompositions.precision import lowest
 from irbridge.lowering.decompositions.suppression import greedy_picks
-from irbridge.passes.padding.movement import pads, stretched
-from irbridge.passes.padding.sizes import Site
+from irbridge.passes.static_shapes.movement import pads, stretched
+from irbridge.passes.static_shapes.sizes import PaddedNode
 
 __all__ = ["pads"]
 
@@ -23,7 +23,7 @@ def _is_fixed(*shapes: Sequence[Dim]) -> bool:
 
 
 @pads(ops.Elementwise, ops.Select)
-def _elementwise(at: Site, op: Op, *operands: Value) -> Value:
+def _elementwise(at: PaddedNode, op: Op, *operands: Value) -> Value:
     values = [stretched(at, x, shape, at.result) for x, shape in zip(operands, at.shapes)]
     if isinstance(op, _QUOTIENTS) and values[1].dtype.is_integer and not _is_fixed(at.shapes[1]):
         values[1] = at.masked(values[1], at.result, 1, [a for a, size in enumerate(at.shapes[1]) if size != 1])
@@ -31,26 +31,26 @@ def _elementwise(at: Site, op: Op, *operands: Value) -> Value:
 
 
 @pads(ops.BlockScaled)
-def _per_tensor(at: Site, op: ops.BlockScaled, *operands: Value) -> Value | None:
+def _per_tensor(at: PaddedNode, op: ops.BlockScaled, *operands: Value) -> Value | None:
     return at.b.apply(op, *operands) if op.is_per_tensor else None
 
 
 @pads(
     ops.Convolution, ops.MaxPool, ops.AvgPool, ops.Resize, ops.BatchNorm, ops.InstanceNorm, ops.LayerNorm, ops.RmsNorm
 )
-def _for_each_of_a_batch(at: Site, op: Op, x: Value, *parameters: Value) -> Value | None:
+def _for_each_of_a_batch(at: PaddedNode, op: Op, x: Value, *parameters: Value) -> Value | None:
     if not _is_fixed(at.shapes[0][1:], at.result[1:], *at.shapes[1:]) or at.result[0] != at.shapes[0][0]:
         return None
     return None if getattr(op, "axis", 1) == 0 else at.b.apply(op.map_dims(at.sizes.bound), x, *parameters)
 
 
 @pads(ops.Linear)
-def _linear(at: Site, op: ops.Linear, x: Value, *parameters: Value) -> Value | None:
+def _linear(at: PaddedNode, op: ops.Linear, x: Value, *parameters: Value) -> Value | None:
     return at.b.apply(op, x, *parameters) if _is_fixed(at.shapes[0][-1:], at.shapes[1][-1:], *at.shapes[2:]) else None
 
 
 @pads(ops.MatMul)
-def _matmul(at: Site, op: ops.MatMul, x: Value, y: Value) -> Value:
+def _matmul(at: PaddedNode, op: ops.MatMul, x: Value, y: Value) -> Value:
     left, right = at.shapes
     x, y = (stretched(at, z, shape[:-2], at.result) for z, shape in zip((x, y), at.shapes))
     x, y = at.masked(x, left, 0, [x.rank - 1]), at.masked(y, right, 0, [y.rank - 2])
@@ -58,53 +58,53 @@ def _matmul(at: Site, op: ops.MatMul, x: Value, y: Value) -> Value:
 
 
 def _least(dtype: DType, in_order: bool = True) -> float:
-    """What no maximum prefers, or else no minimum."""
+    """Returns the value that a maximum never prefers, or without `in_order` the one that a minimum never prefers."""
     if dtype is BOOL:
         return not in_order
     return lowest(dtype) if in_order else -lowest(dtype) if dtype.is_float else dtype.range[1]
 
 
 @pads(ops.Reduce)
-def _reduce(at: Site, op: ops.Reduce, x: Value) -> Value:
+def _reduce(at: PaddedNode, op: ops.Reduce, x: Value) -> Value:
     if isinstance(op, ops.ReduceMean):
         total = at.b.sum(at.masked(x, at.shapes[0], 0, op.axes), op.axes)
-        return at.b.div(total, at.b.cast(at.count(dims.product(at.shapes[0][a] for a in op.axes)), x.dtype))
+        return at.b.div(total, at.b.cast(at.true_size(dims.product(at.shapes[0][a] for a in op.axes)), x.dtype))
     extreme = isinstance(op, ops.ReduceMax | ops.ReduceMin)
     fill = _least(x.dtype, isinstance(op, ops.ReduceMax)) if extreme else isinstance(op, ops.ReduceProd | ops.ReduceAll)
     return at.b.apply(op, at.masked(x, at.shapes[0], fill, op.axes))
 
 
 @pads(ops.ArgExtreme, ops.Softmax, ops.LogSoftmax, ops.CumSum)
-def _along_axis(at: Site, op: ops.ArgExtreme | ops.AlongAxis, x: Value) -> Value:
+def _along_axis(at: PaddedNode, op: ops.ArgExtreme | ops.AlongAxis, x: Value) -> Value:
     fill = 0 if isinstance(op, ops.CumSum) else _least(x.dtype, not isinstance(op, ops.ArgMin))
     return at.b.apply(op, at.masked(x, at.shapes[0], fill, [op.axis]))
 
 
 @pads(ops.TopK)
-def _top_k(at: Site, op: ops.TopK, x: Value) -> Sequence[Value]:
+def _top_k(at: PaddedNode, op: ops.TopK, x: Value) -> Sequence[Value]:
     """Equal elements keep their order, so the padding stays last."""
     size = dims.fixed(x.shape[op.axis])
     if dims.symbol_name(k := at.sizes.resolved(op.k)):
-        at.sizes.define(k, at.count(k), size)
+        at.sizes.define(k, at.true_size(k), size)
     x = at.masked(x, at.shapes[0], _least(x.dtype, op.largest), [op.axis])
     return at.b.emit(op.replace(k=min(at.sizes.bound(op.k), size)), x)
 
 
-def _plain_indices(at: Site, indices: Value, sizes: Shape, wraps: bool) -> Value:
-    """Those in the padding are 0, and none counts from the end. `sizes` has one size, or one for each coordinate."""
+def _plain_indices(at: PaddedNode, indices: Value, sizes: Shape, wraps: bool) -> Value:
+    """Makes indices non-negative, and 0 in the padding. `sizes` has one size, or one for each coordinate."""
     b, indices = at.b, at.masked(at.b.cast(indices, INT32), at.shapes[1], 0)
-    ends = b.stack(list(map(at.count, sizes)), 0) if len(sizes) > 1 else at.count(sizes[0])
+    ends = b.stack(list(map(at.true_size, sizes)), 0) if len(sizes) > 1 else at.true_size(sizes[0])
     return b.select(b.less(indices, 0), b.add(indices, ends), indices) if wraps else indices
 
 
-def _indexed_sizes(at: Site, op: Op, indices: Value) -> Shape:
+def _indexed_sizes(at: PaddedNode, op: Op, indices: Value) -> Shape:
     if isinstance(op, ops.GatherND | ops.ScatterND):
         return at.shapes[0][getattr(op, "batch_dims", 0) :][: dims.fixed(indices.shape[-1])]
     return (at.shapes[0][op.axis],)  # type: ignore[attr-defined]
 
 
 @pads(ops.Gather, ops.GatherElements, ops.GatherND)
-def _gather(at: Site, op: ops.Gather, data: Value, indices: Value) -> Value:
+def _gather(at: PaddedNode, op: ops.Gather, data: Value, indices: Value) -> Value:
     indices = _plain_indices(at, indices, _indexed_sizes(at, op, indices), op.wraps)
     shared = getattr(op, "batch_dims", 0)
     data = at.fitted(data, indices.shape[:shared])
@@ -115,7 +115,7 @@ def _gather(at: Site, op: ops.Gather, data: Value, indices: Value) -> Value:
 
 @pads(ops.ScatterND, ops.ScatterElements)
 def _scatter(
-    at: Site, op: ops.ScatterND | ops.ScatterElements, data: Value, indices: Value, updates: Value
+    at: PaddedNode, op: ops.ScatterND | ops.ScatterElements, data: Value, indices: Value, updates: Value
 ) -> Value | None:
     """Updates in the padding go to one more row, which is then cut off."""
     b, axis = at.b, op.axis if isinstance(op, ops.ScatterElements) else 0
@@ -131,8 +131,8 @@ def _scatter(
     return b.slice(b.apply(op.replace(wraps=False), b.pad(data, {axis: (0, 1)}), indices, updates), axis, 0, spare)
 
 
-def _coordinates_of_set(at: Site, symbol: Dim, flags: Value) -> Value:
-    """[bound, rank]. Each element's place in the list follows from a running count."""
+def _coordinates_of_set(at: PaddedNode, symbol: Dim, flags: Value) -> Value:
+    """Lists the coordinates of the set flags as [bound, rank]. A running count gives each one's row."""
     b, size = at.b, dims.fixed(flags.size)
     flat, places = b.reshape(flags, (size,)), b.iota(size)
     so_far = b.apply(ops.CumSum(0), b.cast(flat, INT32))
@@ -149,13 +149,15 @@ def _coordinates_of_set(at: Site, symbol: Dim, flags: Value) -> Value:
 
 
 @pads(ops.NonZero)
-def _non_zero(at: Site, op: ops.NonZero, x: Value) -> Value | None:
+def _non_zero(at: PaddedNode, op: ops.NonZero, x: Value) -> Value | None:
     flags = at.masked(x if x.dtype is BOOL else at.b.not_equal(x, 0), at.shapes[0], False)
     return at.b.cast(_coordinates_of_set(at, op.size, flags), op.dtype) if x.size else None
 
 
 @pads(ops.NonMaxSuppression)
-def _suppression(at: Site, op: ops.NonMaxSuppression, boxes: Value, scores: Value, *overlap: Value) -> Value | None:
+def _suppression(
+    at: PaddedNode, op: ops.NonMaxSuppression, boxes: Value, scores: Value, *overlap: Value
+) -> Value | None:
     b = at.b
     if not (scores.size and op.max_per_class):
         return None

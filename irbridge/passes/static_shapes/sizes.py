@@ -1,4 +1,4 @@
-"""What is known of the sizes that depend on data: a bound while converting, and a value at run time."""
+"""The framework for padded axes: the length at which each is stored, and its true size at run time."""
 
 from __future__ import annotations
 
@@ -14,11 +14,20 @@ from irbridge.lowering.sizes import Arithmetic, DimEmitter
 
 
 class Sizes:
+    """Knows which sizes are padded, and how far. Here every symbolic size is; a subclass may leave some open."""
+
     def __init__(self) -> None:
         self.meanings: dict[str, Dim] = {}
-        """By a symbol's name: a number, or an expression over symbols that carry their bounds."""
+        """Maps a symbol's name to a number, or to an expression over symbols that carry their bounds."""
         self.counts: dict[Dim, Value] = {}
-        """The int32 scalar that each of those symbols is."""
+        """The int32 scalar that holds each of those symbols at run time."""
+
+    def is_padded(self, size: Dim) -> bool:
+        return isinstance(size, Expr)
+
+    def stored(self, size: Dim) -> Dim:
+        """Returns the length of the axis that holds this true size."""
+        return self.bound(size)
 
     def resolved(self, size: Dim) -> Dim:
         return dims.substitute(size, self.meanings)
@@ -40,11 +49,15 @@ class Sizes:
 
 
 class _Counter(DimEmitter[Value]):
-    def __init__(self, b: Builder, counts: dict[Dim, Value]) -> None:
+    def __init__(self, b: Builder, sizes: Sizes) -> None:
         super().__init__()
-        self._b = b
-        for symbol, count in counts.items():
+        self._b, self._sizes = b, sizes
+        for symbol, count in sizes.counts.items():
             self.bind(symbol, count)
+
+    def emit(self, size: Dim) -> Value:
+        is_open = isinstance(size, Expr) and not self._sizes.is_padded(size)
+        return self._b.scalar(size, INT32) if is_open else super().emit(size)
 
     def constant(self, size: int) -> Value:
         return self._b.scalar(min(max(size, INT32.range[0]), INT32.range[1]), INT32)
@@ -53,41 +66,41 @@ class _Counter(DimEmitter[Value]):
         return getattr(self._b, {"min": "minimum", "max": "maximum"}.get(kind, kind))(left, right)
 
 
-class Site:
-    """A node on its way to fixed sizes. Its `shapes` and `result` are the true ones; a rule's operands are padded."""
+class PaddedNode:
+    """The context of a padding rule. `shapes` and `result` are the true shapes, but the operands are padded."""
 
     def __init__(self, b: Builder, node: Node, sizes: Sizes) -> None:
         self.b, self.node, self.sizes = b, node, sizes
         self.shapes = [tuple(map(sizes.resolved, x.shape)) for x in node.inputs]
-        self._counter = _Counter(b, sizes.counts)
+        self._counter = _Counter(b, sizes)
 
     @property
     def result(self) -> Shape:
         return tuple(map(self.sizes.resolved, self.node.output.shape))
 
-    def stored(self, shape: Iterable[Dim]) -> tuple[int, ...]:
-        return tuple(map(self.sizes.bound, shape))
+    def stored(self, shape: Iterable[Dim]) -> Shape:
+        return tuple(map(self.sizes.stored, shape))
 
-    def count(self, size: Dim) -> Value:
+    def true_size(self, size: Dim) -> Value:
         return self._counter.emit(self.sizes.resolved(size))
 
-    def places(self, size: Dim, axis: int = 0, rank: int = 1) -> Value:
-        """0, 1, 2... along the whole stored axis."""
-        return self.b.iota(self.sizes.bound(size), axis=axis, rank=rank)
+    def indices(self, size: Dim, axis: int = 0, rank: int = 1) -> Value:
+        """Returns 0, 1, 2 and so on along the whole stored axis."""
+        return self.b.iota(self.sizes.stored(size), axis=axis, rank=rank)
 
     def masked(self, x: Value, shape: Sequence[Dim], fill: float | Value, axes: Iterable[int] | None = None) -> Value:
-        """With `fill` in the padding of these axes, or of all."""
-        b, padded = self.b, [a for a in (range(x.rank) if axes is None else axes) if isinstance(shape[a], Expr)]
-        counts = [b.less(b.iota(x.shape[a], axis=a, rank=x.rank), self.count(shape[a])) for a in padded]
+        """Returns `x` with `fill` in the padding of these axes, or of all axes."""
+        b, padded = self.b, [a for a in (range(x.rank) if axes is None else axes) if self.sizes.is_padded(shape[a])]
+        counts = [b.less(b.iota(x.shape[a], axis=a, rank=x.rank), self.true_size(shape[a])) for a in padded]
         return b.select(reduce(b.logical_and, counts), x, fill) if counts else x
 
-    def taken(self, x: Value, axis: int, places: Value) -> Value:
-        """A place outside the stored axis gives some element."""
+    def gathered(self, x: Value, axis: int, places: Value) -> Value:
+        """Gathers along an axis. An index outside the stored axis gives an arbitrary element."""
         return self.b.gather(x, self.b.clamp(places, 0, dims.fixed(x.shape[axis]) - 1), axis)
 
     def fitted(self, x: Value, shape: Iterable[Dim]) -> Value:
-        """With as much padding as a tensor of this true shape has."""
-        for axis, (have, want) in enumerate(zip(dims.fixed_shape(x.shape), self.stored(shape))):
+        """Cuts or pads `x` to the stored shape of a tensor with this true shape."""
+        for axis, (have, want) in enumerate(zip(dims.fixed_shape(x.shape), map(self.sizes.bound, shape))):
             if have != want:
                 x = self.b.slice(x, axis, 0, want) if have > want else self.b.pad(x, {axis: (0, want - have)})
         return x

@@ -1,7 +1,8 @@
-"""The pass: a decoder's pasts and presents become states, and its mask goes."""
+"""The pass that turns a decoder's pasts and presents into states, and removes its mask."""
 
 from __future__ import annotations
 
+from irbridge.analysis.caches import POSITIONS, TOKENS, Decoder, find_decoder
 from irbridge.build.builder import Builder
 from irbridge.build.replay import builder_after
 from irbridge.errors import InvalidModelError, Problem, Remedy, UnsupportedError, UsageError, quoted
@@ -11,10 +12,10 @@ from irbridge.ir.liveness import remove_dead_nodes, symbols_of, symbols_used
 from irbridge.ir.names import UniqueNames
 from irbridge.ir.types import replaced
 from irbridge.lowering.target import Target
-from irbridge.passes.cache.decoder import POSITIONS, TOKENS, Decoder, find_decoder
-from irbridge.passes.cache.lengths import Lengths
-from irbridge.passes.cache.padding import Padding
-from irbridge.passes.cache.unmasking import Unmasking
+from irbridge.passes.kv_cache.branches import chosen_branch
+from irbridge.passes.kv_cache.growing_axes import CacheSizes, Padding
+from irbridge.passes.kv_cache.lengths import Lengths
+from irbridge.passes.kv_cache.unmasking import Unmasking
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
 
 _PRECISIONS = {"fp16": FLOAT16, "fp32": FLOAT32}
@@ -24,7 +25,7 @@ def hold_cache_as_state(model: Model, capacity: int, precision: str, target: Tar
     if problems := unknown_inputs(model) + opaque_nodes(model.graph):
         return problems
     try:
-        decoder = find_decoder(model)
+        decoder = find_decoder(model, chosen_branch(model.graph))
         lengths = _lengths(model, decoder, capacity)
         own = [decoder.graph.inputs[cache.past].dtype for cache in decoder.caches]
         dtypes = [target.state_dtype(_PRECISIONS.get(precision, dtype)) for dtype in own]
@@ -50,7 +51,7 @@ def _lengths(model: Model, decoder: Decoder, capacity: int) -> Lengths:
 
 
 def _unmasked(decoder: Decoder, lengths: Lengths) -> Graph:
-    """From the tokens, the positions, the other inputs and the pasts, to the other outputs and the presents."""
+    """Returns a graph from (tokens, positions, other inputs, pasts) to (other outputs, presents)."""
     graph, b, (past, count, *_) = decoder.graph, builder_after(decoder.graph), lengths
     sizes: dict[str, Dim] = decoder.sizes | dict.fromkeys(dims.symbols_in([count]), count)
     sizes |= {str(graph.inputs[cache.past].shape[cache.axis]): past for cache in decoder.caches}
@@ -83,7 +84,7 @@ def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType
         b.origin = Origin(x.name)
         shape = dims.fixed_shape(replaced(x.shape, cache.axis, lengths.capacity))
         arguments.append(b.cast(b.input(TensorType(dtype, shape), x.name), x.dtype))
-    padding = Padding(lengths, _start(b, arguments[1]), needs_mask=decoder.switch is not None)
+    padding = Padding(CacheSizes(lengths, _start(b, arguments[1])), needs_mask=decoder.switch is not None)
     results = padding.run(b, graph, arguments, {str(lengths.past): lengths.past})
     padded = b.finish([*results[:-count], *map(b.cast, results[-count:], dtypes)])
     remove_dead_nodes(padded)

@@ -1,4 +1,4 @@
-"""The pass itself: replay the graph with padded tensors, and give the user the true sizes of the outputs."""
+"""The pass that rebuilds a graph with padded tensors, and adds the true sizes of its outputs as further outputs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from irbridge.ir.liveness import remove_dead_nodes, symbols_of
 from irbridge.ir.names import UniqueNames
 from irbridge.lowering.decompositions.suppression import picked_detections
 from irbridge.passes import obstacles
-from irbridge.passes.padding.rules import pads
-from irbridge.passes.padding.sizes import Site, Sizes
+from irbridge.passes.static_shapes.rules import pads
+from irbridge.passes.static_shapes.sizes import PaddedNode, Sizes
 
 
 class _UnpaddableError(Exception):
-    """Its argument is the Problem."""
+    """Carries the Problem that stops the pass."""
 
 
 class _Padder(Replay):
@@ -31,7 +31,7 @@ class _Padder(Replay):
         """Exporters list the set elements of one mask anew for each tensor that it picks from."""
 
     def step(self, b: Builder, node: Node, operands: list[Value], sizes: dict[str, Dim]) -> Sequence[Value]:
-        op, at = node.op, Site(b, node, self.sizes)
+        op, at = node.op, PaddedNode(b, node, self.sizes)
         try:
             if isinstance(op, ops.BindDim):
                 return self._bind(at, op, operands[0])
@@ -47,7 +47,7 @@ class _Padder(Replay):
         except UnsupportedError as error:
             raise _UnpaddableError(Problem(str(node.origin), str(error))) from None
 
-    def _plain(self, at: Site, operands: list[Value]) -> Sequence[Value]:
+    def _plain(self, at: PaddedNode, operands: list[Value]) -> Sequence[Value]:
         op, key = at.node.op, (at.b, *operands[:1])
         if not (symbols_of([*at.node.inputs, *at.node.outputs]) or (op.fields and op.symbols())):
             return at.b.emit(op, *operands)
@@ -65,7 +65,7 @@ class _Padder(Replay):
             self._listed[key] = op.size, results[0]  # type: ignore[index]
         return [at.fitted(new, old.shape) for new, old in zip(results, at.node.outputs)]
 
-    def _bind(self, at: Site, op: ops.BindDim, size: Value) -> Sequence[Value]:
+    def _bind(self, at: PaddedNode, op: ops.BindDim, size: Value) -> Sequence[Value]:
         if (known := size.scalar()) is not None:
             self.sizes.equate(op.size, int(known))
         elif op.declared is not None and self._trusts_declarations:
@@ -76,7 +76,7 @@ class _Padder(Replay):
             self.sizes.define(op.size, at.b.cast(size, INT32))
         return [size]
 
-    def _detections(self, at: Site, op: ops.PickDetections, operands: list[Value]) -> Sequence[Value]:
+    def _detections(self, at: PaddedNode, op: ops.PickDetections, operands: list[Value]) -> Sequence[Value]:
         inner = Builder(symbols=at.b.symbols)
         inner.origin = at.node.origin
         graph = inner.finish(picked_detections(inner, op, *(inner.input(x.type) for x in at.node.inputs)))
@@ -84,7 +84,7 @@ class _Padder(Replay):
         self.sizes.equate(op.size, graph.outputs[0].shape[0])
         return results
 
-    def _branch(self, at: Site, op: ops.If, operands: list[Value]) -> Sequence[Value]:
+    def _branch(self, at: PaddedNode, op: ops.If, operands: list[Value]) -> Sequence[Value]:
         """Each branch also gives the true value of every size that differs between them."""
         if (choice := operands[0].scalar()) is not None:
             results = self.run(at.b, graph := op.graphs[not choice], operands[1:])
@@ -98,9 +98,9 @@ class _Padder(Replay):
         most = {key: max(map(self.sizes.bound, sizes)) for key, sizes in true.items()}
 
         def arm(b: Builder, graph: Graph) -> list[Value]:
-            results, site = self.run(b, graph, operands[1:]), Site(b, at.node, self.sizes)
+            results, site = self.run(b, graph, operands[1:]), PaddedNode(b, at.node, self.sizes)
             shapes = [[most.get((i, a), size) for a, size in enumerate(y.shape)] for i, y in enumerate(results)]
-            return [*map(site.fitted, results, shapes), *(site.count(graph.outputs[i].shape[a]) for i, a in axes)]
+            return [*map(site.fitted, results, shapes), *(site.true_size(graph.outputs[i].shape[a]) for i, a in axes)]
 
         made = at.b.branch(operands[0], lambda b: arm(b, op.then), lambda b: arm(b, op.otherwise))
         for (i, a), size in zip(axes, made[count:]):
@@ -141,7 +141,7 @@ def _fix_sizes(model: Model, pads_outputs: bool, padder: _Padder) -> list[Proble
     if unfixed and not pads_outputs:
         cause = f"has no fixed size; pass {Remedy('fixed_size', True)} to pad it to its upper bound"
         return [*(Problem(f"output {quoted(name)}", cause) for name in unfixed), *obstacles.unfixed_sizes(model)]
-    at, ports = Site(b, Node(ops.Identity(), (), (), Origin("")), padder.sizes), len(model.outputs)
+    at, ports = PaddedNode(b, Node(ops.Identity(), (), (), Origin("")), padder.sizes), len(model.outputs)
     counts = _count_outputs(model, at, shapes)
     for index, port in enumerate(model.outputs[:ports]):
         b.origin = Origin(port.name)
@@ -152,8 +152,8 @@ def _fix_sizes(model: Model, pads_outputs: bool, padder: _Padder) -> list[Proble
     return []
 
 
-def _count_outputs(model: Model, at: Site, shapes: Sequence[Sequence[Dim]]) -> list[Value]:
-    """One for each true size, named after the first output that has it."""
+def _count_outputs(model: Model, at: PaddedNode, shapes: Sequence[Sequence[Dim]]) -> list[Value]:
+    """Adds an output for each true size, named after the first output that has that size."""
     names, axes = UniqueNames((*model.input_names, *model.output_names)), dict[Dim, list[tuple[Port, int]]]()
     for port, shape in zip(model.outputs, shapes):
         for axis, size in enumerate(shape):
@@ -163,7 +163,7 @@ def _count_outputs(model: Model, at: Site, shapes: Sequence[Sequence[Dim]]) -> l
     for size, padded in axes.items():
         name = names.claim(f"{padded[0][0].name}_count")
         at.b.origin = Origin(name)
-        counts.append(at.b.reshape(at.count(size), (1,)))
+        counts.append(at.b.reshape(at.true_size(size), (1,)))
         model.outputs.append(Port(name, counts=tuple((port.former_name or port.name, axis) for port, axis in padded)))
         for port, axis in padded:
             detail = f"axis {axis} is padded with zeros to {at.sizes.bound(size)}; {quoted(name)} has its true size"

@@ -6,9 +6,9 @@ import pytest
 from onnx import helper
 
 import irbridge
+from irbridge.analysis import decoder_inputs
 from irbridge.errors import UnsupportedError, UsageError
-from irbridge.passes.cache import uses
-from tests.passes.cache import decoders
+from tests.passes.kv_cache import decoders
 from tests.support import coreml_runtime, tosa_reference
 from tests.support.networks import residual_network
 from tests.support.onnx_runtime import run_onnx
@@ -80,7 +80,7 @@ def test_an_input_that_is_only_looked_up_stays(tmp_path, name):
 
 
 def test_verify_tests_what_was_taken_for_the_positions(tmp_path, monkeypatch):
-    monkeypatch.setattr(uses, "bounds_attention", lambda graph, x: True)
+    monkeypatch.setattr(decoder_inputs, "bounds_attention", lambda graph, x: True)
     with pytest.raises(irbridge.VerificationError, match="'speaker_ids' was taken for the positions"):
         irbridge.convert(decoders.with_speakers(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
 

@@ -1,53 +1,54 @@
-"""What each input and output of a decoder is, from how the graph uses it. Names only settle what that leaves open."""
+"""Finds a decoder's caches, tokens, positions and mask from how the graph uses them. Names only settle doubts."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from irbridge import ops
-from irbridge.build.replay import Replay, builder_after
+from irbridge.analysis import decoder_inputs
+from irbridge.analysis.movement import look_through, trace_back
 from irbridge.errors import Remedy, UnsupportedError, quoted
 from irbridge.ir import Dim, Graph, Model, Node, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
-from irbridge.ir.liveness import remove_dead_nodes
-from irbridge.passes.cache import uses
 
 TOKENS, POSITIONS = "input_ids", "position_ids"
 _POSITION_NAME = re.compile(r"(^|[^a-z])(positions?|pos)(_?(ids?|index|indices))?($|[^a-z_])")
 
 
-class Cache(NamedTuple):
-    """An input, and the output that is it with the new tokens appended along `axis`."""
+@dataclass(frozen=True, kw_only=True, order=True)
+class Cache:
+    """The indices of an input, and of the output that is that input with the new tokens appended along `axis`."""
 
     past: int
     present: int
     axis: int
 
 
-class Decoder(NamedTuple):
-    """Inputs and outputs are given by their places."""
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """The role of each input and output of a decoder, which are given by their indices."""
 
     graph: Graph
-    """The model's, but only the branch that uses the past where a `switch` chooses between two."""
+    """The model's graph. Where the input `switch` chooses between two branches, it has only the one with a past."""
     caches: list[Cache]
     tokens: int
-    """[batch, tokens] of integers, or embeddings [batch, tokens, width]."""
+    """The input with integers of shape [batch, tokens], or with embeddings of shape [batch, tokens, width]."""
     positions: list[int]
     mask: int | None
     switch: int | None
     sizes: dict[str, Dim]
-    """What these inputs' symbols are for a batch of one, apart from the lengths of the pasts and the mask."""
+    """The values of the inputs' symbols for a batch of one, apart from the lengths of the pasts and the mask."""
 
     @property
     def token_count(self) -> Dim:
-        """Of the tokens in one call."""
+        """The number of tokens in one call."""
         return self.graph.inputs[self.tokens].shape[1]
 
     @property
     def other_inputs(self) -> list[int]:
-        """Those that stay as they are, such as an encoder's result."""
+        """The inputs that stay as they are, such as an encoder's result."""
         known = {self.tokens, self.mask, self.switch, *self.positions, *(cache.past for cache in self.caches)}
         return [index for index in range(len(self.graph.inputs)) if index not in known]
 
@@ -57,16 +58,16 @@ class Decoder(NamedTuple):
         return [index for index in range(len(self.graph.outputs)) if index not in presents]
 
 
-def find_decoder(model: Model, said_positions: str | None = None) -> Decoder:
-    """Raises UnsupportedError with the reason if the model is none.
+def find_decoder(model: Model, graph: Graph, said_positions: str | None = None) -> Decoder:
+    """Raises UnsupportedError with the reason if the model is no decoder.
 
+    `graph` is the model's own, or of a merged export the branch with a past.
     The input called `said_positions` counts as if its name said that it holds positions.
     """
     if model.states:
         raise UnsupportedError("the model has state already")
-    graph, switch = _with_past_branch(model.graph)
-    joins = dict(_joins(graph))
-    if not (caches := _caches(graph, joins)):
+    switch, joins = branch_switch(model.graph), _joins(graph)
+    if not (caches := find_caches(graph)):
         raise UnsupportedError(
             "no output is an input with something appended along an axis of open length; export the decoder with its "
             "past keys and values, and do not pin their length"
@@ -81,76 +82,66 @@ def find_decoder(model: Model, said_positions: str | None = None) -> Decoder:
     mask = _mask(model, graph, others, graph.inputs[tokens].shape[1])
     others = {index: name for index, name in others.items() if index != mask}
     positions = _positions(model, graph, others, tokens, [node.inputs[1] for node in joins])
-    decoder = Decoder(graph, caches, tokens, positions, mask, switch, {})
+    decoder = Decoder(
+        graph=graph, caches=caches, tokens=tokens, positions=positions, mask=mask, switch=switch, sizes={}
+    )
     for index in (i for i in decoder.other_outputs if switch is not None and graph.outputs[i].const is not None):
         raise UnsupportedError(
             f"only its branch without a past computes {quoted(model.outputs[index].name)}; convert the export that "
             "has just the branch with a past, and give that the keys and values of the encoder's result"
         )
-    return decoder._replace(sizes=_sizes(model, decoder, joins))
+    return replace(decoder, sizes=_sizes(model, decoder, joins))
 
 
-def present_names(model: Model) -> list[str]:
-    """Returns the names of the outputs that continue a cache."""
-    graph = _with_past_branch(model.graph)[0]
-    return [model.outputs[cache.present].name for cache in _caches(graph, dict(_joins(graph)))]
-
-
-def _with_past_branch(graph: Graph) -> tuple[Graph, int | None]:
-    """A merged export has two copies of the decoder, and a flag that is true for the one which reads the past."""
+def branch_switch(graph: Graph) -> int | None:
+    """A merged export has two copies of the decoder. This finds the input that is true for the one with a past."""
     conditions = {_source(node.inputs[0]) for node in graph.nodes if isinstance(node.op, ops.If)}
     flags = [index for index, x in enumerate(graph.inputs) if x in conditions and x.dtype is BOOL and x.size == 1]
-    if len(flags) != 1:
-        return graph, None
-    b = builder_after(graph)
-    arguments = [b.input(x.type, x.name) for x in graph.inputs]
-    arguments[flags[0]] = b.full(arguments[flags[0]].shape, True, BOOL)
-    branch = b.finish(Replay().run(b, graph, arguments))
-    remove_dead_nodes(branch)
-    return branch, flags[0]
+    return flags[0] if len(flags) == 1 else None
 
 
-def _rearranges(value: Value) -> bool:
-    op = value.producer.op if value.producer and value.operands else None
-    return op is not None and (op.moves_data or isinstance(op, ops.Cast)) and not isinstance(op, ops.Select)
+def _rearranged_operands(node: Node) -> Sequence[Value]:
+    if isinstance(node.op, ops.Concat):
+        return node.inputs
+    return node.inputs[:1] if decoder_inputs.only_moves(node) and not isinstance(node.op, ops.Select) else ()
 
 
 def _source(value: Value) -> Value:
-    while _rearranges(value) and not value.made_by(ops.Concat):
-        value = value.operands[0]
-    return value
+    return look_through(value, where=lambda node: _rearranged_operands(node) and not isinstance(node.op, ops.Concat))
 
 
-def _joins(graph: Graph) -> Iterator[tuple[Node, tuple[int, int]]]:
-    """Each concatenation that appends to a float input along an open axis, with that input's place and axis."""
-    places = {x: index for index, x in enumerate(graph.inputs) if x.dtype.is_float and x.rank > 2}
+def _joins(graph: Graph) -> dict[Node, tuple[int, int]]:
+    """Maps each concatenation that appends to an input along an open axis to that input's index and axis."""
+    places, joins = {x: index for index, x in enumerate(graph.inputs) if x.dtype.is_float and x.rank > 2}, {}
     for node in graph.nodes:
         if isinstance(op := node.op, ops.Concat) and (past := _source(node.inputs[0])) in places:
             length = node.inputs[0].shape[op.axis]
             if dims.symbol_name(length) and past.shape.count(length) == 1:
-                yield node, (places[past], past.shape.index(length))
+                joins[node] = places[past], past.shape.index(length)
+    return joins
 
 
-def _caches(graph: Graph, joins: dict[Node, tuple[int, int]]) -> list[Cache]:
-    caches: dict[int, Cache] = {}
+def cache_lengths(graph: Graph) -> dict[Dim, Dim]:
+    """Maps the open length of each input that is appended to, in any branch, to the length after that."""
+    given = {size for x in graph.inputs for size in x.shape[1:]}
+    joins = (node for nested in graph.graphs() for node in _joins(nested))
+    pairs = (pair for node in joins for pair in zip(node.inputs[0].shape, node.output.shape))
+    return {before: after for before, after in pairs if before != after and before in given}
+
+
+def find_caches(graph: Graph) -> list[Cache]:
+    joins, caches = _joins(graph), dict[int, Cache]()
     for index, output in enumerate(graph.outputs):
-        reached, pending, seen = set(), [output], {output}
-        while pending:
-            if (node := (value := pending.pop()).producer) and node in joins:
-                reached.add(joins[node])
-            elif _rearranges(value):
-                fresh = set(value.operands if value.made_by(ops.Concat) else value.operands[:1]) - seen
-                pending += fresh
-                seen |= fresh
-        if len(reached) == 1:
+        parts = trace_back(output, lambda node: () if node in joins else _rearranged_operands(node))
+        if len(reached := {joins[x.producer] for x in parts if x.producer in joins}) == 1:
             ((past, axis),) = reached
             if output.rank == graph.inputs[past].rank and output.dtype is graph.inputs[past].dtype:
-                caches.setdefault(past, Cache(past, index, axis))
+                caches.setdefault(past, Cache(past=past, present=index, axis=axis))
     return sorted(caches.values())
 
 
 def _table_rows(graph: Graph, x: Value) -> list[Dim]:
-    """Of the tables in which this input looks something up."""
+    """Returns the number of rows of each table in which this input looks something up."""
     lookups = (node for node in graph.nodes if isinstance(node.op, ops.Gather) and node.inputs[0].type.is_static)
     return [node.inputs[0].shape[0] for node in lookups if _source(node.inputs[1]) is x]
 
@@ -181,7 +172,7 @@ def _tokens(model: Model, graph: Graph, names: dict[int, str]) -> int:
 
 
 def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int | None:
-    """It spans the past and the new tokens, so its length is that of no other input, such as an encoder's result."""
+    """The mask spans the past and the new tokens, so no other input, such as an encoder's result, has its length."""
     names = {index: name for index, name in others.items() if "encoder" not in name}
     sequences = (graph.inputs[index] for index in others if graph.inputs[index].rank > 2)
     foreign = set(dims.symbols_in(size for x in sequences for size in x.shape[1:] if size != count))
@@ -198,7 +189,7 @@ def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int
     for index in (index for index in named if index not in rows):
         needed = "[batch, past and new tokens], with an open length of its own"
         raise UnsupportedError(f"{_described(model, index)}, but a mask must be {needed}")
-    if len(found := named or [i for i in rows if uses.masks_attention(graph, graph.inputs[i])]) > 1:
+    if len(found := named or [i for i in rows if decoder_inputs.masks_attention(graph, graph.inputs[i])]) > 1:
         raise UnsupportedError(f"{_listed(model, found)} may be the attention mask; give only it a name with 'mask'")
     return found[0] if found else None
 
@@ -212,10 +203,10 @@ def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int, a
     shape = graph.inputs[tokens].shape[:2]
     per_token = [index for index in integers if graph.inputs[index].shape in (shape, shape[1:], (1, shape[1]))]
     named = [index for index in integers if _POSITION_NAME.search(names[index])]
-    rotating = [index for index in per_token if uses.rotates_keys(graph, graph.inputs[index], appended)]
-    bounding = [index for index in per_token if uses.bounds_attention(graph, graph.inputs[index])]
+    rotating = [index for index in per_token if decoder_inputs.rotates_keys(graph, graph.inputs[index], appended)]
+    bounding = [index for index in per_token if decoder_inputs.bounds_attention(graph, graph.inputs[index])]
     proven = {*rotating, *bounding, *(index for index in named if names[index] == POSITIONS)}
-    is_counted = uses.counts_positions(graph)
+    is_counted = decoder_inputs.counts_positions(graph)
     looked_up = [index for index in named if index not in proven and _table_rows(graph, graph.inputs[index])]
     has_terms = is_counted or rotating or any(_table_rows(graph, graph.inputs[index]) for index in proven)
     doubtful = looked_up if has_terms or len(looked_up) > 1 else []

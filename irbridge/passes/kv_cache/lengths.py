@@ -1,4 +1,4 @@
-"""What holds for sizes and indices in every call, given that the past and the new tokens fit the cache."""
+"""Reasons about sizes and indices, given that the past and the new tokens of every call fit the cache."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Lengths(NamedTuple):
         return (min(numbers), max(numbers)) if len(numbers) == len(at_corners) else None
 
     def settled(self, size: Dim) -> Dim:
-        """Without the minima and maxima that always come out the same way."""
+        """Removes the minima and maxima that always come out the same way."""
         if not isinstance(size, Expr):
             return size
         return sum(times * dims.product(map(self._settled_atom, factors)) for factors, times in size.terms)
@@ -67,7 +67,7 @@ class Lengths(NamedTuple):
         return dims.minimum(x, y) if atom.kind == "min" else dims.maximum(x, y)
 
     def indexing(self, shape: Shape) -> tuple[Lengths, Shape]:
-        """A symbol for the index along each axis, and the region in which those lie too."""
+        """Returns a region that also bounds an index along each axis, and the symbols of those indices."""
         corners, index = self.corners, list[Dim]()
         for axis, size in enumerate(shape):
             index.append(0 if size == 1 else dims.symbol(f"index {axis} of the cache"))
@@ -78,7 +78,7 @@ class Lengths(NamedTuple):
 
 
 def is_token_axis(value: Value, axis: int, lengths: Lengths) -> bool:
-    """Whether it runs over the tokens of a call. A fixed size may be a coincidence, so that is traced to its origin."""
+    """Tells whether the axis runs over a call's tokens. A fixed size may be a coincidence, so it is traced back."""
     if value.shape[axis] != lengths.tokens or lengths.tokens == 1:
         return False
     if isinstance(lengths.tokens, Expr):
@@ -99,7 +99,7 @@ def is_token_axis(value: Value, axis: int, lengths: Lengths) -> bool:
 
 
 class Formulas:
-    """The elements of integer tensors as expressions in their indices, where they are made from sizes and ranges."""
+    """Expresses the elements of integer tensors in their indices, where they are made from sizes and ranges."""
 
     def __init__(self, lengths: Lengths, positions: Value) -> None:
         self._lengths, self._positions = lengths, positions
@@ -139,7 +139,7 @@ def _table_element(value: Value, index: Shape) -> Dim | None:
 
 
 def _moved(value: Value, index: Shape) -> tuple[Value, Shape] | None:
-    """The operand that an element is copied from, and where."""
+    """Returns the operand that an element is copied from, and its index there."""
     op = value.producer.op if value.producer else None
     if isinstance(op, ops.Broadcast) or (isinstance(op, ops.Cast) and op.to.bits >= 32):
         return value.operands[0], index

@@ -10,7 +10,7 @@ from irbridge.build.replay import Replay
 from irbridge.errors import Remedy, UsageError
 from irbridge.ir import Node, Op, Value, dims
 from irbridge.ir.types import replaced
-from irbridge.passes.cache.lengths import Formulas, Lengths
+from irbridge.passes.kv_cache.lengths import Formulas, Lengths
 
 _PICKING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Tile, ops.Gather, ops.GatherND)
 _EXTREMES = (ops.ReduceMax, ops.ReduceMin, ops.ReduceAny, ops.ReduceAll)
@@ -69,7 +69,7 @@ class Unmasking(Replay):
 
 
 def _filling(value: Value) -> Value | None:
-    """The one element of which a broadcast is made."""
+    """Returns the one constant element that fills the value, if there is one."""
     x = value.operands[0] if value.made_by(ops.Broadcast) else value
     return x if x.const is not None and x.size == 1 else None
 
