@@ -1,4 +1,4 @@
-"""What the pipeline needs from a format that it writes."""
+"""Defines what the pipeline needs from a format that it writes."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from irbridge.lowering.target import Target
 
 _NOTABLE_GROWTH = 1.25
 _SLACK = 512
-"""Bytes for the small constants that lowering adds."""
+"""These bytes allow for the small constants that lowering adds."""
 
 
 class Written(NamedTuple):
     version: str
-    """The format's version or opset, for people to read."""
+    """This is the format's version or opset, for people to read."""
     operators: Mapping[str, int]
-    """How often the file uses each of the format's operators, without those that only declare constants."""
+    """This counts the file's uses of each operator, without those that only declare constants."""
     input_names: Sequence[str]
     output_names: Sequence[str]
-    """As they are in the file. The pipeline reports each that differs from its port's name."""
+    """These are the names in the file. The pipeline reports each that differs from its port's name."""
     requirements: Mapping[str, Any] = {}
-    """What a runtime needs for this file, such as profiles and extensions: strings, or lists of them."""
+    """These are what a runtime needs for the file, such as profiles and extensions, as strings or lists of them."""
 
 
 class Backend(Target[Dialect]):
-    """Made anew for each conversion, so it may keep state."""
+    """A backend is made anew for each conversion, so it may keep state."""
 
     def write(self, model: Model, destination: Destination) -> Written:
-        """Write a model in which every node is legal. What the user should know goes to `model.note`."""
+        """Writes a model in which every node is legal. What the user should know goes to `model.note`."""
         raise NotImplementedError
 
 

@@ -1,1 +1,4 @@
-"""Rewrites that name no format, and the legaliser that applies them for a target."""
+"""Turns the nodes that a target cannot write into ones that it can, by rewrites that name no format.
+
+Start with `target.py` (what a target states) and `legalize.py` (the worklist). `decompositions/` has the formulas.
+"""

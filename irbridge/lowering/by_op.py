@@ -1,4 +1,4 @@
-"""Tables of rules, by class of op. Every rule is `function(context, op, *operands)`, and gives None to decline."""
+"""Holds tables of rules by class of op. A rule is `function(context, op, *operands)`, and returns None to decline."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ class Priority(IntEnum):
     """Rules are tried in this order."""
 
     UNIT = auto()
-    """Of one device, which may rule out the form that the format's own rules would choose."""
+    """The rule belongs to one device, which may rule out the form that the format's own rules would choose."""
     TENSORS = auto()
-    """What holds for every tensor: its rank, its size, and whether its type exists."""
+    """The rule holds for every tensor: it concerns the rank, the size, or whether the type exists."""
     TYPES = auto()
     EARLY = auto()
     USUAL = auto()
@@ -57,14 +57,14 @@ class ByOp:
         return self._ordered[kind]
 
     def first(self, context: Any, op: Op, operands: Sequence[Value]) -> Any:
-        """The first answer other than None."""
+        """Returns the first answer of a rule that is not None."""
         for function in self.of(type(op)):
             if (answer := function(context, op, *operands)) is not None:
                 return answer
         return None
 
     def first_built(self, b: Builder, op: Op, operands: Sequence[Value]) -> Any:
-        """The same for rules that build. What a rule made before it declined is taken back."""
+        """Does the same for rules that build nodes. Whatever a rule built before it declined is taken back."""
         count = len(b.nodes)
         for function in self.of(type(op)):
             if (results := function(b, op, *operands)) is not None:
@@ -73,7 +73,7 @@ class ByOp:
         return None
 
     def undecided(self) -> list[tuple[str, Priority]]:
-        """Where two files have rules of one priority for one class, so that only the files' names order them."""
+        """Lists the classes for which two files have rules of one priority, so that only file names order them."""
         return [
             (kind.__name__, priority)
             for kind, rules in self.registered.items()

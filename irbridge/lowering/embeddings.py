@@ -1,4 +1,4 @@
-"""Looking rows up in a compressed table."""
+"""Looks rows up in a compressed table."""
 
 from __future__ import annotations
 

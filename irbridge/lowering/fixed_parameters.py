@@ -1,4 +1,4 @@
-"""Constant parameters that say the same as computed sizes, for writers: computed ones keep a model off accelerators."""
+"""Finds constant parameters that mean the same as computed sizes, since computed ones keep a model off accelerators."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ _PROBE, _MOST_TRIES = 1 << 20, 16
 
 
 def added_unit_axes(short: Shape, long: Shape) -> tuple[int, ...]:
-    """The axes of size 1 by which `long` exceeds `short`, if that is all the difference."""
+    """Returns the axes of size 1 by which `long` exceeds `short`, if that is all the difference."""
     axes, matched = [], 0
     for axis, size in enumerate(long):
         if matched < len(short) and size == short[matched]:
@@ -21,7 +21,7 @@ def added_unit_axes(short: Shape, long: Shape) -> tuple[int, ...]:
 
 
 def python_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int | None] | None:
-    """Bounds that give this slice at every size, if they are clamped and count from the end as Python's do.
+    """Returns bounds that give this slice at every size, if they are clamped and count from the end as Python's do.
 
     One large size suggests them, and the symbolic arithmetic confirms them.
     """

@@ -1,4 +1,4 @@
-"""Integer products whose results only become floats, for a target that multiplies floats alone.
+"""Computes integer products in floats where their results only become floats, for a target with no integer product.
 
 The exact integer would take several products of digits. One float product differs from it by rounding only.
 """
@@ -39,7 +39,7 @@ def _float_product(b: Rewriter, node: Node) -> Replacement:
 
 
 def _widened(b: Rewriter, weight: Value, zero_point: Value) -> Value:
-    """A weight whose first axis is the outputs. It stays 8 bits in the file."""
+    """Widens a weight whose first axis is the outputs. It stays 8 bits in the file."""
     if (number := zero_point.scalar()) is not None:
         zero_point = b.scalar(number, weight.dtype)
     shape = replaced((1,) * weight.rank, 0, zero_point.size)

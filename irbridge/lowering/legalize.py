@@ -1,4 +1,4 @@
-"""Make every node one that the target can write: by the target's own rules first, then by generic decompositions."""
+"""Makes every node one that the target can write, by the target's own rules first and generic decompositions next."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run an op of too high a rank on views of lower rank. The reshapes between such ops merge, and the high rank goes."""
+"""Runs an op of too high a rank on views of lower rank. The reshapes between such ops merge, and the high rank goes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.ir.types import replaced
 
 
 def reduce_rank(b: Builder, node: Node, limit: int) -> list[Value] | None:
-    """For a limit of 4 or more. None if the node is within it, or its op has no such form."""
+    """Takes a limit of 4 or more. Returns None if the node is within it, or if its op has no form of lower rank."""
     if max((value.rank for value in (*node.inputs, *node.outputs)), default=0) <= limit:
         return None
     results = _lowered(b, node, limit)
@@ -46,7 +46,7 @@ def _lowered(b: Builder, node: Node, limit: int) -> Sequence[Value] | None:
 
 
 def _around(b: Builder, x: Value, axis: int) -> Value:
-    """As [all before the axis, the axis, all after it]."""
+    """Groups a shape into [all before the axis, the axis, all after it]."""
     return b.reshape(x, (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))
 
 

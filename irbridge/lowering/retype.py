@@ -1,4 +1,4 @@
-"""The type legaliser: an op that a target lacks for its element type runs in another, as the target's table says."""
+"""Runs an op that a target lacks for its element type in another type, which the target's table names."""
 
 from __future__ import annotations
 
@@ -35,17 +35,17 @@ def retagged(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 class Retyping(NamedTuple):
-    """One row of a target's table. It is for the row to know that the op means the same in the other type."""
+    """One row of a target's table of working types. It must apply only where the op means the same in that type."""
 
     working_type: Callable[[DType], DType | None]
     applies: Callable[[Lowerer[Any], DType], object]
-    """Asked about each of the node's types that has a working type."""
+    """This is asked about each of the node's types that has a working type."""
     convert: Conversion = Builder.cast
-    """Into the working type, and back."""
+    """This converts a value into the working type, and back."""
 
 
 def retype(b: Lowerer[Any], table: Sequence[Retyping]) -> list[Value] | None:
-    """By the first row that applies to any of the node's types."""
+    """Runs the node in the working types of the first row that applies to any of its types."""
     present = dict.fromkeys(value.dtype for value in (*b.node.inputs, *b.node.outputs))
     for row in table:
         types = {old: working for old in present if (working := row.working_type(old)) and row.applies(b, old)}
@@ -55,7 +55,7 @@ def retype(b: Lowerer[Any], table: Sequence[Retyping]) -> list[Value] | None:
 
 
 def compute_in(b: Builder, node: Node, types: Mapping[DType, DType], convert: Conversion = Builder.cast) -> list[Value]:
-    """Convert each operand whose type is in `types`, run the op with those types replaced, and convert back."""
+    """Converts each operand whose type is in `types`, runs the op with those types replaced, and converts back."""
     operands = [convert(b, x, types[x.dtype]) if x.dtype in types else x for x in node.inputs]
     results = b.emit(node.op.map_dtypes(lambda dtype: types.get(dtype, dtype)), *operands)
     return [new if new.dtype is old.dtype else convert(b, new, old.dtype) for new, old in zip(results, node.outputs)]

@@ -1,7 +1,7 @@
-"""`TargetRules`: what a target rejects, what it lowers, and how it writes the rest.
+"""Defines `TargetRules`, which says what a target rejects, what it lowers, and how it writes the rest.
 
 All three kinds of rule are `function(context, op, *operands)`, as decompositions are. The context has the `node`, and
-the target's `dialect`: what this one conversion may use, such as an opset or a system version.
+the target's `dialect`, which says what this one conversion may use, such as an opset or a system version.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ Dialect = TypeVar("Dialect")
 
 
 class Site(NamedTuple, Generic[Dialect]):
-    """The context of a rule that rejects."""
+    """A rule that rejects gets this context: the node, and what the conversion may use."""
 
     node: Node
     dialect: Dialect
 
 
 class Lowerer(Builder, Generic[Dialect]):
-    """The context of a rule that lowers: a builder that adds to the nodes of another."""
+    """A rule that lowers gets this context. It is a builder that adds to the nodes of another."""
 
     keeps_types = True
 
@@ -40,9 +40,9 @@ class Lowerer(Builder, Generic[Dialect]):
 
 class Form(NamedTuple):
     operator: str
-    """The format's operator that does most of the op's work, or "" if it takes none."""
+    """This names the format's operator that does most of the op's work, or is "" if it takes none."""
     write: Callable[..., Any]
-    """Its context is the backend's own writer."""
+    """This rule's context is the backend's own writer."""
 
 
 class TargetRules(Generic[Dialect]):
@@ -75,5 +75,5 @@ class TargetRules(Generic[Dialect]):
         return self.forms[type(node.op)].write(writer, node.op, *node.inputs)
 
     def support(self) -> dict[type[Op], str]:
-        """The operator that each op is written as, or "" for one that only these rules lower."""
+        """Returns the operator that each op is written as, or "" for one that only these rules lower."""
         return dict.fromkeys(self.lowers.registered, "") | {kind: form.operator for kind, form in self.forms.items()}

@@ -1,4 +1,4 @@
-"""Computing symbolic dimensions at run time, for writers whose format takes sizes as tensors."""
+"""Computes symbolic dimensions at run time, for writers whose format takes sizes as tensors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Arithmetic = Literal["add", "mul", "floordiv", "min", "max"]
 
 
 class DimEmitter(Generic[Handle]):
-    """One for each graph that is written. A handle is whatever the writer uses to refer to a tensor.
+    """Computes the sizes of one graph. A handle is whatever the writer uses to refer to a tensor.
 
     The writer calls `offer` for each input and result as it writes them, and `bind` for a BindDim.
     """

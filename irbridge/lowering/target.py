@@ -1,4 +1,4 @@
-"""What the passes may ask of a target."""
+"""Defines what the passes may ask of a target."""
 
 from __future__ import annotations
 
@@ -36,59 +36,59 @@ class QuantizationConstraints(NamedTuple):
 class Target(Generic[Dialect]):
     rules: TargetRules[Dialect] = TargetRules()
     dialect: Dialect = cast(Dialect, None)
-    """What this conversion may use, for a target whose rules depend on that."""
+    """This says what the conversion may use, for a target whose rules depend on that."""
     title: str
-    """What messages call the target."""
+    """Messages call the target by this name."""
     static_shapes = False
     """Every size must be fixed."""
     scalar_ports = True
     """An input or output may have rank 0."""
     has_images = False
-    """It has a type of input for one picture, which the graph sees as float32 [1, channels, height, width]."""
+    """The target has a type of input for one picture, which the graph sees as float32 [1, channels, height, width]."""
     has_classifiers = False
-    """It has types of output for the best label, and for the probabilities by label."""
+    """The target has types of output for the best label, and for the probabilities by label."""
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
     quantization = QuantizationConstraints()
     keeps_own_graphs = False
     """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()
-    """The composite ops that are worth recovering from their spelled-out forms."""
+    """These composite ops are worth recovering from their spelled-out forms."""
 
     def stand_in(self, dtype: DType) -> DType:
-        """The type that replaces one which the target lacks altogether, throughout the graph and at a loss of range."""
+        """Returns the narrower type that replaces, throughout the graph, one which the target lacks altogether."""
         return dtype
 
     def largest_sizes(self, model: Model) -> dict[str, int]:
-        """The greatest value that the written model will allow for each named dimension, where there is one."""
+        """Returns the greatest value that the written model will allow for each named dimension, where there is one."""
         return {}
 
     def port_dtype(self, dtype: DType) -> DType:
-        """The type of an input or output. Between integers of one width the bits are kept, else the values."""
+        """Returns the type of an input or output. Between integers of one width the bits are kept, else the values."""
         return dtype
 
     def state_dtype(self, dtype: DType) -> DType:
         return self.port_dtype(dtype)
 
     def prepare(self, model: Model) -> None:
-        """A last change to the whole model, once its boundary is adapted and before it is legalised."""
+        """Makes a last change to the whole model, once its boundary is adapted and before it is legalised."""
 
     def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
         """Lists the target's own rewrites of the legal graph, which no later simplification may undo."""
         return ()
 
     def boundary_problems(self, model: Model) -> list[Problem]:
-        """The inputs, outputs and states that the target cannot hold, even once they are adapted."""
+        """Returns the inputs, outputs and states that the target cannot hold, even once they are adapted."""
         return []
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
-        """What to tell the user, once all the problems are known. The model is lowered as far as it could be."""
+        """Returns what to tell the user once all problems are known. The model is lowered as far as it could be."""
         return problems
 
     def objection(self, node: Node) -> str | None:
-        """None if the target can write the node as it is. Else why not, in words for the user, with any way out."""
+        """Tells the user why the target cannot write the node as it is, with any way out. Returns None if it can."""
         return self.rules.objection(node, self.dialect)
 
     def lower(self, b: Builder, node: Node) -> Replacement:
-        """The target's own replacement for a node that it objects to. None leaves it to the generic decomposition."""
+        """Returns the target's own replacement for a node that it rejects, or None for the generic decomposition."""
         return self.rules.lowers.first_built(Lowerer(b, node, self.dialect), node.op, node.inputs)

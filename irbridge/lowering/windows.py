@@ -1,4 +1,4 @@
-"""Rewrites of convolutions and pools that several targets share."""
+"""Holds the rewrites of convolutions and pools that several targets share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def with_window(op: Op, window: ops.Windowed) -> Op:
 
 
 def is_pointwise(conv: ops.Convolution, weight: Value) -> bool:
-    """Whether it is a linear layer over the last axis."""
+    """Says whether the convolution is a linear layer over the last axis."""
     is_dense = isinstance(conv, ops.Conv) and conv.layout is Layout.CHANNELS_LAST and conv.groups == 1
     return is_dense and {*weight.shape[1:-1], *conv.strides} == {1} and not any(map(any, conv.pads))
 
@@ -29,7 +29,7 @@ def channels_first(b: Builder, node: Node) -> Value | None:
 
 
 def cropped_afterwards(b: Builder, op: Op, pads: Pads, *operands: Value) -> Value:
-    """A transposed convolution with the pads that a target takes, whose result is then cropped or extended.
+    """Gives a transposed convolution the pads that a target takes, and then crops or extends its result.
 
     What is added holds only the bias, so a bias must be left out of `operands` then.
     """
@@ -46,7 +46,7 @@ def cropped_afterwards(b: Builder, op: Op, pads: Pads, *operands: Value) -> Valu
 
 
 def relayout(b: Builder, node: Node, layout: Layout) -> Value:
-    """A Windowed op or an IntegerConv in another layout, between transposes that layout assignment later thins out.
+    """Runs a Windowed op or an IntegerConv in another layout, between transposes that layout assignment thins out.
 
     DEPTHWISE_LAST needs a Conv with one group for each input channel.
     """
@@ -64,7 +64,7 @@ def relayout(b: Builder, node: Node, layout: Layout) -> Value:
 
 
 def _weight_to_last(b: Builder, weight: Value, conv: ops.Convolution) -> Value:
-    """As [O, *kernel, C/groups]."""
+    """Rearranges the weight to [O, *kernel, C/groups]."""
     outputs, inputs, kernel = conv.split_weight(weight.shape)
     if conv.layout is Layout.DEPTHWISE_LAST:
         return b.unsqueeze(b.move_axis(b.reshape(weight, (*kernel, outputs)), -1, 0), -1)

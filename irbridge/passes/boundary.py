@@ -1,4 +1,4 @@
-"""Give inputs, outputs and states the types and ranks that the target allows, and keep account of the changes."""
+"""Gives inputs, outputs and states the types and ranks that the target allows, and records the changes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Adapter = Callable[[Builder, Value], Value]
 
 
 def adapt_inputs(graph: Graph, changes: dict[int, tuple[TensorType, Adapter]]) -> None:
-    """By position: the input's new type, and how the old value follows from the new."""
+    """Changes inputs. `changes` has, by position, the new type and a function from the new value to the old one."""
     b, inner = builder_after(graph), {}
     for index, (type, adapter) in changes.items():
         old = graph.inputs[index]

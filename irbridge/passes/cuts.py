@@ -1,4 +1,4 @@
-"""Where to cut a graph so that some of its nodes are left out."""
+"""Finds where to cut a graph so that some of its nodes are left out."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.passes.obstacles import tensors_before
 
 
 def advised_cut(graph: Graph, origins: Set[Origin], unheld: Set[DType] = frozenset()) -> str | None:
-    """Before all of these nodes or after all of them, whichever keeps more of the model.
+    """Advises a cut before all of these nodes or after all of them, whichever keeps more of the model.
 
     The cut passes through no tensor of an `unheld` type.
     """
@@ -46,6 +46,6 @@ def _cut_off(graph: Graph, refused: Set[Node], unheld: Set[DType], *, forwards: 
 
 
 def _weight(nodes: Iterable[Node]) -> int:
-    """The elements of the results that are computed, as a measure of the work."""
+    """Counts the elements of the results that are computed, as a measure of the work."""
     results = (x for node in nodes if not node.op.moves_data for x in node.outputs if not is_constant(x))
     return sum(x.size if isinstance(x.size, int) else 1 for x in results)

@@ -1,4 +1,4 @@
-"""The source nodes that `--keep-float` names."""
+"""Finds the source nodes that the option `keep_float` names."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _unmatched(graph: Graph, patterns: Sequence[str]) -> list[str]:
 
 
 def check_names(model: Model, patterns: Sequence[str]) -> None:
-    """Before any node is merged into another."""
+    """Refuses a pattern that names no node. This runs before any node is merged into another."""
     for pattern in _unmatched(model.graph, patterns):
         near = get_close_matches(pattern, sorted({node.origin.name for node in model.graph.walk()}), cutoff=0.5)
         advice = f"; similar names are {', '.join(map(quoted, near))}" if near else ""

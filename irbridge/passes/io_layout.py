@@ -1,4 +1,4 @@
-"""Transpose the image-like inputs and outputs to the layout that the user asks for."""
+"""Transposes the image-like inputs and outputs to the layout that the user asks for."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _recorded(model: Model, side: str, port: Port, perm: Perm, layout: str) -> P
 
 
 def channel_axis(port: Value, users: dict[Value, list[Node]]) -> int | None:
-    """The port's axis that the nearest op with a layout takes for channels."""
+    """Returns the port's axis that the nearest op with a layout takes for channels."""
     queue, seen = deque([(port, _IDENTITY)] if port.rank == _RANK else []), {port}
     while queue:
         value, axes = queue.popleft()  # Axis i of the value is axis axes[i] of the port.

@@ -1,4 +1,4 @@
-"""Fold a factor or an offset for each channel into the weights and bias of the layer before it.
+"""Folds a factor or an offset for each channel into the weights and bias of the layer before it.
 
 A fold is made only if its constants fit their type: none overflows, and no channel's weights sink among the subnormals.
 """
@@ -41,7 +41,7 @@ def with_factor(b: Rewriter, y: Value, parameter: Value) -> Value | None:
 
 
 def _layer_axis(b: Rewriter, y: Value) -> int | None:
-    """The channel axis of a float convolution's or linear layer's result, if nothing else uses that result."""
+    """Returns the channel axis of a float convolution's or linear layer's result, if nothing else uses the result."""
     op = y.producer.op if y.producer else None
     if not isinstance(op, ops.Convolution | ops.Linear) or y.dtype is not y.operands[0].dtype or not b.is_used_once(y):
         return None
@@ -49,7 +49,7 @@ def _layer_axis(b: Rewriter, y: Value) -> int | None:
 
 
 def _channel_vector(b: Rewriter, y: Value, parameter: Value) -> Value | None:
-    """A constant that varies only along the layer's channels, as a vector."""
+    """Returns as a vector a constant that varies only along the layer's channels."""
     if parameter.const is None or (axis := _layer_axis(b, y)) is None or not isinstance(y.shape[axis], int):
         return None
     if parameter.shape not in ((1,) * y.rank, replaced((1,) * y.rank, axis, y.shape[axis])):
@@ -70,13 +70,13 @@ def _smallest_normal(dtype: DType) -> float:
 
 
 def _keep_digits(peaks: Array, earlier: Array | float, dtype: DType) -> bool:
-    """Whether the type holds numbers of these sizes as well as it held those that they replace."""
+    """Says whether the type holds numbers of these sizes as well as it held those that they replace."""
     least = np.minimum(_HEADROOM * _smallest_normal(dtype), earlier)
     return _are_finite_in(peaks, dtype) and bool(((peaks >= least) | (peaks == 0)).all())
 
 
 def _rebuilt_layer(b: Rewriter, y: Value, factor: Value | None, offset: Value | None) -> Value | None:
-    """The layer that gives `y * factor + offset`."""
+    """Builds the layer that gives `y * factor + offset`."""
     assert y.producer is not None
     op, (x, weight, *bias) = y.producer.op, y.operands
     if bias and bias[0].const is None:

@@ -1,8 +1,8 @@
-"""Layout assignment as a minimum cut.
+"""Assigns layouts by solving a minimum cut.
 
-Lowering leaves each convolution and pool between a transpose and its inverse. An op with axis roles can run either
-as it is or "moved" by that permutation. A tensor costs one transpose, weighted by its bytes, unless its producer and
-all its users agree. Moving the right ops makes neighbouring transposes cancel.
+Lowering leaves each convolution and pool between a transpose and its inverse. An op with axis roles can run either as
+it is or "moved" by that permutation. A tensor costs one transpose, weighted by its bytes, unless its producer and all
+its users agree. Moving the right ops makes neighbouring transposes cancel.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from irbridge.ops.windows import to_channels_first, to_channels_last
 
 Perm = tuple[int, ...]
 _RESHAPE_COST, _TRANSPOSE_COST = 1, 1 << 12
-"""Of the op itself. A transpose also costs its bytes."""
+"""These are the costs of the op itself. A transpose also costs its bytes."""
 _ASSUMED_SIZE = 64
 
 
 class _Edge(NamedTuple):
-    """A tensor: the ops on it that are free to move, and whether it has ends that are pinned unmoved or moved."""
+    """Describes a tensor: the ops on it that are free to move, and whether it has ends pinned unmoved or moved."""
 
     cost: int
     free: list[Node]
@@ -64,14 +64,14 @@ class _Problem:
         self._free: dict[Node, bool] = {}
 
     def solve(self) -> Iterator[Node]:
-        """The nodes to move. Only a region that touches a transpose can gain, and regions are independent."""
+        """Yields the nodes to move. Only a region that touches a transpose can gain, and regions are independent."""
         seen: set[Value] = set()
         for node in self.graph.nodes:
             if (start := self._moved_end(node)) is not None and start not in seen:
                 yield from _cheapest(list(self._region(start, seen)))
 
     def _moved_end(self, node: Node) -> Value | None:
-        """The value that a transpose gives or takes, whose moved form is simply the transpose's other side."""
+        """Returns the value that a transpose gives or takes, whose moved form is simply the transpose's other side."""
         if not isinstance(node.op, ops.Transpose) or node.op.perm not in (self.perm, self.back):
             return None
         gives = _follows_window(node.inputs[0]) if self.perm == self.back else node.op.perm == self.back

@@ -1,4 +1,4 @@
-"""The passes that leave only types, ports and nodes which the target can write."""
+"""Holds the passes that leave only types, ports and nodes which the target can write."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What no lowering can remove: sizes that a target needs fixed, and inputs of unknown type."""
+"""Finds what no lowering can remove: open sizes that a target needs fixed, and inputs of unknown type."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.lowering.target import Target
 
 
 def find_obstacles(model: Model, target: Target, same_format: bool) -> list[Problem]:
-    """If there are any, the nodes that were not read are listed with them, so that the user learns of all at once."""
+    """Lists any obstacles together with the nodes that were not read, so that the user learns of all at once."""
     problems = [] if same_format else unknown_inputs(model)
     problems += unfixed_sizes(model) if target.static_shapes else []
     return problems and problems + opaque_nodes(model.graph)
@@ -68,7 +68,7 @@ def _sources_of_sizes(nodes: list[Node], known: set[str]) -> list[Node]:
 
 
 def tensors_before(graph: Graph, sources: set[Node]) -> list[str]:
-    """The named tensors at which the graph can end so that none of these nodes is left."""
+    """Returns the named tensors at which the graph can end so that none of these nodes is left."""
     origins = {node.origin for node in sources}
     starts = [node for node in graph.nodes if node.origin in origins or not all(y.type.is_static for y in node.outputs)]
     affected = downstream(graph, (y for node in starts for y in node.outputs))

@@ -1,4 +1,4 @@
-"""Change the float type of weights and arithmetic. Inputs, outputs and states keep theirs.
+"""Changes the float type of weights and arithmetic. Inputs, outputs and states keep theirs.
 
 In half precision, a node stays in float32 if its numbers may not fit: it has a huge or tiny constant, takes a float
 that counts or indexes, or squares or sums. Such a result stays wide until an op bounds it or a weight meets it.
@@ -24,7 +24,7 @@ from irbridge.passes.retyping import ConstantCaster, Retyping, types_in
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504.0, 2.0**-14
 _LOWEST_MASK = -_LARGEST_HALF / 2
-"""Leaves room to add a score."""
+"""This leaves room to add a score."""
 
 _WEIGHTED = (ops.Linear, ops.Convolution, ops.Recurrent, ops.Attention)
 _GROWING = (ops.ReduceSum, ops.ReduceProd, ops.CumSum, ops.Exp, ops.Pow, ops.Fft2d, ops.Rfft2d, ops.Stft)
@@ -50,7 +50,7 @@ def change_precision(model: Model, precision: str, keep_float: Sequence[str] | N
 
 
 def as_float32(model: Model, others: Set[DType]) -> list[Problem]:
-    """Compute in float32 what was in these types, between the same inputs and outputs."""
+    """Computes in float32 what was in these types, and keeps the types of the inputs and outputs."""
     if not others:
         return []
     inputs, outputs = ([value.type for value in side] for side in (model.graph.inputs, model.graph.outputs))

@@ -1,4 +1,4 @@
-"""Replace element types throughout a graph."""
+"""Replaces element types throughout a graph."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class ConstantCaster:
 
 
 class Retyping(Replay):
-    """`problems` lists each place where the new type cannot mean what the old one did."""
+    """Rebuilds a graph with other types. `problems` lists each place where the new type cannot mean the same."""
 
     def __init__(self, types: Mapping[DType, DType]) -> None:
         super().__init__()
@@ -116,13 +116,13 @@ class Retyping(Replay):
 
 
 def _are_alike(new: Value, old: Value) -> bool:
-    """Then a node's type rule and its simplifications have nothing new to find."""
+    """Says whether the operand is as before, so that the type rule and the simplifications have nothing new to find."""
     is_made_alike = new.producer and old.producer and new.producer.op is old.producer.op
     return new is old or bool(is_made_alike and new.type == old.type)
 
 
 def narrow_types(model: Model, target: Target) -> list[Problem]:
-    """Replace the types that the target lacks altogether by their stand-ins."""
+    """Replaces the types that the target lacks altogether by narrower ones."""
     types = {dtype: new for dtype in types_in(model.graph) if (new := target.stand_in(dtype)) is not dtype}
     if not types:
         return []

@@ -1,4 +1,4 @@
-"""Store a tied weight once: other views of it are computed at run time, where the target lets their users take that."""
+"""Stores a tied weight once. Its other views are computed at run time, where the target lets their users take that."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ def _storage(tensor: Tensor) -> Hashable:
 
 
 def _arrangement(value: Value) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-    """How the elements are reordered from their storage, if they are."""
+    """Returns how the elements are reordered from their storage, if they are."""
     tensor = value.const
     return (tensor.split, tensor.perm) if isinstance(tensor, ViewTensor) and not tensor.keeps_order else None
 
 
 def identity(value: Value) -> Hashable:
-    """Equal for constants that are the same arrangement of the same data."""
+    """Returns a key that is equal for constants that are the same arrangement of the same data."""
     assert value.const is not None
     return _storage(value.const), _arrangement(value), value.shape
 
@@ -53,7 +53,7 @@ def _accept(users: list[Node], old: Value, new: Value, target: Target) -> bool:
 
 
 def _claim_to_stay(value: Value, users: list[Node], target: Target) -> tuple[bool, bool, int]:
-    """First a view whose users need a constant, then one in the stored order, then the likeliest to be a filter."""
+    """Ranks first a view whose users need a constant, then one in the stored order, then the likeliest filter."""
     return not _accept(users, value, Value(value.type), target), _arrangement(value) is None, value.rank
 
 

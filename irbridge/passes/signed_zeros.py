@@ -1,4 +1,4 @@
-"""Drop additions of zero where nothing can tell. `x + 0.0` turns -0.0 into 0.0, which a later division would show."""
+"""Drops additions of zero where nothing can tell. `x + 0.0` turns -0.0 into 0.0, which a later division would show."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def drop_added_zeros(graph: Graph) -> None:
 
 
 def _other_operand(node: Node) -> int | None:
-    """The place of the operand to which the node adds zero."""
+    """Returns the place of the operand to which the node adds zero."""
     if type(node.op) not in (ops.Add, ops.Sub):
         return None
     for place in (0, 1) if type(node.op) is ops.Add else (0,):

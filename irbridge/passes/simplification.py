@@ -1,4 +1,4 @@
-"""Merge what can be merged at no cost in accuracy, drop what is dead, and compute equal things once."""
+"""Merges what can be merged at no cost in accuracy, drops what is dead, and computes equal things once."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _merges = ByOp()
 
 
 def simplify(graph: Graph) -> None:
-    """May introduce any op, so it comes before legalisation."""
+    """This may introduce any op, so it comes before legalisation."""
     rewrite(graph, lambda b, node: _merges.first_built(b, node.op, node.inputs), again=True, share=True)
     drop_added_zeros(graph)
 
 
 def simplify_legalized(graph: Graph) -> None:
-    """Introduces no op but Reshape, so that a legal graph stays legal."""
+    """This introduces no op but Reshape, so that a legal graph stays legal."""
     rewrite(graph, _transpose_as_reshape, share=True)
     drop_added_zeros(graph)
 

@@ -1,4 +1,4 @@
-"""How much arithmetic a node takes."""
+"""Counts how much arithmetic a node takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes Core ML programs, as a package or as MIL text."""
+"""Writes Core ML programs, as a package or as MIL text. Start with `backend.py`; `operators/` has each op's rules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Core ML as a target of the passes."""
+"""Presents Core ML as a target of the passes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class CoreMLBackend(Backend[Dialect]):
         self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
         self._ends_in_suppression = False
         self._compressed_bytes = 0
-        """The size of the source's constants, if some are compressed in a way that has no operator here."""
+        """This is the size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
         self._state_records: dict[str, dict[str, Any]] = {
             state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16

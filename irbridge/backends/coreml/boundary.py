@@ -1,4 +1,4 @@
-"""What Core ML asks of a model's inputs, outputs and states, beyond their element types."""
+"""Meets what Core ML asks of a model's inputs, outputs and states, beyond their element types."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def warn_of_empty_ports(model: Model) -> None:
 
 
 def keep_port_type(model: Model, port: Port) -> None:
-    """For an input that is written with its original type after all."""
+    """Records that an input is written with its original type after all."""
     model.inputs[model.inputs.index(port)] = port._replace(original_dtype=None)
     model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
 

@@ -1,4 +1,4 @@
-"""Notes on what devices are reported to get wrong, where there is no safe form to write in its place."""
+"""Warns of what devices are reported to get wrong, where there is no safe form to write in its place."""
 
 from __future__ import annotations
 

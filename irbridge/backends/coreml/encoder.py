@@ -1,4 +1,4 @@
-"""From a function in memory to protobuf messages, with the weights planned for the blob file."""
+"""Turns a function in memory into protobuf messages, and plans its weights for the blob file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BLOBS_SINCE_IOS_18 = (INT16, UINT16, INT32, UINT32)
 
 
 class Encoder:
-    """`names` holds those of the ports. Each constant is declared once, in the function's own block."""
+    """Encodes one function. `names` holds those of the ports. Each constant is declared once, in the top block."""
 
     def __init__(self, main: Message, names: UniqueNames, ios: int) -> None:
         self.blobs = blobs.BlobWriter()
@@ -39,7 +39,7 @@ class Encoder:
         message.outputs.extend(variable.name for variable in block.outputs)
 
     def declare(self, variable: Variable, message: Message) -> None:
-        """Fill a `NamedValueType`."""
+        """Fills in a `NamedValueType`."""
         message.name = self._name(variable)
         key = variable.dtype, variable.shape
         if (type := self._types.get(key)) is None:

@@ -1,4 +1,4 @@
-"""The description of a model's inputs, outputs and states."""
+"""Writes the description of a model's inputs, outputs and states."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _PIXEL_FORMAT = re.compile(r"FMT_\w+", re.ASCII)
 
 
 def color_space(port: Port, value: Value) -> int | None:
-    """That of a port which was an image in the source, and still has the form of one."""
+    """Returns the colour space of a port that was an image in the source, and still has the form of one."""
     space = COLOR_SPACES.get(port.image or "")
     if space == COLOR_SPACES["GRAYSCALE_FLOAT16"] and value.dtype is not FLOAT16:  # As before iOS 16, which refuses it.
         return None
@@ -54,7 +54,7 @@ def open_image_sizes(shape: Shape) -> Flexibility:
 
 
 def keep_default_value(array: Message, original: Message, dtype: DType) -> None:
-    """That of an optional input. Core ML wants it in the field for the input's type."""
+    """Keeps the default value of an optional input. Core ML wants it in the field for the input's type."""
     if field := original.WhichOneof("defaultOptionalValue"):
         if dtype.is_float:
             array.floatDefaultValue = getattr(original, field)

@@ -1,4 +1,4 @@
-"""The whole model as one `Model` message: the function with its ports and states, and a description that matches."""
+"""Builds the `Model` message: the function with its ports and states, and a description that matches."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ class ModelBuilder:
         return plain._replace(outputs=outputs)
 
     def _classified(self, results: Sequence[Variable]) -> dict[int, Variable]:
-        """By the position of their outputs, the results of `classify`, if the model is a classifier."""
+        """Returns the results of `classify` by the position of their outputs, if the model is a classifier."""
         roles, labels = [port.role for port in self._model.outputs], self._model.labels
         if not labels or not {"label", "probabilities"} <= set(roles):
             return {}

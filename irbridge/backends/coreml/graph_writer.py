@@ -51,7 +51,7 @@ class GraphWriter:
     """Every parameter is given, optional ones too: it is coremltools that fills in defaults, not Core ML."""
 
     node: Node
-    """The one that is being written."""
+    """This is the node that is being written."""
     splits: Splits
 
     def __init__(self, ios: int, outer: GraphWriter | None = None) -> None:
@@ -59,13 +59,13 @@ class GraphWriter:
         self.operations: list[Operation] = []
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
         self.states: dict[Value, Variable] = {}
-        """By its new value, each state that may be written as soon as that is computed."""
+        """This maps a new value to the state that may be written as soon as that value is computed."""
         self._variables: dict[Value, Variable] = {}
         self._casts: dict[tuple[Variable, DType], Variable] = {}
         self._constants: dict[Any, Variable] = outer._constants if outer else {}
 
     def write(self, graph: Graph, arguments: Sequence[Variable]) -> list[Variable]:
-        """The variables with the graph's outputs, each in its carrier."""
+        """Writes the graph, and returns the variables that hold its outputs, each in its carrier type."""
         self.splits = Splits(graph)
         for value, variable in zip(graph.inputs, arguments, strict=True):
             self._define(value, variable)
@@ -106,7 +106,7 @@ class GraphWriter:
         return Block(list(inputs), self.operations, distinct)
 
     def stored(self, value: Value) -> Variable:
-        """The value in its carrier, or in another type that holds it, where it has that already."""
+        """Returns the value in its carrier type, or in another type that holds it if it has that already."""
         if (tensor := value.const) is None:
             return self._variables[value]
         if value.dtype.is_integer and value.dtype.bits <= 8 and self.ios >= 17 and tensor.size >= _SMALLEST_KEPT_NARROW:
@@ -114,7 +114,7 @@ class GraphWriter:
         return self.constant(value, CARRIERS[value.dtype])
 
     def get(self, value: Value) -> Variable:
-        """The value in its carrier."""
+        """Returns the value in its carrier type."""
         variable, carrier = self.stored(value), CARRIERS[value.dtype]
         return variable if variable.dtype is carrier else self.cast(variable, carrier)
 
@@ -122,11 +122,11 @@ class GraphWriter:
         return self.cast(x, CARRIERS[x.dtype])
 
     def number(self, value: Value) -> Variable:
-        """For the operators that take no bool."""
+        """Returns the value as a number, for the operators that take no bool."""
         return self.cast(self.get(value), INT32) if value.dtype is BOOL else self.get(value)
 
     def constant(self, value: Value, dtype: DType, shape: Shape | None = None) -> Variable:
-        """A constant value as a type that holds it."""
+        """Returns a constant value in a type that holds it."""
         tensor, shape = value.const, stored_shape(value.shape) if shape is None else shape
         assert tensor is not None
         if (variable := self._constants.get(key := (tensor, dtype, shape))) is None:
@@ -152,16 +152,16 @@ class GraphWriter:
         return result
 
     def like(self, type: str, x: Variable, /, **arguments: Any) -> Variable:
-        """An operation whose result has the type of its operand `x`."""
+        """Adds an operation whose result has the type of its operand `x`."""
         return self.op(type, x.dtype, x.shape, x=x, **arguments)
 
     def result(self, type: str, /, **arguments: Any) -> Variable:
-        """An operation that gives the node's only result."""
+        """Adds an operation that gives the node's only result."""
         value = self.node.outputs[0]
         return self.op(type, CARRIERS[value.dtype], value.shape or (1,), **arguments)
 
     def results(self, type: str, values: Sequence[Value], /, **arguments: Any) -> list[Variable]:
-        """An operation with a result for each of the values."""
+        """Adds an operation with a result for each of the values."""
         results = [self.variable_for(value) for value in values]
         self.operations.append(Operation(type, arguments, results))
         return results
@@ -170,7 +170,7 @@ class GraphWriter:
         return Variable(CARRIERS[value.dtype], stored_shape(value.shape), value.name)
 
     def moved(self, type: str, x: Variable, /, **arguments: Any) -> Variable:
-        """An operation that gives the node's only result by moving the elements of `x`, in the type that they have."""
+        """Adds an operation that gives the node's only result by moving the elements of `x` in their present type."""
         return self.op(type, x.dtype, stored_shape(self.node.outputs[0].shape), x=x, **arguments)
 
     def cast(self, x: Variable, dtype: DType) -> Variable:
@@ -181,13 +181,13 @@ class GraphWriter:
         return self._casts[x, dtype]
 
     def scalar(self, x: Variable) -> Variable:
-        """Rank 0, from one element."""
+        """Turns a tensor of one element into a scalar."""
         if x.tensor is not None:
             return self.literal(x.tensor.array().reshape(()), x.dtype)
         return self.op("squeeze", x.dtype, (), x=self.reshape(x, (1,)), axes=(0,))
 
     def vector(self, sizes: Sequence[Dim]) -> Variable | tuple[int, ...]:
-        """Sizes as an argument."""
+        """Returns sizes in the form of an argument."""
         if Expr not in map(type, sizes):
             return dims.fixed_shape(sizes)
         parts = [self.sizes.emit(size) for size in sizes]
@@ -196,7 +196,7 @@ class GraphWriter:
         return self.op("concat", INT32, (len(parts),), values=parts, axis=0, interleave=False)
 
     def reshape(self, x: Variable, shape: Shape) -> Variable:
-        """With constant parameters wherever they are exact, since computed ones keep a model off the accelerators."""
+        """Reshapes with constant parameters where they are exact, since computed ones keep a model off accelerators."""
         if shape == x.shape:
             return x
         unknown = [size for size in shape if isinstance(size, Expr)]

@@ -1,4 +1,4 @@
-"""The limits of all ops, and the types in which they are computed. Each op's own rules are in `operators`."""
+"""States the limits of all ops, and the types in which they are computed. Each op's own rules are in `operators`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.lowering.retype import Retyping, retype
 
 
 def _escaping_type(node: Node) -> DType | None:
-    """The narrow type of a result that, computed in its carrier, may be no value of that type.
+    """Returns the narrow type of a result that, computed in its carrier, may be no value of that type.
 
     bfloat16 is not rounded after each op: that would only make a result less exact.
     """

@@ -1,4 +1,4 @@
-"""A detector as a pipeline. Vision finds objects only where a NonMaximumSuppression model is the last stage."""
+"""Writes a detector as a pipeline. Vision finds objects only where a NonMaximumSuppression model is the last stage."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ROLES = "confidence", "coordinates"
 
 
 class Ending(NamedTuple):
-    """A suppression whose results leave the model at once. Each threshold is a constant or an input of its own."""
+    """Describes a suppression whose results are outputs. Each threshold is a constant or an input of its own."""
 
     node: Node
     op: ops.PickDetections
@@ -51,7 +51,7 @@ def find_ending(model: Model) -> Ending | None:
 
 
 def first_stage(model: Model, ending: Ending) -> Model:
-    """The model without its suppression. Its last two outputs are what that takes."""
+    """Returns the model without its suppression. The last two outputs are the suppression's operands."""
     inputs = [pair for pair in zip(model.inputs, model.graph.inputs) if pair[1] not in ending.thresholds]
     outputs = [pair for pair in zip(model.outputs, model.graph.outputs) if pair[1] not in ending.node.outputs]
     names = UniqueNames((*model.input_names, *model.output_names))
@@ -64,7 +64,7 @@ def first_stage(model: Model, ending: Ending) -> Model:
 
 
 def assemble(model: Model, ending: Ending, front: Message, written: Written) -> tuple[Message, Written]:
-    """The first stage, and then the suppression. The model's thresholds become the doubles that they are there."""
+    """Joins the first stage and the suppression. The model's thresholds become the doubles that they are there."""
     whole = spec.Model(specificationVersion=front.specificationVersion)
     whole.pipeline.models.append(front)
     program, last = whole.pipeline.models[0].description, whole.pipeline.models.add()

@@ -1,4 +1,4 @@
-"""A MIL function in memory. Names are only hints until it is encoded, and what nothing uses is left out then."""
+"""Holds a MIL function in memory. Names are only hints until it is encoded, and what nothing uses is left out then."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Variable:
 
     @property
     def is_constant(self) -> bool:
-        """Whether a parameter that must be constant takes it."""
+        """Says whether a parameter that must be constant takes it."""
         return self.tensor is not None or (self.operation is not None and self.operation.is_constexpr)
 
 
@@ -54,7 +54,7 @@ class Block(NamedTuple):
 
 
 def remove_unused(block: Block, used: set[Variable]) -> None:
-    """Drop the operations whose results nothing needs. `used` gains all that the others need."""
+    """Drops the operations whose results nothing needs. `used` gains all that the others need."""
     used.update(block.outputs)
     kept = []
     for operation in reversed(block.operations):

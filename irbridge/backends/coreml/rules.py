@@ -1,4 +1,4 @@
-"""The rules of Core ML as a target. `legality` and the modules in `operators` fill them."""
+"""Holds the rules of Core ML as a target. `legality` and the modules in `operators` fill them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from irbridge.lowering import rules
 
 class Dialect(NamedTuple):
     ios: int
-    """The deployment target."""
+    """This is the deployment target."""
 
 
 RULES = rules.TargetRules[Dialect]()

@@ -1,4 +1,4 @@
-"""Slices that share out one axis of a tensor among them, as one `split`."""
+"""Writes as one `split` the slices that share out one axis of a tensor among them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Splits:
-    """Those of one graph. A split is written when the first of its parts is asked for."""
+    """Holds the splits of one graph. A split is written when the first of its parts is asked for."""
 
     def __init__(self, graph: Graph) -> None:
         self._written: dict[Node, Variable] = {}

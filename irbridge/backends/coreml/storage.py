@@ -1,8 +1,8 @@
-"""How the IR's types lie in a program.
+"""Says how the IR's types lie in a program.
 
-MIL computes in four types. Any narrower one travels in a carrier, int32 or float32, that holds its values exactly.
-So moving, comparing and widening cost nothing, and only what may leave the narrow type needs a lowering.
-Of uint32, the carrier holds the bits.
+MIL computes in four types. Any narrower one travels in a carrier, int32 or float32, that holds its values exactly. So
+moving, comparing and widening cost nothing, and only what may leave the narrow type needs a lowering. Of uint32, the
+carrier holds the bits.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""uint32, which travels as the int32 with the same bits."""
+"""Handles uint32, which travels as the int32 with the same bits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HALF = 1 << 16
 
 
 def needs_lowering(op: Op) -> bool:
-    """For a node that touches uint32."""
+    """Says whether a node that touches uint32 must be lowered."""
     return op.sign_use is not SignUse.NONE or not (op.moves_data or type(op) in RULES.forms)
 
 

@@ -1,4 +1,4 @@
-"""Deployment targets. A version is the number of the iOS release; each macOS release has the opset of one."""
+"""Lists the deployment targets. A version is the number of the iOS release; each macOS release has the opset of one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from irbridge.errors import Remedy, UsageError, quoted
 
 DEFAULT = 17
-"""The first with 8-bit activations and with recurrent layers in float16."""
+"""This is the first version with 8-bit activations and with recurrent layers in float16."""
 NEWEST_NEEDED = 18
 """Later releases add no operators."""
 
@@ -26,7 +26,7 @@ def parse(target: object) -> int:
 
 
 def too_old(what: str, needed: int, ios: int) -> str | None:
-    """The objection to a feature that is newer than the deployment target."""
+    """Words the objection to a feature that is newer than the deployment target."""
     return f"{what} needs iOS {needed}; pass {as_remedy(needed)} or later" if ios < needed else None
 
 

@@ -1,4 +1,4 @@
-"""The ONNX backend. It writes what the standard allows and ONNX Runtime's CPU provider can run."""
+"""Writes what the ONNX standard allows and ONNX Runtime's CPU provider can run. Start reading in `backend.py`."""
 
 from __future__ import annotations
 

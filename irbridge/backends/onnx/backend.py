@@ -1,4 +1,4 @@
-"""ONNX as a target of the passes."""
+"""Presents ONNX as a target of the passes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The constants of a file. Each weight is stored once, however many arrangements of it the graph uses."""
+"""Collects the constants of a file. Each weight is stored once, however many arrangements of it the graph uses."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SMALLEST_SHARED_BYTES = 1 << 16
 
 
 def identity_of(tensor: Tensor) -> Hashable:
-    """Equal for tensors that are the same arrangement of the same data."""
+    """Returns a key that is equal for tensors that are the same arrangement of the same data."""
     if isinstance(tensor, ViewTensor):
         return tensor.base, tensor.shape, None if tensor.keeps_order else (tensor.split, tensor.perm)
     return tensor, tensor.shape, None
@@ -27,7 +27,7 @@ class ConstantPool:
         self._dialect = dialect
         self._wires: dict[Hashable, Wire] = {}
         self.widened: set[tuple[DType, DType]] = set()
-        """The types of weights that are stored in a wider one, with that one."""
+        """This pairs the type of each weight that is stored in a wider type with that wider type."""
 
     def wire(self, tensor: Tensor, hint: str = "") -> Wire:
         is_small = isinstance(tensor, ArrayTensor) and tensor.size <= _LARGEST_COMPARED
@@ -40,7 +40,7 @@ class ConstantPool:
         return self._wires[key]
 
     def mapped(self, wire: Wire, dtype: DType, function: Callable[[Array], Array]) -> Wire:
-        """A constant with the function applied to each element."""
+        """Returns a constant with the function applied to each element."""
         assert wire.tensor is not None
         return self._wires.setdefault((wire, function), Wire(wire.hint, wire.tensor.map(dtype, function)))
 
@@ -54,14 +54,14 @@ class ConstantPool:
         return Wire(zero_point.hint, zero_point.tensor)
 
     def integers(self, numbers: Iterable[int]) -> Wire:
-        """An int64 vector, as shapes, axes and bounds are."""
+        """Returns an int64 vector, as shapes, axes and bounds are."""
         key = tuple(numbers)
         if key not in self._wires:
             self._wires[key] = Wire("", ArrayTensor(np.array(key, np.int64)))
         return self._wires[key]
 
     def share_weights(self, live: set[Wire | None]) -> list[DraftNode]:
-        """Make all but one arrangement of each weight the results of nodes, which runtimes fold when they load."""
+        """Makes all but one arrangement of each weight the results of nodes, which runtimes fold when they load."""
         groups: dict[Tensor, list[Wire]] = {}
         for wire in self._wires.values():
             if wire in live and wire.tensor and wire.tensor.nbytes >= _SMALLEST_SHARED_BYTES:

@@ -1,4 +1,4 @@
-"""Which opset and which operators a file may use."""
+"""Decides which opset and which operators a file may use."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ OLDEST, DEFAULT, NEWEST = 11, 18, 26
 RUNTIME_DOMAIN = "com.microsoft"
 
 _IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}
-"""From each opset on, the IR version that was released with it."""
+"""This maps an opset to the IR version that was released with it."""
 
 _WIDER_STORAGE = {
     dtypes.UINT1: dtypes.UINT2,
@@ -38,12 +38,12 @@ class Dialect:
             raise UsageError(f"{Remedy('opset')} must lie between {OLDEST} and {NEWEST}, not {quoted(requested)}")
         self.facts: SourceFacts | None = model.native.get("onnx")
         self.from_onnx = model.format == "onnx"
-        """Then the source's own operators are best kept: it has been tested with their rounding and their speed."""
+        """An ONNX source's own operators are best kept, since it was tested with their rounding and their speed."""
         source = self.facts.opsets.get("", DEFAULT) if self.facts else DEFAULT
         self.opset = requested or min(max(source, DEFAULT), NEWEST)
         self.ceiling = requested or NEWEST
         self.narrowed: dict[str, str] = {}
-        """The operators of the source nodes that lost float64, by their names."""
+        """This maps the name of each source node that lost float64 to its operator."""
         if foreign := {node: found for node in model.graph.walk() if (found := foreign_node(node.op))}:
             self._admit(foreign, requested)
 
@@ -74,7 +74,7 @@ class Dialect:
         return max(known, self.facts.header.ir_version) if self.facts and self.opset > NEWEST else known
 
     def stored(self, dtype: DType) -> DType:
-        """The narrowest type of the file that holds these integers. Two bits alone are no reason for a newer opset."""
+        """Returns the file's narrowest type that holds these integers. Two bits alone do not raise the opset."""
         while dtype in _WIDER_STORAGE:
             if TYPE_OPSETS.get(dtype, NEWEST + 1) <= (self.opset if dtype.bits == 2 else self.ceiling):
                 break
@@ -108,7 +108,7 @@ def _means_the_same(operator: str, opset: int, other: int, nodes: dict[Node, For
 
 
 def _suits(schema: Any, node: Node, found: ForeignNode) -> bool:
-    """Whether the schema has the node's attributes, inputs and types. Those of a nested node are not known."""
+    """Says whether the schema has the node's attributes, inputs and types. Those of a nested node are not known."""
     from onnx import TensorProto
 
     proto = found.node

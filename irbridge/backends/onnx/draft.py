@@ -1,4 +1,4 @@
-"""An ONNX graph before it has names: nodes joined by wires."""
+"""Holds an ONNX graph before it has names, as nodes that are joined by wires."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from irbridge.ir import Tensor, TensorType
 
 
 class Wire:
-    """A tensor of the file. `hint` is the name that it would like, and `name` the one that it got."""
+    """A wire is a tensor of the file. `hint` is the name that it would like, and `name` the one that it got."""
 
     __slots__ = ("hint", "name", "tensor")
 
@@ -29,7 +29,7 @@ class DraftNode:
         self.attributes, self.source = attributes, source
         self.domain = ""
         self.foreign: Any = None
-        """The Opaque op that this node copies."""
+        """This is the Opaque op that the node copies."""
 
     @property
     def graphs(self) -> list[DraftGraph]:

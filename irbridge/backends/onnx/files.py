@@ -1,4 +1,4 @@
-"""The bytes on disk. Weights are streamed between the serialised messages, and never enter one."""
+"""Writes the bytes on disk. Weights are streamed between the serialised messages, and never enter one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.formats.onnx.protos import GraphProto, Message, ModelProto, Tensor
 from irbridge.ir import Tensor
 
 LARGEST_INLINE = 1 << 30
-"""The weight bytes in a single file. Protobuf's limit is 2 GiB, and its parsers hold a message twice over."""
+"""One file holds at most these bytes of weights. Protobuf's limit is 2 GiB, and its parsers hold a message twice."""
 LARGEST_INLINE_TEXT = 1 << 24
 
 _PAGE = 4096
@@ -21,7 +21,7 @@ _TEXT_LINE_BYTES = 4096
 _ESCAPES = [chr(code) if 32 <= code < 127 and chr(code) not in "\"'\\" else f"\\{code:03o}" for code in range(256)]
 
 Initializer: TypeAlias = "tuple[Message, Tensor | None]"
-"""A TensorProto without data, and the data unless it is external."""
+"""This pairs a TensorProto that has no data with the data, unless that is external."""
 
 
 def write_files(
@@ -65,7 +65,7 @@ def _place(name: str, tensor: Tensor, location: str, offset: int | None) -> Init
 
 
 def _field_start(number: int, length: int) -> bytes:
-    """The tag and the length of a length-delimited field whose number is below 16."""
+    """Encodes the tag and the length of a length-delimited field whose number is below 16."""
     encoded = bytearray([number << 3 | 2])
     while length >= 0x80:
         encoded.append(length & 0x7F | 0x80)

@@ -1,4 +1,4 @@
-"""From a graph of legal IR nodes to draft ONNX nodes."""
+"""Turns a graph of legal IR nodes into draft ONNX nodes."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class GraphWriter:
         return self._wires[value]
 
     def add(self, operator: str, inputs: Iterable[Input], count: int, **attributes: Any) -> DraftNode:
-        """A node with `count` results. Attributes of None are left out."""
+        """Adds a node with `count` results. Attributes of None are left out."""
         wires = [self.wire(item) if isinstance(item, Value) else item for item in inputs]
         while wires and wires[-1] is None:
             wires.pop()
@@ -76,7 +76,7 @@ class GraphWriter:
         return self.add(operator, inputs, 1, **attributes).outputs[0]
 
     def over_axes(self, operator: str, x: Input, axes: Sequence[int], input_since: int = 13) -> Wire:
-        """An operator whose `axes` went from being an attribute to being an input."""
+        """Adds an operator whose `axes` went from being an attribute to being an input."""
         if self.opset < input_since:
             return self.node(operator, x, axes=axes)
         return self.node(operator, x, self.integers(axes))
@@ -89,7 +89,7 @@ class GraphWriter:
         return wire if is_same else self.node("Cast", wire, to=code)
 
     def reshaped(self, x: Value, shape: Shape) -> Wire:
-        """With no node, where x is a constant or was reshaped from this shape."""
+        """Reshapes x. That takes no node where x is a constant or was itself reshaped from this shape."""
         if x.const is not None:
             return self.pool.wire(x.const.reshape(dims.fixed_shape(shape)), x.name)
         source = x.operands[0] if x.made_by(ops.Reshape) else x
@@ -107,7 +107,7 @@ class GraphWriter:
             return self.pool.wire(ArrayTensor(np.asarray(data).astype(dtype.numpy), dtype))
 
     def broadcasting(self, operands: Sequence[Value], least_rank: int = 0) -> list[Wire]:
-        """Operands of one rank, without the leading axes of size 1 that ONNX adds by itself.
+        """Returns the operands of one rank, without the leading axes of size 1 that ONNX adds by itself.
 
         Runtimes look for the short forms when they fuse, as with a bias or a scalar factor.
         """
@@ -123,13 +123,13 @@ class GraphWriter:
         return self.pool.wire(x.const.reshape(x.const.shape[x.rank - rank :]), x.name)
 
     def copy(self, wire: Wire, dtype: DType) -> Wire:
-        """The same tensor on a wire of its own. Identity lacks the packed types, but Cast has them."""
+        """Puts the same tensor on a wire of its own. Identity lacks the packed types, but Cast has them."""
         if dtype in (dtypes.UNKNOWN, dtypes.INT48) or self.dialect.has_kernel("Identity", dtype):
             return self.node("Identity", wire)
         return self.cast(wire, dtype)
 
     def set_outputs(self, wires: Sequence[Wire], types: Sequence[TensorType]) -> None:
-        """Of a nested graph, where each must be the result of a node of that graph, and listed once."""
+        """Sets the outputs of a nested graph, where each must be the result of one of its nodes, and listed once."""
         own = {wire for node in self.draft.nodes for wire in node.outputs}
         for wire, type in zip(wires, types):
             self.draft.outputs.append((wire if wire in own else self.copy(wire, type.dtype), type))

@@ -1,7 +1,7 @@
-"""The element types that each operator takes, both by the standard and on ONNX Runtime's CPU provider.
+"""Lists the element types that each operator takes, both by the standard and on ONNX Runtime's CPU provider.
 
-ONNX Runtime runs float16 wherever it has float32, by casting around the kernel. A test holds this table against
-ONNX's schemas and the runtime's kernel registry.
+ONNX Runtime runs float16 wherever it has float32, by casting around the kernel. A test holds this table against ONNX's
+schemas and the runtime's kernel registry.
 """
 
 from __future__ import annotations
@@ -74,10 +74,10 @@ def _by_type(types: dict[int, str]) -> dict[DType, int]:
 
 
 TYPE_OPSETS = _by_type({11: _PLAIN, **_FIRST_OPSETS, 25: "int2 uint2"})
-"""The first opset that has each type."""
+"""This gives the first opset that has each type."""
 
 
 @cache
 def kernel_opsets(operator: str) -> dict[DType, int]:
-    """The first opset in which the operator takes each type."""
+    """Returns the first opset in which the operator takes each type."""
     return _by_type(OPERATORS[operator])

@@ -1,4 +1,4 @@
-"""The limits of all ops: opsets, and the types that kernels exist for. Each op's own rules are in `operators`."""
+"""States the limits of all ops: opsets, and the types that have kernels. Each op's own rules are in `operators`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ROUNDED_IN_FLOAT32 = (
     *(ops.Acos, ops.Acosh, ops.Asin, ops.Asinh, ops.Atan, ops.Atanh, ops.Cosh, ops.Sinh, ops.Tan, ops.Erf),
     *(ops.Convolution, ops.AvgPool),
 )
-"""Ops that ONNX Runtime lacks in float64, and that have no exact and compact formula over those that it has."""
+"""ONNX Runtime lacks these ops in float64, and they have no exact and compact formula over those that it has."""
 
 
 def needed_opset(at: Site) -> int:
@@ -55,7 +55,7 @@ def _opset_or_kernel(at: Site, op: Op, *operands: Value) -> str | None:
 
 
 def _has_kernel(b: Lowerer, dtype: DType, working: DType) -> bool:
-    """For `working`, in place of the `dtype` for which it has none."""
+    """Says whether the operator lacks a kernel for `dtype`, and has one for `working`."""
     return dtype is _type_without_kernel(b.site) and b.dialect.has_kernel(RULES.operator(b.node.op), working)
 
 

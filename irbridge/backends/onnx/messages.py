@@ -1,4 +1,4 @@
-"""From a draft graph to protobuf messages, with unique names. Initializers are left to the file writer."""
+"""Turns a draft graph into protobuf messages with unique names. Initializers are left to the file writer."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ class MessageBuilder:
 
 
 def declare(info: Message, type: TensorType, *, named_sizes: bool = True) -> None:
-    """Fill in a ValueInfoProto. Runtimes take sizes of one name to be equal, which does not hold across a loop."""
+    """Fills in a ValueInfoProto. Runtimes take sizes of one name to be equal, which does not hold across a loop."""
     if type.dtype is dtypes.UNKNOWN:
         return
     tensor = info.type.tensor_type

@@ -1,4 +1,4 @@
-"""The whole model: ports, state, metadata and the choice of opsets around the main graph."""
+"""Writes the whole model: ports, state, metadata and the choice of opsets around the main graph."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules of ONNX as a target. `legality` and the modules in `operators` fill them."""
+"""Holds the rules of ONNX as a target. `legality` and the modules in `operators` fill them."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ needs_opset = ByOp()
 """A rule gives the opset that the op's attributes need, or None for any. Its context is a Site."""
 
 TYPED_BY: dict[type[Op], int] = {}
-"""The operand whose element type the operator's kernels must have."""
+"""This gives the operand whose element type the operator's kernels must have."""
 
 
 def writes(kind: type[Op], operator: str, typed_by: int | None = 0) -> Callable[[Function], Function]:
-    """`RULES.writes`, for an operator with typed kernels. `typed_by` is None where the function copes with any type."""
+    """Calls `RULES.writes` for an operator with typed kernels. `typed_by` is None if the function takes any type."""
     if typed_by is not None:
         TYPED_BY[kind] = typed_by
     return RULES.writes({kind: operator})

@@ -1,4 +1,4 @@
-"""Symbolic dimensions, computed in the graph. Each is an int64 vector of one element."""
+"""Computes symbolic dimensions in the graph. Each is an int64 vector of one element."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes TOSA 1.0.0 at level 8K, as a FlatBuffer or as JSON."""
+"""Writes TOSA 1.0.0 at level 8K, as a FlatBuffer or as JSON. Start with `backend.py`, and then `rules.py`."""
 
 from __future__ import annotations
 

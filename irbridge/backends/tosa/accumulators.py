@@ -1,4 +1,4 @@
-"""Sums of integer products that are moved before they are rescaled.
+"""Finds the sums of integer products that are moved before they are rescaled.
 
 TOSA cannot move int48 at all, and an NPU fuses a RESCALE only with the product right before it.
 """
@@ -12,7 +12,7 @@ _LONGEST_CHAIN = 8
 
 
 def channel_before(x: Value, axis: int) -> int | None:
-    """The axis of the producer's operand that becomes this axis of `x`, if there is one."""
+    """Returns the axis of the producer's operand that becomes this axis of `x`, if there is one."""
     if transpose := x.made_by(ops.Transpose):
         return transpose.perm[axis]
     shape = x.operands[0].shape
@@ -24,7 +24,7 @@ def channel_before(x: Value, axis: int) -> int | None:
 
 
 def is_moved_accumulator(x: Value, axis: int | None) -> bool:
-    """Whether a Rescale of `x` along this axis can come right after the product instead."""
+    """Says whether a Rescale of `x` along this axis can come right after the product instead."""
     for steps in range(_LONGEST_CHAIN):
         op = x.producer.op if x.producer else None
         if not isinstance(op, ops.Transpose | ops.Reshape | ops.Slice | ops.Concat):

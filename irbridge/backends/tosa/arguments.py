@@ -1,4 +1,4 @@
-"""The operands and attributes of each legal node. An op that has no rule here has its own operands and no attribute."""
+"""Gives each legal node its operands and attributes. An op with no rule here has its own operands and no attribute."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from irbridge.backends.tosa.blocks import BlockWriter
 
 Arguments = tuple[list[str], dict[str, Any]]
-"""The operands that follow the node's own, and the attributes. The constants among them are declared in the block."""
+"""These are the operands after the node's own, and the attributes. Constants among them are declared in the block."""
 
 RULES.writes(OPERATORS)(lambda w, op, *operands: ([], {}))
 
@@ -29,7 +29,7 @@ def _writes(*kinds: type[Op]) -> Callable[[Function], Function]:
 
 
 def operator_of(w: BlockWriter, node: Node) -> tuple[str, list[str], dict[str, Any]]:
-    """The operator's name, operands and attributes."""
+    """Returns the operator's name, operands and attributes."""
     if conv := convolution_of(node.op):
         return convolution_name(conv), _convolution_operands(w, node), _convolution_attributes(conv, node)
     operands = [w.name_of(value) for value in node.inputs]

@@ -1,4 +1,4 @@
-"""How TOSA's few element types stand for all the others."""
+"""Says how TOSA's few element types stand for all the others."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ HOLDERS = {
     **dict.fromkeys((dtypes.FLOAT4E2M1, dtypes.FLOAT8E4M3FNUZ, dtypes.FLOAT8E5M2FNUZ), FLOAT16),
     dtypes.FLOAT8E8M0: FLOAT32,
 }
-"""For each type that TOSA cannot compute with or move, the type that holds its values."""
+"""This maps each type that TOSA cannot compute with or move to the type that holds its values."""
 
 
 def stored(dtype: DType) -> DType:
@@ -23,5 +23,5 @@ def stored(dtype: DType) -> DType:
 
 
 def is_tosa_int4(x: Value) -> bool:
-    """Whether it is a constant that TOSA's int4 holds. That ends at -7, and Arm's tools misread a tensor with -8."""
+    """Says whether TOSA's int4 holds the constant. That type ends at -7, and Arm's tools misread a tensor with -8."""
     return x.dtype is dtypes.INT4 and x.const is not None and all(piece.min() > -8 for piece in x.const.pieces())

@@ -1,4 +1,4 @@
-"""Why a node is no TOSA 1.0 operator at level 8K: the specification's ERROR_IF, REQUIRE and LEVEL_CHECK rules.
+"""Says why a node is no TOSA 1.0 operator at level 8K, by the specification's ERROR_IF, REQUIRE and LEVEL_CHECK rules.
 
 What the IR's own type rules ensure is not repeated.
 """
@@ -185,7 +185,7 @@ def _fixed_mul(at: Site, op: ops.FixedMul, *operands: Value) -> str | None:
 
 
 def takes_zero_point(dtype: DType, zero_point: int) -> bool:
-    """RESCALE's rule."""
+    """Says whether RESCALE allows this zero point."""
     if dtype in (INT8, UINT8):
         return dtype.range[0] <= zero_point <= dtype.range[1]
     return zero_point == 0 or (dtype is UINT16 and zero_point == 32768)
@@ -246,7 +246,7 @@ def _window(window: ops.Windowed, kernel: Sequence[int]) -> str | None:
 
 
 def leftovers(window: ops.Windowed, spatial: Sequence[Any], kernel: Sequence[int]) -> list[int]:
-    """Along each axis, how many elements of the padded input lie beyond the last window."""
+    """Counts, along each axis, the elements of the padded input that lie beyond the last window."""
     axes = zip(spatial, kernel, window.strides, window.dilations, fixed_pads(window))
     return [(size + sum(pads) - (k - 1) * dilation - 1) % stride for size, k, stride, dilation, pads in axes]
 

@@ -1,8 +1,8 @@
-"""The limits of level 8K, and the fixed limits of RESIZE (specification 1.0, "Levels" and RESIZE)."""
+"""Lists the limits of level 8K, and the fixed limits of RESIZE (specification 1.0, "Levels" and RESIZE)."""
 
 MAX_RANK = 6
 MAX_KERNEL = 8192
-"""Of a kernel times its dilation, of a pad, and of a Fourier transform."""
+"""This limits a kernel times its dilation, a pad, and the size of a Fourier transform."""
 MAX_STRIDE = 8192
 MAX_SCALE = 256
 MAX_TENSOR_BYTES = (1 << 31) - 1

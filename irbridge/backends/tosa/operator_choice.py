@@ -1,4 +1,4 @@
-"""Which TOSA operator an IR op is written as, and with which types."""
+"""Chooses which TOSA operator an IR op is written as, and with which types."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ OPERATORS: dict[type[Op], str] = {
 
 
 class GuardedPow(ops.Pow):
-    """A power whose base is known to be positive, and both operands finite, as POW requires."""
+    """This is a power whose base is known to be positive, and whose operands are finite, as POW requires."""
 
 
 OPERATORS[GuardedPow] = "POW"
@@ -52,14 +52,14 @@ def convolution_name(conv: ops.Convolution) -> str:
 
 
 def accumulator(op: ops.Convolution | ops.AvgPool, operand: DType, result: DType) -> DType:
-    """The widest that TOSA offers, unless the source asked for another."""
+    """Returns the widest accumulator that TOSA offers, unless the source asked for another."""
     if operand.is_integer:
         return result if result.bits > 32 else INT32
     return op.accumulator or (FLOAT16 if operand.bits == 8 else FLOAT32)
 
 
 def signature_types(node: Node) -> tuple[DType, ...]:
-    """The types of the variables in the operator's signature. Unsigned ones are signed where the sign is no matter."""
+    """Returns the types in the operator's signature. Unsigned ones count as signed where the sign does not matter."""
     op, name = node.op, OPERATORS[type(node.op)]
     if name in _UNTYPED:
         return ()
@@ -84,7 +84,7 @@ def _ignores_sign(op: Op, dtype: DType) -> bool:
 
 
 def only_relabels(node: Node) -> bool:
-    """Whether the result is the operand's own tensor, seen with or without a sign."""
+    """Says whether the result is the operand's own tensor, seen with or without a sign."""
     op = node.op
     if isinstance(op, ops.Bitcast) or (isinstance(op, ops.Cast) and op.to.is_integer):
         return stored(node.inputs[0].dtype) is stored(op.to)

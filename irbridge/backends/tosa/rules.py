@@ -1,4 +1,4 @@
-"""The rules of TOSA as a target: `legality` rejects, the modules in `lowering` lower, and `arguments` writes."""
+"""Holds the rules of TOSA as a target: `legality` rejects, the modules in `lowering` lower, and `arguments` writes."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 
 class Dialect(NamedTuple):
     is_cautious: bool
-    """Whether to avoid operators that are valid, but promise less than the op does or run badly.
+    """If set, operators are avoided that are valid, but promise less than the op does or run badly.
 
     A TOSA source has accepted those already.
     """
     unit: Unit | None = None
-    """The NPU whose limits hold too."""
+    """The limits of this NPU hold too."""
 
 
 RULES = rules.TargetRules[Dialect]()

@@ -1,4 +1,4 @@
-"""A legal model as a TOSA file."""
+"""Writes a legal model as a TOSA file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.ir import Model
 from irbridge.ir.dtypes import INT8
 
 _CONSTANT_OPERANDS = {"RESCALE": slice(1, 3), "TABLE": slice(1, 2)}
-"""Those that the IR lets be computed, which TOSA allows only with an extension."""
+"""The IR lets these operands be computed, which TOSA allows only with an extension."""
 
 
 def write_model(model: Model, destination: Destination) -> Written:

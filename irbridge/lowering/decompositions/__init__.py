@@ -1,8 +1,9 @@
-"""The generic decompositions, by op family. Importing a family registers it.
+"""Holds the generic decompositions, in one module for each family of ops. Importing a module registers its rules.
 
 They lead toward a small set of ops: products and sums, exp, log, rsqrt and the like, comparisons, reductions along one
 axis, unit-step slices, Gather, ScatterRows, MatMul and two-dimensional Conv. Three pairs are each other's only
 decomposition, so a target needs one of each: Sqrt and Rsqrt, integer Div and FloorDiv, ScatterRows and ScatterND.
+`activations.py` is the simplest place to start reading.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Decomposes activation functions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Signs, rounding, quotients, remainders, extremes and logic."""
+"""Decomposes signs, rounding, quotients, remainders, extremes and logic."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def truncated_quotient(b: Builder, op: ops.Div, x: Value, y: Value) -> Value | N
 
 
 def _opposes(b: Builder, remainder: Value, y: Value) -> Value:
-    """Whether a remainder is not zero, and has the other sign than the divisor."""
+    """Says whether a remainder is not zero, and has the other sign than the divisor."""
     if (divisor := y.scalar()) is not None:
         return b.less(remainder, 0) if divisor > 0 else b.greater(remainder, 0)
     return b.logical_and(b.logical_xor(b.less(remainder, 0), b.less(y, 0)), b.not_equal(remainder, 0))
@@ -113,14 +113,14 @@ def floored_remainder(b: Builder, op: ops.Mod, x: Value, y: Value) -> Value:
 
 
 def _halves(b: Builder, x: Value) -> tuple[Value, Value]:
-    """Veltkamp's split into two floats of half the digits, whose products are exact."""
+    """Splits a float into two of half the digits, whose products are exact (Veltkamp's method)."""
     scaled = b.mul(x, 2**27 + 1 if x.dtype is FLOAT64 else 2**12 + 1)
     high = b.sub(scaled, b.sub(scaled, x))
     return high, b.sub(x, high)
 
 
 def exact_residual(b: Builder, x: Value, quotient: Value, y: Value) -> Value:
-    """x - quotient * y without the rounding error of the product (Dekker's method)."""
+    """Computes x - quotient * y without the rounding error of the product (Dekker's method)."""
     (q_high, q_low), (y_high, y_low), product = _halves(b, quotient), _halves(b, y), b.mul(quotient, y)
     error = b.sub(b.mul(q_high, y_high), product)
     for left, right in ((q_high, y_low), (q_low, y_high), (q_low, y_low)):
@@ -130,7 +130,7 @@ def exact_residual(b: Builder, x: Value, quotient: Value, y: Value) -> Value:
 
 @in_float32
 def correctly_rounded(b: Builder, op: ops.Div | ops.Sqrt, x: Value, *divisor: Value) -> Value:
-    """A float quotient or root for a result that is then made whole, where a last wrong digit would change it.
+    """Computes a float quotient or root exactly enough to be rounded to a whole number afterwards.
 
     Their plain decompositions round twice, so that 41 / 41 is just under 1. A Newton step mends that.
     """

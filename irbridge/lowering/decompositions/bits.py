@@ -1,4 +1,4 @@
-"""Bit operations and shifts as integer arithmetic in which nothing overflows."""
+"""Spells bit operations and shifts as integer arithmetic in which nothing overflows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from irbridge.lowering.decompositions.registry import decomposes
 
 
 def _place_values(dtype: DType) -> list[int]:
-    """What each bit is worth. In two's complement the top one is negative."""
+    """Returns what each bit is worth. In two's complement the top one is negative."""
     return [1 << bit for bit in range(dtype.bits - 1)] + [(-1 if dtype.kind == "i" else 1) << dtype.bits - 1]
 
 
@@ -27,7 +27,7 @@ def complement(b: Builder, op: ops.BitNot, x: Value) -> Value:
 
 
 def _bits_of(b: Builder, x: Value) -> Value:
-    """[elements, bits] of zeros and ones."""
+    """Returns the bits of each element, as a matrix [elements, bits] of zeros and ones."""
     column, values = b.reshape(widen_integer(b, x), (x.size, 1)), _place_values(x.dtype)
     low = b.mod(b.floordiv(column, b.constant([values[:-1]], column.dtype)), 2)
     top = b.less(column, 0) if values[-1] < 0 else b.greater_equal(column, values[-1])

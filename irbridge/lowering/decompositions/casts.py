@@ -1,4 +1,4 @@
-"""Casts with other rounding than a target's own, and arithmetic that stands in for float types that it lacks."""
+"""Decomposes casts that round otherwise than a target does, and emulates the float types that it lacks."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _as_stored(numbers: Any, dtype: DType) -> Array:
 
 
 def rounded_to_format(b: Builder, x: Value, dtype: DType, *, saturate: bool = False) -> Value:
-    """The float32 values that float32 `x` would have after a Cast to a narrower float type."""
+    """Returns the float32 values that float32 `x` would have after a Cast to a narrower float type."""
     import ml_dtypes
 
     if dtype is dtypes.FLOAT8E8M0:
@@ -48,7 +48,7 @@ def rounded_to_format(b: Builder, x: Value, dtype: DType, *, saturate: bool = Fa
 
 
 def decoded(b: Builder, codes: Value, dtype: DType) -> Value:
-    """The float32 values of a float type of up to 8 bits, from int32 that hold its bit patterns."""
+    """Returns the float32 values of a float type of up to 8 bits, given its bit patterns as int32."""
     table = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
     return b.gather(b.constant(table, FLOAT32), codes, 0)
 

@@ -1,4 +1,4 @@
-"""Quantised, palettised and sparse data by plain arithmetic. Constants stay narrow in the file."""
+"""Decodes quantised, palettised and sparse data by plain arithmetic. Constants stay narrow in the file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _widened_at_run_time(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 def _by_blocks(b: Builder, op: ops.BlockScaled, x: Value, parameters: Sequence[Value]) -> tuple[Value, list[Value]]:
-    """The data, with each blocked axis split in two, and parameters that broadcast against it."""
+    """Returns the data with each blocked axis split in two, and parameters that broadcast against it."""
     shape: list[Dim] = []
     counts: list[Dim] = []
     for axis, (size, block) in enumerate(zip(x.shape, op.blocks)):

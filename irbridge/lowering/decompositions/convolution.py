@@ -1,4 +1,4 @@
-"""Convolutions as plainer convolutions, down to two spatial axes and one group, and at last as a matrix product."""
+"""Turns convolutions into plainer ones, down to two spatial axes and one group, and at last into a matrix product."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def with_explicit_steps(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias
 
 
 def split_groups(b: Builder, op: ops.Convolution, x: Value, weight: Value, *bias: Value) -> Value:
-    """One convolution for each group. The layout is not DEPTHWISE_LAST."""
+    """Makes one convolution for each group. The layout is not DEPTHWISE_LAST."""
     biases = [[part] for whole in bias if whole.shape != (1,) for part in b.split(whole, 0, op.groups)]
     parts = zip(b.split(x, op.channel_axis, op.groups), b.split(weight, 0, op.groups), biases or [[*bias]] * op.groups)
     return b.concat([b.apply(op.replace(groups=1), part, own, *added) for part, own, added in parts], op.channel_axis)
@@ -83,7 +83,7 @@ def split_groups(b: Builder, op: ops.Convolution, x: Value, weight: Value, *bias
 
 @decomposes(ops.Conv)
 def over_fewer_axes(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value | None:
-    """A sum over the first kernel axis of convolutions over the others, with that axis among the batch."""
+    """Sums, over the first kernel axis, convolutions over the other axes. That axis joins the batch."""
     if x.rank <= 4:
         return None
     axis, kernel_axis = first_spatial_axis(op), first_kernel_axis(op)

@@ -1,7 +1,7 @@
-"""Fixed-point arithmetic as plain integer arithmetic, exact to the bit.
+"""Spells fixed-point arithmetic as plain integer arithmetic, exact to the bit.
 
-Only products that need them use 64 bits: those of Rescale, of FixedMul with a shift, and of very large average pools.
-A target without int64 then refuses the node.
+Only products that need them use 64 bits: those of Rescale, of FixedMul with a shift, and of very large average pools. A
+target without int64 then refuses the node.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def quantized_negate(b: Builder, op: ops.QuantizedNegate, x: Value) -> Value:
 
 @decomposes(ops.ShiftRight, priority=Priority.EARLY)
 def rounding_shift(b: Builder, op: ops.ShiftRight, x: Value, y: Value) -> Value | None:
-    """Shifted by all but the last step, a value less its half is its half rounded up."""
+    """Shifts by all but the last bit. That value less its half is its half rounded up."""
     if not op.round:
         return None
     wide, amount = (b.cast(value, INT32) if x.dtype.bits < 32 else value for value in (x, y))
@@ -95,7 +95,7 @@ def logical_shift(b: Builder, op: ops.LogicalShiftRight, x: Value, y: Value) -> 
 
 @decomposes(ops.CountLeadingZeros)
 def leading_zeros(b: Builder, op: ops.CountLeadingZeros, x: Value) -> Value:
-    """A binary search for the highest set bit."""
+    """Finds the highest set bit by a binary search."""
     wide = b.cast(x, INT32) if x.dtype.bits < 32 else x
     rest, count = wide, b.scalar(x.dtype.bits, wide.dtype)
     for step in (step for step in (16, 8, 4, 2, 1) if step < x.dtype.bits):

@@ -1,4 +1,4 @@
-"""Rescale and FixedMul for targets whose widest integer is int32, by long multiplication.
+"""Computes Rescale and FixedMul for targets whose widest integer is int32, by long multiplication.
 
 These are not registered, since a target with int64 needs a fifth of the nodes. One without calls them itself.
 """
@@ -15,12 +15,12 @@ from irbridge.ir.dtypes import INT32, Array
 from irbridge.ir.graph import Value
 
 _WIDTH = 14
-"""Of a digit. Three products of two digits, and a carry, add up within int32."""
+"""This is the width of a digit in bits. Three products of two digits, and a carry, add up within int32."""
 _BASE = 1 << _WIDTH
 
 
 def _digits(b: Builder, x: Value, bits: int) -> list[Value]:
-    """Of an int32 below 2**bits in size, lowest first. The last has the sign."""
+    """Splits an int32 below 2**bits in size into digits, lowest first. The last digit has the sign."""
     digits = []
     for _ in range((bits - 1) // _WIDTH):
         above = b.floordiv(x, _BASE)
@@ -30,13 +30,13 @@ def _digits(b: Builder, x: Value, bits: int) -> list[Value]:
 
 
 def _constant_digits(b: Builder, numbers: Array) -> list[Value]:
-    """Of an array of Python integers that are not negative."""
+    """Splits an array of Python integers, none of them negative, into digits."""
     places = range(0, max(int(numbers.max()).bit_length(), 1), _WIDTH)
     return [b.constant(np.array((numbers >> place) % _BASE, np.int32)) for place in places]
 
 
 def _high_digits(b: Builder, x: list[Value], y: list[Value], addend: list[Value], dropped: int) -> Value:
-    """(x * y + addend) >> (dropped digits), which must fit int32."""
+    """Computes (x * y + addend) >> (dropped digits), which must fit int32."""
     columns: list[list[Value]] = [[] for _ in range(max(len(x) + len(y) - 1, len(addend), dropped + 1))]
     for place, digit in enumerate(addend):
         columns[place] += [digit] * (digit.scalar() != 0)
@@ -53,7 +53,7 @@ def _high_digits(b: Builder, x: list[Value], y: list[Value], addend: list[Value]
 
 
 def rescale_in_32_bits(b: Builder, op: ops.Rescale, x: Value, multiplier: Value, shift: Value) -> Value | None:
-    """None unless the parameters are constants. The scaled value must fit int32, as the op demands."""
+    """Returns None unless the parameters are constants. The scaled value must fit int32, as the op demands."""
     if multiplier.const is None or shift.const is None or x.dtype.bits > 32 or multiplier.array().min() < 0:
         return None
     shape = [-1 if axis == op.axis else 1 for axis in range(max(x.rank, 1))]
@@ -79,7 +79,7 @@ def rescale_in_32_bits(b: Builder, op: ops.Rescale, x: Value, multiplier: Value,
 
 
 def fixed_product_in_32_bits(b: Builder, op: ops.FixedMul, x: Value, y: Value) -> Value | None:
-    """None without a shift. The shifted product must fit int32, as the op demands."""
+    """Returns None if there is no shift. The shifted product must fit int32, as the op demands."""
     if not op.shift:
         return None
     dropped = -(-op.shift // _WIDTH)

@@ -1,4 +1,4 @@
-"""Integer convolutions and matrix products through float32, which adds whole numbers exactly up to 2**24.
+"""Computes integer convolutions and matrix products through float32, which adds whole numbers exactly up to 2**24.
 
 Where a sum could pass that, the operands are cut into digits, and the products of digits are added as integers.
 """
@@ -25,7 +25,7 @@ _LARGEST_INSPECTED = 1 << 12
 
 
 class _Centred(NamedTuple):
-    """An operand less its zero point, as float32, and a bound on its size."""
+    """Holds an operand less its zero point, as float32, and a bound on its size."""
 
     value: Value
     bound: int
@@ -55,7 +55,7 @@ def _digit_bound(bound: int, count: int) -> int:
 
 
 def _digits(b: Builder, operand: _Centred, count: int) -> list[tuple[Value, int]]:
-    """(digit, the power of two that it is worth). The last digit has the sign."""
+    """Returns each digit with the power of two that it is worth. The last digit has the sign."""
     width, rest, digits = _digit_width(operand.bound, count), operand.value, []
     for place in range(count - 1):
         above = b.floor(b.mul(rest, 0.5**width))
@@ -67,7 +67,7 @@ def _digits(b: Builder, operand: _Centred, count: int) -> list[tuple[Value, int]
 def _exact_product(
     b: Builder, multiply: Callable[[Value, Value], Value], x: _Centred, y: _Centred, terms: Dim, dtype: DType
 ) -> Value:
-    """`terms` is the length of each sum."""
+    """Multiplies two operands with no rounding. `terms` is the length of each sum."""
     if (most := dims.bounds(terms)[1]) > _EXACT // 4:
         raise UnsupportedError(
             f"cannot add {terms} integer products exactly; pin or bound the sizes with {Remedy('dims')}"
@@ -89,7 +89,7 @@ def integer_matmul(b: Builder, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: 
 
 
 def _by_output_channel(b: Builder, conv: ops.Convolution, weight: Value, vector: Value) -> Value:
-    """A vector with an element for each output channel, shaped to broadcast against the weight."""
+    """Shapes a vector with one element for each output channel so that it broadcasts against the weight."""
     ones = (1,) * (weight.rank - 2)
     if vector.size == 1:
         return vector

@@ -1,4 +1,4 @@
-"""Every gather as a Gather along one axis, with no batch axes and no negative indices."""
+"""Spells every gather as a Gather along one axis, with no batch axes and no negative indices."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from irbridge.lowering.decompositions.registry import decomposes
 
 
 def plain_indices(b: Builder, indices: Value, size: Operand, wraps: bool) -> Value:
-    """In a type that holds flat offsets, and counted from the start."""
+    """Returns the indices counted from the start, in a type that holds flat offsets."""
     indices = widen_integer(b, indices)
     return (
         b.select(b.less(indices, 0), b.add(indices, size), indices) if wraps and indices.dtype.kind == "i" else indices
@@ -22,7 +22,7 @@ def plain_indices(b: Builder, indices: Value, size: Operand, wraps: bool) -> Val
 
 
 def flat_indices(b: Builder, indices: Value, sizes: Shape, wraps: bool) -> Value:
-    """From coordinates along the last axis to row-major offsets among `sizes`."""
+    """Turns coordinates along the last axis into row-major offsets among `sizes`."""
     dtype = widen_integer(b, indices).dtype
     strides = [dims.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     coordinates = plain_indices(b, indices, b.dims(sizes, dtype), wraps)

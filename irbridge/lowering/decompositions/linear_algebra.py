@@ -1,4 +1,4 @@
-"""Linear layers, attention and Fourier transforms as matrix products."""
+"""Spells linear layers, attention and Fourier transforms as matrix products."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def wider_product(b: Builder, op: ops.MatMul, x: Value, y: Value) -> Value | Non
 
 
 def as_one_batch_axis(b: Builder, x: Value, y: Value, multiply: Callable[[Value, Value], Value]) -> Value:
-    """A MatMul by `multiply` on [N, M, K] and [N, K, P]. Batch axes that only `x` has join its rows, at no copy."""
+    """Calls `multiply` on [N, M, K] and [N, K, P]. Batch axes that only `x` has join its rows, with no copy."""
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     shared = max((axis + 1 for axis, size in enumerate(y.shape[:-2]) if size != 1), default=0)
     count, (rows, inner), columns = dims.product(batch[:shared]), x.shape[-2:], y.shape[-1]
@@ -48,7 +48,7 @@ def as_one_batch_axis(b: Builder, x: Value, y: Value, multiply: Callable[[Value,
 
 
 def _sum_of_products(b: Builder, x: Value, y: Value) -> Value:
-    """In runs along K, so that the products of one run fit in memory."""
+    """Sums the products in runs along K, so that those of one run fit in memory."""
     inner, results = x.shape[2], dims.product((*x.shape[:2], y.shape[2]))
     runs: list[Dim] = [inner]
     if isinstance(inner, int) and isinstance(results, int):
@@ -80,7 +80,7 @@ def attention(
 
 
 def fourier_basis(b: Builder, size: Dim, rows: Dim, columns: Dim, dtype: DType) -> tuple[Value, Value]:
-    """The cosines and the sines of 2 * pi * row * column / size, as matrices."""
+    """Returns the cosines and the sines of 2 * pi * row * column / size, as matrices."""
     if isinstance(size, int) and isinstance(rows, int) and isinstance(columns, int):
         if rows * columns > limits.MAX_TABLE_ELEMENTS:
             raise UnsupportedError(f"a Fourier transform of {size} points needs a matrix that is beyond the limit")
@@ -94,7 +94,7 @@ def fourier_basis(b: Builder, size: Dim, rows: Dim, columns: Dim, dtype: DType) 
 def fourier(
     b: Builder, real: Value, imaginary: Value | None, size: Dim, bins: Dim, *, inverse: bool
 ) -> tuple[Value, Value]:
-    """The first bins of the unscaled transform of `size` points along the last axis, which is taken as zero-padded."""
+    """Returns the first bins of the unscaled transform of `size` points along the last axis, padded with zeros."""
     cosines, sines = fourier_basis(b, size, real.shape[-1], bins, real.dtype)
     sines = sines if inverse else b.neg(sines)
     parts = b.matmul(real, cosines), b.matmul(real, sines)
@@ -114,7 +114,7 @@ def fourier_2d(b: Builder, op: Op, real: Value, imaginary: Value | None = None) 
 
 
 def short_time_fourier(b: Builder, x: Value, window: Value, step: int, bins: int) -> Value:
-    """A convolution from the real and any imaginary part of [batch, time, parts] to those of each bin."""
+    """Convolves the real and any imaginary part of [batch, time, parts] into those of each frequency bin."""
     size, signal = window.size, b.move_axis(widen(b, x), 2, 1)
     cosines, sines = fourier_basis(b, size, bins, size, signal.dtype)
     by_part = [b.stack([cosines, b.neg(sines)], 1), b.stack([sines, cosines], 1)][: dims.fixed(x.shape[2])]

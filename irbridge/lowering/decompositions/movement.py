@@ -1,4 +1,4 @@
-"""Rearrangements from unit-step slices, concatenations, tiles and gathers."""
+"""Builds rearrangements from unit-step slices, concatenations, tiles and gathers."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from irbridge.lowering.decompositions.registry import decomposes
 
 
 def _with_axis_apart(b: Builder, x: Value, axis: int, *sizes: Dim) -> Value:
-    """[everything before the axis, *sizes, everything after it], which keeps the rank low."""
+    """Reshapes to [everything before the axis, *sizes, everything after it], which keeps the rank low."""
     return b.reshape(x, (dims.product(x.shape[:axis]), *sizes, dims.product(x.shape[axis + 1 :])))
 
 
 def spaced_out(b: Builder, x: Value, axis: int, step: int) -> Value:
-    """With step - 1 zeros after each element along the axis."""
+    """Inserts step - 1 zeros after each element along the axis."""
     if step == 1:
         return x
     size = x.shape[axis]
@@ -27,7 +27,7 @@ def spaced_out(b: Builder, x: Value, axis: int, step: int) -> Value:
 
 
 def repeated(b: Builder, x: Value, axis: int, count: Dim) -> Value:
-    """Each element `count` times in a row along the axis."""
+    """Repeats each element `count` times in a row along the axis."""
     if count == 1:
         return x
     size = x.shape[axis]
@@ -41,7 +41,7 @@ def identity(b: Builder, op: ops.Identity, x: Value) -> Value:
 
 
 def _every_nth(b: Builder, x: Value, axis: int, start: Dim, size: Dim, step: int) -> Value:
-    """One column of rows of `step` elements. The rows begin as far before `start` as is needed to stay inside."""
+    """Takes one column of rows of `step` elements. The rows begin as far before `start` as they must to stay inside."""
     beyond = dims.maximum(start + size * step - x.shape[axis], 0)
     column = dims.minimum(beyond, start)
     rows = b.slice(b.pad(x, {axis: (0, beyond - column)}), axis, start - column, size * step)
@@ -62,7 +62,7 @@ def strided_slice(b: Builder, op: ops.Slice, x: Value) -> Value | None:
 
 
 def _borders(b: Builder, op: ops.Pad, x: Value, axis: int) -> list[Value] | None:
-    """What goes before and after, unless that takes more than one pass over the input."""
+    """Returns the padding before and after the input, unless that takes more than one pass over it."""
     size, (before, after) = x.shape[axis], op.pads[axis]
     shapes = [replaced(x.shape, axis, amount) for amount in (before, after)]
     if op.mode == "constant":

@@ -1,4 +1,4 @@
-"""Softmax and the norms, in at least float32."""
+"""Decomposes softmax and the norms, and computes them in at least float32."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pools: as plainer pools where that helps, and else as slices. A window is separable, so axes go one by one."""
+"""Turns pools into plainer pools where that helps, and else into slices. A window is pooled one axis at a time."""
 
 from __future__ import annotations
 

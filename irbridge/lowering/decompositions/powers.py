@@ -1,4 +1,4 @@
-"""Powers: by products where the exponent allows, else from the power of the base's magnitude."""
+"""Computes powers by products where the exponent allows, and else from the power of the base's magnitude."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _repeated_product(b: Builder, x: Value, count: int) -> Value:
 
 @decomposes(ops.Pow)
 def simple_power(b: Builder, op: ops.Pow, x: Value, y: Value) -> Value | None:
-    """For a constant exponent that is small and whole, or a half. Else None."""
+    """Handles a constant exponent that is small and whole, or a half. Returns None for any other."""
     if (exponent := y.scalar()) is None or not abs(exponent) <= _LONGEST_PRODUCT:
         return None
     shape = broadcast_shapes(x.shape, y.shape)
@@ -46,7 +46,7 @@ def simple_power(b: Builder, op: ops.Pow, x: Value, y: Value) -> Value | None:
 
 @decomposes(ops.Pow)
 def integer_power(b: Builder, op: ops.Pow, x: Value, y: Value) -> Value | None:
-    """Square and multiply. An exponent beyond the type's width overflows, unless only its parity matters."""
+    """Squares and multiplies. An exponent beyond the type's width overflows, unless only its parity matters."""
     if not x.dtype.is_integer:
         return None
     base, given, width = widen_integer(b, x), widen_integer(b, y), x.dtype.bits
@@ -71,7 +71,7 @@ def _by_logarithm(b: Builder, size: Value, y: Value) -> Value:
 
 
 def _with_sign(b: Builder, magnitude: Value, x: Value, y: Value) -> Value:
-    """x ** y, from abs(x) ** y."""
+    """Computes x ** y from abs(x) ** y."""
     if _is_everywhere(x, lambda x: x >= 0):
         return magnitude
     whole, half = b.equal(y, b.floor(y)), b.mul(y, 0.5)
@@ -92,7 +92,7 @@ def power_by_logarithm(b: Builder, op: ops.Pow, x: Value, y: Value) -> Value:
 
 
 def power_of_positive_base(b: Builder, x: Value, y: Value, power: Op) -> Value:
-    """Float x ** y, for a target whose own `power` op takes only a positive finite base and a finite exponent.
+    """Computes float x ** y, for a target whose own `power` op takes only a positive finite base and a finite exponent.
 
     Unlike exp(y * log(x)), that op gives whole powers of whole numbers exactly.
     """

@@ -1,4 +1,4 @@
-"""Working types, and the limits of types."""
+"""Gives decompositions the types to compute in, and the limits of types."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from irbridge.ir.op import Op
 
 
 def widen(b: Builder, x: Value) -> Value:
-    """A float narrower than float32 as float32; anything else as it is."""
+    """Casts a float that is narrower than float32 to float32, and leaves anything else as it is."""
     return b.cast(x, FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
 def in_float32(function: Callable[..., Value]) -> Callable[..., Value]:
-    """Run a decomposition on widened operands, and give the result the first operand's type."""
+    """Runs a decomposition on widened operands, and gives the result the first operand's type."""
 
     @wraps(function)
     def widened(b: Builder, op: Op, *operands: Value) -> Value:
@@ -29,7 +29,7 @@ def in_float32(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def widen_integer(b: Builder, x: Value) -> Value:
-    """An integer narrower than int32 as int32, in which every target has arithmetic."""
+    """Casts an integer that is narrower than int32 to int32, in which every target has arithmetic."""
     return b.cast(x, INT32) if x.dtype.is_integer and x.dtype.bits < 32 else x
 
 

@@ -1,4 +1,4 @@
-"""Recurrent layers step by step: unrolled if the sequence is short, and else as a loop."""
+"""Runs recurrent layers step by step. A short sequence is unrolled, and a long one becomes a loop."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LONGEST_UNROLLED = 16
 def scan(
     b: Builder, sequence: Value, states: Sequence[Value], step: Step, longest_unrolled: int = _LONGEST_UNROLLED
 ) -> tuple[Value, ...]:
-    """Run `step(builder, sequence[t], *states)` for the next states. Gives all first states, and the last states."""
+    """Runs `step(builder, sequence[t], *states)` over time. Returns each step's first state, and the last states."""
     length = sequence.shape[0]
     if isinstance(length, int) and 0 < length <= longest_unrolled:
         history = []
@@ -73,7 +73,7 @@ def lstm_step(
 
 
 def gru_step(b: Builder, op: ops.Gru, recurrence: Value, bias: Value, activations: Sequence[Activation]) -> Step:
-    """`bias` is the candidate's recurrent one."""
+    """Computes one step of a GRU. `bias` is the recurrent bias of the candidate state."""
     (of_gates, of_candidate), rows = activations, _by_gate(b, op.gates, recurrence, 0)
 
     def step(b: Builder, projected: Value, hidden: Value) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Reductions along one axis at a time, and running sums."""
+"""Decomposes reductions along one axis at a time, and running sums."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def by_halving(b: Builder, op: ops.Reduce, x: Value) -> Value:
 
 
 def in_opposite_order(b: Builder, x: Value) -> Value:
-    """The least element becomes the greatest. Negating an integer could overflow."""
+    """Maps the elements so that the least becomes the greatest. Negating an integer could overflow."""
     return b.neg(x) if x.dtype.is_float else b.sub(sum(x.dtype.range), x)
 
 
@@ -95,7 +95,7 @@ def arg_max(b: Builder, op: ops.ArgMax, x: Value) -> Value:
 
 
 def delayed(b: Builder, x: Value, axis: int, distance: int, fill: float = 0) -> Value:
-    """Each element is the one `distance` before it."""
+    """Replaces each element by the one that lies `distance` before it."""
     return b.pad(b.slice(x, axis, 0, x.shape[axis] - distance), {axis: (distance, 0)}, value=fill)
 
 
@@ -106,7 +106,7 @@ def doubling_distances(size: int) -> list[int]:
 @decomposes(ops.CumSum)
 @in_float32
 def running_sum(b: Builder, op: ops.CumSum, x: Value) -> Value:
-    """The Hillis-Steele scan. A product with a triangle of ones would be quadratic, and spread infinities back."""
+    """Uses the Hillis-Steele scan. A product with a triangle of ones would be quadratic, and spread infinities back."""
     x = widen_integer(b, x)
     for distance in doubling_distances(dims.fixed(x.shape[op.axis])):
         x = b.add(x, delayed(b, x, op.axis, distance))

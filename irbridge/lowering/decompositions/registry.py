@@ -1,4 +1,4 @@
-"""Decompositions: an op as a formula over simpler ones. They know no format, and a legal node never meets one."""
+"""Registers decompositions, which spell an op as a formula over simpler ones. A legal node is never decomposed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Resampling as weighted sums of gathers, one axis at a time."""
+"""Spells resampling as weighted sums of gathers, one axis at a time."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def apply_taps(b: Builder, x: Value, axis: int, indices: Array, weights: Array) 
 
 
 def _positions(b: Builder, op: ops.Resize, axis: int, n: Dim) -> Value:
-    """`Resize.positions` at run time. The one division comes last, so that ties stay ties."""
+    """Computes `Resize.positions` at run time. The one division comes last, so that ties stay ties."""
     m, scale = op.shape[axis], op.given_scale(axis)
     i = b.cast(b.iota(m), FLOAT32)
     if op.coordinates == "align_corners":
@@ -59,7 +59,7 @@ def _positions(b: Builder, op: ops.Resize, axis: int, n: Dim) -> Value:
 
 
 def cubic_weights(b: Builder, distance: Value, a: float) -> Value:
-    """Keys' kernel, for distances that are not negative."""
+    """Evaluates Keys' cubic kernel, for distances that are not negative."""
     near = b.add(b.mul(b.mul(b.sub(b.mul(distance, a + 2), a + 3), distance), distance), 1)
     far = b.clamp(distance, None, 2)
     far = b.mul(b.sub(b.mul(b.add(b.mul(b.sub(far, 5), far), 8), far), 4), a)

@@ -1,4 +1,4 @@
-"""Every scatter as a ScatterRows, whose indices never repeat; and that as a ScatterND."""
+"""Spells every scatter as a ScatterRows, whose indices never repeat, and that in turn as a ScatterND."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _rows_at(b: Builder, rows: Value, indices: Value) -> Value:
 
 
 def _most_repeats(indices: Value) -> int:
-    """A bound on how often one index occurs in a row of them."""
+    """Returns a bound on how often one index occurs in a row of them."""
     if indices.const is None:
         return dims.fixed(indices.shape[1])
     array = indices.array().astype(np.int64)
@@ -33,7 +33,7 @@ def _most_repeats(indices: Value) -> int:
 
 
 def _accumulated(b: Builder, combiner: Op, indices: Value, updates: Value, longest_run: int) -> Value:
-    """A scan within each run of equal indices, so that the last update of a run stands for all of it."""
+    """Scans each run of equal indices, so that the last update of a run stands for all of it."""
     for distance in doubling_distances(longest_run):
         same_run = b.unsqueeze(b.equal(indices, delayed(b, indices, 1, distance, -1)), 2)
         updates = b.select(same_run, b.apply(combiner, delayed(b, updates, 1, distance), updates), updates)
@@ -41,7 +41,7 @@ def _accumulated(b: Builder, combiner: Op, indices: Value, updates: Value, longe
 
 
 def scatter_rows(b: Builder, data: Value, indices: Value, updates: Value, combine: Combine) -> Value:
-    """ScatterRows with repeated indices. They are sorted, and all but the last of each run go to spare rows."""
+    """Scatters rows whose indices may repeat. They are sorted, and all but the last of each run go to spare rows."""
     indices = b.cast(indices, INT32)
     indices = b.dense(indices) or indices
     combiner = (_TRUTH_COMBINERS if data.dtype is BOOL else _COMBINERS).get(combine)
@@ -90,7 +90,7 @@ def rows_by_coordinates(b: Builder, op: ops.ScatterRows, data: Value, indices: V
 
 @decomposes(ops.SliceUpdate)
 def slice_update(b: Builder, op: ops.SliceUpdate, x: Value, update: Value, *starts: Value) -> Value:
-    """One axis at a time. A scatter keeps the result's shape fixed where the place is known only at run time."""
+    """Updates one axis at a time. A scatter keeps the result's shape fixed where the place is computed."""
     axis, start, others = op.axes[0], starts[0].scalar(), ops.SliceUpdate(op.axes[1:])
     whole, size = x.shape[axis], update.shape[axis]
     if isinstance(start, int) and isinstance(size, int):

@@ -1,4 +1,4 @@
-"""TopK by comparisons. Elements are (key, order) pairs with distinct orders, so ties are stable."""
+"""Computes TopK by comparisons. Elements are (key, order) pairs with distinct orders, so ties are stable."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _winners_of_heats(b: Builder, pairs: Pairs, heat: int, k: int) -> Pairs:
 
 
 def _exchanged(b: Builder, pairs: Pairs, distance: int, mirrored: bool) -> Pairs:
-    """One layer of a bitonic network: order each element with its partner in the other half of its block."""
+    """Builds one layer of a bitonic network, which orders each element with its partner in the block's other half."""
     blocks = _each(lambda x: b.reshape(x, (-1, 2 * distance)), pairs)
     front = _each(lambda x: b.slice(x, 1, 0, distance), blocks)
     back = _each(lambda x: b.reverse(b.slice(x, 1, distance, distance), *[1] * mirrored), blocks)

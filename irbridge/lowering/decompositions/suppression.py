@@ -1,4 +1,4 @@
-"""A detector's last step as non-maximum suppression, and that as a loop."""
+"""Spells a detector's last step as non-maximum suppression, and that as a loop."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irbridge.lowering.decompositions.registry import decomposes
 
 
 def picked_detections(b: Builder, op: ops.PickDetections, *operands: Value) -> list[Value]:
-    """The results, with their number of rows as an expression over the count of all survivors."""
+    """Returns the results, with their number of rows as an expression over the count of all survivors."""
     scores, boxes, overlap, least_score = operands
     best, (centres, sizes) = b.reduce(ops.ReduceMax, scores, [1], keep=False), b.split(b.cast(boxes, FLOAT32), 1, 2)
     corners = b.concat([b.add(centres, b.mul(sizes, half)) for half in (-0.5, 0.5)], 1)
@@ -51,7 +51,7 @@ def greedy_loop(b: Builder, op: ops.NonMaxSuppression, *operands: Value) -> Valu
 
 
 def greedy_picks(b: Builder, op: ops.NonMaxSuppression, *operands: Value) -> Value:
-    """[N, C, turns]: the box that each class kept in each turn, or else the number of boxes."""
+    """Returns [N, C, turns]: the box that each class kept in each turn, or else the number of boxes."""
     boxes, scores, *given = (b.cast(x, FLOAT32) for x in operands)
     most_overlap = b.reshape(given[0], ()) if given else op.iou_threshold
     count = scores.shape[2]
@@ -78,7 +78,7 @@ def greedy_picks(b: Builder, op: ops.NonMaxSuppression, *operands: Value) -> Val
 
 
 def _overlap(b: Builder, low: Value, high: Value, chosen: Value) -> Value:
-    """Intersection over union [N, C, B], of the chosen boxes [N, C] with all, whose corners are [N, B, 2]."""
+    """Returns the intersection over union [N, C, B] of chosen boxes [N, C] with all, whose corners are [N, B, 2]."""
 
     def area(start: Value, end: Value) -> Value:
         return b.reduce(ops.ReduceProd, b.maximum(b.sub(end, start), 0), [3], keep=False)

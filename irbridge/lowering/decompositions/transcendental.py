@@ -1,4 +1,4 @@
-"""Inverse trigonometric and hyperbolic functions and Erf, from exp, log, tanh and polynomials."""
+"""Builds the inverse trigonometric and hyperbolic functions and Erf from exp, log, tanh and polynomials."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _ERF_END = 6
 
 @cache
 def _interpolant(function: Callable[[float], float], degree: int) -> tuple[float, ...]:
-    """The polynomial through the function's Chebyshev points on [-1, 1], highest power first."""
+    """Returns the polynomial through the function's Chebyshev points on [-1, 1], highest power first."""
     from numpy.polynomial import chebyshev
 
     return tuple(map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(function), degree))[::-1]))
@@ -36,7 +36,7 @@ def _polynomial(b: Builder, coefficients: Sequence[float], x: Value) -> Value:
 
 
 def log1p(b: Builder, x: Value) -> Value:
-    """log(1 + x), with a first-order correction for what the sum rounds away."""
+    """Computes log(1 + x), with a first-order correction for what the sum rounds away."""
     total = b.add(x, 1)
     rough = b.log(total)
     return b.select(b.less(b.abs(x), 0.5), b.add(rough, b.div(b.sub(x, b.sub(total, 1)), total)), rough)
@@ -82,7 +82,7 @@ def acos(b: Builder, op: Op, x: Value) -> Value:
 @decomposes(ops.Cosh)
 @in_float32
 def cosh(b: Builder, op: Op, x: Value) -> Value:
-    """By the root of exp(x), which overflows only where the result does."""
+    """Starts from the square root of exp(x), which overflows only where the result does."""
     root = b.exp(b.mul(b.abs(x), 0.5))
     half = b.mul(b.mul(root, 0.5), root)
     return b.add(half, b.mul(b.reciprocal(half), 0.25))

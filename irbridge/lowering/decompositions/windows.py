@@ -1,4 +1,4 @@
-"""Steps that convolutions and pools share, in any layout."""
+"""Holds the steps that convolutions and pools share, in any layout."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def first_kernel_axis(op: ops.Convolution) -> int:
 
 
 def lifted_to_2d(b: Builder, op: ops.Windowed, x: Value, *parameters: Value) -> Value:
-    """A convolution or pool over one spatial axis, as one over an image of height 1."""
+    """Turns a convolution or pool over one spatial axis into one over an image of height 1."""
     lifted = op.replace(strides=(1, *op.strides), dilations=(1, *op.dilations), pads=((0, 0), *op.pads))
     if isinstance(op, ops.Pool):
         lifted = lifted.replace(kernel=(1, *op.kernel))
@@ -28,7 +28,7 @@ def lifted_to_2d(b: Builder, op: ops.Windowed, x: Value, *parameters: Value) -> 
 
 
 def padded_input(b: Builder, op: ops.Windowed, x: Value, fill: float = 0) -> Value:
-    """The input with the op's padding, for `without_pads(op)`."""
+    """Returns the input with the op's padding, for `without_pads(op)`."""
     return b.pad(x, dict(enumerate(op.pads, first_spatial_axis(op))), value=fill)
 
 
@@ -37,7 +37,7 @@ def without_pads(op: ops.Windowed) -> ops.Windowed:
 
 
 def taps_along(b: Builder, op: ops.Windowed, x: Value, index: int, kernel: int, fill: float = 0) -> list[Value]:
-    """For each place of the kernel along one spatial axis, what all windows have there."""
+    """Returns, for each place of the kernel along one spatial axis, the elements that all windows have there."""
     axis, stride, dilation = first_spatial_axis(op) + index, op.strides[index], op.dilations[index]
     count = window_count(x.shape[axis], kernel, stride, dilation, op.pads[index])
     padded = b.pad(x, {axis: op.pads[index]}, value=fill)

@@ -1,1 +1,1 @@
-"""Raising, the inverse of decomposing: what a source spells out in small ops becomes the op that it means."""
+"""Recovers the ops that a source spells out in smaller ones. Start reading in `composites.py`, which is the pass."""

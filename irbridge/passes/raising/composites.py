@@ -1,4 +1,4 @@
-"""The pass. Each family of rules is imported only if the graph has an op that it could start from."""
+"""Runs the raising rules. Each family of them is imported only if the graph has an op that it could start from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A function of one tensor in a normal form, so that two ways to spell it compare as equal.
+"""Puts a function of one tensor in a normal form, so that two ways to spell it compare as equal.
 
 A formula is a sum of terms, and a term is a number times powers of atoms. So the order of factors does not matter, nor
 whether a quotient is a product with a reciprocal, or a mean is a sum times a constant.
@@ -24,7 +24,7 @@ class NoFormula(Exception):
 
 
 class Atom(NamedTuple):
-    """What arithmetic cannot look into. Its value varies only along `axes`."""
+    """An atom is a part that arithmetic cannot look into. Its value varies only along `axes`."""
 
     kind: Hashable
     arguments: tuple[Formula, ...]
@@ -50,7 +50,7 @@ def _axes_of(*formulas: Formula) -> Axes:
 
 
 def applied(kind: Hashable, *arguments: Formula) -> Formula:
-    """An elementwise function that has no rules here."""
+    """Applies an elementwise function that has no rules here."""
     return _single(Atom(kind, arguments, _axes_of(*arguments)))
 
 
@@ -107,7 +107,7 @@ def clamp(x: Formula, low: float, high: float) -> Formula:
 
 
 def reduced(kind: Hashable, x: Formula, axes: Axes) -> Formula:
-    """A reduction that leaves equal elements as they are. Two in a row are one."""
+    """Applies a reduction that leaves equal elements as they are. Two such reductions in a row are one."""
     if not (axes := axes & _axes_of(x)):
         return x
     if len(x) == 1 and (term := next(iter(x)))[1] == 1 and len(term[0]) == 1:
@@ -119,7 +119,7 @@ def reduced(kind: Hashable, x: Formula, axes: Axes) -> Formula:
 
 
 def mean(x: Formula, axes: Axes) -> Formula:
-    """Term by term. A factor that is the same along these axes stays outside."""
+    """Takes the mean term by term. A factor that is the same along these axes stays outside."""
     terms = []
     for powers, factor in x:
         inside = frozenset(item for item in powers if item[0].axes & axes)

@@ -1,4 +1,4 @@
-"""Functions of one tensor: activations, softmax, the norms and dynamic quantisation.
+"""Recognises functions of one tensor: activations, softmax, the norms and dynamic quantisation.
 
 None has a pattern of its own. A row of the table only guesses attributes, and a region becomes that op if it has the
 formula of the op's decomposition.
@@ -26,14 +26,14 @@ _MOST_REGIONS = 4
 
 
 class _Clues(NamedTuple):
-    """A region's constants, and the axes that it reduces."""
+    """Holds a region's constants, and the axes that it reduces."""
 
     numbers: list[float]
     axes: tuple[int, ...]
 
 
 class _Function(NamedTuple):
-    """A region that computes it ends in one of `ends`, and has one of `marks`."""
+    """Describes a function to look for. A region that computes it ends in one of `ends`, and has one of `marks`."""
 
     kind: type[Op]
     ends: tuple[type[Op], ...]
@@ -121,7 +121,7 @@ class _Search:
         self._definitions: dict[tuple[Op, TensorType], list[tuple[Formula, Value]]] = {}
 
     def run(self, graph: Graph) -> Iterable[tuple[Node, tuple[Value, _Match]]]:
-        """From the end, so that the largest function wins, and what only it needs is not looked at."""
+        """Searches from the end, so that the largest function wins and the nodes that only it needs are skipped."""
         order, needed = {node: place for place, node in enumerate(graph.nodes)}, set(graph.outputs)
         for node in reversed(graph.nodes):
             rows = self.by_end.get(type(node.op))
@@ -183,7 +183,7 @@ class _Search:
 
 
 def _as_computed(result: Value) -> Value:
-    """Before it is cast to an integer, or loses its axes of size 1."""
+    """Returns the result as it was before it was cast to an integer, or lost its axes of size 1."""
     return look_through(result, ops.Cast, ops.Reshape)
 
 

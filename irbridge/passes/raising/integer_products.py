@@ -1,4 +1,4 @@
-"""Products of dynamically quantised tensors, from the forms that they take where a zero point must be a constant."""
+"""Recovers products of dynamically quantised tensors from the forms of a target that needs constant zero points."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _codes(x: Value) -> _Codes | None:
 
 
 def _data_and_zero_point(b: Rewriter, x: Value, zero_point: Value) -> tuple[Value, Value] | None:
-    """8-bit integers with the same difference."""
+    """Returns 8-bit data and a zero point that have the same difference."""
     x, perm = _untransposed(x)
     data, zero = _codes(x), _codes(zero_point)
     if not (data and zero and data.offset == zero.offset and data.integers.dtype is zero.integers.dtype):
@@ -65,7 +65,7 @@ def _data_and_zero_point(b: Rewriter, x: Value, zero_point: Value) -> tuple[Valu
 
 
 def _from_floats(b: Rewriter, node: Node) -> Value | None:
-    """A float product of centred codes and a weight whose scale is 1."""
+    """Recognises a float product of centred quantised values and a weight whose scale is 1."""
     op, (centred, weight, *bias) = node.op, node.inputs
     if not (centred.made_by(ops.Sub) and weight.made_by(ops.Dequantize)):
         return None
@@ -90,7 +90,7 @@ def _from_floats(b: Rewriter, node: Node) -> Value | None:
 
 
 def _is_short(weight: Value, outputs: int) -> bool:
-    """Whether int32 holds every sum."""
+    """Says whether int32 holds every sum."""
     return dims.fixed(weight.size) <= _MOST_TERMS * dims.fixed(weight.shape[outputs])
 
 
@@ -102,7 +102,7 @@ def _product(b: Rewriter, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Value
 
 
 class _Product(NamedTuple):
-    """An integer product with a constant matrix [K, N]. `x` is [..., K]."""
+    """Describes an integer product with a constant matrix [K, N]. `x` is [..., K]."""
 
     x: Value
     matrix: Value
@@ -194,7 +194,7 @@ def _convolution_with_zero_point(b: Rewriter, result: Value, totals: Value, zero
 
 
 def _untransposed(x: Value, then: tuple[int, ...] | None = None) -> tuple[Value, tuple[int, ...]]:
-    """The source of any transpose, and the permutation that does that transpose and `then`."""
+    """Returns the source of any transpose, and the permutation that does that transpose and `then`."""
     then = tuple(range(x.rank)) if then is None else then
     transpose = x.made_by(ops.Transpose)
     return (x.operands[0], tuple(transpose.perm[axis] for axis in then)) if transpose else (x, then)

@@ -1,4 +1,4 @@
-"""Ops of several operands: linear layers, batched products, attention, the norms' parameters and lookups."""
+"""Recovers ops of several operands: linear layers, batched products, attention, the norms' parameters and lookups."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _norm_parameter(b: Rewriter, y: Value) -> Value | None:
 
 
 def _instance_norm(b: Rewriter, y: Value) -> Value | None:
-    """A norm over each channel's plane, with a factor and a term for each channel."""
+    """Recognises a norm over each channel's plane, with a factor and a term for each channel."""
     for scaled, bias in either_way(y, ops.Add):
         for result, scale in either_way(scaled, ops.Mul) if bias.const is not None else ():
             transpose = result.made_by(ops.Transpose)
@@ -78,7 +78,7 @@ def _before_reshape(x: Value) -> Value | None:
 
 
 def _batched_product(b: Rewriter, y: Value) -> Value | None:
-    """Batch axes that were merged into one for the product alone."""
+    """Restores the batch axes that were merged into one for the product alone."""
     sources = [_before_reshape(x) for x in y.operands]
     if y.rank != 3 or y.operands[0].shape[0] != y.operands[1].shape[0] or not all(sources) or not y.producer:
         return None
@@ -90,7 +90,7 @@ def _batched_product(b: Rewriter, y: Value) -> Value | None:
 
 
 def _linear_parameters(b: Rewriter, y: Value) -> list[Value] | None:
-    """Of a linear layer, or of a float convolution that is one."""
+    """Returns the weight and the bias of a linear layer, or of a float convolution that is one."""
     if y.made_by(ops.Linear):
         return list(y.operands[1:])
     if not (conv := y.made_by(ops.Conv)) or not is_pointwise(conv, y.operands[1]) or y.dtype is not y.operands[0].dtype:
@@ -107,7 +107,7 @@ def _is_one_row_axis(x: Value) -> bool:
 
 
 def _layer_after_reshape(b: Rewriter, y: Value) -> Value | None:
-    """Rows that were laid along one axis for the layer alone."""
+    """Removes a reshape that laid the rows along one axis for the layer alone."""
     x = y.operands[0]
     source = _before_reshape(x)
     if source is None or not _is_one_row_axis(x) or source.shape[-1:] != x.shape[-1:]:
@@ -118,7 +118,7 @@ def _layer_after_reshape(b: Rewriter, y: Value) -> Value | None:
 
 
 def _layer_before_reshape(b: Rewriter, y: Value) -> Value | None:
-    """The same, where only the result shows the rows' axes. A convolution of one pixel is a layer too."""
+    """Does the same where only the result shows the rows' axes. A convolution of one pixel is a layer too."""
     if (result := _before_reshape(y)) is None or not (result.made_by(ops.Linear) or result.made_by(ops.Conv)):
         return None
     x = result.operands[0]
@@ -144,7 +144,7 @@ def _one_sum(b: Rewriter, y: Value) -> Value | None:
 
 
 def _wrapping_lookup(b: Rewriter, y: Value) -> Value | None:
-    """Negative indices that were counted from the end beforehand."""
+    """Recognises a lookup whose negative indices were counted from the end beforehand."""
     op, (table, indices) = y.made_by(ops.Gather), y.operands
     if op is None or not indices.made_by(ops.Select):
         return None

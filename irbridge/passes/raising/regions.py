@@ -1,4 +1,4 @@
-"""The part of a graph that computes a value from one tensor and single numbers, and its formula."""
+"""Finds the part of a graph that computes a value from one tensor and single numbers, and its formula."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from irbridge.passes.raising.formulas import Formula, NoFormula
 _MOST_NODES = 28
 _REDUCTIONS = (ops.ReduceSum, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin)
 _SPELLED_OUT = (ops.Sigmoid, ops.HardSigmoid, ops.IsNan)
-"""Ops that some sources have and others spell out, so they stand for their decompositions."""
+"""Some sources have these ops and others spell them out, so they stand for their decompositions."""
 
 
 class Region(NamedTuple):
@@ -25,7 +25,7 @@ class Region(NamedTuple):
 
     @property
     def signature(self) -> Hashable:
-        """Regions with one signature compute one function."""
+        """Returns a key that is equal for regions that compute the same function."""
         places = {self.source: 0} | {node.output: -1 - place for place, node in enumerate(self.nodes)}
         steps = ((node.op, *((places[x],) if x in places else x.scalar() for x in node.inputs)) for node in self.nodes)
         return self.source.type, *steps
@@ -37,7 +37,7 @@ class Region(NamedTuple):
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """Those that it reduces."""
+        """Returns the axes that the region reduces."""
         return tuple(sorted({axis for node in self.nodes for axis in _reduced_axes(node)}))
 
 
@@ -59,7 +59,7 @@ def _has_formula(node: Node) -> bool:
 
 
 def regions_of(last: Node, order: Mapping[Node, int]) -> Iterator[Region]:
-    """Ever larger regions that end in this node."""
+    """Yields ever larger regions that end in this node."""
     open_values, nodes = {last.output}, list[Node]()
     while open_values and len(nodes) < _MOST_NODES:
         latest = max(open_values, key=lambda value: order[value.producer] if value.producer else -1)
@@ -87,7 +87,7 @@ _ARITHMETIC: dict[type[Op], Callable[..., Formula]] = {
 
 
 class Reading:
-    """The formulas of values in terms of `source`, whose axis `perm[i]` is called i."""
+    """Computes the formulas of values in terms of `source`, whose axis `perm[i]` is called i."""
 
     def __init__(self, source: Value, perm: Sequence[int]) -> None:
         self._perm = perm
@@ -134,7 +134,7 @@ class Reading:
 
 
 def decomposition(op: Op, *operands: Value) -> Sequence[Value]:
-    """The op's results as its own decomposition computes them, in no graph."""
+    """Returns the op's results as its own decomposition computes them, in no graph."""
     from irbridge.lowering.decompositions import decompose
 
     results = decompose(Builder(), op, *operands)

@@ -1,4 +1,4 @@
-"""Structural rules, and the sweep that applies them."""
+"""Defines structural rules, and the sweep that applies them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ class Rule(NamedTuple):
     wanted: type[Op]
     """The target must want this op."""
     needed: type[Op]
-    """The graph must have this one."""
+    """The graph must have this op."""
     roots: tuple[type[Op], ...]
     recover: Callable[[Rewriter, Value], Value | None]
-    """It is offered the result of each of the roots. What it gives is taken only if it has the same type."""
+    """This is offered the result of each root. What it returns is taken only if it has the same type."""
 
 
 def apply_rules(graph: Graph, rules: Iterable[Rule], wanted: Set[type[Op]], present: Set[type[Op]]) -> None:

@@ -1,4 +1,4 @@
-"""Quantised weights that a source unpacks, centres and scales by plain arithmetic, as one Dequantize."""
+"""Turns a weight that a source unpacks, centres and scales by plain arithmetic into one Dequantize."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class _Reader:
         return found if found and found.rank == data.rank else None
 
     def _table(self, x: Value, *, codes: bool) -> Value | None:
-        """The constant behind x. If x is rows that are looked up, the whole table, as [rows, *a row's shape]."""
+        """Returns the constant behind x. If x is rows that are looked up, that is the table, as [rows, *row shape]."""
         chain: list[Node] = []
         while x.const is None:
             if x.producer is None or not x.operands or len(chain) > 8:
@@ -105,7 +105,7 @@ class _Reader:
 
 
 def _row_shape(shape: dims.Shape, rows: dims.Dim | None) -> dims.Shape | None:
-    """What follows the leading axes that count the rows, without leading axes of size 1."""
+    """Returns the shape after the leading axes that count the rows, without leading axes of size 1."""
     if rows is None:
         return shape
     counted = (axis for axis in range(len(shape) + 1) if dims.product(shape[:axis]) == rows)
@@ -113,7 +113,7 @@ def _row_shape(shape: dims.Shape, rows: dims.Dim | None) -> dims.Shape | None:
 
 
 def _unpacked(data: Tensor, node: Node, following: list[Node]) -> Tensor | None:
-    """int8 that is masked to its unsigned value, or shifted apart into narrower integers along its last axis."""
+    """Recognises int8 that is masked to its unsigned value, or shifted apart into narrower integers."""
     op, amount = node.op, node.inputs[-1]
     if isinstance(op, ops.BitAnd):
         is_mask = amount.size == 1 and amount.scalar() == 255 and node.output.dtype.bits > 8
@@ -147,7 +147,7 @@ def _dequantize(b: Rewriter, data: Value, parameters: list[Value]) -> Value | No
 
 
 def _coarsened(b: Rewriter, parameters: list[Value]) -> tuple[tuple[int, ...], list[Value]]:
-    """Parameters that were spread over blocks whose last one is short."""
+    """Undoes the spreading of parameters over blocks whose last one is short."""
     arrays, blocks = [x.array() for x in parameters], []
     for axis, size in enumerate(arrays[0].shape):
         others = tuple(other for other in range(arrays[0].ndim) if other != axis)
@@ -171,7 +171,7 @@ def _narrowest(b: Rewriter, data: Value, offset: list[Value]) -> Value:
 
 
 def _zero_point(b: Rewriter, offset: Value, dtype: DType) -> Value:
-    """In the data's type, if that holds it."""
+    """Returns the zero point in the data's type, if that holds it."""
     assert offset.const is not None
     return b.constant(offset.const.map(dtype, _as_whole)) if _fits(offset.array(), dtype) else offset
 

@@ -1,4 +1,4 @@
-"""Convolutions and pools that were fitted to a format with two spatial axes, no groups and no leftover elements."""
+"""Restores convolutions and pools that were fitted to a format with two spatial axes, no groups and no leftovers."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from irbridge.passes.raising.rules import Rule
 
 
 def _is_corner(x: Value) -> bool:
-    """Whether it is a slice that only drops the ends of axes."""
+    """Says whether the op is a slice that only drops the ends of axes."""
     cut = x.made_by(ops.Slice)
     return cut is not None and not any(cut.starts) and max(cut.steps) == 1 and x.operands[0].type.is_static
 
 
 def _window_after_slice(b: Rewriter, y: Value) -> Value | None:
-    """Elements that were cut off because no window reaches them."""
+    """Removes a slice that only cut off elements which no window reaches."""
     x, *parameters = y.operands
     transpose = x.made_by(ops.Transpose)
     if not (
@@ -34,7 +34,7 @@ def _window_after_slice(b: Rewriter, y: Value) -> Value | None:
 
 
 def _slice_after_window(b: Rewriter, y: Value) -> Value | None:
-    """Spare windows of a quantised convolution, which were padded for and are cut off again."""
+    """Removes the spare windows of a quantised convolution, which were padded for and are cut off again."""
     if not _is_corner(y) or not b.is_used_once(full := y.operands[0]):
         return None
     rescale = full.made_by(ops.Rescale)
@@ -53,7 +53,7 @@ def _slice_after_window(b: Rewriter, y: Value) -> Value | None:
 
 
 def _over_one_axis(b: Rewriter, y: Value) -> Value | None:
-    """A signal that was reshaped to an image of height 1. A linear layer in this guise is left to its own rules."""
+    """Restores a signal that was reshaped to an image of height 1. A linear layer in this guise has its own rules."""
     (x, *parameters), op = y.operands, y.producer.op if y.producer else Op()
     window = window_of(op)
     if not (window and window.channels_last and x.rank == 4 and x.made_by(ops.Reshape) and x.shape[1] == 1):
@@ -71,7 +71,7 @@ def _over_one_axis(b: Rewriter, y: Value) -> Value | None:
 
 
 def _as_convolution(y: Value) -> tuple[Op, ops.Conv] | None:
-    """The op without its groups, and its window, of a channels-last convolution or a linear layer."""
+    """Returns the op without its groups, and its window, for a channels-last convolution or a linear layer."""
     op = y.producer.op if y.producer else Op()
     if isinstance(op, ops.Linear) and y.rank in (3, 4):
         ones = (1,) * (y.rank - 2)
@@ -83,7 +83,7 @@ def _as_convolution(y: Value) -> tuple[Op, ops.Conv] | None:
 
 
 def _joined_channels(b: Rewriter, parts: list[Value]) -> Value | None:
-    """What the parts are consecutive slices of, along the last axis alone."""
+    """Returns the tensor of which the parts are consecutive slices, along the last axis alone."""
     cuts = [cut for x in parts if (cut := x.made_by(ops.Slice)) and max(cut.steps) == 1]
     if len(cuts) < len(parts) or not (whole := parts[0].operands[0]).type.is_static:
         return None
@@ -95,7 +95,7 @@ def _joined_channels(b: Rewriter, parts: list[Value]) -> Value | None:
 
 
 def _grouped(b: Rewriter, y: Value) -> Value | None:
-    """One convolution for each group of channels."""
+    """Merges convolutions that each take one group of channels."""
     parts = y.operands
     if y.made_by(ops.Concat) != ops.Concat(y.rank - 1):
         return None

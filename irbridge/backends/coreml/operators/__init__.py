@@ -1,4 +1,7 @@
-"""By op family: what MIL cannot take, what replaces that, and how the rest is written. Importing registers it all."""
+"""Says for each family of ops what MIL cannot take, what replaces that, and how the rest is written.
+
+Importing the package registers all rules. `reductions.py` is a short place to start reading.
+"""
 
 from irbridge.backends.coreml.operators import (  # noqa: F401
     casts,

@@ -1,4 +1,4 @@
-"""Compressed weights as `constexpr_*` operators, bit for bit, and the quantisation of activations."""
+"""Writes compressed weights as `constexpr_*` operators, bit for bit, and the quantisation of activations."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FLOATS = (FLOAT16, FLOAT32)
 _BYTES = (INT8, UINT8)
 _BLOCKWISE = (INT4, UINT4, *_BYTES, *_FLOATS)
 _INDEX_TYPES = {1 << bits: dtypes.integer(bits, signed=False) for bits in (1, 2, 3, 4, 6, 8)}
-"""By the length of the table."""
+"""This gives the type of the indices by the length of the table."""
 
 
 def _varying_axes(scale: Value) -> list[int]:
@@ -29,7 +29,7 @@ def _varying_axes(scale: Value) -> list[int]:
 
 
 def _is_affine(quantized: DType, x: Value, scale: Value, *zero_point: Value) -> bool:
-    """8 bits, with constant parameters for the whole tensor or for each index of one axis."""
+    """Says whether it has 8 bits, and constant parameters for the whole tensor or for each index of one axis."""
     axes = _varying_axes(scale)
     if quantized not in _BYTES or scale.dtype not in _FLOATS or len(axes) > 1:
         return False
@@ -38,7 +38,7 @@ def _is_affine(quantized: DType, x: Value, scale: Value, *zero_point: Value) -> 
 
 
 def _is_constexpr(ios: int, x: Value) -> bool:
-    """Whether an operator of iOS 18 can take it: a constant, or the result of another such operator."""
+    """Says whether an operator of iOS 18 can take it: a constant, or the result of another such operator."""
     if x.const is not None:
         return True
     return is_compressed_constant(x) and x.producer is not None and RULES.objection(x.producer, Dialect(ios)) is None
@@ -73,7 +73,7 @@ def quantize_form(at: Site, op: ops.Quantize, x: Value, scale: Value, *zero_poin
 
 @RULES.lowers(ops.Dequantize)
 def nearest_stored_form(b: Lowerer, op: ops.Dequantize, *operands: Value) -> Value | None:
-    """Wider integers with the same values, or whole blocks whose excess is cut off afterwards."""
+    """Uses wider integers with the same values, or whole blocks whose excess is cut off afterwards."""
     x, scale, *zero_point = operands
     if b.dialect.ios < 16 or any(part.const is None for part in operands) or not x.dtype.is_integer or x.dtype.bits > 8:
         return None
@@ -95,7 +95,7 @@ def _as(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 def _packed(w: GraphWriter, x: Value) -> Variable:
-    """In its own type, as only `constexpr_*` operators take it."""
+    """Returns the data in its own type, in which only `constexpr_*` operators take it."""
     return w.stored(x) if x.const is None else w.constant(x, x.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Branches, loops, and the operations of a Core ML source that the IR has no meaning for."""
+"""Writes branches, loops, and the operations of a Core ML source that the IR has no meaning for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arithmetic, logic and activations.
+"""Writes arithmetic, logic and activations.
 
 `round` is never written: which way it takes halves depends on the processor (webmachinelearning/webnn, report 817).
 `mod` gets no negative operand: devices follow C, and coremltools Python (kasper0406/stablehlo-coreml, change 70).

@@ -1,4 +1,4 @@
-"""Gathers and scatters. From iOS 17 on a negative index is undefined, and none of these operators takes bool."""
+"""Writes gathers and scatters. From iOS 17 on a negative index is undefined, and none of these operators takes bool."""
 
 from __future__ import annotations
 

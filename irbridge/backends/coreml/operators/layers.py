@@ -1,4 +1,4 @@
-"""Matrix products, attention and norms. Their native forms decide what runs on the Neural Engine."""
+"""Writes matrix products, attention and norms. Their native forms decide what runs on the Neural Engine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements, and ops that turn sizes into data and back."""
+"""Writes the ops that rearrange elements, and ops that turn sizes into data and back."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from irbridge.lowering.fixed_parameters import python_bounds
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 
 Bounds: TypeAlias = "Mapping[int, tuple[Dim, Dim | None, int, Dim]]"
-"""For some axes: (begin, end or None for the axis' end, stride, the resulting size)."""
+"""This maps some axes to (begin, end or None for the end of the axis, stride, the resulting size)."""
 
 
 @RULES.writes({ops.Identity: "identity"})
@@ -80,7 +80,7 @@ def slice_(w: GraphWriter, op: ops.Slice, x: Value) -> Variable:
 
 
 def _constant_bounds(whole: Dim, start: Dim, size: Dim, step: int) -> tuple[int, int | None] | None:
-    """Bounds that are right at every size, given that MIL treats them as Python does."""
+    """Returns bounds that are right at every size, given that MIL treats them as Python does."""
     if size == 0:  # `slice_by_size` would take this as the rest of the axis.
         return 0, 0
     end = start + (size - 1) * step + 1

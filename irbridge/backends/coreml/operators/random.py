@@ -1,4 +1,4 @@
-"""Random numbers."""
+"""Writes the ops that draw random numbers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recurrent layers, whose weights must be constants.
+"""Writes recurrent layers, whose weights must be constants.
 
 `gru` is never written: its documentation applies the reset gate after the recurrent product, and Apple's tests before.
 """
@@ -58,7 +58,7 @@ def native_gate_order(b: Lowerer, op: Any, x: Value, *operands: Value) -> Sequen
 
 @RULES.lowers(ops.Gru)
 def as_loop(b: Lowerer, op: ops.Gru, *operands: Value) -> Sequence[Value]:
-    """As Apple's converter has it. Unrolled, each step would add some twenty operations."""
+    """Writes a loop, as Apple's converter does. Unrolled, each step would add some twenty operations."""
     from irbridge.lowering.decompositions.recurrent import by_steps
 
     return by_steps(b, op, *operands, longest_unrolled=1)

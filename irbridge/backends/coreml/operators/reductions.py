@@ -1,4 +1,4 @@
-"""Reductions, running sums and ranking."""
+"""Writes reductions, running sums and ranking."""
 
 from __future__ import annotations
 

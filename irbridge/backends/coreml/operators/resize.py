@@ -1,4 +1,4 @@
-"""Resizing of the last two axes. Apple documents no rounding for nearest neighbours, so they only repeat elements."""
+"""Resizes the last two axes. Apple documents no rounding for nearest neighbours, so they only repeat elements."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LARGEST_DENOMINATOR = 16
 
 
 def _factor(n: Dim, m: Dim) -> Fraction | None:
-    """The fraction for which m is floor(n * fraction) at every size."""
+    """Returns the fraction for which m is floor(n * fraction) at every size."""
     probes = dict.fromkeys(dims.symbols_in([n, m]), _PROBE)
     before, after = (dims.fixed(dims.substitute(size, probes)) for size in (n, m))
     if before <= 0 or after <= 0:
@@ -48,7 +48,7 @@ def _repeats(op: ops.Resize, axis: int, n: Dim) -> bool:
 
 
 def _samples_by_sizes(op: ops.Resize, axis: int, n: Dim) -> bool:
-    """Whether the positions follow from the two sizes alone, as they do in Core ML."""
+    """Says whether the positions follow from the two sizes alone, as they do in Core ML."""
     m, scale = op.shape[axis], op.given_scale(axis)
     if op.coordinates == "half_pixel_or_origin" and n != m and (m == 1 or dims.is_less(m, n) is not False):
         return dims.is_less(1, m) is True and scale is None

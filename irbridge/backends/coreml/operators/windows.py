@@ -1,4 +1,4 @@
-"""Convolutions and pools: channels first, over one to three axes, with fixed padding."""
+"""Writes convolutions and pools: channels first, over one to three axes, with fixed padding."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""For each family of ops: the operators that they are written as, what does not fit those, and what becomes of it."""
+"""Says for each family of ops which operators it is written as, what does not fit those, and what replaces that."""
 
 from irbridge.backends.onnx.operators import (
     casts,

@@ -1,4 +1,4 @@
-"""Changes of element type, and sizes as tensors."""
+"""Writes changes of element type, and sizes as tensors."""
 
 from __future__ import annotations
 

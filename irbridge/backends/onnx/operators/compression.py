@@ -1,4 +1,4 @@
-"""Quantised and palettised data in the standard's own operators, so that it stays as small as it was."""
+"""Writes quantised and palettised data in the standard's own operators, so that it stays as small as it was."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32
 
 
 class Granularity(NamedTuple):
-    """Per tensor if there is no axis, else per axis if there is no block."""
+    """Parameters are per tensor if there is no axis, per axis if there is no block, and else per block."""
 
     axis: int | None = None
     block: int | None = None

@@ -1,4 +1,4 @@
-"""If and Loop, and source nodes that are copied as they are."""
+"""Writes If and Loop, and source nodes that are copied as they are."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def branch(w: GraphWriter, op: ops.If, condition: Value, *arguments: Value) -> l
 
 
 def _test(w: GraphWriter, draft: DraftGraph, condition: Graph, carried: Sequence[Wire]) -> Wire:
-    """Write the condition into `draft`. Its sizes are those of `carried`, so it does not see the body's."""
+    """Writes the condition into `draft`. Its sizes are those of `carried`, so it does not see the body's."""
     inner = w.nested(draft)
     (answer,) = inner.write_graph(condition, carried)
     return inner.node("Reshape", answer, inner.integers([])) if condition.outputs[0].rank else answer

@@ -92,7 +92,7 @@ def _has_constant_parameters(node: Node) -> bool:
 class _Unsigned:
     def __init__(self) -> None:
         self._twins: dict[tuple[Graph, Value], Value] = {}
-        """The uint8 form of each int8 tensor, and of each dequantised int8 weight, that has one by now."""
+        """This holds the uint8 form of each int8 tensor, and of each dequantised int8 weight, that has one by now."""
 
     def rule(self, b: Rewriter, node: Node) -> Replacement:
         op = node.op
@@ -118,7 +118,7 @@ class _Unsigned:
         return b.apply(op, self._twins[b.graph, x], *parameters)
 
     def _wants_unsigned(self, node: Node, x: Value) -> bool:
-        """Whether the operand is an int8 constant that an integer kernel would read. Weights of 7 bits are safe."""
+        """Says whether an integer kernel would read the operand as an int8 constant. Weights of 7 bits are safe."""
         if not (x.producer and x.made_by(ops.Dequantize) and _has_constant_parameters(x.producer)):
             return False
         if x.operands[0].const is None or x.operands[0].dtype is not INT8:

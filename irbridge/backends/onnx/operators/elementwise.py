@@ -1,4 +1,4 @@
-"""Arithmetic, logic and activations."""
+"""Writes arithmetic, logic and activations."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def gelu(w: GraphWriter, op: ops.Gelu, x: Value) -> Wire:
 
 @RULES.lowers(ops.Gelu)
 def gelu_that_runtimes_fuse(b: Lowerer, op: ops.Gelu, x: Value) -> Value:
-    """Before opset 20. ONNX Runtime knows the spellings of PyTorch's exporter, and runs each as one kernel."""
+    """Spells GELU before opset 20 as PyTorch's exporter does, since ONNX Runtime runs that as one kernel."""
     if op.approximate:
         gate = b.tanh(b.mul(b.add(x, b.mul(b.pow(x, 3), 0.044715)), math.sqrt(2 / math.pi)))
         return b.mul(b.mul(x, 0.5), b.add(gate, 1))

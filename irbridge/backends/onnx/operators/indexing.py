@@ -1,4 +1,4 @@
-"""Gathers and scatters, and the ops whose results are indices of a data-dependent number."""
+"""Writes gathers and scatters, and the ops that give a number of indices that depends on the data."""
 
 from __future__ import annotations
 

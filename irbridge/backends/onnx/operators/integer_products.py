@@ -1,4 +1,4 @@
-"""MatMulInteger and ConvInteger: products of 8-bit integers, summed in int32."""
+"""Writes MatMulInteger and ConvInteger, which sum products of 8-bit integers in int32."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _operand(w: GraphWriter, x: Value, wire: Wire) -> Wire:
 
 
 def _vector(w: GraphWriter, zero_point: Value) -> Wire:
-    """A scalar, or a vector along the last axis."""
+    """Returns the zero point as a scalar, or as a vector along the last axis."""
     return w.reshaped(zero_point, () if zero_point.size == 1 else zero_point.shape[-1:])
 
 

@@ -1,4 +1,4 @@
-"""Matrix products and Fourier transforms."""
+"""Writes matrix products and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _transposed(w: GraphWriter, weight: Value) -> Wire:
 
 
 def _lies_transposed(weight: Value) -> bool:
-    """Whether the [K, N] form exists already, so that it costs nothing to write."""
+    """Says whether the [K, N] form exists already, so that it costs nothing to write."""
     data = (weight.operands[0] if weight.made_by(ops.Dequantize) else weight).const
     return bool(weight.made_by(ops.Transpose)) or (isinstance(data, ViewTensor) and not data.keeps_order)
 

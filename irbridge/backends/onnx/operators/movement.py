@@ -1,4 +1,4 @@
-"""Rearranging elements. Where a constant says the same as a computed size, the constant is written."""
+"""Writes the ops that rearrange elements. Where a constant says the same as a computed size, it is preferred."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Softmax and the norms."""
+"""Writes softmax and the norms."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def rms_norm(w: GraphWriter, op: ops.RmsNorm, x: Value, *scale: Value) -> Wire:
 
 @RULES.lowers(ops.RmsNorm)
 def rms_norm_that_runtimes_fuse(b: Lowerer, op: ops.RmsNorm, x: Value, *scale: Value) -> Value | None:
-    """Before opset 23. ONNX Runtime runs this spelling as one kernel."""
+    """Spells the norm before opset 23 in the way that ONNX Runtime runs as one kernel."""
     if x.dtype.bits < 32:
         return None
     unit = b.div(x, b.sqrt(b.add(b.mean(b.pow(x, 2), range(op.axis, x.rank)), op.epsilon)))

@@ -1,4 +1,4 @@
-"""MatMulNBits and GatherBlockQuantized: ONNX Runtime's own operators over blockwise weights.
+"""Writes MatMulNBits and GatherBlockQuantized: ONNX Runtime's own operators over blockwise weights.
 
 DequantizeLinear before MatMul is standard, and ONNX Runtime fuses the two into MatMulNBits when it loads the file.
 Before Gather it would expand the whole table on every run. So these operators are written only for a table of
@@ -30,7 +30,7 @@ _BITS = {INT4: 4, UINT4: 4, INT8: 8, UINT8: 8}
 
 
 class PackedMatrix(ops.Unfoldable):
-    """An op over a [rows, columns] weight in blocks along each row: (x, bytes, scales, packed zero points?)."""
+    """Takes (x, bytes, scales, optional packed zero points) for a [rows, columns] weight in blocks along each row."""
 
     rows: int
     columns: int
@@ -64,7 +64,7 @@ def packed_gather(w: GraphWriter, op: PackedGather, indices: Value, data: Value,
 
 
 class _Bytes(Tensor):
-    """The canonical bytes of a tensor, as a vector. They are streamed as that tensor would be."""
+    """Presents the canonical bytes of a tensor as a vector. They are streamed as that tensor would be."""
 
     __slots__ = ("_source",)
 
@@ -83,7 +83,7 @@ class _Bytes(Tensor):
 
 
 def _packed_rows(matrix: Tensor, multiple: int) -> Tensor:
-    """Bytes, with each row padded to a multiple of this many elements. Signed ones move up, to be unsigned."""
+    """Packs into bytes, with each row padded to a multiple of this many elements. Signed ones are made unsigned."""
     if matrix.dtype is INT4:
         matrix = matrix.map(UINT4, lambda piece: piece + 8)
     elif matrix.dtype is INT8:
@@ -96,7 +96,7 @@ def _packed_rows(matrix: Tensor, multiple: int) -> Tensor:
 
 
 def _block_size(weight: Value) -> int | None:
-    """Of a weight that the packed operators can hold."""
+    """Returns the block size of a weight that the packed operators can hold."""
     unpack, parts = weight.made_by(ops.Dequantize), weight.operands
     if not unpack or weight.rank != 2 or any(part.const is None for part in parts) or 0 in weight.shape:
         return None
@@ -112,7 +112,7 @@ def _identity(weight: Value) -> Hashable:
 
 
 def _table_of(node: Node) -> Value | None:
-    """The weight of a lookup of whole rows, if the packed operator can hold it."""
+    """Returns the weight of a lookup of whole rows, if the packed operator can hold it."""
     if isinstance(node.op, ops.Gather) and node.op.axis == 0 and node.inputs[1].rank:
         block = _block_size(node.inputs[0])
         return node.inputs[0] if block and node.inputs[0].shape[1] % block == 0 else None

@@ -1,4 +1,4 @@
-"""Palettes and sparse weights, as lookups over their packed parts. Runtimes expand them once, when they load."""
+"""Writes palettes and sparse weights as lookups over their packed parts. Runtimes expand them once, on loading."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Random numbers. ONNX Runtime draws only float32 and float64."""
+"""Writes the ops that draw random numbers. ONNX Runtime draws only float32 and float64."""
 
 from __future__ import annotations
 

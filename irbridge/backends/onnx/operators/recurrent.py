@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM."""
+"""Writes RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ACTIVATIONS = (ops.Tanh, ops.Sigmoid, ops.LeakyRelu, ops.HardSigmoid, ops.Elu, 
 
 
 def _activations(op: Op) -> list[Op]:
-    """They are declared in ONNX's order."""
+    """The ops declare their activations in ONNX's order."""
     return [getattr(op, name) for name in op.fields if name.endswith("activation")]
 
 
@@ -45,7 +45,7 @@ def _one_direction(w: GraphWriter, x: Value) -> Wire:
 
 
 def _both_biases(w: GraphWriter, bias: Value, last: list[Value]) -> Wire:
-    """The input's bias, then the recurrent one, which is zero but for its `last` part."""
+    """Joins the input's bias and the recurrent one, which is zero but for its `last` part."""
     count = dims.fixed(bias.size)
     zeros = np.zeros(count - sum(dims.fixed(part.size) for part in last), bias.dtype.numpy)
     if any(part.const is None for part in (bias, *last)):

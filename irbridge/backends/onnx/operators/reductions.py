@@ -1,4 +1,4 @@
-"""Ops along axes."""
+"""Writes the ops that work along axes: reductions, running sums and ranking."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def mean(w: GraphWriter, op: ops.ReduceMean, x: Value) -> Wire:
 
 @RULES.lowers(ops.ReduceAny, ops.ReduceAll)
 def reduce_bools(b: Lowerer, op: ops.ReduceAny | ops.ReduceAll, x: Value) -> Value:
-    """As a count, which is right for an axis that turns out to be empty too."""
+    """Reduces bools by counting them, which is also right for an axis that turns out to be empty."""
     if isinstance(op, ops.ReduceAny):
         return b.cast(b.sum(b.cast(x, INT32), op.axes), BOOL)
     return b.equal(b.sum(b.cast(b.logical_not(x), INT32), op.axes), 0)

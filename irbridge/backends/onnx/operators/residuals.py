@@ -1,4 +1,4 @@
-"""The residual sum before a layer norm, in a dynamically quantised model.
+"""Keeps the residual sum of a dynamically quantised model from being fused with the layer norm after it.
 
 Where shapes are fixed, ONNX Runtime fuses Add and LayerNormalization. On a GPU that gains, but the fused CPU kernel
 takes about twice as long as the two (measured with 1.32). Dynamic quantisation is for CPUs, so there Sum is written.

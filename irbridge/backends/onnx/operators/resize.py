@@ -1,4 +1,4 @@
-"""Resampling."""
+"""Writes the ops that resample a tensor."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _whole_ratio(old: Dim, new: Dim) -> int | None:
 
 
 def _scales(op: ops.Resize, shape: Shape) -> list[float] | None:
-    """Scales from which ONNX gets both the result's sizes and its positions, if there are any."""
+    """Returns scales from which ONNX gets both the result's sizes and its positions, if there are any."""
     scales = []
     for axis, (old, new) in enumerate(zip(shape, op.shape)):
         scale = op.given_scale(axis) or _whole_ratio(old, new)
@@ -68,7 +68,7 @@ def resize_opset(at: Site, op: ops.Resize, x: Value) -> int | None:
 
 
 def _interpolates(op: ops.Resize, x: Value) -> bool:
-    """Whether ONNX Runtime has a kernel for these axes."""
+    """Says whether ONNX Runtime has a kernel for these axes."""
     axes = set(op.resized_axes(x.shape))
     if op.mode == "cubic":
         return x.rank == 2 or (x.rank == 4 and axes <= {2, 3})
@@ -109,7 +109,7 @@ def unusual_resize(at: Site, op: ops.Resize, x: Value) -> str | None:
 
 
 def _same_sampling(op: ops.RationalResize, other: ops.Resize, axis: int, size: int) -> bool:
-    """Whether each result element lies at the same place, once that is clamped to the input."""
+    """Says whether each result element lies at the same place, once that is clamped to the input."""
     (mine, shares), (theirs, weights) = op.taps(axis, size), other.taps(axis + 1, size)
     return bool(np.allclose((mine * shares).sum(1) / shares.sum(1), (theirs * weights).sum(1), rtol=0, atol=1e-9))
 

@@ -1,4 +1,4 @@
-"""Convolutions and pools."""
+"""Writes convolutions and pools."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lowering to TOSA's forms and types, by op family. Importing a family registers it.
+"""Lowers ops to TOSA's forms and types, in one module for each family. Importing a module registers its rules.
 
 The generic decompositions are imported only by the rules that need them, since plain networks need none.
 """

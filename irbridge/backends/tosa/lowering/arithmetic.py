@@ -1,4 +1,4 @@
-"""Powers, sums and means."""
+"""Lowers powers, sums and means."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _half_sum(b: Lowerer, op: ops.ReduceSum, *operands: Value) -> list[Value] | 
 
 @RULES.lowers(ops.ReduceMean)
 def _mean_of_image(b: Lowerer, op: ops.ReduceMean, x: Value) -> Value | None:
-    """One AVG_POOL2D instead of two sums and a product."""
+    """Writes one AVG_POOL2D instead of two sums and a product."""
     if x.rank != 4 or x.dtype.bits < 16 or (layout := _SPATIAL_AXES.get(op.axes)) is None:
         return None
     kernel = dims.fixed_shape([x.shape[axis] for axis in op.axes])

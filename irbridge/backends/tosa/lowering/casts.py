@@ -1,4 +1,4 @@
-"""Casts by way of the pairs of types that CAST takes. It rounds to nearest, saturates integers and extends signs."""
+"""Lowers casts to the pairs of types that CAST takes. It rounds to nearest, saturates integers and extends signs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SIGN_BIT = 1 << 31
 
 
 def _step(b: Builder, op: ops.Cast, x: Value, dtype: DType) -> Value:
-    """A cast on the way, which leaves a constant as narrow in the file as the whole cast would."""
+    """Makes an intermediate cast, which leaves a constant as narrow in the file as the whole cast would."""
     return b.apply(ops.Cast(dtype, keeps_storage=op.keeps_storage), x)
 
 

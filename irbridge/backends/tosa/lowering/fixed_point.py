@@ -1,4 +1,4 @@
-"""Rescale as RESCALE: channels last, next to the product that it scales, and with the zero points that it takes."""
+"""Lowers Rescale to RESCALE: channels last, next to the product that it scales, with zero points that it takes."""
 
 from __future__ import annotations
 

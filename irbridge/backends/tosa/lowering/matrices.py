@@ -1,4 +1,4 @@
-"""Matrix products as MATMUL, which takes rank 3 and does not broadcast, or as a 1x1 CONV2D."""
+"""Lowers matrix products to MATMUL, which takes rank 3 and does not broadcast, or to a 1x1 CONV2D."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _matmul(b: Lowerer, op: ops.MatMul, x: Value, y: Value) -> Value | None:
 
 
 def integer_product(b: Builder, op: ops.IntegerMatMul, node: Node) -> Value | None:
-    """For operands and zero points that MATMUL takes."""
+    """Multiplies operands whose types and zero points MATMUL takes."""
     from irbridge.lowering.decompositions.linear_algebra import as_one_batch_axis
 
     x, y, *zero_points = node.inputs

@@ -1,4 +1,4 @@
-"""Quotients and roots that are made whole afterwards.
+"""Computes exactly the quotients and roots that are rounded to whole numbers afterwards.
 
 TOSA has neither, and a product with a reciprocal rounds twice. That is harmless unless a floor magnifies it: exporters
 write `//` on indices as a float division, and 41 * (1 / 41) is just under 1.

@@ -1,4 +1,4 @@
-"""Resize as RESIZE, where that reads the very same places with the very same weights."""
+"""Lowers Resize to RESIZE, where that reads the very same places with the very same weights."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from irbridge.ir.dtypes import BFLOAT16, UINT8, UINT16
 from irbridge.ops.windows import to_channels_first, to_channels_last
 
 Axis = tuple[int, int, int, int]
-"""Numerator, denominator, offset and border."""
+"""An axis has a numerator, a denominator, an offset and a border."""
 _UNCHANGED: Axis = (1, 1, 0, 0)
 
 

@@ -1,4 +1,4 @@
-"""Unsigned ops that no wider signed type can do, on the same bits in a signed type."""
+"""Computes on the same bits in a signed type the unsigned ops that no wider signed type can do."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def middle(dtype: DType) -> int:
 
 
 def recentred(b: Builder, x: Value) -> Value:
-    """From unsigned to signed or back, moved by half the range, which keeps order and differences."""
+    """Converts between unsigned and signed by moving half the range, which keeps order and differences."""
     signed = dtypes.integer(x.dtype.bits, signed=True)
     to = dtypes.integer(x.dtype.bits, signed=x.dtype is not signed)
     if x.const is not None or x.dtype.bits > 16:
@@ -30,7 +30,7 @@ def recentred(b: Builder, x: Value) -> Value:
 
 
 def with_zero_points(b: Builder, x: Value, to: DType, old: int, new: int) -> Value:
-    """x - old + new, saturating: a Rescale by one."""
+    """Computes x - old + new with saturation, as a Rescale by one."""
     return unit_rescale(b, ops.Rescale(to, old, new), x)
 
 

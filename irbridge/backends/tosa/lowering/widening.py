@@ -1,4 +1,4 @@
-"""What any op may need: a lower rank, or a wider type where TOSA lacks the op for its own."""
+"""Gives any op a lower rank, or a wider type where TOSA lacks the op for its own."""
 
 from __future__ import annotations
 

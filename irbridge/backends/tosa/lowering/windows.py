@@ -1,4 +1,4 @@
-"""Convolutions and pools: channels last, over two axes, with windows that end exactly where the padded input does."""
+"""Lowers convolutions and pools to channels last, two axes, and windows that end where the padded input does."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def _cropped_afterwards(b: Builder, conv: ops.Windowed, node: Node, kernel: Sequ
 
 
 def _with_spare_windows(b: Builder, op: ops.IntegerConv, node: Node) -> Value | None:
-    """Where the input would have to be cropped, pad it to one more window and crop the result instead.
+    """Pads an input that would need cropping to one more window, and crops the result instead.
 
     Vela keeps a sliced tensor in a plain layout, which slows every other user of that tensor.
     """
@@ -84,7 +84,7 @@ def _with_spare_windows(b: Builder, op: ops.IntegerConv, node: Node) -> Value | 
 def _fitted(
     b: Builder, window: ops.Windowed, node: Node, kernel: Sequence[int], fill: Any, most_pads: Sequence[int]
 ) -> Value | None:
-    """Drop what lies beyond the last window: first padding, and only then input.
+    """Drops what lies beyond the last window: first padding, and only then input.
 
     Padding that the operator cannot take becomes a PAD with `fill`, unless that is None.
     """

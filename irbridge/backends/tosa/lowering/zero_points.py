@@ -1,4 +1,4 @@
-"""Integer products whose zero points TOSA cannot take: it wants signed operands, and one constant for each.
+"""Lowers integer products whose zero points TOSA cannot take. It wants signed operands, and one constant for each.
 
 A product is linear in each operand, so (x - z) * y = x * y - z * (1 * y), where 1 is a tensor of ones.
 """
