@@ -56,7 +56,8 @@ def size_on_disk(paths: Iterable[Path]) -> int:
 
 def summarize_port(port: Port, value: Value) -> PortSummary:
     shape = None if value.dtype is UNKNOWN else tuple(n if isinstance(n, int) else str(n) for n in value.shape)
-    scale, zero = port.quantization or (None, None)
+    declared = port.declared_quantization if value.dtype.is_integer and not port.pixels else None
+    scale, zero = port.quantization or declared or (None, None)
     return PortSummary(
         name=port.name, dtype=value.dtype.name, shape=shape, scale=scale, zero_point=zero, image=port.image
     )

@@ -31,6 +31,18 @@ class BoundaryRecord(NamedTuple):
     def output(self, stored_name: str) -> Port:
         return self.outputs.get(stored_name) or Port(stored_name)
 
+    def entries(self, key: str, item_type: type) -> dict[str, Any]:
+        """Returns the object under one of the format's own keys, having checked the type of its items."""
+        items = self.extra.get(key, {})
+        if not isinstance(items, dict) or not all(isinstance(item, item_type) for item in items.values()):
+            raise InvalidModelError(f"the {key} in '{KEY}' is damaged; convert again")
+        return {storable(name): storable(item) if isinstance(item, str) else item for name, item in items.items()}
+
+
+def storable(text: str) -> str:
+    """Replaces half of a surrogate pair, which JSON can spell and no file format can hold."""
+    return text.encode(errors="replace").decode()
+
 
 def encode(model: Model, input_names: Sequence[str], output_names: Sequence[str], **extra: Any) -> str | None:
     """The record for a model whose ports are written under these names, or None if there is nothing to remember."""
@@ -67,7 +79,7 @@ def decode(text: str | None) -> BoundaryRecord:
 
 
 def _port(stored_name: str, fields: dict[str, Any]) -> Port:
-    name, perm, quantization = fields.get("name", stored_name), fields.get("perm"), fields.get("quantization")
+    name, perm = fields.get("name", stored_name), fields.get("perm")
     if perm and sorted(perm) != list(range(len(perm))):
         raise ValueError(perm)
     return Port(
@@ -75,7 +87,7 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         dtypes.named(fields["original_dtype"]) if "original_dtype" in fields else None,
         bool(fields.get("was_scalar")),
         tuple(map(int, perm)) if perm else None,
-        (float(quantization[0]), int(quantization[1])) if quantization else None,
+        _scale_and_zero_point(fields.get("quantization")),
         fields["image"].encode().decode() if "image" in fields else None,
         stored_name if name != stored_name else None,
         fields["former_name"].encode().decode() if "former_name" in fields else None,
@@ -84,7 +96,12 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         fields["role"] if fields.get("role") in ("probabilities", "label") else None,
         max(int(fields["capacity"]), 1) if "capacity" in fields else None,
         tuple((output.encode().decode(), int(axis)) for output, axis in fields.get("counts", ())),
+        _scale_and_zero_point(fields.get("declared_quantization")),
     )
+
+
+def _scale_and_zero_point(given: Sequence[float] | None) -> tuple[float, int] | None:
+    return (float(given[0]), int(given[1])) if given else None
 
 
 def _pixels(axis: int, mean: Sequence[float], std: Sequence[float]) -> Pixels:

@@ -65,6 +65,8 @@ class Port(NamedTuple):
     """This input gives the tokens' consecutive positions in a cache that holds so many."""
     counts: tuple[tuple[str, int], ...] = ()
     """This output is the true size of these padded axes, each given as (the original output's name, its axis)."""
+    declared_quantization: tuple[float, int] | None = None
+    """The scale and zero point that the original gives an integer port. Unlike `quantization`, it was no float."""
 
     @property
     def image_axis(self) -> int:
@@ -101,9 +103,13 @@ class Model:
         self.graph = graph
         self.inputs, self.outputs, self.states = list(inputs), list(outputs), list(states)
         self.format = ""
-        """The format that it was read from: "onnx", "tosa" or "coreml"."""
+        """The format that it was read from: "onnx", "tosa", "coreml" or "tflite"."""
         self.version = ""
         """That format's version or opset, for people to read."""
+        self.function = ""
+        """The function that was read, if the source has several."""
+        self.functions: tuple[str, ...] = ()
+        """The names of all of them, with the default first."""
         self.label = "the model"
         """What messages call it: usually the file's name."""
         self.files: list[Path] = []

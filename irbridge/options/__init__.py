@@ -41,7 +41,9 @@ class ReadOptions(Options):
         {}, "Freeze an input: numbers, or an .npy file.", "INPUT=VALUE", flag="--constant",
         parse_all=values.parse_constants, check=dict,
     )  # fmt: skip
-    function: str | None = option(None, "Read this function of a Core ML model.", "NAME", only_for=("coreml",))
+    function: str | None = option(
+        None, "Read this Core ML function, or TFLite signature.", "NAME", only_for=("coreml", "tflite")
+    )
     stage: int | None = option(
         None, "Read this stage of a Core ML pipeline, from 0. Default: all.", "N", parse=int, only_for=("coreml",)
     )

@@ -17,6 +17,7 @@ class SourceFacts:
     output_quantization: Mapping[str, Quantization]
     binary_metadata: Mapping[str, Tensor]
     """Holds the metadata entries that are not text, such as "TFLITE_METADATA". They may refer to tensor indices."""
+    associated_files: Mapping[str, bytes]
 
 
 @dataclass(kw_only=True, frozen=True)

@@ -1,5 +1,6 @@
 """Decodes a TFLite file into records. Every offset and index is checked, and the weights stay in the file."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from irbridge.errors import InvalidModelError, UnsupportedError, counted, quoted
 from irbridge.formats.flatbuffer.reader import Bytes, Decoder, FieldReader, FlatBuffer, as_tensor, byte_count
 from irbridge.formats.flatbuffer.schema import SCALAR_CODES, Field
 from irbridge.formats.tflite import records
+from irbridge.formats.tflite.description import DESCRIPTION_KEY, read_archive
 from irbridge.formats.tflite.records import ABSENT, DTYPES, FLEXIBLE, ModelRecord, Operator, Subgraph, TensorRecord
 from irbridge.formats.tflite.schema import IDENTIFIER, OPTION_TABLES, SCHEMA, VERSION
 from irbridge.ir.dtypes import UINT8, Array, DType
@@ -27,12 +29,17 @@ _UNKNOWN = "unknown"
 
 def read_file(source: SourceFile | bytes) -> ModelRecord:
     if isinstance(source, bytes):
-        return _RecordReader(FlatBuffer(source)).model()
-    with FlatBuffer.opened(source) as document:
-        return _RecordReader(document).model()
+        model = _RecordReader(FlatBuffer(source)).model()
+    else:
+        with FlatBuffer.opened(source) as document:
+            model = _RecordReader(document).model()
+    if DESCRIPTION_KEY in model.metadata:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.opened() as file:
+            model.associated_files = read_archive(file)
+    return model
 
 
-class _LenientDecoder(Decoder):
+class LenientDecoder(Decoder):
     """Marks what a newer schema has added, so that only the operator or tensor concerned is refused."""
 
     def _unknown_fields(self, table: str, vtable: int) -> FieldReader:
@@ -42,7 +49,7 @@ class _LenientDecoder(Decoder):
         return f"number {number}"
 
     def _table(self, name: str, position: int) -> _Table:
-        return super()._table(name, position) if name in SCHEMA.tables else {_UNKNOWN: True}
+        return super()._table(name, position) if name in self._schema.tables else {_UNKNOWN: True}
 
     def _reader(self, field: Field) -> FieldReader:
         if field.name in ("min", "max", "scale", "zero_point", "values") and field.is_vector:
@@ -73,7 +80,7 @@ class _RecordReader:
     def __init__(self, document: FlatBuffer) -> None:
         if document.buffer[4:8] != IDENTIFIER:
             raise InvalidModelError("bytes 4 to 7 are not 'TFL3'; this is no TFLite file")
-        self._document, self._root = document, _LenientDecoder(document, SCHEMA).root("Model")
+        self._document, self._root = document, LenientDecoder(document, SCHEMA).root("Model")
         self._constants: dict[tuple[int, DType, tuple[int, ...]], Tensor] = {}
 
     def model(self) -> ModelRecord:

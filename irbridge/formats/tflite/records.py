@@ -144,3 +144,5 @@ class ModelRecord:
     metadata: dict[str, Tensor] = field(default_factory=dict)
     """Maps each entry's name to its content, as a tensor of bytes."""
     description: str = ""
+    associated_files: Mapping[str, bytes] = field(default_factory=dict)
+    """Holds the files, such as lists of labels, that the entry "TFLITE_METADATA" refers to."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from irbridge.formats.flatbuffer.writer import LARGEST_FLATBUFFER, Rows, place_data, write_with_data
+from irbridge.formats.tflite.description import append_archive
 from irbridge.formats.tflite.records import ModelRecord, Operator, Quantization, SparseAxis, Subgraph, TensorRecord
 from irbridge.formats.tflite.schema import ALIGNMENT, IDENTIFIER, LARGEST_BYTE_CODE, OPTION_TABLES, SCHEMA, VERSION
 from irbridge.ir.dtypes import Array
@@ -26,6 +27,8 @@ def write_file(model: ModelRecord, file: BinaryIO, *, inline_limit: int = LARGES
     if tables is None or len(tables) + length > inline_limit:
         tables = _Packer(positions, len(_Packer(positions, ALIGNMENT).model(model))).model(model)
     write_with_data(file, tables, positions, length)
+    if model.associated_files:
+        append_archive(file, model.associated_files)
 
 
 class _Packer:

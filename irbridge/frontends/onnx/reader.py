@@ -9,7 +9,7 @@ from functools import partial
 from irbridge.errors import InvalidModelError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.boundary_record import BoundaryRecord
-from irbridge.formats.onnx.flexibility import decode_flexibility
+from irbridge.formats.flexibility import decode_flexibility
 from irbridge.formats.onnx.metadata import without_repeats
 from irbridge.formats.onnx.passthrough import SourceFacts
 from irbridge.formats.onnx.protos import Message, ModelProto, TypeProto

@@ -24,12 +24,12 @@ def read_model(program: Program, options: ReadOptions) -> Model:
     reader = BlockReader(program, entry, scope, None, {})
     scope.declare_inputs([_input(reader.declared(name), record) for name in entry["inputs"]])
     for name, declared in _variables(program).items():
-        reader.variables[name] = _state(scope, declared, program, _extra(record, "states", dict).get(name, {}))
+        reader.variables[name] = _state(scope, declared, program, record.entries("states", dict).get(name, {}))
     outputs = reader.run()
     if not outputs and not reader.variables:
         raise InvalidModelError(f"the block {quoted(entry['name'])} has no outputs")
     model = scope.finish(list(zip(map(record.output, entry["outputs"]), outputs)), list(reader.variables.values()))
-    model.metadata = _extra(record, "metadata", str)
+    model.metadata = record.entries("metadata", str)
     return model
 
 
@@ -59,17 +59,5 @@ def _state(scope: ModelScope, declared: Declared, program: Program, recorded: di
         raise UnsupportedError(f"the variable {quoted(declared.name)} has no fixed shape, or a block-scaled type")
     name = recorded.get("name")
     initial = constant_data(declared, program) if has_data(declared) else None
-    state = State(_text(name) if isinstance(name, str) else declared.variable or "", initial)
+    state = State(boundary_record.storable(name) if isinstance(name, str) else declared.variable or "", initial)
     return scope.declare_state(state, TensorType(declared.dtype, declared.shape))
-
-
-def _extra(record: BoundaryRecord, key: str, item_type: type) -> dict[str, Any]:
-    items = record.extra.get(key, {})
-    if not isinstance(items, dict) or not all(isinstance(item, item_type) for item in items.values()):
-        raise InvalidModelError(f"the {key} in '{boundary_record.KEY}' is damaged; convert again")
-    return {_text(name): _text(item) if isinstance(item, str) else item for name, item in items.items()}
-
-
-def _text(text: str) -> str:
-    """Cleans a string, since JSON can spell half of a surrogate pair, which no file format can hold."""
-    return text.encode(errors="replace").decode()

@@ -10,13 +10,13 @@ import numpy as np
 from irbridge import limits
 from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, quoted
-from irbridge.formats.flatbuffer.reader import Bytes, FileRange
+from irbridge.formats.flatbuffer.reader import Bytes, FileRange, as_tensor, byte_count
 from irbridge.formats.tosa.records import DTYPES
 from irbridge.formats.tosa.tables import BlockTable, ShapeTable, TensorTable
 from irbridge.frontends.tosa.program import Program, variable_name
 from irbridge.ir import dtypes
 from irbridge.ir.dtypes import BFLOAT16, FLOAT32, INT48, INT64, UNKNOWN, DType
-from irbridge.ir.tensors import FileTensor, Tensor, tensor_from_bytes
+from irbridge.ir.tensors import Tensor
 from irbridge.ir.types import TensorType
 
 SHAPE = INT64
@@ -73,7 +73,7 @@ def declared_tensor(table: TensorTable) -> Declared:
 
 
 def has_data(declared: Declared) -> bool:
-    return bool(_length(declared.table["data"]) or (declared.table.get("offset", 0) > 1 and declared.table["size"]))
+    return bool(byte_count(declared.table["data"]) or (declared.table.get("offset", 0) > 1 and declared.table["size"]))
 
 
 def constant_data(declared: Declared, program: Program) -> Tensor:
@@ -85,24 +85,18 @@ def constant_data(declared: Declared, program: Program) -> Tensor:
     data = program.document.range(table["offset"], table["size"]) if is_external else table["data"]
     count = math.prod(shape)
     stored = _stored_type(table, dtype, count, data, program) if program.generation.is_early else dtype
-    needed, length = stored.byte_count(count), _length(data)
+    needed, length = stored.byte_count(count), byte_count(data)
     if not needed <= length <= (needed + 8) & ~7:  # Writers fill data up to a multiple of 8 bytes.
         raise InvalidModelError(f"the constant {quoted(name)} is {declared} of {needed} bytes, but has {length}")
     if (key := (id(data), dtype, shape)) not in program.constants:
-        tensor = _tensor(data, stored, shape)
+        tensor = as_tensor(data, stored, shape)
         program.constants[key] = tensor if stored is dtype else tensor.map(dtype, np.asarray)
     return program.constants[key]
 
 
-def _tensor(data: Bytes, dtype: DType, shape: tuple[int, ...]) -> Tensor:
-    if isinstance(data, FileRange):
-        return FileTensor(data.file, data.offset, dtype, shape)
-    return tensor_from_bytes(data, dtype, shape)
-
-
 def _stored_type(table: TensorTable, dtype: DType, count: int, data: Bytes, program: Program) -> DType:
     """Finds the type of stored data. Up to 0.80 a size took 6 bytes, and until May 2024 a bfloat16 took 4."""
-    length = _length(data)
+    length = byte_count(data)
     if table["type"] == "SHAPE":
         return INT48 if length < 8 * count else dtype
     if dtype is not BFLOAT16 or length < 4 * count:
@@ -111,18 +105,14 @@ def _stored_type(table: TensorTable, dtype: DType, count: int, data: Bytes, prog
     return dtype if is_padding else FLOAT32
 
 
-def _length(data: Bytes) -> int:
-    return data.length if isinstance(data, FileRange) else len(data)
-
-
 def as_bytes(data: Bytes, most: int | None = None) -> bytes:
     """Returns the start of a decoded byte vector, or all of it."""
-    length = _length(data) if most is None else min(_length(data), most)
+    length = byte_count(data) if most is None else min(byte_count(data), most)
     return data.file.read(data.offset, length).tobytes() if isinstance(data, FileRange) else bytes(data[:length])
 
 
 def first_element(data: Bytes, dtype: DType, name: str) -> float:
-    if _length(data) < dtype.byte_count(1):
+    if byte_count(data) < dtype.byte_count(1):
         raise InvalidModelError(f"{name} is shorter than one {dtype}")
-    (value,) = _tensor(data, dtype, (1,)).array()
+    (value,) = as_tensor(data, dtype, (1,)).array()
     return float(value) if dtype.is_float else int(value)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.frontends import formulas
 from irbridge.frontends.coreml.operators.operands import widened
 from irbridge.frontends.coreml.registry import Context, Ints, Values, reads
 from irbridge.ir import DType, Value, dims
@@ -65,11 +66,7 @@ def extreme_index(
 
 @reads("cumsum")
 def cumsum(b: Builder, x: Value, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
-    axis = wrap_axis(axis, x.rank)
-    x = b.reverse(x, *[axis] * reverse)
-    if exclusive:
-        x = b.slice(b.pad(x, {axis: (1, 0)}), axis, 0, x.shape[axis])
-    return b.reverse(b.apply(ops.CumSum(axis), x), *[axis] * reverse)
+    return formulas.running_sum(b, x, wrap_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
 @reads("topk")

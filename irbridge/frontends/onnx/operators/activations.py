@@ -8,13 +8,13 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     Floats,
     NodeFacts,
     reads,
 )
+from irbridge.frontends.operands import as_scalar, widened
 from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dims, dtypes
 from irbridge.ir.types import require, shapes_fit, wrap_axis

@@ -8,12 +8,12 @@ from functools import reduce
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_float, widened
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     NodeFacts,
     reads,
 )
+from irbridge.frontends.operands import as_float, widened
 from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dtypes
 from irbridge.ir.types import require, wrap_axis

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import element_type, reads
+from irbridge.frontends.operands import as_scalar
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import INT32, UINT8, UINT32
 from irbridge.ir.types import dims_fit, require

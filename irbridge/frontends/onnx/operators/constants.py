@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
-from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import as_scalar, sizes_of, widened
+from irbridge.frontends import formulas
 from irbridge.frontends.onnx.registry import Floats, Ints, Strings, element_type, reads
-from irbridge.ir import Dim, Value, dims, dtypes
+from irbridge.frontends.operands import as_scalar, sizes_of, widened
+from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import FLOAT32, INT64
 from irbridge.ir.types import require
 
@@ -73,32 +71,4 @@ def arange(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     """Narrow floats are counted in float32, which is at least as exact as any `stash_type` asks."""
     dtype = start.dtype
     start, limit, delta = (widened(b, as_scalar(b, operand, "each operand")) for operand in (start, limit, delta))
-    require(start.dtype is limit.dtype is delta.dtype and delta.scalar() != 0, "it needs one type, and a step")
-    steps = b.iota(dims.maximum(_range_length(b, start, limit, delta), 0), start.dtype)
-    return b.cast(b.add(b.mul(steps, delta), start), dtype)
-
-
-def _range_length(b: Builder, start: Value, limit: Value, delta: Value) -> Dim:
-    first, last, step = (_whole_number(b, operand) for operand in (start, limit, delta))
-    if first is not None and last is not None and step is not None:
-        return -((first - last) // step)
-    numbers = [number for operand in (start, limit, delta) if (number := operand.scalar()) is not None]
-    if len(numbers) == 3:
-        require(all(map(math.isfinite, numbers)), "its operands must be finite")
-        return math.ceil((numbers[1] - numbers[0]) / numbers[2])
-    if start.dtype.is_float:
-        length = b.cast(b.ceil(b.div(b.sub(limit, start), delta)), dtypes.INT32)
-    else:
-        length = b.neg(b.floordiv(b.sub(start, limit), delta))
-    return b.dims_of(b.maximum(length, 0), 0)[0]
-
-
-def _whole_number(b: Builder, scalar: Value) -> Dim | None:
-    """Returns the scalar as a dimension if it is one, also where a size was cast to a float."""
-    if scalar.dtype.is_integer:
-        known = b.known_dims(scalar)
-        return known[0] if known else None
-    if scalar.made_by(ops.Cast) and scalar.operands[0].made_by(ops.Dims) and scalar.dtype.bits >= 32:
-        return _whole_number(b, scalar.operands[0])
-    number = scalar.scalar()
-    return int(number) if number is not None and float(number).is_integer() else None
+    return b.cast(formulas.counted_range(b, start, limit, delta), dtype)

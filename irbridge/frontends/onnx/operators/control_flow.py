@@ -9,8 +9,8 @@ from irbridge.build.builder import Builder
 from irbridge.errors import Remedy, UnsupportedError
 from irbridge.frontends.onnx.containers import OpenList, StackedList, TensorList
 from irbridge.frontends.onnx.operators.loops import CountedLoop, Iteration, run_loop, unroll_loop
-from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import Ints, reads
+from irbridge.frontends.operands import as_scalar
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import BOOL, INT64, UNKNOWN
 from irbridge.ir.types import dims_fit, require, wrap_axis

@@ -6,8 +6,9 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
+from irbridge.frontends import formulas
 from irbridge.frontends.onnx.registry import NodeFacts, reads
+from irbridge.frontends.operands import as_scalar, widened
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import INT32, INT64
@@ -110,9 +111,7 @@ def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None)
 @reads("ReverseSequence", since=10)
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1} and x.rank > 1, "the batch and time axes must be the first two")
-    ends, places = b.unsqueeze(b.cast(lengths, INT32), 1), b.iota(x.shape[time_axis])
-    sources = b.select(b.less(places, ends), b.sub(b.sub(ends, 1), places), places)
-    return b.move_axis(b.apply(ops.Gather(1, 1), b.move_axis(x, batch_axis, 0), sources), 0, batch_axis)
+    return formulas.reversed_sequences(b, x, lengths, batch_axis=batch_axis, time_axis=time_axis)
 
 
 @reads("TensorScatter", since=24)

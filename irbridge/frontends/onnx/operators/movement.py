@@ -8,9 +8,10 @@ from itertools import zip_longest
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
+from irbridge.frontends import formulas
 from irbridge.frontends.onnx.operators.constants import clamped_offset, diagonal_numbers
-from irbridge.frontends.onnx.operators.operands import as_scalar, distinct_axes, fixed_integers, is_given, sizes_of
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
+from irbridge.frontends.operands import as_scalar, distinct_axes, fixed_integers, is_given, sizes_of
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, Value, dims, dtypes
 from irbridge.ir.dims import LARGEST_SIZE
@@ -34,14 +35,16 @@ def reshape_by_attribute(b: Builder, x: Value, *, shape: Ints) -> Value:
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """-1 is whatever is left, and 0 copies the input's size unless `allowzero`."""
     sizes = list(sizes_of(b, shape, "the shape", -1))
-    from_data = [] if shape.made_by(ops.Dims) else [axis for axis, size in enumerate(sizes) if _is_from_data(size)]
+    from_data = formulas.axes_from_data(shape, sizes)
     for axis, size in enumerate(sizes if not allowzero else ()):
         if size == 0:
             require(axis < x.rank, "a size of 0 copies an axis that the input does not have")
             sizes[axis] = x.shape[axis]
         elif axis < x.rank and axis not in from_data and _may_ask_for_copy(size, x, axis):
             sizes[axis] = size + (1 - dims.minimum(size, 1)) * x.shape[axis]
-    return b.reshape(x, _resolved_at_run_time(b, x, sizes, from_data, allowzero) if from_data else sizes)
+    if from_data:
+        sizes = formulas.resolved_at_run_time(b, x, sizes, from_data, zero_copies=not allowzero)
+    return b.reshape(x, sizes)
 
 
 def _may_ask_for_copy(size: Dim, x: Value, axis: int) -> bool:
@@ -50,24 +53,6 @@ def _may_ask_for_copy(size: Dim, x: Value, axis: int) -> bool:
         return False
     not_empty = {name: dims.symbol(name) + 1 for name in dims.symbols_in([size])}
     return dims.is_less(0, dims.substitute(size, not_empty)) is not True
-
-
-def _is_from_data(size: Dim) -> bool:
-    return dims.symbol_name(size) is not None and dims.bounds(size)[0] < 0
-
-
-def _resolved_at_run_time(b: Builder, x: Value, sizes: list[Dim], axes: list[int], allowzero: int) -> list[Dim]:
-    """Only the run can tell whether these sizes are 0 or -1, so the graph itself applies the rules."""
-    given = b.dims(sizes)
-    given = (
-        b.select(b.equal(given, 0), b.dims((*x.shape, *[0] * len(sizes))[: len(sizes)]), given)
-        if not allowzero
-        else given
-    )
-    if -1 not in sizes:
-        rest = b.div(b.dims([x.size]), b.maximum(b.reduce(ops.ReduceProd, b.abs(given), [0]), 1))
-        given = b.select(b.less(given, 0), rest, given)
-    return [b.dims_of(b.slice(given, 0, axis, 1), 0)[0] if axis in axes else size for axis, size in enumerate(sizes)]
 
 
 @reads("Flatten")
@@ -227,7 +212,7 @@ def pad(
     if mode != "constant":
         return b.pad(_cropped(b, x, pairs), grow, mode)
     filler = as_scalar(b, value, "the constant") if value and is_given(value) else b.scalar(0, x.dtype)
-    return _cropped(b, _padded_with(b, x, grow, filler), pairs)
+    return _cropped(b, formulas.padded_with(b, x, grow, filler), pairs)
 
 
 def _cropped(b: Builder, x: Value, pads: Mapping[int, tuple[Dim, Dim]]) -> Value:
@@ -237,14 +222,6 @@ def _cropped(b: Builder, x: Value, pads: Mapping[int, tuple[Dim, Dim]]) -> Value
         starts[axis] = dims.maximum(-before, 0)
         sizes[axis] = sizes[axis] - starts[axis] - dims.maximum(-after, 0)
     return b.apply(ops.Slice(tuple(starts), tuple(sizes), (1,) * x.rank), x)
-
-
-def _padded_with(b: Builder, x: Value, pads: Mapping[int, tuple[Dim, Dim]], filler: Value) -> Value:
-    require(filler.dtype is x.dtype, "the constant has another type than the input")
-    if (number := filler.scalar()) is not None:
-        return b.pad(x, pads, "constant", number)
-    extent = [size if pads.get(axis, (0, 0)) != (0, 0) else 1 for axis, size in enumerate(x.shape)]
-    return b.select(b.pad(b.full(extent, True, dtypes.BOOL), pads), b.pad(x, pads), filler)
 
 
 @reads("Tile", since=6)

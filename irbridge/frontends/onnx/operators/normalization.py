@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import widened
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     Floats,
@@ -16,6 +15,7 @@ from irbridge.frontends.onnx.registry import (
     element_type,
     reads,
 )
+from irbridge.frontends.operands import widened
 from irbridge.frontends.rules import choice
 from irbridge.ir import Value, dims
 from irbridge.ir.types import dims_fit, require, wrap_axis

@@ -8,9 +8,9 @@ import math
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import widened
 from irbridge.frontends.onnx.operators.windows import Window, explicit_window, window
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
+from irbridge.frontends.operands import widened
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import require
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
 from irbridge.frontends.onnx.registry import MICROSOFT, element_type, reads
+from irbridge.frontends.operands import as_scalar, widened
 from irbridge.ir import DType, Shape, Value, dims, dtypes
 from irbridge.ir.types import replaced, require, wrap_axis
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_float, as_scalar, fixed_integers
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
+from irbridge.frontends.operands import as_float, as_scalar, fixed_integers
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import BOOL, INT64
 from irbridge.ir.types import wrap_axis

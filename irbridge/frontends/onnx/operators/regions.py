@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.sampling import Taps, as_pixel_rows, clamped, joined, taps_around, weighted_taps
+from irbridge.frontends.onnx.operators.sampling import as_pixel_rows
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
 from irbridge.frontends.rules import choice
+from irbridge.frontends.sampling import Taps, clamped, joined, taps_around, weighted_taps
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.dtypes import INT32, INT64
 from irbridge.ir.types import require

@@ -11,8 +11,8 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_float, check_per_axis, distinct_axes, is_given, sizes_of
 from irbridge.frontends.onnx.registry import Floats, Ints, reads
+from irbridge.frontends.operands import as_float, check_per_axis, distinct_axes, is_given, sizes_of
 from irbridge.frontends.rules import choice
 from irbridge.ir import Array, Dim, Value, dims, dtypes
 from irbridge.ir.types import replaced, require

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -12,62 +11,16 @@ from irbridge.errors import UnsupportedError
 from irbridge.frontends.onnx.operators.windows import explicit_window
 from irbridge.frontends.onnx.registry import MICROSOFT, Ints, reads
 from irbridge.frontends.rules import choice
+from irbridge.frontends.sampling import Taps, clamped, joined, taps_around, weighted_taps, zero_outside
 from irbridge.ir import Dim, Shape, Value, dims
-from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import dims_fit, require, shapes_fit
 from irbridge.lowering.decompositions.precision import widen
-from irbridge.lowering.decompositions.resize import cubic_weights
-
-_FAR = 2.0**30
-
-
-class Taps(NamedTuple):
-    """Holds the int32 places that are interpolated and their weights, each [batch, samples, taps]."""
-
-    places: Value
-    weights: Value
-
-
-def taps_around(b: Builder, at: Value, mode: str) -> Taps:
-    """Returns the taps for coordinates [batch, samples] along one axis."""
-    at = b.apply(ops.Clamp(-_FAR, _FAR, ignore_nan=True), b.unsqueeze(at, 2))
-    if mode == "nearest":
-        return Taps(b.cast(b.round(at), INT32), b.scalar(1, at.dtype, 3))
-    places = b.add(b.floor(at), b.constant([0, 1] if mode == "linear" else [-1, 0, 1, 2], at.dtype))
-    distance = b.abs(b.sub(places, at))
-    return Taps(b.cast(places, INT32), b.sub(1, distance) if mode == "linear" else cubic_weights(b, distance, -0.75))
-
-
-def clamped(b: Builder, taps: Taps, size: Dim) -> Taps:
-    return Taps(b.minimum(b.maximum(taps.places, 0), size - 1), taps.weights)
-
-
-def _zero_outside(b: Builder, taps: Taps, size: Dim) -> Taps:
-    places = clamped(b, taps, size).places
-    return Taps(places, b.select(b.equal(places, taps.places), taps.weights, 0))
 
 
 def _reflected(b: Builder, taps: Taps, size: Dim, *, repeats_edge: bool) -> Taps:
     period = 2 * size if repeats_edge else dims.maximum(2 * size - 2, 1)
     places = b.mod(taps.places, period)
     return Taps(b.minimum(places, b.sub(period - repeats_edge, places)), taps.weights)
-
-
-def joined(b: Builder, outer: Taps, inner: Taps, inner_size: Dim) -> Taps:
-    """Combines the taps of two axes, with row-major places."""
-
-    def each_with_each(combine: Callable[..., Value], x: Value, y: Value) -> Value:
-        table = combine(b.unsqueeze(x, 3), b.unsqueeze(y, 2))
-        return b.reshape(table, (*table.shape[:2], table.shape[2] * table.shape[3]))
-
-    places = each_with_each(b.add, b.mul(outer.places, inner_size), inner.places)
-    return Taps(places, each_with_each(b.mul, outer.weights, inner.weights))
-
-
-def weighted_taps(b: Builder, image: Value, taps: Taps) -> Value:
-    """Gathers and weights an image [batch, pixels, channels], which gives [batch, samples, taps, channels]."""
-    picked = b.apply(ops.Gather(1, 1), image, taps.places)
-    return b.mul(b.cast(picked, taps.weights.dtype), b.unsqueeze(taps.weights, 3))
 
 
 def as_pixel_rows(b: Builder, x: Value) -> Value:
@@ -93,7 +46,7 @@ def grid_sample(
         raise UnsupportedError(f"GridSample of {x.dtype} is not supported")
     mode = choice("mode", mode.removeprefix("bi"), {name: name for name in ("nearest", "linear", "cubic")})
     mirrored = partial(_reflected, repeats_edge=not align_corners)
-    edges: dict[str, Callable[..., Taps]] = {"zeros": _zero_outside, "border": clamped, "reflection": mirrored}
+    edges: dict[str, Callable[..., Taps]] = {"zeros": zero_outside, "border": clamped, "reflection": mirrored}
     confine = choice("padding_mode", padding_mode, edges)
     by_axis = []
     for size, coordinate in zip(x.shape[2:], b.split(widen(b, grid), -1, x.rank - 2)[::-1]):
@@ -123,7 +76,7 @@ def _deformed_taps(b: Builder, conv: ops.Conv, spatial: Shape, kernel: Shape, of
         in_kernel = b.reshape(b.broadcast(b.iota(kernel[axis], axis=axis, rank=rank), kernel), (-1, 1, *[1] * rank))
         starts = b.sub(b.mul(b.iota(sizes[axis], axis=axis, rank=rank), conv.strides[axis]), conv.pads[axis][0])
         at = b.add(moved, b.cast(b.add(b.mul(in_kernel, conv.dilations[axis]), starts), moved.dtype))
-        by_axis.append(_zero_outside(b, taps_around(b, b.flatten(at, 1), "linear"), spatial[axis]))
+        by_axis.append(zero_outside(b, taps_around(b, b.flatten(at, 1), "linear"), spatial[axis]))
     return by_axis
 
 

@@ -10,8 +10,8 @@ from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.frontends.onnx.containers import Absent, OpenList, Present, StackedList, TensorList
 from irbridge.frontends.onnx.operators.indexing import gather
 from irbridge.frontends.onnx.operators.movement import split_into
-from irbridge.frontends.onnx.operators.operands import as_scalar, fixed_integers
 from irbridge.frontends.onnx.registry import DeclaredType, element_type, reads
+from irbridge.frontends.operands import as_scalar, fixed_integers
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import replaced, require, wrap_axis
 

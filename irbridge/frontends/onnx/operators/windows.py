@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from irbridge.frontends import formulas
 from irbridge.frontends.onnx.registry import Ints
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Shape, dims
@@ -47,8 +48,8 @@ def window(
     require(len(kernel) == len(spatial), f"the kernel does not suit {len(spatial)} spatial axes")
     spans = [(dims.fixed(size) - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]
     if mode.startswith("SAME"):
-        totals = [(dims.ceildiv(n, stride) - 1) * stride + span - n for n, stride, span in zip(spatial, strides, spans)]
-        pairs = tuple(halves(dims.maximum(total, 0), mode == "SAME_UPPER") for total in totals)
+        totals = map(formulas.same_padding, spatial, spans, strides)
+        pairs = tuple(halves(total, mode == "SAME_UPPER") for total in totals)
     else:
         pairs = ((0, 0),) * len(spatial) if mode == "VALID" else given
     require(pairs == given or not any(pads or ()), "auto_pad and pads contradict each other")

@@ -1,4 +1,4 @@
-"""Stores the ranges, defaults and enumerated sizes of named dimensions, for which ONNX itself has no place.
+"""Stores the ranges, defaults and enumerated sizes of named dimensions, for which a format has no place.
 
 The boundary record has them under the names of the Model's fields: "dim_ranges", "dim_defaults" and "dim_choices".
 """

@@ -1,0 +1,79 @@
+"""Reads slices, and the update of one."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.build.builder import Builder
+from irbridge.frontends.operands import fixed_integers, sizes_of
+from irbridge.frontends.tflite.registry import reads
+from irbridge.ir import Dim, Value, dims
+from irbridge.ir.types import require
+
+
+@reads("SLICE", keeps_scale=True)
+def slice_by_sizes(b: Builder, x: Value, begin: Value, size: Value) -> Value:
+    """A size of -1 reaches to the end."""
+    starts, given = sizes_of(b, begin, "the begin", 0), sizes_of(b, size, "the size", -1)
+    require(len(starts) == len(given) == x.rank, "it needs a begin and a size for each axis")
+    sizes = (n - dims.minimum(n, 0) * (whole - start + 1) for whole, start, n in zip(x.shape, starts, given))
+    return b.apply(ops.Slice(starts, tuple(sizes), (1,) * x.rank), x)
+
+
+@reads("STRIDED_SLICE", keeps_scale=True)
+def strided_slice(
+    b: Builder,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+    offset: bool,
+) -> Value:
+    """Indexes as NumPy does. Bit i of each mask concerns entry i of the three vectors."""
+    steps = fixed_integers(b, strides, "the strides")
+    require(begin.shape == end.shape == (len(steps),), "its begin, end and strides differ in length")
+    entries = range(len(steps))
+    ellipses = [at for at in entries if ellipsis_mask >> at & 1]
+    inserted = [at for at in entries if new_axis_mask >> at & 1 and at not in ellipses]
+    skipped = x.rank - len(steps) + len(inserted) + len(ellipses)
+    require(len(ellipses) <= 1 and skipped >= 0, "it has more entries than the input has axes")
+
+    starts, stops = b.dims_of(begin), b.dims_of(end)
+    bounds: dict[int, tuple[Dim | None, Dim | None, int]] = {}
+    kept: list[int | None] = []  # Holds the input's axis for each of the result, or None for a new one.
+    axis = 0
+    for at in entries:
+        if at in ellipses or at in inserted:
+            kept += [None] if at in inserted else range(axis, axis + skipped)
+            axis += skipped * (at in ellipses)
+            continue
+        start = None if begin_mask >> at & 1 else starts[at]
+        if shrink_axis_mask >> at & 1:
+            x = _element(b, x, axis, 0 if start is None else start)
+        else:
+            stop = stops[at] + starts[at] if offset else stops[at]
+            bounds[axis] = start, None if end_mask >> at & 1 else stop, steps[at]
+            kept.append(axis)
+        axis += 1
+    y = b.python_slice(x, bounds)
+    return b.reshape(y, [1 if axis is None else y.shape[axis] for axis in (*kept, *range(axis, x.rank))])
+
+
+def _element(b: Builder, x: Value, axis: int, index: Dim) -> Value:
+    """Takes one element along an axis, which keeps size 1 even where the index is known only at run time."""
+    return b.slice(x, axis, index - dims.maximum(dims.minimum(index, 0), -1) * x.shape[axis], 1)
+
+
+@reads("DYNAMIC_UPDATE_SLICE", keeps_scale=True)
+def update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
+    """The box is moved back until it lies within the input."""
+    require(starts.shape == (x.rank,) and update.rank == x.rank, "it needs an update and a start for each axis")
+    axes = tuple(axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis])
+    given = [b.reshape(b.slice(starts, 0, axis, 1), ()) for axis in axes]
+    inside = [b.minimum(b.maximum(start, 0), x.shape[axis] - update.shape[axis]) for axis, start in zip(axes, given)]
+    return b.apply(ops.SliceUpdate(axes), x, update, *inside) if axes else update
