@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.ir import Op, Value
-from irbridge.ir.dtypes import INT32, UINT32
-from irbridge.lowering.retype import Conversion
+from irbridge.ir import DType, Op, Value
+from irbridge.ir.dtypes import FLOAT32, INT32, INT64, UINT32
+from irbridge.lowering.retype import Conversion, Retag
 
 
 def floor_of_quotient(b: Builder, x: Value, y: Value) -> Value | None:
@@ -43,3 +43,26 @@ def is_whole(x: Value, depth: int = 5) -> bool:
 
 def ignores_nan(op: Op, x: Value) -> bool:
     return x.dtype.is_float and vars(op).get("ignore_nan", False)
+
+
+def wrapped_into(b: Builder, x: Value, to: DType) -> Value:
+    """Casts an integer to a type that a target only carries in a wider one, by keeping its low bits."""
+    span, wide = 1 << to.bits, b.cast(x, INT32)
+    low_bits = b.mod(wide, span)
+    if to.kind == "i":
+        low_bits = b.sub(low_bits, b.mul(b.floordiv(low_bits, span // 2), span))
+    return b.apply(Retag(to), low_bits)
+
+
+def int64_floored_quotient(b: Builder, x: Value, y: Value) -> Value:
+    """Divides exactly on a target that has the remainder of int64, but quotients only in float32.
+
+    Without its remainder the dividend is a multiple of the divisor. Each estimate of what is left of the quotient is
+    right to 22 bits, so the third is exact.
+    """
+    rest, divisor, largest = b.sub(x, b.mod(x, y)), b.cast(y, FLOAT32), 2.0**63 - 2.0**39
+    estimates = []
+    for _ in range(3):
+        estimates.append(b.cast(b.clamp(b.round(b.div(b.cast(rest, FLOAT32), divisor)), -largest, largest), INT64))
+        rest = b.sub(rest, b.mul(estimates[-1], y))
+    return b.add(b.add(estimates[0], estimates[1]), estimates[2])

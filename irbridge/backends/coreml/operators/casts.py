@@ -10,6 +10,7 @@ from irbridge.backends.coreml.storage import CARRIERS, COMPUTED
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32
+from irbridge.lowering.arithmetic import wrapped_into
 from irbridge.lowering.retype import Retag
 
 
@@ -57,7 +58,7 @@ def spelled_out(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     if op.keeps_storage:
         return _narrow_constant(b, op, x, b.dialect.ios)
     if op.to.is_integer:
-        return None if x.dtype.is_float else _wrapped(b, x, op.to)
+        return None if x.dtype.is_float else wrapped_into(b, x, op.to)
     if op.to in COMPUTED:
         return None
     from irbridge.lowering.decompositions.casts import rounded_to_format
@@ -69,11 +70,3 @@ def _narrow_constant(b: Builder, op: ops.Cast, x: Value, ios: int) -> Value:
     if x.dtype.is_integer and x.dtype.bits <= 8 and op.to in (FLOAT16, FLOAT32) and x.rank and ios >= 16:
         return b.apply(ops.Dequantize((0,) * x.rank), x, b.scalar(1, op.to, x.rank))
     return b.apply(op.replace(keeps_storage=False), x)
-
-
-def _wrapped(b: Builder, x: Value, to: DType) -> Value:
-    span, wide = 1 << to.bits, b.cast(x, INT32)
-    low_bits = b.mod(wide, span)
-    if to.kind == "i":
-        low_bits = b.sub(low_bits, b.mul(b.floordiv(low_bits, span // 2), span))
-    return b.apply(Retag(to), low_bits)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.element_types import HOLDERS
@@ -12,6 +10,7 @@ from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.lowering.embeddings import rows_before_decompressing
+from irbridge.lowering.gathers import run_as_slice
 from irbridge.lowering.retype import Retag
 
 
@@ -30,13 +29,7 @@ def _int32_indices(b: Lowerer, op: ops.Indexing, data: Value, indices: Value, *u
 
 @RULES.lowers(ops.Gather)
 def _as_slice(b: Lowerer, op: ops.Gather, data: Value, indices: Value) -> Value | None:
-    if indices.const is None or op.batch_dims or not 0 < indices.const.size <= 1 << 16:
-        return None
-    size, places = dims.fixed(data.shape[op.axis]), indices.array().reshape(-1)
-    places = np.where(places < 0, places + size, places)
-    if not (places[0] >= 0 and places[-1] < size and (np.diff(places) == 1).all()):
-        return None
-    return b.reshape(b.slice(data, op.axis, int(places[0]), places.size), b.node.output.shape)
+    return run_as_slice(b, op, data, indices)
 
 
 @RULES.lowers(ops.Gather)

@@ -1,0 +1,124 @@
+"""TFLite as a target of the passes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from irbridge import ops
+from irbridge.backends.backend import Backend, Written, note_grown_weights
+from irbridge.backends.stored_data import stored_bytes
+from irbridge.backends.tflite import element_types
+from irbridge.backends.tflite.constants import rearrange_before_widening
+from irbridge.backends.tflite.draft import DraftGraph
+from irbridge.backends.tflite.functions import DraftFunction, draft_function
+from irbridge.backends.tflite.model_writer import build_model
+from irbridge.backends.tflite.rules import RULES, Dialect
+from irbridge.errors import Problem, UnsupportedError, printable, quoted
+from irbridge.formats.destination import Destination
+from irbridge.formats.tflite.writer import write_file
+from irbridge.ir import DType, Model
+from irbridge.ir.dtypes import INT32, INT64
+from irbridge.lowering.retype import retag_widened_inputs
+from irbridge.options import WriteOptions
+from irbridge.passes.legalization import legalize_the_rest
+from irbridge.passes.quantization.islands import has_quantized_activations
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+class TfliteBackend(Backend[Dialect]):
+    rules = RULES
+    title = "TFLite"
+    composites = frozenset(
+        {ops.Softmax, ops.LogSoftmax, ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.ReduceMean}
+        | {ops.Gelu, ops.HardSwish, ops.LeakyRelu, ops.Elu, ops.Round, ops.IsNan}
+        | {ops.Linear, ops.MatMul, ops.Conv, ops.Gather, ops.Dequantize, ops.DynamicQuantize, ops.IntegerMatMul}
+    )
+
+    def __init__(self, model: Model, options: WriteOptions) -> None:
+        self.dialect = Dialect(integer_ports=bool(options.integer_io or options.npu), npu=options.npu)
+        self._keep_float = options.keep_float if options.quantize else None
+        self._is_quantized = False
+        self._compressed_bytes = 0
+
+    def stand_in(self, dtype: DType) -> DType:
+        """TFLite Micro and the NPUs have no 64-bit indices or arithmetic."""
+        wide = element_types.STAND_INS.get(dtype, dtype)
+        return INT32 if dtype is INT64 and self.dialect.integer_ports else wide
+
+    def port_dtype(self, dtype: DType) -> DType:
+        return element_types.port_dtype(self.stand_in(dtype))
+
+    def prepare(self, model: Model) -> None:
+        if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
+            from irbridge.lowering.float_products import multiply_as_floats
+
+            multiply_as_floats(model.graph)
+        retag_widened_inputs(model, element_types.CARRIERS.get)
+        if any(node.op.decompresses for node in model.graph.walk()):
+            self._compressed_bytes = stored_bytes(model.graph)
+        self._is_quantized = has_quantized_activations(model.graph)
+        if self._is_quantized:
+            from irbridge.backends.tflite.integer.preparation import prepare_quantized
+
+            prepare_quantized(model, self.dialect, self._keep_float)
+
+    def boundary_problems(self, model: Model) -> list[Problem]:
+        problems = [
+            Problem(f"{side} {quoted(name)}", "it is no numeric tensor")
+            for side, names, values in (
+                ("input", model.input_names, model.graph.inputs),
+                ("output", model.output_names, model.graph.outputs),
+            )
+            for name, value in zip(names, values)
+            if value.dtype not in element_types.CARRIERS
+        ]
+        held = zip(model.states, model.graph.inputs[len(model.inputs) :])
+        flexible = (state for state, value in held if not value.type.is_static)
+        problems += [Problem(f"state {quoted(state.name)}", "a variable needs a fixed shape") for state in flexible]
+        return problems
+
+    def write(self, model: Model, destination: Destination) -> Written:
+        source = model.native.get("tflite")
+        function = self.draft(model, (source and source.signature_key) or _DEFAULT_SIGNATURE)
+        return write_drafts([function], destination)[0]
+
+    def draft(self, model: Model, name: str) -> DraftFunction:
+        """Makes the integer operators last, once the float ones have their final padding and layout."""
+        model.graph = model.graph.clone()
+        rearrange_before_widening(model.graph)
+        if self._is_quantized:
+            from irbridge.backends.tflite.integer.fusion import fuse_quantized
+
+            fuse_quantized(model, self.dialect, self._keep_float)
+            if problems := legalize_the_rest(model, self, literal=False):
+                raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {self.title}", problems)
+        function = draft_function(model, name, self.dialect)
+        if self._compressed_bytes:
+            note_grown_weights(model, self.title, self._compressed_bytes, _constant_bytes(function.graph))
+        return function
+
+
+def _constant_bytes(graph: DraftGraph) -> int:
+    operands = (wire for nested in graph.graphs() for operator in nested.operators for wire in operator.operands)
+    return sum(data.nbytes for data in {wire.data for wire in operands if wire.data})
+
+
+def write_drafts(functions: Sequence[DraftFunction], destination: Destination) -> list[Written]:
+    written = [_described(function) for function in functions]
+    record = build_model(functions)
+    with destination.single() as file:
+        write_file(record, file)
+    return written
+
+
+def _described(function: DraftFunction) -> Written:
+    operators = Counter(operator.name for graph in function.graph.graphs() for operator in graph.operators)
+    requirements = {}
+    if function.dialect.integer_ports:
+        from irbridge.backends.tflite.firmware import firmware_requirements
+
+        requirements = firmware_requirements(function)
+    inputs, outputs = ([wire.name for wire in side] for side in (function.graph.inputs, function.graph.outputs))
+    return Written("3", operators, inputs, outputs, requirements)

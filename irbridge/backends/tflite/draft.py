@@ -1,0 +1,103 @@
+"""A subgraph while it is being written, in which operators refer to tensors directly instead of by index."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from irbridge.formats.tflite.records import Operator, Quantization
+from irbridge.ir import DType, Origin, Shape, Tensor
+
+
+class Scaling(NamedTuple):
+    """Says that integers stand for `scale * (integer - zero point)`, with one pair in all or one along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @classmethod
+    def of(cls, record: Quantization) -> Scaling:
+        return cls(tuple(record.scale.tolist()), tuple(record.zero_point.tolist()), record.axis)
+
+    @property
+    def is_per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+    def shifted(self, offset: int) -> Scaling:
+        """Returns the scaling under which integers that are greater by `offset` stand for the same numbers."""
+        return self._replace(zero_points=tuple(point + offset for point in self.zero_points))
+
+
+UNIT_SCALING = Scaling((1.0,), (0,))
+
+
+@dataclass(eq=False, kw_only=True)
+class Wire:
+    """A tensor. A variable's handle has no `dtype`, and a constant has `data`."""
+
+    dtype: DType | None
+    shape: Shape
+    name: str = ""
+    data: Tensor | None = None
+    scaling: Scaling | None = None
+    producer: DraftOperator | None = None
+
+    def made_by(self, *codes: str) -> DraftOperator | None:
+        return self.producer if self.producer and self.producer.code in codes else None
+
+
+@dataclass(eq=False, kw_only=True)
+class DraftOperator:
+    """An operator. None stands for an optional operand that is left out, and an option may be a `DraftGraph`."""
+
+    code: str
+    inputs: list[Wire | None]
+    outputs: list[Wire]
+    options: dict[str, Any]
+    origin: Origin
+    foreign: Operator | None = None
+    """Holds the source's own record of an operator that is copied as it is."""
+
+    @property
+    def name(self) -> str:
+        return self.foreign.name if self.foreign else self.code
+
+    def operand(self, index: int = 0) -> Wire:
+        wire = self.inputs[index]
+        assert wire is not None
+        return wire
+
+    @property
+    def operands(self) -> list[Wire]:
+        return [wire for wire in self.inputs if wire is not None]
+
+
+@dataclass(eq=False, kw_only=True)
+class DraftGraph:
+    name: str
+    inputs: list[Wire] = field(default_factory=list)
+    operators: list[DraftOperator] = field(default_factory=list)
+    outputs: list[Wire] = field(default_factory=list)
+
+    def graphs(self) -> Iterator[DraftGraph]:
+        """Yields this graph and then all that its operators call."""
+        yield self
+        for operator in self.operators:
+            for option in operator.options.values():
+                if isinstance(option, DraftGraph):
+                    yield from option.graphs()
+
+    def count_uses(self) -> Counter[Wire]:
+        return Counter([*self.outputs, *(wire for operator in self.operators for wire in operator.operands)])
+
+    def remove_dead_operators(self) -> None:
+        """Drops the operators whose results nothing uses. One without results is there for its effect."""
+        live, kept = set(self.outputs), []
+        for operator in reversed(self.operators):
+            if not operator.outputs or not live.isdisjoint(operator.outputs):
+                live.update(operator.operands)
+                kept.append(operator)
+        self.operators = kept[::-1]

@@ -1,0 +1,96 @@
+"""Turns a legal model into the subgraph of one signature, with its ports and its variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from irbridge.backends.tflite.draft import DraftGraph, Scaling, Wire
+from irbridge.backends.tflite.element_types import CARRIERS
+from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.peepholes import merge_operators
+from irbridge.backends.tflite.rules import Dialect
+from irbridge.formats.tflite.records import Quantization
+from irbridge.ir import Graph, Model, Origin, Port, State, Value
+from irbridge.ir.dtypes import INT8, INT16, UINT8
+from irbridge.ir.names import UniqueNames
+
+
+@dataclass(kw_only=True, frozen=True)
+class DraftFunction:
+    name: str
+    model: Model
+    dialect: Dialect
+    graph: DraftGraph
+    variables: dict[State, Wire]
+    """Maps each state to the tensor that it is read into."""
+
+
+def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
+    graph, source = model.graph, model.native.get("tflite")
+    w = GraphWriter(dialect, name, graph)
+    for port, x in zip(model.inputs, graph.inputs):
+        stated = _stated_scaling(port, x, source and source.input_quantization.get(port.name))
+        w.draft.inputs.append(w.declare(x, x.dtype, stated))
+    variables, handles = {}, []
+    for state, x in zip(model.states, graph.inputs[len(model.inputs) :]):
+        w.origin = Origin(state.name)
+        handles.append(_handle(w, state))
+        variables[state] = w.declare(x)
+        w.add_operator("READ_VARIABLE", [handles[-1]], [variables[state]])
+    w.write_nodes()
+    for port, y in zip(model.outputs, graph.outputs):
+        stated = _stated_scaling(port, y, source and source.output_quantization.get(port.name))
+        w.draft.outputs.append(_output(w, y, stated))
+    for handle, old, y in zip(handles, variables.values(), graph.outputs[len(model.outputs) :]):
+        if (new := w.carried(y)) is not old:
+            w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
+    for nested in w.draft.graphs():
+        merge_operators(nested)
+    _name_ports(model, w.draft)
+    return DraftFunction(name=name, model=model, dialect=dialect, graph=w.draft, variables=variables)
+
+
+def _stated_scaling(port: Port, value: Value, of_source: Quantization | None) -> Scaling | None:
+    """Returns the scaling that the user was promised for this port, whatever the operators next to it use."""
+    if value.dtype not in (INT8, UINT8, INT16):
+        return None
+    if port.quantization and not port.original_dtype:
+        return Scaling((port.quantization[0],), (port.quantization[1],))
+    return Scaling.of(of_source) if of_source and of_source.scale.size == 1 else None
+
+
+def _handle(w: GraphWriter, state: State) -> Wire:
+    return w.add("VAR_HANDLE", [], None, (), container="", shared_name=state.name)
+
+
+def _output(w: GraphWriter, y: Value, stated: Scaling | None) -> Wire:
+    """Each output needs a tensor of its own, to carry its name, and an operator that fills it."""
+    wire = w.stored(y)
+    wire = wire if wire.dtype is y.dtype else w.cast(w.carried(y), y.dtype)
+    wire = w.with_scaling(wire, stated) if stated else wire
+    return wire if wire.producer and wire not in w.draft.outputs else w.copy(wire)
+
+
+def _name_ports(model: Model, draft: DraftGraph) -> None:
+    """A signature keeps its inputs' names apart from its outputs', so one of each may have the same."""
+    for side, ports, wires in (("input", model.inputs, draft.inputs), ("output", model.outputs, draft.outputs)):
+        names = UniqueNames()
+        for port, wire in zip(ports, wires):
+            wire.name = names.claim(port.name or side)
+
+
+def draft_initializer(variables: dict[State, Wire]) -> DraftGraph:
+    """Returns the subgraph that gives the variables their first values. Zeros take no room in the file."""
+    w = GraphWriter(Dialect(), "initialize", Graph([], [], []))
+    for state, like in variables.items():
+        assert like.dtype is not None
+        w.origin = Origin(state.name)
+        if state.initial is not None:
+            value = w.carried(Value.of(state.initial))
+            value.scaling = like.scaling
+        else:
+            value = w.constant(0, CARRIERS[like.dtype], like.scaling)
+            if like.shape:
+                value = w.add("BROADCAST_TO", [value, w.integers(like.shape)], like.dtype, like.shape, like.scaling)
+        w.add_operator("ASSIGN_VARIABLE", [_handle(w, state), value], [])
+    return w.draft

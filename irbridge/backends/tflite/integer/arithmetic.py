@@ -1,0 +1,169 @@
+"""Quantised sums, products, averages and functions of one tensor, each with the range and the error of its result."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tflite.integer.region import Request, computes
+from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
+from irbridge.build.constness import is_constant
+from irbridge.ir import Array, Op, Value, dims
+from irbridge.ir.dtypes import INT8, INT16
+from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.to_integers.scaled import StaysFloat
+
+_SUM_HEADROOM = {8: 1 << 19, 16: 1 << 14}
+"""ADD and SUB abort if an operand's scale is this many times the result's."""
+_TABLE_SEGMENTS = 512
+"""A 16-bit function is interpolated between the ends of this many equal segments of its input's grid."""
+_KERNEL_STEPS = 4
+"""The 16-bit sigmoid, tanh and softmax are right to about this many steps."""
+_TANH_GELU_ERROR = 5e-4
+
+_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 256, -128), 16: QuantParams(INT16, 1 / 32768, 0)}
+_SIGNED_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 128, 0), 16: _UNIT_QPARAMS[16]}
+_FIXED_QPARAMS: dict[type[Op], dict[int, QuantParams]] = {ops.Sigmoid: _UNIT_QPARAMS, ops.Tanh: _SIGNED_UNIT_QPARAMS}
+"""The quantisation specification fixes the results' grids of these operators."""
+
+_ONLY_8_BITS = (ops.HardSwish, ops.Elu, ops.Gelu)
+_NOT_IN_MICRO = (ops.Gelu, ops.Exp, ops.Log)
+_INTERPOLATED = (ops.Exp, ops.Log, ops.Rsqrt)
+
+
+@computes(ops.Add, ops.Sub)
+def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
+    x, y = at.terms(*operands)
+    low, high = y.estimate[:2] if isinstance(op, ops.Add) else (-y.estimate.high, -y.estimate.low)
+    estimate = Estimate(x.estimate.low + low, x.estimate.high + high, x.estimate.error + y.estimate.error)
+    qparams = at.qparams(estimate, x.bits)
+    if max(x.qparams.scale, y.qparams.scale) >= _SUM_HEADROOM[x.bits] * qparams.scale:
+        raise StaysFloat("the scales of its operands and its result are too far apart")
+    return at.apply(op, [x, y], estimate, qparams)
+
+
+def _of_product(x: Estimate, y: Estimate) -> Estimate:
+    corners = [left * right for left in x[:2] for right in y[:2]]
+    return Estimate(min(corners), max(corners), x.peak * y.error + y.peak * x.error + x.error * y.error)
+
+
+@computes(ops.Mul)
+def _product(at: Request, op: ops.Mul, *operands: Value) -> Term:
+    x, y = at.terms(*operands)
+    estimate = _of_product(x.estimate, y.estimate)
+    estimate = estimate._replace(low=0) if operands[0] is operands[1] else estimate
+    for term, number in ((x, operands[1].scalar()), (y, operands[0].scalar())):
+        if at.wanted is None and number and number > 0:  # On the stretched grid, the codes stay as they are.
+            qparams = term.qparams._replace(scale=float(np.float32(term.qparams.scale * number)))
+            return Term(quantized_op(at.b, op, [x, y], qparams), qparams, estimate)
+    qparams = at.qparams(estimate, x.bits)
+    if x.qparams.scale * y.qparams.scale >= qparams.scale * (1 << 14 if x.bits == 8 else 1):
+        raise StaysFloat("the scales of its operands and its result are too far apart")
+    return at.apply(op, [x, y], estimate, qparams)
+
+
+@computes(ops.Div)
+def _quotient(at: Request, op: ops.Div, x: Value, y: Value) -> Term | None:
+    b = at.b
+    if is_constant(y):
+        return at.instead(b.mul(x, b.reciprocal(b.dense(y) or y)))
+    return at.instead(b.mul(x, b.rsqrt(y.operands[0]))) if y.made_by(ops.Sqrt) else None
+
+
+@computes(ops.Neg)
+def _negative(at: Request, op: ops.Neg, x: Value) -> Term:
+    return at.instead(at.b.mul(x, -1))
+
+
+@computes(ops.PRelu)
+def _parametric_relu(at: Request, op: ops.PRelu, x: Value, slope: Value) -> Term:
+    b, (term, factor) = at.b, at.terms(x, slope)
+    if term.bits > 8 or x.rank > 4:
+        return at.instead(b.add(b.clamp(x, 0), b.mul(b.clamp(x, None, 0), slope)))
+    below = _of_product(term.estimate._replace(high=0, low=min(term.estimate.low, 0)), factor.estimate)
+    estimate = Estimate(below.low, max(below.high, term.estimate.high), max(below.error, term.estimate.error))
+    return at.apply(op, [term, factor], estimate)
+
+
+@computes(ops.Sigmoid, ops.Tanh, ops.Abs, ops.LeakyRelu, *_ONLY_8_BITS, *_INTERPOLATED)
+def _function(at: Request, op: Op, x: Value) -> Term | None:
+    dialect = at.region.dialect
+    if isinstance(op, ops.Rsqrt) and not x.made_by(ops.Clamp):  # The kernel fails on a negative number.
+        return at.instead(at.b.rsqrt(at.b.clamp(x, 0)))
+    (term,) = at.terms(x)
+    is_missing = isinstance(op, _NOT_IN_MICRO) and dialect.integer_ports and not dialect.npu
+    if is_missing or (isinstance(op, _ONLY_8_BITS) and term.bits > 8):
+        return _by_formula(at, op, x)
+    estimate = _of_function(op, term, at.wanted)
+    if by_width := _FIXED_QPARAMS.get(type(op)):
+        qparams = by_width[term.bits]
+        return at.apply(op, [term], _with_kernel_error(estimate, qparams), qparams)
+    return at.apply(op, [term], estimate)
+
+
+def _by_formula(at: Request, op: Op, x: Value) -> Term | None:
+    b = at.b
+    if isinstance(op, ops.HardSwish):
+        return at.instead(b.mul(x, b.clamp(b.add(b.mul(x, 1 / 6), 0.5), 0, 1)))
+    if not isinstance(op, ops.Gelu):
+        return None
+    found = at.instead(_gelu_by_sigmoid(at, x))
+    return found._replace(estimate=found.estimate._replace(error=found.estimate.error + _TANH_GELU_ERROR))
+
+
+def _gelu_by_sigmoid(at: Request, x: Value) -> Value:
+    """The sigmoid is 0 or 1 beyond 4, so its argument is bounded there, which keeps the grids in between fine."""
+    b, slope = at.b, 2 * math.sqrt(2 / math.pi)
+    near = b.clamp(x, -4, 4)
+    return b.mul(x, b.sigmoid(b.mul(near, b.add(b.mul(b.mul(near, near), slope * 0.044715), slope))))
+
+
+def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
+    """Evaluates the function at each code that can occur, and at the ends of that code's error."""
+    scale, (low, high, error) = x.qparams.scale, x.estimate
+    points = np.arange(round(low / scale), round(high / scale) + 1) * scale
+
+    def function(points: Array) -> Array:
+        return np.asarray(np.clip(op.evaluate(points), *extent(wanted)) if wanted else op.evaluate(points))
+
+    exact = computed = function(points)
+    if x.bits > 8 and isinstance(op, _INTERPOLATED):
+        knots = np.linspace(-32768, 32768, _TABLE_SEGMENTS + 1) * scale
+        computed = np.interp(points, knots, function(np.maximum(knots, 0) if op != ops.Exp() else knots))
+    errors = [np.abs(function(points + shift) - computed) for shift in (-error, error)]
+    return Estimate(float(np.nanmin(exact)), float(np.nanmax(exact)), float(np.nanmax(errors)))
+
+
+def _with_kernel_error(estimate: Estimate, qparams: QuantParams) -> Estimate:
+    return estimate._replace(error=estimate.error + _KERNEL_STEPS * qparams.scale * (qparams.dtype is INT16))
+
+
+@computes(ops.Softmax)
+def _softmax(at: Request, op: ops.Softmax, x: Value) -> Term:
+    """A probability changes by at most half of the change of the scores."""
+    (term,) = at.terms(x)
+    qparams = _UNIT_QPARAMS[term.bits]
+    return at.apply(op, [term], _with_kernel_error(Estimate(0, 1, term.estimate.error / 2), qparams), qparams)
+
+
+@computes(ops.ReduceMean, ops.ReduceSum)
+def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
+    """Rounding errors are independent, so in a sum they grow with the root of its length."""
+    (term,), count = at.terms(x), dims.product(x.shape[axis] for axis in op.axes)
+    low, high, error = term.estimate
+    if isinstance(op, ops.ReduceMean):
+        return at.apply(op, [term], Estimate(low, high, error / math.sqrt(max(dims.bounds(count)[0], 1))))
+    most = dims.bounds(count)[1]
+    return at.apply(op, [term], Estimate(min(low, 0) * most, max(high, 0) * most, error * math.sqrt(most)))
+
+
+@computes(ops.AvgPool, ops.Resize)
+def _average(at: Request, op: ops.AvgPool | ops.Resize, x: Value) -> Term:
+    """These kernels keep their operand's grid. MEAN does not, so it serves a window that covers the image."""
+    if isinstance(op, ops.AvgPool) and op.kernel == x.shape[1:3] and at.node.output.shape[1:3] == (1, 1):
+        if not any(before for before, _ in op.pads):
+            return at.instead(at.b.mean(x, (1, 2)))
+    (term,) = at.terms(x)
+    return at.apply(op, [term], term.estimate, term.qparams)

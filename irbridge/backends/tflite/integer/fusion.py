@@ -1,0 +1,95 @@
+"""Replaces each Quantize, and the float ops that lead to it, by operators on codes.
+
+TFLite rounds the result of every operator, so a value that the model does not quantise needs a grid too. That grid
+covers the value's range, and the errors that it adds are followed to the Quantize. Eight bits are tried first, and
+then sixteen or a table. A form is taken only if the result stays within a step. Otherwise the ops stay float.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Set
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tflite.integer import arithmetic, layers  # noqa: F401  (importing them registers their rules)
+from irbridge.backends.tflite.integer.region import Region
+from irbridge.backends.tflite.rules import Dialect
+from irbridge.backends.tflite.scalings import declared_qparams
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.errors import counted
+from irbridge.ir import Model, Node, Origin, Value
+from irbridge.ir.dtypes import INT32
+from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.quantization.core import selection
+from irbridge.passes.quantization.to_integers import comparisons, tables
+from irbridge.passes.quantization.core.parameters import QuantParams, to_signed
+from irbridge.passes.quantization.islands import note_islands
+from irbridge.passes.quantization.to_integers.scaled import StaysFloat
+
+_EXACT_RULES = (
+    selection.before_dequantize,
+    tables.table_of_truth,
+    comparisons.with_equal_qparams,
+    comparisons.by_thresholds,
+)
+_ALLOWED_STEPS = {8: 1, 16: 32}
+"""The error that values in between may add. In 16 bits it is still an eighth of a step of 8 bits."""
+
+
+def fuse_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | None) -> None:
+    exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
+    reasons: dict[Node, str] = {}
+    rerounded: set[Origin] = set()
+
+    def fuse(b: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node.op, ops.Quantize):
+            return next(filter(None, (rule(b, node) for rule in _EXACT_RULES)), None)
+        if (qparams := declared_qparams(node)) is None or qparams.dtype.kind == "u":
+            return None
+        try:
+            return _first_accurate_form(b, node.inputs[0], qparams, dialect, exempt, rerounded)
+        except StaysFloat as failure:
+            reasons.setdefault(failure.node or node, str(failure))
+            return None
+
+    with np.errstate(all="ignore"):
+        rewrite(model.graph, fuse, share=True)
+    note_islands(model, reasons)
+    if rerounded:
+        detail = "were rounded again, by at most one of their steps, since TFLite's weights have no zero point"
+        subject = f"the widest channels of {counted(len(rerounded), 'layer')}"
+        model.note("requantized", subject, detail, sorted(origin.name for origin in rerounded))
+
+
+def _first_accurate_form(
+    b: Rewriter, x: Value, qparams: QuantParams, dialect: Dialect, exempt: Set[Origin], rerounded: set[Origin]
+) -> Value:
+    def computed(bits: int) -> Value:
+        region = Region(b, dialect, exempt, bits)
+        found = region.term(x, qparams)
+        if not found.estimate.error <= (_ALLOWED_STEPS[qparams.dtype.bits] + 0.5) * qparams.scale:
+            raise StaysFloat("TFLite's integer operators would lose more than a step")
+        rerounded.update(region.rerounded)
+        return found.codes
+
+    forms: list[Callable[[], Value]] = [lambda: computed(8), lambda: computed(16)]
+    # A table is exact, but it takes a GATHER, which an NPU either lacks or runs element by element.
+    forms.insert(2 if dialect.npu else 1, lambda: _looked_up(b, x, qparams, exempt))
+    failures, origin = [], b.origin
+    for form in forms:
+        try:
+            return form()
+        except StaysFloat as failure:
+            failures.append(failure)
+            b.nodes.clear()
+            b.origin = origin
+    raise failures[1 if dialect.npu else 2]
+
+
+def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, exempt: Set[Origin]) -> Value:
+    chain = x.producer and tables.find_chain(x.producer)
+    if not chain or chain.source.dtype.bits != 8 or any(node.origin in exempt for node in chain.nodes):
+        raise StaysFloat("it is no function of one 8-bit tensor")
+    entries, source = b.constant(qparams.quantized(chain.values(b)), qparams.dtype), to_signed(b, chain.source)
+    return b.gather(entries, b.add(b.cast(source, INT32), 128), 0)

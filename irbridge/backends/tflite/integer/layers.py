@@ -1,0 +1,115 @@
+"""Quantised convolutions and matrix products. A weight is symmetric, and a bias is in steps of the products."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tflite.constants import converted
+from irbridge.backends.tflite.draft import Scaling
+from irbridge.backends.tflite.integer.region import Request, computes
+from irbridge.backends.tflite.integer.terms import Estimate, Term, extent
+from irbridge.backends.tflite.operators.convolution import DepthwiseConv
+from irbridge.backends.tflite.operators.quantization import weight_scaling
+from irbridge.backends.tflite.scalings import QuantizedOp, scaling_of
+from irbridge.build.compressed import is_weight
+from irbridge.ir import Array, Op, Tensor, Value, dims
+from irbridge.ir.dtypes import INT4, INT8, INT32, INT64
+from irbridge.ir.tensors import DeferredTensor
+from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.to_integers.scaled import StaysFloat
+
+_LARGEST_WEIGHT = 127
+_LARGEST_MULTIPLIER = 256
+"""XNNPACK refuses the whole model if a layer's sums are scaled by this much."""
+_LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - 1}
+"""The first leaves room for the products in 32 bits, and the second is what an Ethos-U55 takes."""
+
+
+class _Weight(NamedTuple):
+    codes: Tensor
+    scales: Array
+    """Has one element, or one for each output channel."""
+
+
+def _symmetric(at: Request, weight: Value, axis: int, keeps_int4: bool) -> _Weight:
+    """Takes the zero points off. A channel that then exceeds 127 is rounded again, to a coarser scale."""
+    scaling = weight.producer and weight.made_by(ops.Dequantize) and weight_scaling(weight.producer)
+    if not scaling or (data := weight.operands[0].const) is None or data.dtype.bits > 8:
+        raise StaysFloat("its weight is not quantised to 8 bits, with a scale for each output channel")
+    if scaling.is_per_channel and scaling.axis != axis:
+        raise StaysFloat("its weight has scales along another axis than that of the output channels")
+    scales, (first, *others) = np.array(scaling.scales), set(scaling.zero_points)
+    if not others and INT8.range[0] <= data.dtype.range[0] - first and data.dtype.range[1] - first <= INT8.range[1]:
+        is_int4 = keeps_int4 and data.dtype is INT4 and not first
+        return _Weight(converted(data, INT4 if is_int4 else INT8, -first), scales)
+    along = [-1 if each == axis else 1 for each in range(weight.rank)]
+    zero_points = np.reshape(scaling.zero_points, along).astype(np.int16)
+    within = tuple(each for each in range(weight.rank) if each != axis)
+    factors = np.maximum(np.abs(data.array() - zero_points).max(within, keepdims=True) / _LARGEST_WEIGHT, 1)
+    if factors.max() > 1:
+        at.region.rerounded.add(at.node.origin)
+    codes = DeferredTensor(INT8, data.shape, lambda array: np.rint((array - zero_points) / factors), data)
+    return _Weight(codes, scales * factors.ravel())
+
+
+def _operand(at: Request, x: Value) -> Term:
+    """A sum of many products would magnify the rounding of an operand that the model leaves in float."""
+    (term,) = at.terms(x)
+    if term.estimate.error > term.estimate.peak * 2**-12:
+        raise StaysFloat("its input is not quantised")
+    return term
+
+
+def _result_qparams(at: Request, bits: int, product_scales: Array | float) -> QuantParams:
+    if at.wanted is None:
+        raise StaysFloat("its result is not quantised")
+    qparams = at.qparams(Estimate(0, 0), bits)
+    if np.max(product_scales) >= _LARGEST_MULTIPLIER * qparams.scale:
+        raise StaysFloat("the scales of its operands and its result are too far apart")
+    return qparams
+
+
+def _scaling(scales: Array, axis: int) -> Scaling:
+    return Scaling(tuple(scales.astype(np.float32).tolist()), (0,) * scales.size, axis if scales.size > 1 else 0)
+
+
+def _rounded(codes: Value, qparams: QuantParams) -> Term:
+    return Term(codes, qparams, Estimate(*extent(qparams), qparams.scale / 2))
+
+
+@computes(ops.Convolution, ops.Linear)
+def _layer(at: Request, op: Op, x: Value, weight: Value, bias: Value | None = None) -> Term:
+    b = at.b
+    if isinstance(op, ops.Linear) and not is_weight(weight) and x.rank > 1:
+        product = b.apply(ops.MatMul(), x, b.with_rank(b.transpose(weight, (1, 0)), x.rank))
+        return at.instead(b.add(product, bias) if bias else product)
+    term, axis = _operand(at, x), 3 if isinstance(op, DepthwiseConv) else 0
+    keeps_int4 = term.bits == 8 and not at.region.dialect.npu and not isinstance(op, ops.ConvTranspose)
+    codes, scales = _symmetric(at, weight, axis, keeps_int4)
+    steps = scales.astype(np.float32).astype(np.float64) * np.float32(term.qparams.scale)
+    qparams = _result_qparams(at, term.bits, steps)
+    offsets = np.zeros(dims.fixed(weight.shape[axis]))
+    if bias is not None:
+        if (dense := b.dense(bias)) is None:
+            raise StaysFloat("its bias is computed at run time")
+        offsets = np.rint(dense.array().astype(np.float64) / steps)
+    if not np.abs(offsets).max() <= _LARGEST_BIAS[term.bits]:
+        raise StaysFloat("its bias is too large for the scale of its products")
+    parameters = (
+        b.constant(codes, name=weight.operands[0].name or weight.name),
+        b.constant(offsets, INT32 if term.bits == 8 else INT64, bias.name if bias else ""),
+    )
+    scalings = scaling_of(term.qparams), _scaling(scales, axis), _scaling(steps, 0)
+    return _rounded(b.apply(QuantizedOp(op, scalings, qparams), term.codes, *parameters), qparams)
+
+
+@computes(ops.MatMul)
+def _matrix_product(at: Request, op: ops.MatMul, *operands: Value) -> Term:
+    for x in operands:
+        _operand(at, x)
+    left, right = at.terms(*operands)
+    qparams = _result_qparams(at, left.bits, left.qparams.scale * right.qparams.scale)
+    return at.apply(ops.MatMul(), [left, right], Estimate(*extent(qparams)), qparams)

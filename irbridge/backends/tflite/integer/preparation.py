@@ -1,0 +1,102 @@
+"""What a quantised model needs before it is legalised: signed codes, and its norms as integer operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tflite.integer.norms import normalized, with_parameters
+from irbridge.backends.tflite.integer.terms import Term
+from irbridge.backends.tflite.rules import Dialect
+from irbridge.backends.tflite.scalings import declared_qparams
+from irbridge.build.builder import Builder
+from irbridge.build.compressed import is_compressed_constant
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.errors import quoted
+from irbridge.ir import Model, Node, Origin, Port, Value, dims
+from irbridge.ir.dtypes import INT8, UINT8
+from irbridge.passes.boundary import adapt_inputs, adapt_output
+from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.images import pixels_as_codes
+from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_change, to_signed, with_sign_of
+from irbridge.passes.quantization.core.selection import before_dequantize
+from irbridge.passes.quantization.to_integers.selection import before_sign_change
+
+_NORMS = (ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm)
+
+
+def prepare_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | None) -> None:
+    pixels_as_codes(model)
+    if dialect.integer_ports:
+        _sign_ports(model)
+    rewrite(model.graph, _with_signed_codes, share=True)
+    if any(isinstance(node.op, _NORMS) for node in model.graph.walk()):
+        exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
+        rewrite(model.graph, partial(_integer_norm, exempt), share=True)
+
+
+def _sign_ports(model: Model) -> None:
+    """Makes int8 of the uint8 ports that this conversion made. Those that the source had stay as they are."""
+    graph = model.graph
+
+    def signed(side: str, port: Port) -> Port:
+        scale, zero_point = port.quantization or (1.0, 0)
+        subject = f"{side} {quoted(port.name)}"
+        model.notes = [note for note in model.notes if note[:2] != ("retyped", subject)]
+        model.note("retyped", subject, f"is int8 with scale {np.float32(scale)!s} and zero point {zero_point - 128}")
+        return port._replace(quantization=(scale, zero_point - 128))
+
+    for index, (port, x) in enumerate(zip(model.inputs, model.input_values)):
+        if x.dtype is UINT8 and (port.quantization or port.pixels):
+            adapt_inputs(graph, {index: (x.type.with_dtype(INT8), partial(with_sign_of, dtype=UINT8))})
+            model.inputs[index] = signed("input", port)
+    for index, (port, y) in enumerate(zip(model.outputs, model.output_values)):
+        if y.dtype is UINT8 and port.quantization:
+            adapt_output(graph, index, to_signed)
+            model.outputs[index] = signed("output", port)
+
+
+def _quantized(b: Builder, x: Value, qparams: QuantParams) -> Value:
+    parameters = b.scalar(qparams.scale, x.dtype, x.rank), b.scalar(qparams.zero_point, qparams.dtype, x.rank)
+    return b.apply(ops.Quantize((0,) * x.rank, qparams.dtype), x, *parameters)
+
+
+def _with_signed_codes(b: Rewriter, node: Node) -> Value | None:
+    """Changes of sign cancel in pairs, so they remain only where uint8 is asked for."""
+    if isinstance(node.op, ops.Rescale) and is_sign_change(node.output) and is_sign_change(node.inputs[0]):
+        return node.inputs[0].operands[0]
+    qparams = declared_qparams(node)
+    if qparams is None or qparams.dtype is not UINT8 or is_compressed_constant(node.output):
+        return before_sign_change(b, node)
+    if isinstance(node.op, ops.Quantize):
+        return with_sign_of(b, _quantized(b, node.inputs[0], qparams.signed), UINT8)
+    return qparams.signed.dequantize(b, to_signed(b, node.inputs[0]), node.output.dtype)
+
+
+def _integer_norm(exempt: set[Origin], b: Rewriter, node: Node) -> Value | None:
+    """Replaces the Quantize of a norm of codes, also where an activation lies between the two."""
+    if not isinstance(node.op, ops.Quantize):
+        return before_dequantize(b, node) if isinstance(node.op, ops.Reshape | ops.Transpose) else None
+    y, qparams = node.inputs[0], declared_qparams(node)
+    clamp = y.made_by(ops.Clamp)
+    norm = (y.operands[0] if clamp else y).producer
+    if qparams is None or norm is None or not isinstance(op := norm.op, _NORMS) or norm.origin in exempt:
+        return None
+    x, parameters = norm.inputs[0], [b.dense(parameter) for parameter in norm.inputs[1:]]
+    source = x.producer and x.made_by(ops.Dequantize) and declared_qparams(x.producer)
+    first = 2 if isinstance(op, ops.InstanceNorm) else op.axis
+    if not source or not all(parameters) or dims.symbols_in(x.shape[first:]):
+        return None
+    b.origin = norm.origin
+    # Vela takes a mean over the last axis only from a tensor with no other axes than its rows.
+    rows = b.reshape(x.operands[0], (1, dims.product(x.shape[:first]), dims.product(x.shape[first:])))
+    term = normalized(b, Term.exact(rows, source), [2], op.epsilon, centres=not isinstance(op, ops.RmsNorm))
+    arrays = [parameter.array().reshape(-1) for parameter in parameters if parameter]
+    if isinstance(op, ops.InstanceNorm):
+        term = term._replace(codes=b.reshape(term.codes, (*x.shape[:2], rows.shape[2])))
+        arrays = [array[:, None] for array in arrays]
+    codes = b.reshape(with_parameters(b, term, arrays, qparams), x.shape)
+    return b.clamp(codes, *map(qparams.quantized_number, clamp.limits)) if clamp else codes

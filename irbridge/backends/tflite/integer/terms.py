@@ -1,0 +1,100 @@
+"""Real values as quantised tensors, with what is known of their range and of their error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from irbridge import ops
+from irbridge.backends.tflite.scalings import QuantizedOp, scaling_of
+from irbridge.build.builder import Builder
+from irbridge.ir import Op, Tensor, Value
+from irbridge.ir.dtypes import INT8, INT16
+from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.to_integers.scaled import StaysFloat
+
+_TOP = INT16.range[1]
+_LARGEST_RESCALING = 1 << 14
+"""The kernels shift a value left before they multiply it, and a greater factor would overflow 32 bits."""
+
+
+class Estimate(NamedTuple):
+    """Says that a computed value lies from `low` to `high`, and within `error` of the value that it stands for."""
+
+    low: float
+    high: float
+    error: float = 0
+
+    @property
+    def peak(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
+    def rounded(self, qparams: QuantParams) -> Estimate:
+        """Saturation is no error, since a grid either covers the range or is the one that the model asked for."""
+        least, most = extent(qparams)
+        low, high = (min(max(end, least), most) for end in (self.low - qparams.scale / 2, self.high + qparams.scale / 2))
+        return Estimate(low, high, self.error + qparams.scale / 2)
+
+
+class Term(NamedTuple):
+    codes: Value
+    qparams: QuantParams
+    estimate: Estimate
+
+    @classmethod
+    def exact(cls, codes: Value, qparams: QuantParams) -> Term:
+        return cls(codes, qparams, Estimate(*extent(qparams)))
+
+    @property
+    def bits(self) -> int:
+        return self.qparams.dtype.bits
+
+
+def extent(qparams: QuantParams) -> tuple[float, float]:
+    low, high = qparams.dtype.range
+    return qparams.scale * (low - qparams.zero_point), qparams.scale * (high - qparams.zero_point)
+
+
+def qparams_over(low: float, high: float, bits: int) -> QuantParams:
+    """Returns the finest grid that holds the range and zero. TFLite's 16-bit grids are symmetric."""
+    low, high = min(low, 0), max(high, 0)
+    if not np.isfinite(np.float32(high - low)):
+        raise StaysFloat("a value in between has no bound")
+    if bits == 16:
+        return QuantParams(INT16, float(np.float32(max(-low, high) / _TOP)) or 1.0, 0)
+    scale = float(np.float32((high - low) / 255)) or 1.0
+    return QuantParams(INT8, scale, round(-low / scale) - 128)
+
+
+def quantized_op(b: Builder, op: Op, operands: Sequence[Term], qparams: QuantParams) -> Value:
+    return b.apply(QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.codes for x in operands))
+
+
+def requantized(b: Builder, x: Term, qparams: QuantParams) -> Term:
+    if x.qparams == qparams:
+        return x
+    if x.codes.const is not None:
+        real = x.codes.const.map(qparams.dtype, lambda codes: qparams.quantized(x.qparams.scale * (codes - float(x.qparams.zero_point))))
+        return Term(b.constant(real, name=x.codes.name), qparams, x.estimate.rounded(qparams))
+    if x.qparams.scale > _LARGEST_RESCALING * qparams.scale:
+        raise StaysFloat("two scales are too far apart")
+    return Term(quantized_op(b, ops.Identity(), [x], qparams), qparams, x.estimate.rounded(qparams))
+
+
+def widened(b: Builder, x: Term, bits: int) -> Term:
+    """Returns the same numbers in so many bits. An 8-bit code less its zero point has 9 bits, which leaves 7 spare."""
+    if x.bits >= bits:
+        return x
+    return requantized(b, x, QuantParams(INT16, x.qparams.scale / 128, 0))._replace(estimate=x.estimate)
+
+
+def constant_term(b: Builder, tensor: Tensor, bits: int, name: str = "") -> Term:
+    """A single number lies at the end of its grid, so it is exact."""
+    array = tensor.array().astype(np.float64)
+    low, high = float(array.min()), float(array.max())
+    qparams = qparams_over(low, high, bits)
+    codes = qparams.quantized(array)
+    error = float(np.abs(qparams.scale * (codes - float(qparams.zero_point)) - array).max())
+    return Term(b.constant(codes, qparams.dtype, name), qparams, Estimate(low, high, error))

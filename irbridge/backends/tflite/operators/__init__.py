@@ -1,0 +1,16 @@
+"""By op family: what TFLite cannot take, what replaces that, and how the rest is written. Importing registers it."""
+
+from irbridge.backends.tflite.operators import (  # noqa: F401
+    casts,
+    control_flow,
+    convolution,
+    elementwise,
+    indexing,
+    matrices,
+    movement,
+    pooling,
+    quantization,
+    reductions,
+    resize,
+    sizes,
+)

@@ -1,0 +1,92 @@
+"""Branches and loops, which call subgraphs, and the custom operators of a TFLite source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irbridge import ops
+from irbridge.backends.tflite.draft import Scaling, Wire
+from irbridge.backends.tflite.element_types import CARRIERS
+from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.rules import RULES, Site
+from irbridge.formats.tflite.passthrough import ForeignOperator
+from irbridge.formats.tflite.records import TensorRecord
+from irbridge.ir import Dim, Graph, Value
+from irbridge.ir.dtypes import INT32
+from irbridge.lowering.by_op import Priority
+
+
+def _subgraph(w: GraphWriter, role: str, graph: Graph) -> GraphWriter:
+    """Gives each result a tensor of its own, unless it is the input in the same place, which a loop passes on."""
+    inner = GraphWriter(w.dialect, f"{w.origin.name or w.draft.name}/{role}", graph, is_nested=True)
+    draft = inner.draft
+    draft.inputs = [inner.declare(value) for value in graph.inputs]
+    inner.write_nodes()
+    for index, value in enumerate(graph.outputs):
+        wire = inner.carried(value)
+        is_passed_on = role == "body" and draft.inputs[index] is wire
+        is_own = wire.producer is not None and wire not in draft.outputs
+        draft.outputs.append(wire if is_passed_on or is_own else inner.copy(wire))
+    return inner
+
+
+def _capture_sizes(writers: Sequence[GraphWriter]) -> list[Dim]:
+    """Gives all the subgraphs a trailing input for each outer size that any of them needs."""
+    symbols = list(dict.fromkeys(symbol for inner in writers for symbol in inner.sizes.captured))
+    for inner in writers:
+        inner.draft.inputs += map(inner.sizes.capture, symbols)
+    return symbols
+
+
+def _results(w: GraphWriter, inner: Sequence[Wire]) -> list[Wire]:
+    pairs = zip(w.node.outputs, inner)
+    return [Wire(dtype=CARRIERS[y.dtype], shape=y.shape, scaling=wire.scaling) for y, wire in pairs]
+
+
+@RULES.writes({ops.If: "IF"})
+def branch(w: GraphWriter, op: ops.If, condition: Value, *arguments: Value) -> list[Wire]:
+    then, otherwise = _subgraph(w, "then", op.then), _subgraph(w, "else", op.otherwise)
+    sizes = [w.sizes.emit(symbol) for symbol in _capture_sizes([then, otherwise])]
+    options = {"then_subgraph_index": then.draft, "else_subgraph_index": otherwise.draft}
+    return w.add_operator("IF", [condition, *arguments, *sizes], _results(w, then.draft.outputs), **options).outputs
+
+
+@RULES.writes({ops.While: "WHILE"})
+def loop(w: GraphWriter, op: ops.While, *initial: Value) -> list[Wire]:
+    test, body = _subgraph(w, "condition", op.condition), _subgraph(w, "body", op.body)
+    sizes = [w.sizes.emit(symbol) for symbol in _capture_sizes([test, body])]
+    body.draft.outputs += body.draft.inputs[len(initial) :]
+    results = _results(w, body.draft.outputs)
+    spare = [Wire(dtype=INT32, shape=(1,)) for _ in sizes]
+    options = {"cond_subgraph_index": test.draft, "body_subgraph_index": body.draft}
+    w.add_operator("WHILE", [*initial, *sizes], results + spare, **options)
+    # What the body only passes on is used directly, so that it keeps its static size.
+    unchanged = zip(initial, op.body.inputs, op.body.outputs, results)
+    return [w.get(given) if old is new else result for given, old, new, result in unchanged]
+
+
+@RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
+def _foreign_form(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
+    is_held = all(CARRIERS.get(value.dtype) is value.dtype for value in (*operands, *at.node.outputs))
+    is_copied = op.format == "tflite" and op.payload and is_held and not op.payload.content.intermediates
+    return None if is_copied else op.cause or "an operand's type is not known"
+
+
+@RULES.writes({ops.Opaque: ""})
+def foreign(w: GraphWriter, op: ops.Opaque, *operands: Value) -> list[Wire]:
+    """Its operands and results keep the scales that the source gave them."""
+    assert op.payload is not None
+    source: ForeignOperator = op.payload.content
+    given = map(w.get, operands)
+    inputs = [record and _as_declared(w, next(given), record) for record in source.inputs]
+    results = [Wire(dtype=y.dtype, shape=y.shape, scaling=_scaling(r)) for y, r in zip(w.node.outputs, source.outputs)]
+    w.add_operator("CUSTOM", inputs, results).foreign = source.operator
+    return results
+
+
+def _scaling(record: TensorRecord) -> Scaling | None:
+    return Scaling.of(record.quantization) if record.quantization and record.quantization.scale.size else None
+
+
+def _as_declared(w: GraphWriter, wire: Wire, record: TensorRecord) -> Wire:
+    return w.with_scaling(wire, scaling) if (scaling := _scaling(record)) else wire

@@ -1,0 +1,69 @@
+"""Pools, which have channels last and two spatial axes."""
+
+from __future__ import annotations
+
+import math
+
+from irbridge import ops
+from irbridge.backends.tflite.draft import Wire
+from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.operators.windows import padding_of, stride_options
+from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.ir import Value, dims
+from irbridge.lowering.windows import relayout
+from irbridge.ops.windows import Layout
+from irbridge.passes.quantization.core.parameters import dequantized_from
+
+
+def _padding(op: ops.Pool, x: Value) -> str | None:
+    """An average with SAME does not count the padding."""
+    padding = padding_of(op, x.shape[1:3], op.kernel)
+    return None if padding == "SAME" and isinstance(op, ops.AvgPool) and op.count_pads else padding
+
+
+@RULES.rejects(ops.Pool)
+def _pool_form(at: Site, op: ops.Pool, x: Value) -> str | None:
+    if not op.channels_last or x.rank != 4 or max(op.dilations) > 1:
+        return "TFLite pools over two axes, with channels last and no dilation"
+    return None if _padding(op, x) else "TFLite has no such padding"
+
+
+@RULES.writes({ops.MaxPool: "MAX_POOL_2D", ops.AvgPool: "AVERAGE_POOL_2D"})
+def pool(w: GraphWriter, op: ops.Pool, x: Value) -> Wire:
+    window = dict(zip(("filter_height", "filter_width"), op.kernel), **stride_options(op))
+    return w.result(RULES.operator(op), x, padding=_padding(op, x), **window)
+
+
+@RULES.lowers(ops.Pool)
+def _plainer_pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
+    from irbridge.lowering.decompositions.precision import lowest
+    from irbridge.lowering.decompositions.windows import padded_input, without_pads
+
+    is_average = isinstance(op, ops.AvgPool)
+    if x.rank > 4 or max(op.dilations) > 1 or (is_average and not x.dtype.is_float):
+        return None
+    if not op.channels_last:
+        return relayout(b, b.node, Layout.CHANNELS_LAST)
+    if x.rank == 3 or _padding(op, x) or vars(op).get("ignore_nan"):
+        return None
+    if not isinstance(op, ops.AvgPool):
+        is_zero_neutral = _is_never_negative(x) and all(map(_holds_data, op.kernel, op.pads))
+        return b.apply(without_pads(op), padded_input(b, op, x, 0 if is_zero_neutral else lowest(x.dtype)))
+    if op.count_pads or op.symbols() or dims.symbols_in(x.shape[1:3]):
+        return None
+    factors = math.prod(op.kernel) / op.counts(dims.fixed_shape(x.shape[1:3]))
+    return b.mul(b.apply(without_pads(op), padded_input(b, op, x)), b.constant(factors, x.dtype))
+
+
+def _holds_data(kernel: int, pads: tuple[dims.Dim, dims.Dim]) -> bool:
+    """Says whether no window lies wholly in the padding."""
+    return all(dims.is_less(amount, kernel) for amount in pads)
+
+
+def _is_never_negative(x: Value) -> bool:
+    """Zeros then serve as padding. XNNPACK and Vela take those, but no other value."""
+    while x.made_by(ops.Transpose) or x.made_by(ops.Reshape):
+        x = x.operands[0]
+    if qparams := dequantized_from(x):
+        return bool(qparams.zero_point == qparams.dtype.range[0])
+    return bool((clamp := x.made_by(ops.Clamp)) and clamp.limits[0] >= 0)

@@ -1,0 +1,21 @@
+"""The rules of TFLite as a target. `legality` has those for all ops, and the modules in `operators` the others."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from irbridge.lowering import rules
+
+
+class Dialect(NamedTuple):
+    """Says what runs the result, where that decides between forms."""
+
+    integer_ports: bool = False
+    """Is set when the result is meant for firmware, which runs TFLite Micro."""
+    npu: str | None = None
+    """Names the Ethos-U unit that Vela will compile the result for."""
+
+
+RULES = rules.TargetRules[Dialect]()
+Site = rules.Site[Dialect]
+Lowerer = rules.Lowerer[Dialect]
