@@ -74,6 +74,9 @@ class TfliteBackend(Backend[Dialect]):
             for name, value in zip(names, values)
             if value.dtype not in element_types.CARRIERS
         ]
+        empty = (port for port, y in zip(model.outputs, model.output_values) if 0 in y.shape)
+        cause = "it is always empty, and LiteRT refuses to hand out an empty tensor"
+        problems += [Problem(f"output {quoted(port.name)}", cause) for port in empty]
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
         flexible = (state for state, value in held if not value.type.is_static)
         problems += [Problem(f"state {quoted(state.name)}", "a variable needs a fixed shape") for state in flexible]
