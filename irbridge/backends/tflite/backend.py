@@ -14,12 +14,13 @@ from irbridge.backends.tflite.draft import DraftGraph
 from irbridge.backends.tflite.functions import DraftFunction, draft_function
 from irbridge.backends.tflite.model_writer import build_model
 from irbridge.backends.tflite.rules import RULES, Dialect
-from irbridge.errors import Problem, UnsupportedError, printable, quoted
+from irbridge.errors import Problem, quoted
 from irbridge.formats.destination import Destination
 from irbridge.formats.tflite.writer import write_file
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
+from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.legalization import legalize_the_rest
 from irbridge.passes.quantization.islands import has_quantized_activations
@@ -64,6 +65,16 @@ class TfliteBackend(Backend[Dialect]):
 
             prepare_quantized(model, self.dialect, self._keep_float)
 
+    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
+        return [rearrange_before_widening, *[self.make_quantized_operators] * self._is_quantized]
+
+    def make_quantized_operators(self, model: Model) -> list[Problem]:
+        """Comes last, so that the float ops already have their final padding and layout."""
+        from irbridge.backends.tflite.integer.fusion import fuse_quantized
+
+        fuse_quantized(model, self.dialect, self._keep_float)
+        return legalize_the_rest(model, self, literal=False)
+
     def boundary_problems(self, model: Model) -> list[Problem]:
         problems = [
             Problem(f"{side} {quoted(name)}", "it is no numeric tensor")
@@ -88,15 +99,6 @@ class TfliteBackend(Backend[Dialect]):
         return write_drafts([function], destination)[0]
 
     def draft(self, model: Model, name: str) -> DraftFunction:
-        """Makes the integer operators last, once the float ones have their final padding and layout."""
-        model.graph = model.graph.clone()
-        rearrange_before_widening(model.graph)
-        if self._is_quantized:
-            from irbridge.backends.tflite.integer.fusion import fuse_quantized
-
-            fuse_quantized(model, self.dialect, self._keep_float)
-            if problems := legalize_the_rest(model, self, literal=False):
-                raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {self.title}", problems)
         function = draft_function(model, name, self.dialect)
         if self._compressed_bytes:
             note_grown_weights(model, self.title, self._compressed_bytes, _constant_bytes(function.graph))

@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.build.rewrite import Rewriter, rewrite
-from irbridge.ir import DType, Graph, Node, Tensor, Value
+from irbridge.ir import DType, Model, Node, Tensor, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, INT4
 
 _LARGEST_WIDENED = 16
@@ -33,7 +33,7 @@ def stored_constant(tensor: Tensor, name: str) -> Wire:
     return Wire(dtype=tensor.dtype, shape=tensor.shape, name=name, data=tensor, scaling=scaling)
 
 
-def rearrange_before_widening(graph: Graph) -> None:
+def rearrange_before_widening(model: Model) -> None:
     """Moves the transposes and reshapes of a weight that stays narrow in the file into that constant."""
 
     def rule(b: Rewriter, node: Node) -> Value | None:
@@ -43,5 +43,5 @@ def rearrange_before_widening(graph: Graph) -> None:
         cast = x.made_by(ops.Cast)
         return b.apply(cast, b.apply(node.op, x.operands[0])) if cast and x.operands[0].const is not None else None
 
-    if any(isinstance(node.op, ops.Cast) and node.op.keeps_storage for node in graph.walk()):
-        rewrite(graph, rule)
+    if any(isinstance(node.op, ops.Cast) and node.op.keeps_storage for node in model.graph.walk()):
+        rewrite(model.graph, rule)

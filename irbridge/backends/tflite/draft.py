@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from irbridge.formats.tflite.records import Operator, Quantization
-from irbridge.ir import DType, Origin, Shape, Tensor
+from irbridge.ir import Array, DType, Origin, Shape, Tensor
 
 
 class Scaling(NamedTuple):
@@ -25,6 +27,10 @@ class Scaling(NamedTuple):
     @property
     def is_per_channel(self) -> bool:
         return len(self.scales) > 1
+
+    def dequantized(self, integers: Array) -> Array:
+        along = [-1 if axis == self.axis else 1 for axis in range(integers.ndim)]
+        return np.reshape(self.scales, along) * (integers - np.reshape(self.zero_points, along))
 
     def shifted(self, offset: int) -> Scaling:
         """Returns the scaling under which integers that are greater by `offset` stand for the same numbers."""

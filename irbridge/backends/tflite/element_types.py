@@ -13,13 +13,14 @@ CARRIERS: dict[DType, DType] = {
     **{dtype: FLOAT32 for dtype in dtypes.BY_NAME.values() if dtype.is_float and dtype.bits <= 32},
     UINT16: INT32,
     UINT32: INT64,
+    dtypes.INT48: INT64,
 }
 """Maps each type to the one in which operators get its values."""
 
 CAST_TYPES = frozenset({*CARRIERS.values(), UINT16, UINT32, FLOAT16, BFLOAT16})
 """CAST converts among these types, so it can round or wrap a value into each of them."""
 
-COMPUTED = frozenset({BOOL, INT32, INT64, FLOAT32, FLOAT16, BFLOAT16})
+COMPUTED = frozenset({BOOL, INT32, dtypes.INT48, INT64, FLOAT32, FLOAT16, BFLOAT16})
 """Arithmetic on these types needs no casts. Results in 16-bit floats keep the digits of float32, their carrier.
 
 TFLite's arithmetic on 8 and 16 bits is quantised and saturates, so plain integers of those widths are widened.

@@ -42,7 +42,7 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
         stated = _stated_scaling(port, y, source and source.output_quantization.get(port.name))
         w.draft.outputs.append(_output(w, y, stated))
     for handle, old, y in zip(handles, variables.values(), graph.outputs[len(model.outputs) :]):
-        if (new := w.carried(y)) is not old:
+        if (new := w.handed_out(y)) is not old:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
     for nested in w.draft.graphs():
         merge_operators(nested)
@@ -66,7 +66,7 @@ def _handle(w: GraphWriter, state: State) -> Wire:
 def _output(w: GraphWriter, y: Value, stated: Scaling | None) -> Wire:
     """Each output needs a tensor of its own, to carry its name, and an operator that fills it."""
     wire = w.stored(y)
-    wire = wire if wire.dtype is y.dtype else w.cast(w.carried(y), y.dtype)
+    wire = wire if wire.dtype is y.dtype else w.cast(w.handed_out(y), y.dtype)
     wire = w.with_scaling(wire, stated) if stated else wire
     return wire if wire.producer and wire not in w.draft.outputs else w.copy(wire)
 
@@ -86,7 +86,7 @@ def draft_initializer(variables: dict[State, Wire]) -> DraftGraph:
         assert like.dtype is not None
         w.origin = Origin(state.name)
         if state.initial is not None:
-            value = w.carried(Value.of(state.initial))
+            value = w.handed_out(Value.of(state.initial))
             value.scaling = like.scaling
         else:
             value = w.constant(0, CARRIERS[like.dtype], like.scaling)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from irbridge.backends.tflite.constants import stored_constant
+from irbridge.backends.tflite.constants import converted, stored_constant
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.rules import RULES, Dialect
@@ -88,6 +88,13 @@ class GraphWriter:
     def carried(self, value: Value) -> Wire:
         return self._given.get(value) or self.cast(self.stored(value), CARRIERS[value.dtype])
 
+    def handed_out(self, value: Value) -> Wire:
+        """Returns a result of the subgraph in its carrier. XNNPACK fails if that is a constant which it widened."""
+        if value.const is None:
+            return self.carried(value)
+        data = converted(value.const, CARRIERS[value.dtype])
+        return Wire(dtype=data.dtype, shape=value.shape, name=value.name, data=data)
+
     def get(self, value: Value) -> Wire:
         """Returns the value in its carrier. If the current node picks from it, it has the result's scaling."""
         wire = self.carried(value)
@@ -115,7 +122,9 @@ class GraphWriter:
 
     def copy(self, wire: Wire, scaling: Scaling | None = None) -> Wire:
         """Returns the same tensor on a wire of its own. TFLite has no identity operator."""
-        return self.add("RESHAPE", [wire, self._shape_operand(wire.shape)], wire.dtype, wire.shape, scaling or wire.scaling)
+        return self.add(
+            "RESHAPE", [wire, self._shape_operand(wire.shape)], wire.dtype, wire.shape, scaling or wire.scaling
+        )
 
     def reshape(self, wire: Wire, shape: Shape) -> Wire:
         if wire.shape == shape:

@@ -71,4 +71,6 @@ def _in_working_type(b: Lowerer, op: Op, *operands: Value) -> Replacement:
     dtype = _data_type(b.node)
     if type(op) not in RULES.forms or dtype not in CARRIERS or _runs_on(op, dtype):
         return None
+    if isinstance(op, ops.AvgPool) and dtype.is_integer:  # It saturates to its own type.
+        return None
     return retype(b, _WORKING_TYPES)

@@ -49,7 +49,9 @@ def build_model(functions: Sequence[DraftFunction]) -> ModelRecord:
         for graph, owner in owners.items()
     ]
     signatures = [_signature(function.name, numbers[function.graph], subgraphs) for function in functions]
-    return ModelRecord(subgraphs=subgraphs, signatures=signatures, metadata=_metadata(functions), description="irbridge")
+    return ModelRecord(
+        subgraphs=subgraphs, signatures=signatures, metadata=_metadata(functions), description="irbridge"
+    )
 
 
 def _signature(key: str, number: int, subgraphs: Sequence[Subgraph]) -> Signature:

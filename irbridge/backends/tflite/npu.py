@@ -9,16 +9,17 @@ from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.ir import dims
 from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
 
-_ON_ALL_UNITS = frozenset(
-    """ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU
+_ALL_UNITS_TAKE = """
+    ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU
     HARD_SWISH LEAKY_RELU LOG LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG PAD PADV2 PRELU QUANTIZE
     REDUCE_MAX REDUCE_MIN RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RSQRT SLICE
-    SOFTMAX STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV""".split()
-)
-_ON_THE_U85 = frozenset(
-    """ASSIGN_VARIABLE CAST DIV EQUAL GATHER GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL
-    READ_VARIABLE REDUCE_ALL REDUCE_ANY SELECT_V2""".split()
-)
+    SOFTMAX STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV
+"""
+_THE_U85_TAKES = """
+    ASSIGN_VARIABLE CAST DIV EQUAL GATHER GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL
+    READ_VARIABLE REDUCE_ALL REDUCE_ANY SELECT_V2
+"""
+_ON_ALL_UNITS, _ON_THE_U85 = frozenset(_ALL_UNITS_TAKE.split()), frozenset(_THE_U85_TAKES.split())
 _WITH_32_BITS = frozenset({"ADD", "SUB", "MUL", "NEG", "SUM", "RESHAPE", "TRANSPOSE", "MIRROR_PAD", "ARG_MAX"})
 LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE = 8, 3
 _DEEPEST_ARG_MAX, _LONGEST_MEAN, _MOST_SOFTMAX_ROWS = 127, 4096, 1 << 16
@@ -63,9 +64,9 @@ def _numbers(operator: DraftOperator, index: int) -> list[int] | None:
 def _window(operator: DraftOperator, basic: bool) -> str | None:
     options = operator.options
     is_padded, stride = options["padding"] == "SAME", max(options["stride_h"], options["stride_w"])
-    if operator.code == "AVERAGE_POOL_2D" and is_padded:
-        if max(options["filter_height"], options["filter_width"]) > LARGEST_PADDED_POOL:
-            return f"pads an average of at most {LARGEST_PADDED_POOL} elements a side"
+    kernel = max(options.get("filter_height", 0), options.get("filter_width", 0))
+    if operator.code == "AVERAGE_POOL_2D" and is_padded and kernel > LARGEST_PADDED_POOL:
+        return f"pads an average of at most {LARGEST_PADDED_POOL} elements a side"
     is_plain = not is_padded and operator.code != "DEPTHWISE_CONV_2D"
     is_plain = is_plain and max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) == 1
     if basic and stride > LARGEST_PADDED_STRIDE and not is_plain:
@@ -80,7 +81,11 @@ def _transposed(operator: DraftOperator, basic: bool) -> str | None:
 
 
 def _resize(operator: DraftOperator, basic: bool) -> str | None:
-    (x, y), is_linear, corners = _shapes(operator), operator.code == "RESIZE_BILINEAR", operator.options["align_corners"]
+    (x, y), is_linear, corners = (
+        _shapes(operator),
+        operator.code == "RESIZE_BILINEAR",
+        operator.options["align_corners"],
+    )
     if x[1:3] == (1, 1) or not (basic or is_linear):
         return None
     factors = {(new - corners) / max(old - corners, 1) for old, new in zip(x[1:3], y[1:3]) if (old, new) != (1, 1)}

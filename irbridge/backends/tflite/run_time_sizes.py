@@ -55,7 +55,8 @@ class RunTimeSizes(DimEmitter[Wire]):
         key, w = tuple(sizes), self._writer
         if key not in self._vectors:
             parts: list[Wire] = []
-            for is_computed, run in groupby(key, lambda size: isinstance(size, Expr)):
+            for is_computed, group in groupby(key, lambda size: isinstance(size, Expr)):
+                run = list(group)
                 parts += map(self.emit, run) if is_computed else [w.integers(dims.fixed_shape(run))]
             joined = w.add("CONCATENATION", parts, INT32, (len(key),), axis=0) if len(parts) > 1 else None
             self._vectors[key] = joined or (parts[0] if parts else w.integers([]))

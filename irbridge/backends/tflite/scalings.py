@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tflite.draft import Scaling
-from irbridge.ir import Graph, Node, Op, TensorType, Value
+from irbridge.ir import Array, Graph, Node, Op, TensorType, Value
 from irbridge.ir.dtypes import FLOAT32, INT8, INT16, UINT8
-from irbridge.passes.quantization.core.parameters import QuantParams, qparams_of, is_sign_change
+from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_change, qparams_of
 
 
 class QuantizedOp(Op):
@@ -32,6 +32,10 @@ class QuantizedOp(Op):
         (result,) = self.op.result_types([x.with_dtype(FLOAT32) for x in operands])
         return result.with_dtype(self.qparams.dtype)
 
+    def evaluate(self, *operands: Array) -> Array:
+        reals = (scaling.dequantized(x) for scaling, x in zip(self.scalings, operands))
+        return self.qparams.quantized(self.op.evaluate(*reals))
+
     def permuted(self, perm: tuple[int, ...]) -> Op | None:
         return (moved := self.op.permuted(perm)) and self.replace(op=moved)
 
@@ -43,7 +47,11 @@ def scaling_of(qparams: QuantParams) -> Scaling:
 def declared_qparams(node: Node) -> QuantParams | None:
     """Returns the grid of a Quantize or Dequantize, if a TFLite tensor can have it. That of int16 is symmetric."""
     qparams = qparams_of(node)
-    return qparams if qparams and (qparams.dtype in (INT8, UINT8) or (qparams.dtype is INT16 and not qparams.zero_point)) else None
+    return (
+        qparams
+        if qparams and (qparams.dtype in (INT8, UINT8) or (qparams.dtype is INT16 and not qparams.zero_point))
+        else None
+    )
 
 
 def changes_sign(node: Node) -> bool:

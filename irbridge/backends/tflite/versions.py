@@ -65,9 +65,7 @@ def _needed_versions(operator: DraftOperator) -> Iterator[int]:
         yield _FOR_RANK_5.get(code, 1)
     if code in _FOR_INT4_WEIGHTS and operator.operand(1).dtype is INT4:
         yield _FOR_INT4_WEIGHTS[code]
-    if code == "BROADCAST_TO":
-        yield 2
-    elif code == "QUANTIZE" and operator.outputs[0].dtype is INT16:
+    if code == "BROADCAST_TO" or (code == "QUANTIZE" and operator.outputs[0].dtype is INT16):
         yield 2
     elif code == "DEQUANTIZE" and x.scaling and x.scaling.is_per_channel:
         yield 5
@@ -81,12 +79,15 @@ def _needed_versions(operator: DraftOperator) -> Iterator[int]:
         yield 3
     elif code == "GATHER" and options["batch_dims"]:
         yield 5
-    elif code.startswith("RESIZE") and (options["half_pixel_centers"] or ("NEAREST" in code and options["align_corners"])):
-        yield 3
-    elif code == "MUL" and x.dtype is INT8 and _multiplier(operator) >= 1:
+    elif (
+        code.startswith("RESIZE")
+        and (options["half_pixel_centers"] or ("NEAREST" in code and options["align_corners"]))
+    ) or (code == "MUL" and x.dtype is INT8 and _multiplier(operator) >= 1):
         yield 3
 
 
 def _multiplier(product: DraftOperator) -> float:
-    left, right, result = (wire.scaling.scales[0] if wire.scaling else 1 for wire in (*product.operands, *product.outputs))
+    left, right, result = (
+        wire.scaling.scales[0] if wire.scaling else 1 for wire in (*product.operands, *product.outputs)
+    )
     return left * right / result

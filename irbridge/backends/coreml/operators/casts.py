@@ -8,8 +8,8 @@ from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Lowerer, Site
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED
 from irbridge.build.builder import Builder
-from irbridge.ir import DType, Value, dtypes
-from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32
+from irbridge.ir import Value, dtypes
+from irbridge.ir.dtypes import BOOL, FLOAT16, FLOAT32, UINT32
 from irbridge.lowering.arithmetic import wrapped_into
 from irbridge.lowering.retype import Retag
 

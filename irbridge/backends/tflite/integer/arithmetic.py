@@ -162,8 +162,8 @@ def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
 @computes(ops.AvgPool, ops.Resize)
 def _average(at: Request, op: ops.AvgPool | ops.Resize, x: Value) -> Term:
     """These kernels keep their operand's grid. MEAN does not, so it serves a window that covers the image."""
-    if isinstance(op, ops.AvgPool) and op.kernel == x.shape[1:3] and at.node.output.shape[1:3] == (1, 1):
-        if not any(before for before, _ in op.pads):
-            return at.instead(at.b.mean(x, (1, 2)))
+    is_global = isinstance(op, ops.AvgPool) and op.kernel == x.shape[1:3] and op.pads == ((0, 0), (0, 0))
+    if is_global:
+        return at.instead(at.b.mean(x, (1, 2)))
     (term,) = at.terms(x)
     return at.apply(op, [term], term.estimate, term.qparams)

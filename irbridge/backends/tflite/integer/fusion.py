@@ -22,9 +22,9 @@ from irbridge.ir import Model, Node, Origin, Value
 from irbridge.ir.dtypes import INT32
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core import selection
-from irbridge.passes.quantization.to_integers import comparisons, tables
-from irbridge.passes.quantization.core.parameters import QuantParams, to_signed
+from irbridge.passes.quantization.core.parameters import QuantParams
 from irbridge.passes.quantization.islands import note_islands
+from irbridge.passes.quantization.to_integers import comparisons, tables
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
 _EXACT_RULES = (
@@ -91,5 +91,5 @@ def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, exempt: Set[Origin])
     chain = x.producer and tables.find_chain(x.producer)
     if not chain or chain.source.dtype.bits != 8 or any(node.origin in exempt for node in chain.nodes):
         raise StaysFloat("it is no function of one 8-bit tensor")
-    entries, source = b.constant(qparams.quantized(chain.values(b)), qparams.dtype), to_signed(b, chain.source)
-    return b.gather(entries, b.add(b.cast(source, INT32), 128), 0)
+    entries = b.constant(qparams.quantized(tables.tabulated(chain)), qparams.dtype)
+    return b.gather(entries, b.sub(b.cast(chain.source, INT32), chain.source.dtype.range[0]), 0)

@@ -20,7 +20,7 @@ from irbridge.ir import Model, Node, Origin, Port, Value, dims
 from irbridge.ir.dtypes import INT8, UINT8
 from irbridge.passes.boundary import adapt_inputs, adapt_output
 from irbridge.passes.exemptions import exempt_nodes
-from irbridge.passes.images import pixels_as_codes
+from irbridge.passes.images import pixels_as_quantized
 from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_change, to_signed, with_sign_of
 from irbridge.passes.quantization.core.selection import before_dequantize
 from irbridge.passes.quantization.to_integers.selection import before_sign_change
@@ -29,7 +29,7 @@ _NORMS = (ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm)
 
 
 def prepare_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | None) -> None:
-    pixels_as_codes(model)
+    pixels_as_quantized(model)
     if dialect.integer_ports:
         _sign_ports(model)
     rewrite(model.graph, _with_signed_codes, share=True)

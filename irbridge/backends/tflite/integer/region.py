@@ -22,8 +22,8 @@ from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Op, Origin, Value
 from irbridge.lowering.by_op import ByOp
 from irbridge.passes.quantization.core.parameters import QuantParams, to_signed
-from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 from irbridge.passes.quantization.core.selection import candidates, choose, keeps_to, literals
+from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
 computes = ByOp()
 """Holds rules `(request, op, *operands) -> Term | None`. A rule may give its result on another grid than was asked."""
@@ -58,7 +58,6 @@ class Region:
     def _term(self, x: Value, qparams: QuantParams | None) -> Term:
         node = x.producer
         if node and isinstance(node.op, ops.Dequantize) and (own := declared_qparams(node)):
-
             return Term.exact(to_signed(self.b, node.inputs[0]), own.signed)
         if is_constant(x) and (dense := self.b.dense(x)) and dense.const is not None and x.size != 0:
             if qparams is None:

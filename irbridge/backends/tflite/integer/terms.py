@@ -34,7 +34,9 @@ class Estimate(NamedTuple):
     def rounded(self, qparams: QuantParams) -> Estimate:
         """Saturation is no error, since a grid either covers the range or is the one that the model asked for."""
         least, most = extent(qparams)
-        low, high = (min(max(end, least), most) for end in (self.low - qparams.scale / 2, self.high + qparams.scale / 2))
+        low, high = (
+            min(max(end, least), most) for end in (self.low - qparams.scale / 2, self.high + qparams.scale / 2)
+        )
         return Estimate(low, high, self.error + qparams.scale / 2)
 
 
@@ -69,14 +71,18 @@ def qparams_over(low: float, high: float, bits: int) -> QuantParams:
 
 
 def quantized_op(b: Builder, op: Op, operands: Sequence[Term], qparams: QuantParams) -> Value:
-    return b.apply(QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.codes for x in operands))
+    return b.apply(
+        QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.codes for x in operands)
+    )
 
 
 def requantized(b: Builder, x: Term, qparams: QuantParams) -> Term:
     if x.qparams == qparams:
         return x
     if x.codes.const is not None:
-        real = x.codes.const.map(qparams.dtype, lambda codes: qparams.quantized(x.qparams.scale * (codes - float(x.qparams.zero_point))))
+        real = x.codes.const.map(
+            qparams.dtype, lambda codes: qparams.quantized(x.qparams.scale * (codes - float(x.qparams.zero_point)))
+        )
         return Term(b.constant(real, name=x.codes.name), qparams, x.estimate.rounded(qparams))
     if x.qparams.scale > _LARGEST_RESCALING * qparams.scale:
         raise StaysFloat("two scales are too far apart")

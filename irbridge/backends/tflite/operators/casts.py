@@ -19,7 +19,8 @@ def _cast_form(at: Site, op: ops.Cast, x: Value) -> str | None:
         return "CAST does not saturate"
     if op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer:
         return "CAST truncates"
-    return None if op.to in CAST_TYPES or dtypes.holds(op.to, x.dtype) else f"TFLite cannot round to {op.to}"
+    is_held = op.to in CAST_TYPES or op.to is dtypes.INT48 or dtypes.holds(op.to, x.dtype)
+    return None if is_held else f"TFLite cannot round to {op.to}"
 
 
 @RULES.writes({ops.Cast: "CAST"})

@@ -23,7 +23,7 @@ def _subgraph(w: GraphWriter, role: str, graph: Graph) -> GraphWriter:
     draft.inputs = [inner.declare(value) for value in graph.inputs]
     inner.write_nodes()
     for index, value in enumerate(graph.outputs):
-        wire = inner.carried(value)
+        wire = inner.handed_out(value)
         is_passed_on = role == "body" and draft.inputs[index] is wire
         is_own = wire.producer is not None and wire not in draft.outputs
         draft.outputs.append(wire if is_passed_on or is_own else inner.copy(wire))
@@ -78,7 +78,7 @@ def foreign(w: GraphWriter, op: ops.Opaque, *operands: Value) -> list[Wire]:
     assert op.payload is not None
     source: ForeignOperator = op.payload.content
     given = map(w.get, operands)
-    inputs = [record and _as_declared(w, next(given), record) for record in source.inputs]
+    inputs = [_as_declared(w, next(given), record) if record else None for record in source.inputs]
     results = [Wire(dtype=y.dtype, shape=y.shape, scaling=_scaling(r)) for y, r in zip(w.node.outputs, source.outputs)]
     w.add_operator("CUSTOM", inputs, results).foreign = source.operator
     return results

@@ -88,7 +88,9 @@ def _activation_bounds(wire: Wire, is_fusable: bool) -> dict[str, tuple[float, f
     if wire.dtype is None or wire.scaling is None or wire.dtype.bits > 16:
         return {}
     qparams = QuantParams(wire.dtype, wire.scaling.scales[0], wire.scaling.zero_points[0])
-    return {code: (qparams.quantized_number(low), qparams.quantized_number(high)) for code, (low, high) in usable.items()}
+    return {
+        code: (qparams.quantized_number(low), qparams.quantized_number(high)) for code, (low, high) in usable.items()
+    }
 
 
 @RULES.rejects(ops.Clamp, ops.Maximum, ops.Minimum, ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme)
