@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -38,7 +38,7 @@ def _signed_low(b: Builder, x: Value, bits: int) -> Value:
 
 
 def of_integer(b: Builder, x: Value, count: int) -> Digits:
-    parts = [_high(b, x, BITS * place) for place in range(count)]
+    parts = list(accumulate(range(count - 1), lambda part, _: _high(b, part), initial=x))
     return [b.cast(part, INT32) for part in (*(_low(b, part) for part in parts[:-1]), parts[-1])]
 
 
