@@ -39,7 +39,7 @@ def test_the_support_table_names_real_operators():
     support = RULES.support()
     assert (support[ops.Conv], support[ops.ScatterRows], support[ops.GreaterEqual]) == ("Conv", "", "GreaterOrEqual")
     assert all(
-        onnx.defs.has(operator) for kind, operator in support.items() if operator and kind.__name__ in ops.__all__
+        onnx.defs.has(operator) for kind, operator in support.items() if operator and hasattr(ops, kind.__name__)
     )
 
 
