@@ -1,4 +1,4 @@
-"""What a written model remembers of the ports that it came from, as JSON in the format's own metadata.
+"""A written model records its original inputs and outputs as JSON, in the format's own metadata.
 
 Version 1 is {"version": 1, "inputs": {NAME: PORT}, "outputs": {NAME: PORT}, ...}. NAME is the name in the file, and
 PORT has those fields of `Port` that are not at their default. A format may add keys of its own beside these.
@@ -23,7 +23,7 @@ class BoundaryRecord(NamedTuple):
     inputs: dict[str, Port] = {}
     outputs: dict[str, Port] = {}
     extra: dict[str, Any] = {}
-    """The format's own keys, unchecked."""
+    """The keys that a format adds. They are not checked here."""
 
     def input(self, stored_name: str) -> Port:
         return self.inputs.get(stored_name) or Port(stored_name)
@@ -33,7 +33,7 @@ class BoundaryRecord(NamedTuple):
 
 
 def encode(model: Model, input_names: Sequence[str], output_names: Sequence[str], **extra: Any) -> str | None:
-    """The record for a model whose ports are written under these names, or None if there is nothing to remember."""
+    """Returns the record for a model whose ports are written under these names, or None if it would be empty."""
     record = {
         side: {name: fields for name, port in zip(names, ports) if (fields := _fields(port, name))}
         for side, names, ports in (("inputs", input_names, model.inputs), ("outputs", output_names, model.outputs))

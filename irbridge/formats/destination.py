@@ -1,4 +1,4 @@
-"""Writing so that nothing is lost: at every instant the destination is the whole old model or the whole new one."""
+"""Writes files safely: at every instant the destination is either the whole old model or the whole new one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BUFFER = 1 << 20
 
 
 class Destination:
-    """`needed` is the source, and then its other files. None of them is replaced, unless `path` is the source.
+    """The place to write to. `needed` lists the source and its files, which are replaced only if `path` is the source.
 
     Nor is a weight file that a neighbour with the same suffix, or one of the `model_suffixes`, refers to.
     `close_source` is called once everything is written, just before anything is replaced.
@@ -37,9 +37,9 @@ class Destination:
         self._close_source = close_source
         self.path, self._model_suffixes = path, {path.suffix.lower(), *model_suffixes}
         self.text_form = text_form
-        """Which of the format's text forms is wanted, such as "json". None asks for the binary form."""
+        """The text form to write, such as "json". None asks for the binary form."""
         self.files: list[Path] = []
-        """What has been written."""
+        """The files that have been written."""
         self._needed = {_identity(file) for file in needed} - {None}
         is_another = needed and _identity(path) not in (None, _identity(needed[0]))
         if is_another and any(lies_in(path, file) or lies_in(file, path) for file in needed):
@@ -51,7 +51,7 @@ class Destination:
 
     @contextmanager
     def single(self) -> Iterator[BinaryIO]:
-        """A buffered, seekable file that becomes the destination if the block ends well."""
+        """Opens a buffered, seekable file that becomes the destination if the block ends without an error."""
         self._refuse_non_file()
         with _made_folder(self.path.parent), self._replacing() as file:
             yield file
@@ -60,7 +60,7 @@ class Destination:
     def with_weights(
         self, name: str, write_weights: Callable[[BinaryIO], object], write_model: Callable[[BinaryIO, str], object]
     ) -> str:
-        """A model file that refers to a weight file by a relative path. Returns that path.
+        """Writes a model file and the weight file that it refers to, and returns the relative path of the weights.
 
         It is `name`, unless a file there belongs to something else. `write_weights` is called once and first.
         `write_model` is given the path to refer to, and may be called twice.
@@ -116,7 +116,7 @@ class Destination:
 
     @contextmanager
     def bundle(self, marker: str, keyword: str) -> Iterator[Path]:
-        """An empty folder that becomes the destination.
+        """Makes an empty folder that becomes the destination if the block ends without an error.
 
         It replaces only a folder that is empty, or in which the file `marker` holds `keyword`.
         """
@@ -205,7 +205,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _made_folder(folder: Path) -> Iterator[None]:
-    """Folders made here are removed again if they stay empty."""
+    """Creates the folder and its missing parents, and removes them again if they stay empty."""
     missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -231,7 +231,7 @@ def _remove(path: Path) -> None:
 
 
 def _swap_into_place(new: Path, path: Path) -> None:
-    """Afterwards `new` names the old content, if there was any."""
+    """Moves `new` to `path`. Afterwards `new` names the old content, if there was any."""
     if not os.path.lexists(path):
         os.rename(new, path)
     elif not _exchange(new, path):
@@ -246,7 +246,7 @@ def _swap_into_place(new: Path, path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names in one step, where the system can."""
+    """Swaps two names in one step, and returns False if the system cannot."""
     if sys.platform not in ("linux", "darwin"):
         return False
     import ctypes
@@ -266,5 +266,5 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 def lies_in(path: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
-    """Whether it is the other, or inside it, once links are followed. A loop of links is left as it is."""
+    """Says whether the path is the other or lies inside it, once links are followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(other))

@@ -1,4 +1,4 @@
-"""A model: a graph, the interface that users see, and what travels with it."""
+"""A model is a graph together with its inputs, outputs, state and metadata."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ if TYPE_CHECKING:
     from irbridge.ir.loss import Quantization
 
 LABELS_KEY = "class_labels"
-"""In `Model.metadata`: the labels of the classes, as a JSON list."""
+"""The key in `Model.metadata` that holds the labels of the classes, as a JSON list."""
 
 
 class Pixels(NamedTuple):
     """An input takes pixels of 0..255 where the original took `(pixel / 255 - mean) / std`."""
 
     axis: int
-    """That of the channels in the original, once leading axes of size 1 have brought that to rank 4."""
+    """The channel axis of the original input, after leading axes of size 1 have brought it to rank 4."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     @property
     def is_identity(self) -> bool:
-        """The original took the same pixels."""
+        """Whether the original input took the same pixels, so that nothing is normalised."""
         return not any(self.mean) and set(self.std) == {1 / 255}
 
 
@@ -43,24 +43,24 @@ class Port(NamedTuple):
 
     name: str
     original_dtype: DType | None = None
-    """The element type, where that was narrowed, widened, or reinterpreted. With `quantization`, of the codes."""
+    """The original element type, if it was changed. With `quantization`, it is that of the quantised values."""
     was_scalar: bool = False
     """A scalar became shape [1]."""
     perm: tuple[int, ...] | None = None
     """This port is `original.transpose(perm)`."""
     quantization: tuple[float, int] | None = None
-    """(scale, zero point): the original was the float `scale * (this - zero point)`."""
+    """The scale and zero point of an integer port. The original was the float `scale * (this - zero point)`."""
     image: str | None = None
     """The colour layout of a port that the source describes as an image, such as "RGB" or "GRAYSCALE"."""
     alias: str | None = None
-    """What the file that was read calls this port, where `name` was restored from its metadata."""
+    """The port's name in the file that was read, if `name` was restored from that file's metadata."""
     former_name: str | None = None
-    """The original's name, where this port was renamed on purpose."""
+    """The port's original name, if the user renamed it."""
     pixels: Pixels | None = None
     softmax: bool = False
     """This output is the softmax of the original."""
     role: Literal["probabilities", "label"] | None = None
-    """Of a classifier's outputs: one for each of `Model.labels`, or the best label (for strings, its position)."""
+    """Marks a classifier's output as the probabilities of `Model.labels`, or as the best label (a string's index)."""
     capacity: int | None = None
     """This input gives the tokens' consecutive positions in a cache that holds so many."""
     counts: tuple[tuple[str, int], ...] = ()
@@ -68,7 +68,7 @@ class Port(NamedTuple):
 
     @property
     def image_axis(self) -> int:
-        """Where an image has its channels, counted as in `Pixels.axis`."""
+        """The channel axis of an image, counted as in `Pixels.axis`."""
         axis = self.pixels.axis if self.pixels else 1
         return self.perm.index(axis) if self.perm and axis in self.perm else axis
 
@@ -103,31 +103,31 @@ class Model:
         self.format = ""
         """The format that it was read from: "onnx", "tosa" or "coreml"."""
         self.version = ""
-        """That format's version or opset, for people to read."""
+        """The version or opset of that format, for people to read."""
         self.label = "the model"
-        """What messages call it: usually the file's name."""
+        """The name that messages use for the model, which is usually that of its file."""
         self.files: list[Path] = []
         """The file or bundle that it was read from, and then the other files that it needs."""
         self.metadata: dict[str, str] = {}
         self.operators: Counter[str] = Counter()
         """How often the source uses each of its own operators."""
         self.dim_ranges: dict[str, tuple[int, int | None]] = {}
-        """The declared bounds of symbols; None is unbounded."""
+        """The declared bounds of each symbol. An upper bound of None means that there is none."""
         self.dim_defaults: dict[str, int] = {}
         self.dim_choices: list[dict[str, int]] = []
-        """Enumerated shapes: if any, the only assignments of sizes to symbols that the source allows."""
+        """If the source enumerates its shapes, these are the only combinations of sizes that it allows."""
         self.notes: list[Note] = []
         self.noted_nodes: list[tuple[str, Note]] = []
         self.quantization: Quantization | None = None
-        """What it cost, once the quantiser has run."""
+        """The accuracy that quantisation cost, once the quantiser has run."""
         self.defects: list[str] = []
-        """Why a damaged source can be described, but not converted or run."""
+        """The reasons why a damaged source can be inspected, but not converted or run."""
         self.lacks_only_weights = False
         """The graph is whole, and zeros stand in for the weights that the defects concern."""
         self.module_paths: Callable[[], Mapping[str, tuple[str, ...]]] | None = None
-        """Gives, by node name, the modules that the source says each lies in. Only a report asks."""
+        """Maps each node's name to the path of source modules that hold it. It is computed only for a report."""
         self.native: dict[str, Any] = {}
-        """By format name: facts that only the same format's writer can use."""
+        """Facts that only the writer of the source's own format can use, under that format's name."""
 
     @property
     def input_values(self) -> list[Value]:
@@ -139,7 +139,7 @@ class Model:
 
     @property
     def input_names(self) -> list[str]:
-        """Of the graph's inputs: the ports, then the states."""
+        """The names of the graph's inputs: first the ports, and then the states."""
         return [port.name for port in self.inputs] + [state.name for state in self.states]
 
     @property
@@ -161,19 +161,19 @@ class Model:
         self.metadata[LABELS_KEY] = json.dumps(labels)
 
     def note(self, kind: str, subject: str, detail: str, nodes: Iterable[str] = ()) -> None:
-        """`nodes` names the source nodes that it concerns, where the subject does not name them all."""
+        """Adds a note for the user. `nodes` lists the source nodes that it concerns, if the subject does not."""
         self.notes.append(note := Note(kind, subject, detail))
         self.noted_nodes += [(name, note) for name in nodes]
 
     def with_graph(self, graph: Graph) -> Model:
-        """A copy around another graph, with lists and dictionaries of its own."""
+        """Returns a copy of the model that has another graph, and its own lists and dictionaries."""
         other = Model.__new__(Model)
         other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
         other.inputs, other.outputs = ([Port(*port) for port in side] for side in (self.inputs, self.outputs))
         return other
 
     def clone(self) -> Model:
-        """A copy that no change to this model reaches. Only the weights, which are immutable, are shared."""
+        """Returns an independent copy. Only the weights, which are immutable, are shared."""
         return self.with_graph(self.graph.clone())
 
     def __repr__(self) -> str:
