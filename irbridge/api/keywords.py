@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from irbridge.api.types import Images, Labels, Names, PerChannel, Reports, Samples, Sizes
 
-FormatName: TypeAlias = Literal["onnx", "tosa", "coreml"]
+FormatName: TypeAlias = Literal["onnx", "tosa", "coreml", "tflite"]
 
 
 class ReadKeywords(TypedDict, total=False):

@@ -18,7 +18,6 @@ _OTHER_BINARIES = (
     (rb"\x80[\x02-\x05][\x8a\x95}\]c(]", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"),
     (rb"PK\x03\x04|PK\x05\x06", "a zip archive; unpack it first"),
     (rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|(?s:.{257})ustar", "an archive or a compressed file; unpack it first"),
-    (rb"(?s:.{4})TFL3", "a TFLite model, which irbridge does not read"),
     (rb"(?s:.{4})ORTM", "an ONNX Runtime (.ort) file; use the .onnx file that it was made from"),
     (rb'(?s:.{4})\0\0\0\0\{\s*"', "a safetensors file, which holds weights but no graph; export the model to ONNX"),
     (rb"GGUF", "a GGUF file, which holds weights but no graph"),

@@ -101,6 +101,17 @@ _RECORDS = (
         other_suffixes=(".mlmodel",),
         unwritten_suffixes=dict.fromkeys((".mlmodel", ".mlmodelc"), "write a .mlpackage, which Xcode compiles"),
     ),
+    Format(
+        name="tflite",
+        title="TFLite",
+        suffix=".tflite",
+        text_forms={},
+        frontend="irbridge.frontends.tflite",
+        backend="irbridge.backends.tflite",
+        load_object=Path.read_bytes,
+        runtime_module="irbridge.runtimes.litert",
+        other_suffixes=(".lite",),
+    ),
 )
 FORMATS = {format.name: format for format in _RECORDS}
 

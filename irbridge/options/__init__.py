@@ -91,7 +91,8 @@ class WriteOptions(Options):
     )  # fmt: skip
     npu: str | None = option(
         None, "Write only what Vela compiles for this unit. Implies --integer-io.",
-        choices=("ethos-u55", "ethos-u65", "ethos-u85"), only_for=("tosa",), excludes=("weights", "dequantize"),
+        choices=("ethos-u55", "ethos-u65", "ethos-u85"), only_for=("tosa", "tflite"),
+        excludes=("weights", "dequantize"),
     )  # fmt: skip
     weights: str | None = option(
         None, "Compress the weights alone, without data.", choices=("int8", "int4", "palette4", "palette6", "palette8")

@@ -9,7 +9,6 @@ from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.peepholes import merge_operators
 from irbridge.backends.tflite.rules import Dialect
-from irbridge.formats.tflite.records import Quantization
 from irbridge.ir import Graph, Model, Origin, Port, State, Value
 from irbridge.ir.dtypes import INT8, INT16, UINT8
 from irbridge.ir.names import UniqueNames
@@ -26,11 +25,10 @@ class DraftFunction:
 
 
 def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
-    graph, source = model.graph, model.native.get("tflite")
+    graph = model.graph
     w = GraphWriter(dialect, name, graph)
     for port, x in zip(model.inputs, graph.inputs):
-        stated = _stated_scaling(port, x, source and source.input_quantization.get(port.name))
-        w.draft.inputs.append(w.declare(x, x.dtype, stated))
+        w.draft.inputs.append(w.declare(x, x.dtype, _stated_scaling(port, x)))
     variables, handles = {}, []
     for state, x in zip(model.states, graph.inputs[len(model.inputs) :]):
         w.origin = Origin(state.name)
@@ -39,8 +37,7 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
         w.add_operator("READ_VARIABLE", [handles[-1]], [variables[state]])
     w.write_nodes()
     for port, y in zip(model.outputs, graph.outputs):
-        stated = _stated_scaling(port, y, source and source.output_quantization.get(port.name))
-        w.draft.outputs.append(_output(w, y, stated))
+        w.draft.outputs.append(_output(w, y, _stated_scaling(port, y)))
     for handle, old, y in zip(handles, variables.values(), graph.outputs[len(model.outputs) :]):
         if (new := w.handed_out(y)) is not old:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
@@ -50,13 +47,10 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
     return DraftFunction(name=name, model=model, dialect=dialect, graph=w.draft, variables=variables)
 
 
-def _stated_scaling(port: Port, value: Value, of_source: Quantization | None) -> Scaling | None:
+def _stated_scaling(port: Port, value: Value) -> Scaling | None:
     """Returns the scaling that the user was promised for this port, whatever the operators next to it use."""
-    if value.dtype not in (INT8, UINT8, INT16):
-        return None
-    if port.quantization and not port.original_dtype:
-        return Scaling((port.quantization[0],), (port.quantization[1],))
-    return Scaling.of(of_source) if of_source and of_source.scale.size == 1 else None
+    stated = port.quantization or port.declared_quantization
+    return Scaling((stated[0],), (stated[1],)) if stated and value.dtype in (INT8, UINT8, INT16) else None
 
 
 def _handle(w: GraphWriter, state: State) -> Wire:

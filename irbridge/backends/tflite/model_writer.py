@@ -70,7 +70,8 @@ def _metadata(functions: Sequence[DraftFunction]) -> dict[str, Tensor]:
             for wire in graph.inputs
             if dims.symbols_in(wire.shape)
         }
-        if record := boundary_record.encode(model, inputs, outputs, metadata=model.metadata, dims=flexible):
+        sizes = {"dim_ranges": model.dim_ranges, "dim_defaults": model.dim_defaults, "dim_choices": model.dim_choices}
+        if record := boundary_record.encode(model, inputs, outputs, metadata=model.metadata, dims=flexible, **sizes):
             key = boundary_record.KEY if function is functions[0] else f"{boundary_record.KEY}.{function.name}"
             entries[key] = ArrayTensor(np.frombuffer(record.encode(), np.uint8))
     return entries
