@@ -28,4 +28,4 @@ def test_options_apply_and_warnings_are_not_lost():
         package = irbridge.export(model, "coreml", dims={"n": 5})
     assert list(package.get_spec().description.input[0].type.multiArrayType.shape) == [5]
     with pytest.raises(irbridge.UsageError, match="one of onnx, tosa, coreml"):
-        irbridge.export(model, "tflite")
+        irbridge.export(model, "caffe")
