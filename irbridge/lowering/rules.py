@@ -16,7 +16,7 @@ from irbridge.lowering.by_op import ByOp, Function
 Dialect = TypeVar("Dialect")
 
 
-class Site(NamedTuple, Generic[Dialect]):
+class NodeContext(NamedTuple, Generic[Dialect]):
     """A rule that rejects gets this context: the node, and what the conversion may use."""
 
     node: Node
@@ -34,8 +34,8 @@ class Lowerer(Builder, Generic[Dialect]):
         self.origin, self.nodes, self._scalars = outer.origin, outer.nodes, outer._scalars
 
     @property
-    def site(self) -> Site[Dialect]:
-        return Site(self.node, self.dialect)
+    def site(self) -> NodeContext[Dialect]:
+        return NodeContext(self.node, self.dialect)
 
 
 class Form(NamedTuple):
@@ -69,7 +69,7 @@ class TargetRules(Generic[Dialect]):
         return self.forms[type(op)].operator
 
     def objection(self, node: Node, dialect: Dialect) -> str | None:
-        return self.rejects.first(Site(node, dialect), node.op, node.inputs)
+        return self.rejects.first(NodeContext(node, dialect), node.op, node.inputs)
 
     def write(self, writer: Any, node: Node) -> Any:
         return self.forms[type(node.op)].write(writer, node.op, *node.inputs)

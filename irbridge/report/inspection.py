@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.workload import multiply_accumulates
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.summary import ModelSummary, summarize
@@ -13,7 +14,6 @@ from irbridge.errors import Problem, UnsupportedError
 from irbridge.ir import Graph, Model, Node, Note, Tensor, Value, dims
 from irbridge.ir.tensors import ViewTensor
 from irbridge.options import WriteOptions
-from irbridge.passes.workload import multiply_accumulates
 
 
 class Weights(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.workload import multiply_accumulates
 from irbridge.ir import Array, Graph, Model, Node, Value
-from irbridge.passes.workload import multiply_accumulates
 from irbridge.verify.anchors import Anchor, recorded, run_anchored
 from irbridge.verify.comparison import Tolerance, spread
 

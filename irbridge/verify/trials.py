@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irbridge.analysis.workload import multiply_accumulates
 from irbridge.driver.pictures import holds_pictures
 from irbridge.driver.ranges import beyond_declared_sizes
 from irbridge.driver.reading import errors_about
@@ -16,7 +17,6 @@ from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Model, dims, dtypes
 from irbridge.options import VerifyOptions
 from irbridge.passes.obstacles import unknown_inputs
-from irbridge.passes.workload import multiply_accumulates
 from irbridge.verify import ports, samples
 
 _CHEAP_WORK = 10**9

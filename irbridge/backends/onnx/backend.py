@@ -16,7 +16,7 @@ from irbridge.backends.onnx.rules import RULES
 from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import FLOAT32
-from irbridge.lowering.rules import Site
+from irbridge.lowering.rules import NodeContext
 from irbridge.lowering.target import QuantizationConstraints
 from irbridge.options import WriteOptions
 
@@ -60,5 +60,7 @@ class OnnxBackend(Backend[Dialect]):
             model.note("retyped", subject, f"computed in float32, since ONNX Runtime has no float64 {operator}")
         dialect, ends = self.dialect, model.graph.inputs + model.graph.outputs
         by_ports = [TYPE_OPSETS.get(value.dtype, OLDEST) for value in ends]
-        dialect.raise_to(max([OLDEST, *by_ports, *(needed_opset(Site(node, dialect)) for node in model.graph.walk())]))
+        dialect.raise_to(
+            max([OLDEST, *by_ports, *(needed_opset(NodeContext(node, dialect)) for node in model.graph.walk())])
+        )
         return write_model(model, dialect, destination)

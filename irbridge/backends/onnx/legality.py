@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.onnx.dialect import NEWEST, OLDEST
 from irbridge.backends.onnx.kernels import OPERATORS, TYPE_OPSETS
-from irbridge.backends.onnx.rules import RULES, TYPED_BY, Lowerer, Site, needs_opset
+from irbridge.backends.onnx.rules import RULES, TYPED_BY, Lowerer, NodeContext, needs_opset
 from irbridge.build.rewrite import Replacement
 from irbridge.errors import Remedy
 from irbridge.ir import DType, Op, SignUse, Value, dtypes
@@ -21,7 +21,7 @@ _ROUNDED_IN_FLOAT32 = (
 """ONNX Runtime lacks these ops in float64, and they have no exact and compact formula over those that it has."""
 
 
-def needed_opset(at: Site) -> int:
+def needed_opset(at: NodeContext) -> int:
     node = at.node
     needed = needs_opset.first(at, node.op, node.inputs) or OLDEST
     for value in node.inputs + node.outputs:
@@ -31,7 +31,7 @@ def needed_opset(at: Site) -> int:
     return needed
 
 
-def _type_without_kernel(at: Site) -> DType | None:
+def _type_without_kernel(at: NodeContext) -> DType | None:
     if (index := TYPED_BY.get(type(at.node.op))) is None:
         return None
     dtype = at.node.inputs[index].dtype
@@ -39,12 +39,12 @@ def _type_without_kernel(at: Site) -> DType | None:
 
 
 @RULES.rejects(Op, priority=Priority.TENSORS)
-def _no_operator(at: Site, op: Op, *operands: Value) -> str | None:
+def _no_operator(at: NodeContext, op: Op, *operands: Value) -> str | None:
     return None if type(op) in RULES.forms else f"ONNX has no operator for {op.name}"
 
 
 @RULES.rejects(Op, priority=Priority.LATE)
-def _opset_or_kernel(at: Site, op: Op, *operands: Value) -> str | None:
+def _opset_or_kernel(at: NodeContext, op: Op, *operands: Value) -> str | None:
     if (needed := needed_opset(at)) > at.dialect.ceiling:
         if needed > NEWEST:
             return f"ONNX has no {RULES.operator(op)} for these types"

@@ -10,11 +10,11 @@ from irbridge.lowering import rules
 from irbridge.lowering.by_op import ByOp, Function
 
 RULES = rules.TargetRules[Dialect]()
-Site = rules.Site[Dialect]
+NodeContext = rules.NodeContext[Dialect]
 Lowerer = rules.Lowerer[Dialect]
 
 needs_opset = ByOp()
-"""A rule gives the opset that the op's attributes need, or None for any. Its context is a Site."""
+"""A rule gives the opset that the op's attributes need, or None for any. Its context is a NodeContext."""
 
 TYPED_BY: dict[type[Op], int] = {}
 """This gives the operand whose element type the operator's kernels must have."""

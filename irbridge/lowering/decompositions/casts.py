@@ -47,10 +47,10 @@ def rounded_to_format(b: Builder, x: Value, dtype: DType, *, saturate: bool = Fa
     return b.select(b.greater(y, largest), above, b.select(b.less(y, -largest), below, y))
 
 
-def decoded(b: Builder, codes: Value, dtype: DType) -> Value:
+def decoded(b: Builder, patterns: Value, dtype: DType) -> Value:
     """Returns the float32 values of a float type of up to 8 bits, given its bit patterns as int32."""
     table = np.arange(1 << dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
-    return b.gather(b.constant(table, FLOAT32), codes, 0)
+    return b.gather(b.constant(table, FLOAT32), patterns, 0)
 
 
 @decomposes(ops.Cast)

@@ -18,7 +18,7 @@ from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from irbridge.ir.types import inverse_permutation
 from irbridge.ops.windows import to_channels_first
 from irbridge.passes.raising.formulas import Formula, NoFormula, are_equal
-from irbridge.passes.raising.regions import Reading, Region, decomposition, regions_of
+from irbridge.passes.raising.regions import FormulaReader, Region, decomposition, regions_of
 
 _TOLERANCES = {FLOAT32: 2e-6, FLOAT16: 4e-3, BFLOAT16: 2e-2}
 """Exporters round constants to the tensor's type, or to a few digits."""
@@ -157,7 +157,7 @@ class _Search:
     def _examine_as(self, region: Region, rows: list[_Function], perm: tuple[int, ...]) -> _Match | None:
         source, result = region.source, region.nodes[-1].output
         try:
-            formula = Reading(source, perm).formula(result)
+            formula = FormulaReader(source, perm).formula(result)
         except (NoFormula, ArithmeticError):
             return None
         axes = tuple(sorted(perm.index(axis) for axis in region.axes))
@@ -173,10 +173,10 @@ class _Search:
 
     def _definition(self, op: Op, operand: TensorType) -> list[tuple[Formula, Value]]:
         if (op, operand) not in self._definitions:
-            reading = Reading(x := Value(operand), range(operand.rank))
+            reader = FormulaReader(x := Value(operand), range(operand.rank))
             try:
                 floats = map(_as_computed, decomposition(op, x))
-                self._definitions[op, operand] = [(reading.formula(y), y) for y in floats]
+                self._definitions[op, operand] = [(reader.formula(y), y) for y in floats]
             except (NoFormula, ArithmeticError):
                 self._definitions[op, operand] = []
         return self._definitions[op, operand]

@@ -19,7 +19,7 @@ from irbridge.passes.raising.rules import either_way, is_zero
 _MOST_TERMS = INT32.range[1] // 255**2
 
 
-class _Codes(NamedTuple):
+class _OffsetBytes(NamedTuple):
     """A value has the elements of these 8-bit integers plus the offset, in their order, though not in their shape."""
 
     integers: Value
@@ -39,25 +39,25 @@ def raise_integer_products(graph: Graph) -> None:
     rewrite(graph, rule, share=True)
 
 
-def _codes(x: Value) -> _Codes | None:
+def _offset_bytes(x: Value) -> _OffsetBytes | None:
     found = None
     if x.made_by(ops.Bitcast) and (narrow := _origin(x.operands[0])).made_by(ops.Cast) and narrow.dtype.is_integer:
         wrapped = narrow.operands[0]
-        found = _codes(wrapped) if wrapped.dtype.is_integer else None
+        found = _offset_bytes(wrapped) if wrapped.dtype.is_integer else None
     elif x.made_by(ops.Cast) or x.made_by(ops.Reshape):
-        found = _codes(x.operands[0])
+        found = _offset_bytes(x.operands[0])
     elif (rescale := x.made_by(ops.Rescale)) and is_unit_rescale(x):
-        found = _codes(x.operands[0])
+        found = _offset_bytes(x.operands[0])
         found = found and found._replace(offset=found.offset + rescale.output_zp - rescale.input_zp)
     if found and found.fit(x.dtype):
         return found
-    return _Codes(x, 0) if x.dtype.is_integer and x.dtype.bits == 8 else None
+    return _OffsetBytes(x, 0) if x.dtype.is_integer and x.dtype.bits == 8 else None
 
 
 def _data_and_zero_point(b: Rewriter, x: Value, zero_point: Value) -> tuple[Value, Value] | None:
     """Returns 8-bit data and a zero point that have the same difference."""
     x, perm = _untransposed(x)
-    data, zero = _codes(x), _codes(zero_point)
+    data, zero = _offset_bytes(x), _offset_bytes(zero_point)
     if not (data and zero and data.offset == zero.offset and data.integers.dtype is zero.integers.dtype):
         return None
     integers = b.transpose(b.reshape(data.integers, x.shape), perm)
@@ -206,7 +206,7 @@ def _without_padding(b: Rewriter, x: Value, zero_point: Value, conv: ops.Conv) -
     def flipped(value: Value, perm: tuple[int, ...] | None) -> tuple[Value, tuple[int, ...]] | None:
         value, perm = _untransposed(value, perm)
         for data, bits in either_way(value, ops.BitXor):
-            if bits.size == 1 and _codes(bits) == _codes(zero_point):
+            if bits.size == 1 and _offset_bytes(bits) == _offset_bytes(zero_point):
                 return _untransposed(data, perm)
         return None
 

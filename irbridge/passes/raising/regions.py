@@ -86,7 +86,7 @@ _ARITHMETIC: dict[type[Op], Callable[..., Formula]] = {
 }
 
 
-class Reading:
+class FormulaReader:
     """Computes the formulas of values in terms of `source`, whose axis `perm[i]` is called i."""
 
     def __init__(self, source: Value, perm: Sequence[int]) -> None:

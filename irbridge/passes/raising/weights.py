@@ -36,7 +36,7 @@ class _Reader:
         self.lookup: Node | None = None
 
     def dequantized(self, wide: Value, scale: Value, offset: list[Value]) -> Value | None:
-        b, data = self.b, self._table(wide.operands[0], codes=True)
+        b, data = self.b, self._table(wide.operands[0], is_data=True)
         if data is None or data.dtype.bits > 8 or not dtypes.holds(wide.dtype, data.dtype):
             return None
         parameters = [found for part in (scale, *offset) if (found := self._parameter(part, data))]
@@ -61,10 +61,10 @@ class _Reader:
         if self.lookup is None or x.size == 1:
             found = self.b.dense(x) if is_constant(x) else None
             return found and self.b.reshape(found, (1,) * data.rank) if x.size == 1 else found
-        found = None if is_constant(x) else self._table(x, codes=False)
+        found = None if is_constant(x) else self._table(x, is_data=False)
         return found if found and found.rank == data.rank else None
 
-    def _table(self, x: Value, *, codes: bool) -> Value | None:
+    def _table(self, x: Value, *, is_data: bool) -> Value | None:
         """Returns the constant behind x. If x is rows that are looked up, that is the table, as [rows, *row shape]."""
         chain: list[Node] = []
         while x.const is None:
@@ -72,22 +72,22 @@ class _Reader:
                 return None
             chain.append(x.producer)
             x = x.operands[0]
-        return self._replayed(x, chain[::-1], codes)
+        return self._replayed(x, chain[::-1], is_data)
 
-    def _replayed(self, x: Value, chain: list[Node], codes: bool) -> Value | None:
+    def _replayed(self, x: Value, chain: list[Node], is_data: bool) -> Value | None:
         b, rows = self.b, None
         while chain:
             node = chain.pop(0)
             op, result = node.op, node.output
-            if isinstance(op, ops.Gather) and rows is None and self._admits(node, codes):
+            if isinstance(op, ops.Gather) and rows is None and self._admits(node, is_data):
                 rows, x = node.inputs[1].size, b.reshape(x, x.shape[op.axis :])
             elif isinstance(op, ops.Reshape):
                 if (shape := _row_shape(result.shape, rows)) is None:
                     return None
                 x = b.reshape(x, shape if rows is None else (x.shape[0], *shape))
             elif isinstance(op, ops.Cast) and dtypes.holds(op.to, result.operands[0].dtype):
-                x = x if codes else b.dense(b.cast(x, op.to)) or x
-            elif codes and x.dtype is INT8 and x.const and (tensor := _unpacked(x.const, node, chain)):
+                x = x if is_data else b.dense(b.cast(x, op.to)) or x
+            elif is_data and x.dtype is INT8 and x.const and (tensor := _unpacked(x.const, node, chain)):
                 x = b.constant(tensor, name=x.name)
             else:
                 return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, NodeContext, needs_opset, writes
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.ir import Value, dtypes
 from irbridge.ir.dtypes import INT32, INT64
@@ -22,7 +22,7 @@ def cast(w: GraphWriter, op: ops.Cast, x: Value) -> Wire:
 
 
 @RULES.rejects(ops.Cast)
-def cast_variants(at: Site, op: ops.Cast, x: Value) -> str | None:
+def cast_variants(at: NodeContext, op: ops.Cast, x: Value) -> str | None:
     if op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer:
         return "Cast truncates"
     return "Cast saturates only to float8" if op.saturate and op.to.is_float and op.to.bits > 8 else None
@@ -34,12 +34,12 @@ def bitcast(w: GraphWriter, op: ops.Bitcast, x: Value) -> Wire:
 
 
 @needs_opset(ops.Bitcast)
-def bitcast_opset(at: Site, op: ops.Bitcast, x: Value) -> int:
+def bitcast_opset(at: NodeContext, op: ops.Bitcast, x: Value) -> int:
     return 26
 
 
 @RULES.rejects(ops.Bitcast)
-def bitcast_of_integers(at: Site, op: ops.Bitcast, x: Value) -> str | None:
+def bitcast_of_integers(at: NodeContext, op: ops.Bitcast, x: Value) -> str | None:
     return None if x.dtype.is_float or op.to.is_float else "between integers, a Cast keeps the bits in any opset"
 
 

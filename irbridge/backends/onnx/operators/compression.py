@@ -11,7 +11,7 @@ from irbridge.backends.onnx.dialect import NEWEST
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.kernels import kernel_opsets
-from irbridge.backends.onnx.rules import RULES, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, NodeContext, needs_opset, writes
 from irbridge.formats.onnx.element_types import CODES
 from irbridge.ir import ArrayTensor, Value, dims
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32
@@ -65,7 +65,7 @@ def write_quantize(w: GraphWriter, op: ops.Quantize, x: Value, scale: Value, zer
 
 @RULES.rejects(ops.Quantize, ops.Dequantize)
 def unusual_quantization(
-    at: Site, op: ops.BlockScaled, x: Value, scale: Value, zero_point: Value | None = None
+    at: NodeContext, op: ops.BlockScaled, x: Value, scale: Value, zero_point: Value | None = None
 ) -> str | None:
     if granularity(op, x, scale) is None:
         return "ONNX quantises in blocks along one axis only"
@@ -82,7 +82,7 @@ def unusual_quantization(
 
 
 @needs_opset(ops.Quantize, ops.Dequantize)
-def quantization_opset(at: Site, op: ops.BlockScaled, x: Value, scale: Value, *zero_point: Value) -> int:
+def quantization_opset(at: NodeContext, op: ops.BlockScaled, x: Value, scale: Value, *zero_point: Value) -> int:
     if isinstance(op, ops.Quantize):
         by_type = kernel_opsets("QuantizeLinear").get(op.to, NEWEST + 1)
         by_type = by_type if zero_point or scale.type.is_static else max(by_type, 21)

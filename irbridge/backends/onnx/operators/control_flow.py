@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.onnx.dialect import foreign_node
 from irbridge.backends.onnx.draft import DraftGraph, Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, NodeContext, needs_opset, writes
 from irbridge.ir import Graph, Op, TensorType, Value
 from irbridge.ir.dtypes import BFLOAT16, BOOL, INT64
 
@@ -55,7 +55,7 @@ def loop(w: GraphWriter, op: ops.While, *initial: Value) -> list[Wire]:
 
 
 @needs_opset(ops.If, ops.While)
-def nesting_opset(at: Site, op: Op, *operands: Value) -> int | None:
+def nesting_opset(at: NodeContext, op: Op, *operands: Value) -> int | None:
     return 16 if any(value.dtype is BFLOAT16 for graph in op.graphs for value in graph.outputs) else None
 
 
@@ -67,5 +67,5 @@ def opaque(w: GraphWriter, op: ops.Opaque, *operands: Value) -> list[Wire]:
 
 
 @RULES.rejects(ops.Opaque)
-def opaque_of_another_format(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
+def opaque_of_another_format(at: NodeContext, op: ops.Opaque, *operands: Value) -> str | None:
     return None if foreign_node(op) else op.cause or f"{op.operator} has an operand of unknown type"

@@ -8,7 +8,7 @@ from functools import partial
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.ir import DType, Op, Value, dtypes
 from irbridge.ir.types import broadcast_shapes
 from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan
@@ -92,7 +92,7 @@ def remainder(w: GraphWriter, op: ops.Remainder, x: Value, y: Value) -> Wire:
 
 
 @RULES.rejects(ops.Mod)
-def float_modulo(at: Site, op: ops.Mod, x: Value, y: Value) -> str | None:
+def float_modulo(at: NodeContext, op: ops.Mod, x: Value, y: Value) -> str | None:
     return "Mod of floats takes the dividend's sign" if x.dtype.is_float else None
 
 
@@ -112,17 +112,17 @@ def floored_floats(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
     ops.MaxPool,
     priority=Priority.EARLY,
 )
-def nan_mode(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+def nan_mode(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     return "ONNX has no operator that ignores NaN" if ignores_nan(op, x) else None
 
 
 @RULES.rejects(ops.PRelu)
-def slope_is_larger(at: Site, op: ops.PRelu, x: Value, slope: Value) -> str | None:
+def slope_is_larger(at: NodeContext, op: ops.PRelu, x: Value, slope: Value) -> str | None:
     return None if broadcast_shapes(x.shape, slope.shape) == x.shape else "PRelu does not broadcast its input"
 
 
 @RULES.rejects(ops.Select)
-def selects_bools(at: Site, op: ops.Select, condition: Value, x: Value, y: Value) -> str | None:
+def selects_bools(at: NodeContext, op: ops.Select, condition: Value, x: Value, y: Value) -> str | None:
     return "ONNX Runtime's Where does not take bool" if x.dtype is dtypes.BOOL else None
 
 
@@ -153,12 +153,12 @@ def shift_right(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
 
 
 @RULES.rejects(ops.ShiftRight)
-def shifts_sign_or_rounds(at: Site, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
+def shifts_sign_or_rounds(at: NodeContext, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
     return "BitShift neither rounds nor keeps the sign" if op.round or x.dtype.kind == "i" else None
 
 
 @RULES.rejects(ops.LogicalShiftRight)
-def shifts_odd_width(at: Site, op: Op, x: Value, y: Value) -> str | None:
+def shifts_odd_width(at: NodeContext, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.bits in (8, 16, 32, 64) else f"BitShift does not take {x.dtype}"
 
 

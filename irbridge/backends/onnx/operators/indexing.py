@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, needs_opset, writes
 from irbridge.ir import Value
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from irbridge.lowering.retype import compute_in
@@ -24,7 +24,7 @@ def gather(w: GraphWriter, op: ops.Gather | ops.GatherElements, data: Value, ind
 
 
 @RULES.rejects(ops.Gather)
-def gather_in_batches(at: Site, op: ops.Gather, data: Value, indices: Value) -> str | None:
+def gather_in_batches(at: NodeContext, op: ops.Gather, data: Value, indices: Value) -> str | None:
     return "Gather has no batch axes" if op.batch_dims else None
 
 
@@ -49,7 +49,7 @@ def gather_nd(w: GraphWriter, op: ops.GatherND, data: Value, indices: Value) -> 
 
 
 @needs_opset(ops.GatherND)
-def gather_nd_opset(at: Site, op: ops.GatherND, *operands: Value) -> int | None:
+def gather_nd_opset(at: NodeContext, op: ops.GatherND, *operands: Value) -> int | None:
     return 12 if op.batch_dims else None
 
 
@@ -66,13 +66,13 @@ def scatter_nd(w: GraphWriter, op: ops.ScatterND, data: Value, indices: Value, u
 
 
 @needs_opset(ops.ScatterElements, ops.ScatterND)
-def scatter_opset(at: Site, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> int | None:
+def scatter_opset(at: NodeContext, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> int | None:
     return _REDUCTION_OPSETS.get(op.combine)
 
 
 @RULES.rejects(ops.ScatterElements, ops.ScatterND)
 def combines_narrow_floats(
-    at: Site, op: ops.ScatterElements | ops.ScatterND, data: Value, *others: Value
+    at: NodeContext, op: ops.ScatterElements | ops.ScatterND, data: Value, *others: Value
 ) -> str | None:
     is_narrow = data.dtype.is_float and data.dtype.bits < 32
     return f"ONNX Runtime does not combine {data.dtype} in a scatter" if is_narrow and op.combine != "replace" else None

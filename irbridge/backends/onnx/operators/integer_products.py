@@ -7,7 +7,7 @@ from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.default_session import moved_to_unsigned
 from irbridge.backends.onnx.operators.windows import has_fixed_pads, window_attributes
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.formats.onnx.saturation import may_saturate
 from irbridge.ir import Value
 from irbridge.ir.dtypes import INT8, INT32, UINT8
@@ -49,7 +49,9 @@ def integer_matmul(w: GraphWriter, op: ops.IntegerMatMul, x: Value, y: Value, x_
 
 
 @RULES.rejects(ops.IntegerMatMul)
-def unusual_integer_matmul(at: Site, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value) -> str | None:
+def unusual_integer_matmul(
+    at: NodeContext, op: ops.IntegerMatMul, x: Value, y: Value, x_zp: Value, y_zp: Value
+) -> str | None:
     if op.result is not INT32 or not _are_bytes(x, y):
         return "MatMulInteger takes 8-bit integers and gives int32"
     by_column = y.const is not None and y.size == y.shape[-2] * y.shape[-1]
@@ -79,7 +81,7 @@ def integer_conv(
 
 @RULES.rejects(ops.IntegerConv)
 def unusual_integer_conv(
-    at: Site, op: ops.IntegerConv, x: Value, weight: Value, x_zp: Value, weight_zp: Value, *bias: Value
+    at: NodeContext, op: ops.IntegerConv, x: Value, weight: Value, x_zp: Value, weight_zp: Value, *bias: Value
 ) -> str | None:
     if op.conv.channels_last or not isinstance(op.conv, ops.Conv) or not has_fixed_pads(op.conv):
         return "ConvInteger has channels first and fixed pads, and is not transposed"

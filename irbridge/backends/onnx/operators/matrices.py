@@ -7,7 +7,7 @@ from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.operators.compression import write_dequantize
 from irbridge.backends.onnx.operators.default_session import reads_16_bits
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT64
 from irbridge.ir.tensors import ViewTensor
@@ -20,7 +20,7 @@ def matmul(w: GraphWriter, op: ops.MatMul, x: Value, y: Value) -> Wire:
 
 
 @RULES.rejects(ops.MatMul)
-def wider_product(at: Site, op: ops.MatMul, x: Value, y: Value) -> str | None:
+def wider_product(at: NodeContext, op: ops.MatMul, x: Value, y: Value) -> str | None:
     return None if op.result in (None, x.dtype) else "MatMul gives its operands' type"
 
 
@@ -76,7 +76,7 @@ def attention(w: GraphWriter, op: ops.Attention, query: Value, key: Value, value
 
 
 @RULES.rejects(ops.Attention)
-def unusual_attention(at: Site, op: ops.Attention, query: Value, *others: Value) -> str | None:
+def unusual_attention(at: NodeContext, op: ops.Attention, query: Value, *others: Value) -> str | None:
     return None if query.rank == 4 and op.scale > 0 else "Attention needs one axis of heads, and a positive scale"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Site, writes
+from irbridge.backends.onnx.rules import RULES, NodeContext, writes
 from irbridge.ir import Dim, Expr, Shape, Value, dims
 from irbridge.lowering.fixed_parameters import added_unit_axes, python_bounds
 
@@ -85,7 +85,7 @@ def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Wire:
 
 
 @RULES.rejects(ops.Pad)
-def pad_modes(at: Site, op: ops.Pad, x: Value) -> str | None:
+def pad_modes(at: NodeContext, op: ops.Pad, x: Value) -> str | None:
     if op.mode == "wrap" and at.dialect.opset < 19:
         return "Pad wraps around only from opset 19 on"
     beyond = (dims.is_less(amount, size) is False for size, pair in zip(x.shape, op.pads) for amount in pair if amount)

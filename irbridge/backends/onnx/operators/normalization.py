@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.ir import DType, Shape, Value
 
 _MOST_STORED_ONES = 4096
@@ -70,6 +70,6 @@ def local_response_norm(w: GraphWriter, op: ops.LocalResponseNorm, x: Value) -> 
 
 
 @RULES.rejects(ops.LocalResponseNorm)
-def unusual_response_norm(at: Site, op: ops.LocalResponseNorm, x: Value) -> str | None:
+def unusual_response_norm(at: NodeContext, op: ops.LocalResponseNorm, x: Value) -> str | None:
     is_usual = x.rank == 4 and op.size % 2 and op.alpha > 0 and op.beta > 0
     return None if is_usual else "ONNX Runtime's LRN needs rank 4, an odd size, and a positive alpha and beta"

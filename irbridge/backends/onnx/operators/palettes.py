@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Site, writes
+from irbridge.backends.onnx.rules import RULES, NodeContext, writes
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import replaced
@@ -41,5 +41,5 @@ def densify(w: GraphWriter, op: ops.Densify, mask: Value, values: Value) -> Wire
 
 
 @RULES.rejects(ops.Palette, ops.Densify)
-def computed_sizes(at: Site, op: Op, *operands: Value) -> str | None:
+def computed_sizes(at: NodeContext, op: Op, *operands: Value) -> str | None:
     return None if all(x.type.is_static for x in operands) else "compressed data needs a fixed shape"

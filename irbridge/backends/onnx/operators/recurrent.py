@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.lowering.gates import in_gate_order
@@ -71,7 +71,7 @@ def recurrent(
 
 
 @RULES.rejects(ops.Recurrent)
-def gates_or_activations(at: Site, op: ops.Recurrent, *operands: Value) -> str | None:
+def gates_or_activations(at: NodeContext, op: ops.Recurrent, *operands: Value) -> str | None:
     if op.gates != _GATE_ORDERS[type(op)]:
         return "ONNX orders the gates differently"
     return None if all(map(_activation_name, _activations(op))) else "ONNX's recurrent layers lack this activation"

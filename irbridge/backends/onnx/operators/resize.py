@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, needs_opset, writes
 from irbridge.ir import Dim, Shape, Value, dims
 from irbridge.ir.dtypes import FLOAT32
 
@@ -63,7 +63,7 @@ def _antialiases(op: ops.Resize) -> bool:
 
 
 @needs_opset(ops.Resize)
-def resize_opset(at: Site, op: ops.Resize, x: Value) -> int | None:
+def resize_opset(at: NodeContext, op: ops.Resize, x: Value) -> int | None:
     return 19 if op.coordinates == "half_pixel_symmetric" else 18 if _antialiases(op) else None
 
 
@@ -93,7 +93,7 @@ def _divides_exactly(op: ops.Resize, axis: int, old: int, new: int) -> bool:
 
 
 @RULES.rejects(ops.Resize)
-def unusual_resize(at: Site, op: ops.Resize, x: Value) -> str | None:
+def unusual_resize(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     if _scales(op, x.shape) is None and not _sizes_suffice(op, x.shape):
         return "Resize takes scales or sizes, and these differ"
     if (

@@ -8,7 +8,7 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.onnx.draft import Wire
 from irbridge.backends.onnx.graph_writer import GraphWriter
-from irbridge.backends.onnx.rules import RULES, Lowerer, Site, needs_opset, writes
+from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, needs_opset, writes
 from irbridge.ir import Dim, Op, Value, dims
 from irbridge.lowering.arithmetic import in_result_type
 from irbridge.lowering.windows import channels_first, cropped_afterwards
@@ -37,7 +37,7 @@ def _spatial(pads: Pads) -> dict[int, tuple[Dim, Dim]]:
 
 
 @RULES.rejects(ops.Windowed)
-def layout_or_computed_pads(at: Site, op: ops.Windowed, *operands: Value) -> str | None:
+def layout_or_computed_pads(at: NodeContext, op: ops.Windowed, *operands: Value) -> str | None:
     if op.channels_last:
         return "ONNX has channels first"
     return None if has_fixed_pads(op) else f"pads must be fixed; {dims.way_to_fix(sum(op.pads, ()))}"
@@ -67,7 +67,7 @@ def _has_odd_operands(op: ops.Convolution, x: Value, weight: Value, bias: Value 
 
 
 @RULES.rejects(ops.Convolution)
-def wider_result_or_shared_bias(at: Site, op: ops.Convolution, *operands: Value) -> str | None:
+def wider_result_or_shared_bias(at: NodeContext, op: ops.Convolution, *operands: Value) -> str | None:
     return "a convolution has one type, and a bias for each channel" if _has_odd_operands(op, *operands) else None
 
 
@@ -93,7 +93,7 @@ def _extends_too_far(op: ops.ConvTranspose) -> bool:
 
 
 @RULES.rejects(ops.ConvTranspose)
-def negative_pads(at: Site, op: ops.ConvTranspose, *operands: Value) -> str | None:
+def negative_pads(at: NodeContext, op: ops.ConvTranspose, *operands: Value) -> str | None:
     return "ConvTranspose cannot extend its result that far" if _extends_too_far(op) else None
 
 
@@ -118,7 +118,7 @@ def average_pool(w: GraphWriter, op: ops.AvgPool, x: Value) -> Wire:
 
 
 @needs_opset(ops.AvgPool)
-def average_pool_opset(at: Site, op: ops.AvgPool, x: Value) -> int | None:
+def average_pool_opset(at: NodeContext, op: ops.AvgPool, x: Value) -> int | None:
     return 19 if max(op.dilations) > 1 else None
 
 
@@ -128,7 +128,7 @@ def _pads_do_not_fit(op: ops.MaxPool | ops.AvgPool) -> bool:
 
 
 @RULES.rejects(ops.MaxPool, ops.AvgPool)
-def unusual_pool(at: Site, op: ops.MaxPool | ops.AvgPool, x: Value) -> str | None:
+def unusual_pool(at: NodeContext, op: ops.MaxPool | ops.AvgPool, x: Value) -> str | None:
     if x.dtype.is_integer and isinstance(op, ops.AvgPool):
         return "AveragePool does not take integers"
     if x.rank > 5:
