@@ -17,5 +17,5 @@ class Dialect(NamedTuple):
 
 
 RULES = rules.TargetRules[Dialect]()
-Site = rules.Site[Dialect]
+Site = rules.NodeContext[Dialect]
 Lowerer = rules.Lowerer[Dialect]
