@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.tosa import lowering  # noqa: F401
@@ -9,6 +11,7 @@ from irbridge.backends.tosa.constants import stored_bytes
 from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
 from irbridge.backends.tosa.legality import tensor_objection
 from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors
+from irbridge.backends.tosa.npu.faults import Family, avoid_faults
 from irbridge.backends.tosa.rules import RULES, Dialect
 from irbridge.backends.tosa.writer import write_model
 from irbridge.errors import Problem, quoted
@@ -17,7 +20,7 @@ from irbridge.formats.tosa.signatures import is_legal
 from irbridge.ir import DType, Model, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT4, INT8, UNKNOWN
 from irbridge.lowering.retype import retag_widened_inputs
-from irbridge.lowering.target import QuantizationConstraints
+from irbridge.lowering.target import LastPass, QuantizationConstraints
 from irbridge.options import WriteOptions
 
 
@@ -35,6 +38,7 @@ class TosaBackend(Backend[Dialect]):
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self._compressed_bytes = 0
         self._from_tosa = model.format == "tosa"
+        self._is_kept = self._from_tosa and not options.transforms
         self.dialect = Dialect(is_cautious=not self._from_tosa or options.precision != "keep")
         self._accepted: dict[Node, tuple[Value, ...]] = {}
 
@@ -67,6 +71,17 @@ class TosaBackend(Backend[Dialect]):
         if (reason := super().objection(node)) is None and not node.op.graphs:
             self._accepted[node] = node.inputs
         return reason
+
+    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
+        return [self.avoid_vela_faults] if self.npu_families(model) else []
+
+    def npu_families(self, model: Model) -> Collection[Family]:
+        """Lists the NPUs for which Vela may compile the result. It takes no floats, and a TOSA source stays as it is."""
+        has_floats = any(x.dtype.is_float for node in model.graph.walk() for x in (*node.inputs, *node.outputs))
+        return [] if has_floats or self._is_kept else list(Family)
+
+    def avoid_vela_faults(self, model: Model) -> None:
+        avoid_faults(model.graph, self.npu_families(model))
 
     def write(self, model: Model, destination: Destination) -> Written:
         if self._compressed_bytes:

@@ -34,6 +34,11 @@ def with_zero_points(b: Builder, x: Value, to: DType, old: int, new: int) -> Val
     return unit_rescale(b, ops.Rescale(to, old, new), x)
 
 
+def saturated(b: Builder, x: Value, dtype: DType) -> Value:
+    """Converts to another signed type. Values beyond its range become its least or its greatest value."""
+    return x if x.dtype is dtype else with_zero_points(b, x, dtype, 0, 0)
+
+
 def _in_signed_order(b: Builder, op: Op, node: Node) -> Value:
     y = b.apply(op, *(recentred(b, x) for x in node.inputs))
     return y if isinstance(op, ops.ArgExtreme) or node.output.dtype not in SIGNED else recentred(b, y)

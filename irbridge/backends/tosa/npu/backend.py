@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from irbridge import ops
 from irbridge.backends.backend import Written
 from irbridge.backends.tosa.backend import TosaBackend
 
 # Importing these registers their rules.
-from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, sizes, transposing, windows  # noqa: F401
+from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, sizes, strides, transposing, windows  # noqa: F401
+from irbridge.backends.tosa.npu.faults import Family
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unstorable_tensors
-from irbridge.backends.tosa.npu.regions import shield_regions
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
-from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
@@ -61,11 +60,8 @@ class NpuBackend(TosaBackend):
         )
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
-    def last_passes(self, model: Model, as_text: bool) -> Sequence[LastPass]:
-        return [self.shield_regions] if self._unit.is_u55_or_u65 else []
-
-    def shield_regions(self, model: Model) -> None:
-        shield_regions(model.graph)
+    def npu_families(self, model: Model) -> Collection[Family]:
+        return [Family.U55 if self._unit.is_u55_or_u65 else Family.U85]
 
     def write(self, model: Model, destination: Destination) -> Written:
         written = super().write(model, destination)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tosa.npu.integers import saturated
+from irbridge.backends.tosa.lowering.unsigned import saturated
 from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
-from irbridge.backends.tosa.npu.integers import saturated
+from irbridge.backends.tosa.lowering.unsigned import saturated
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.build.constness import is_constant
@@ -108,6 +108,21 @@ def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) ->
 def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
     is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
+
+
+@u55_lower(ops.AvgPool)
+def _refuse_large_padded_pool(b: Lowerer, op: ops.AvgPool, x: Value) -> None:
+    refuse(b, _large_padded_pool(b.site, op, x))
+
+
+@u55_reject(ops.ShiftLeft, ops.ShiftRight)
+def _narrow_shift(at: Site, op: Op, x: Value, amount: Value) -> str | None:
+    return lacking(at, "shift of fewer than 32 bits") if x.dtype.bits < 32 else None
+
+
+@u55_lower(ops.ShiftLeft, ops.ShiftRight)
+def _wide_shift(b: Lowerer, op: Op, x: Value, amount: Value) -> Value | None:
+    return b.cast(b.apply(op, b.cast(x, INT32), b.cast(amount, INT32)), x.dtype) if x.dtype.bits < 32 else None
 
 
 def unstorable_tensors(model: Model, title: str) -> list[Problem]:

@@ -19,6 +19,7 @@ RESCALE_LIMIT = 1 << 29
 
 _ROOM = RESCALE_LIMIT // 2
 _MOST_SHIFT = 62
+_SHIFT_OF_TERMS = {INT8: 19, INT16: 14}
 _MOST_WHOLE_FACTOR = (1 << 15) - 1
 
 
@@ -76,7 +77,7 @@ def aligned(b: Builder, terms: Sequence[Scaled], room: float = _ROOM, cover: flo
 def _common_divisor(terms: Sequence[Scaled], room: float) -> float | None:
     """Finds a unit of which each scale is all but exactly a small multiple.
 
-    Whole factors need no rounding, and an NPU applies them while it reads the operands of an addition.
+    Whole factors need no rounding.
     """
     if any(x.scale.size > 1 or x.offset.any() or not 0 < x.scale.item() < math.inf for x in terms):
         return None
@@ -113,9 +114,21 @@ def add(b: Builder, x: Scaled, y: Scaled, *, subtract: bool = False) -> Scaled:
     """The offsets stay apart from the data, so that a huge one, such as a mask, costs no precision."""
     x, y = without_wide_zero_point(x), without_wide_zero_point(y)
     offset = x.offset - y.offset if subtract else x.offset + y.offset
-    x, y = aligned(b, [x.without_offset(), y.without_offset()])
+    x, y = x.without_offset(), y.without_offset()
+    x, y = (_in_units(b, each, unit) for each in (x, y)) if (unit := _unit_of_sum(x, y)) else aligned(b, [x, y])
     data = (b.sub if subtract else b.add)(x.data, y.data)
     return Scaled.of(data, x.scale, x.peak.max() + y.peak.max()).plus(offset).with_error(x.error + y.error)
+
+
+def _unit_of_sum(x: Scaled, y: Scaled) -> float | None:
+    """Chooses the unit for two quantised terms with different scales, as the usual integer kernels do.
+
+    The coarser term is shifted left by a fixed number of bits. An NPU applies both factors as it reads the terms.
+    """
+    if x.data.dtype is not y.data.dtype or x.data.dtype not in _SHIFT_OF_TERMS or x.scale.size * y.scale.size > 1:
+        return None
+    finer, coarser = sorted((x.scale.item(), y.scale.item()))
+    return math.ldexp(coarser, -_SHIFT_OF_TERMS[x.data.dtype]) if 0 < finer < coarser < math.inf else None
 
 
 def multiply(b: Builder, x: Scaled, y: Scaled) -> Scaled:

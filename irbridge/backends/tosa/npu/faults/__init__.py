@@ -1,0 +1,33 @@
+"""Works around the legal TOSA graphs that Vela 5.2 compiles wrongly, with no message.
+
+Most faults arise where Vela merges two neighbouring operators, so the cure is a barrier between them: an operator that
+changes no value. Start at `barriers.py`. The other modules each handle one kind of fault.
+The tests hold the smallest graph for each fault, and show on the executor that Vela still gets it wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from irbridge.backends.tosa.npu.faults import arithmetic, fusion, regions, reshapes
+from irbridge.backends.tosa.npu.faults.barriers import Family, Fault, insert_barriers
+from irbridge.ir import Graph
+
+__all__ = ["Family", "avoid_faults"]
+
+FAULTS: tuple[Fault, ...] = (*fusion.FAULTS, *regions.FAULTS, *reshapes.FAULTS)
+
+
+def avoid_faults(graph: Graph, families: Collection[Family]) -> None:
+    """Changes a legal integer graph so that Vela compiles it correctly for each of these families of NPUs."""
+    if Family.U55 in families:
+        arithmetic.round_and_saturate(graph)
+    for each in list(graph.graphs()):
+        if Family.U55 in families:
+            reshapes.flatten_high_ranks(each)
+        if Family.U85 in families:
+            regions.merge_batches_of_averages(each)
+        reshapes.copy_shared_outputs(each)
+        # A barrier may stop a fusion that kept another fault away.
+        while insert_barriers(each, [fault for fault in FAULTS if fault.family is None or fault.family in families]):
+            pass

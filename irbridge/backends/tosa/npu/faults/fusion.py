@@ -1,0 +1,130 @@
+"""Finds the operators that Vela would fuse with a neighbour, although the fused operation computes something else.
+
+Most of these are decided by `FuseRescale` in its `graphir_optimiser.cpp`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+from irbridge import ops
+from irbridge.analysis.movement import look_through
+from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours
+from irbridge.ir import Node, Value
+from irbridge.ir.dtypes import INT16, INT32
+
+_ACTIVATIONS = (ops.Clamp, ops.Table)
+_SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize)
+_FIXED_FACTORS = {8: 1 << 19, 16: 1 << 14}
+"""An Ethos-U55 can add two terms of which one has any factor, if the other has this one for its number of bits."""
+
+
+def _factor(rescaled: Value) -> Fraction | None:
+    """Returns the factor of the rescale that makes a value, if it has only one."""
+    if not rescaled.made_by(ops.Rescale) or any(x.const is None or x.size != 1 for x in rescaled.operands[1:]):
+        return None
+    multiplier, shift = (x.array().item() for x in rescaled.operands[1:])
+    return Fraction(multiplier, 1 << shift)
+
+
+def _is_whole(factor: Fraction | None) -> bool:
+    return factor is not None and factor.denominator == 1 and factor <= INT16.range[1]
+
+
+def is_fused_sum(first: Value, second: Value) -> bool:
+    """Says whether an Ethos-U55's addition applies the rescales that make these two terms itself, and correctly."""
+    one, other = _factor(first), _factor(second)
+    if one is None or other is None or (dtype := first.operands[0].dtype) is not second.operands[0].dtype:
+        return False
+    fixed = _FIXED_FACTORS.get(dtype.bits)
+    return fixed is not None and (_is_whole(one) if one == other else max(one, other) == fixed)
+
+
+def _unequal_whole_factors(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela accepts two whole factors for an addition, but then programs the larger as the hardware's fixed factor."""
+    if not isinstance(node.op, ops.Add | ops.Sub):
+        return
+    terms = [look_through(x, where=lambda n: around.vanishes(n) or isinstance(n.op, ops.Slice)) for x in node.inputs]
+    if all(_is_whole(_factor(x)) and x.operands[0].dtype.bits <= 16 for x in terms) and not is_fused_sum(*terms):
+        if _factor(terms[0]) != _factor(terms[1]):
+            yield Barrier(node, 0)
+
+
+def _narrow_rescale(around: Neighbours, node: Node) -> tuple[ops.Rescale, Value] | None:
+    """Returns a rescale of 8 or 16 bits that Vela may move into its producer, and that producer's result."""
+    if not isinstance(node.op, ops.Rescale) or node.op.input_zp or node.inputs[0].dtype.bits > 16:
+        return None
+    return node.op, around.source(node.inputs[0])
+
+
+def _lost_zero_point(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into a producer that does not scale, a rescale replaces its zero point and skips its saturation."""
+    if (found := _narrow_rescale(around, node)) is None or (producer := found[1].producer) is None:
+        return
+    is_identity = _factor(node.output) == 1 and not found[0].output_zp
+    if isinstance(producer.op, ops.Rescale | ops.AvgPool | ops.QuantizedNegate | ops.Cast):
+        is_scaled = isinstance(producer.op, ops.Rescale) and _factor(found[1]) != 1
+        has_zero_point = getattr(producer.op, "output_zp", 0) != 0
+        if is_scaled:
+            is_wrong = _factor(node.output) == 1 and not (is_identity or has_zero_point)
+        else:
+            is_wrong = has_zero_point or not is_identity
+        if is_wrong:
+            yield Barrier(node, 0)
+
+
+def _clipped_widening(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into a pool, a widening rescale has its result clipped to the range of its operand."""
+    if (found := _narrow_rescale(around, node)) and isinstance(around.maker(found[1]), _SELECTING):
+        rescale, x = found
+        if rescale.to.bits > x.dtype.bits and (_factor(node.output) != 1 or rescale.output_zp):
+            yield Barrier(node, 0)
+
+
+def _rescaled_minimum(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An Ethos-U55 finds a minimum as the maximum of the complements, and Vela rescales that maximum."""
+    if (found := _narrow_rescale(around, node)) and found[1].made_by(ops.ReduceMin):
+        yield Barrier(node, 0)
+
+
+def _scales_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into a matrix product, a rescale uses the first channel's multiplier for all."""
+    if isinstance(node.op, ops.Rescale) and node.op.axis is not None and node.inputs[0].dtype is INT32:
+        if isinstance(around.maker(node.inputs[0]), ops.IntegerMatMul):
+            yield Barrier(node, 0)
+
+
+def _double_rounding_of_a_resize(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into a resize, a rescale rounds only once."""
+    if isinstance(node.op, ops.Rescale) and node.op.rounding == "double" and node.inputs[0].dtype.bits <= 32:
+        if isinstance(around.maker(node.inputs[0]), ops.RationalResize):
+            yield Barrier(node, 0)
+
+
+def _reversed_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela crashes when it fuses a reversal into a matrix product."""
+    if isinstance(node.op, ops.Reverse):
+        x = look_through(node.inputs[0], where=lambda n: around.vanishes(n) or isinstance(n.op, _ACTIVATIONS))
+        if x.producer and isinstance(around.unscaled_maker(x.producer), ops.IntegerMatMul):
+            yield Barrier(x.producer, 0 if x.made_by(ops.Rescale) else None)
+
+
+def _folded_pad(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """A pad with zeros becomes the next convolution's own padding, and that loses its input's zero point."""
+    if isinstance(node.op, ops.IntegerConv) and node.inputs[2].scalar() != 0:
+        pad = around.maker(node.inputs[0])
+        if isinstance(pad, ops.Pad) and pad.value == 0:
+            yield Barrier(node, 0)
+
+
+FAULTS = (
+    Fault(_unequal_whole_factors, Family.U55),
+    Fault(_lost_zero_point),
+    Fault(_clipped_widening),
+    Fault(_rescaled_minimum, Family.U55),
+    Fault(_scales_of_a_product, Family.U85),
+    Fault(_double_rounding_of_a_resize, Family.U85),
+    Fault(_reversed_product, Family.U85),
+    Fault(_folded_pad),
+)

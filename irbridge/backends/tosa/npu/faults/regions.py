@@ -1,0 +1,151 @@
+"""Finds the slices and concatenations that Vela would mishandle.
+
+In place of the copy that each of them is, Vela lets the operator beside it read or write a region of the larger
+tensor. Some later rewrites forget that region. A barrier takes the region in the operator's place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import dropwhile
+
+from irbridge import ops
+from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours
+from irbridge.backends.tosa.npu.faults.fusion import is_fused_sum
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.ir import Graph, Node, Op, Shape, Value, dims
+from irbridge.ir.dtypes import INT32
+from irbridge.lowering.windows import window_of
+
+_WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
+_BY_REGION = (ops.Slice, ops.Concat, ops.Pad)
+_LONGEST_STRIDE, _WIDEST_DILATION, _LARGEST_PADDED_POOL = 3, 2, 8
+
+
+def _is_read_by_region(around: Neighbours, x: Value, kinds: tuple[type, ...] = _BY_REGION) -> bool:
+    return any(isinstance(user.op, kinds) for user, _ in around.reads(x))
+
+
+def _wide_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela turns a 32-bit rescale into multiplications, and drops its region's offset.
+
+    It first splits the rescale of a tensor that is written or read in parts, so a region on either side is at risk.
+    """
+    if isinstance(node.op, ops.Rescale) and INT32 in (node.inputs[0].dtype, node.output.dtype):
+        if not _is_fused(around, node):
+            if isinstance(around.maker(node.inputs[0]), (ops.Slice, *_WRITTEN_IN_PARTS)):
+                yield Barrier(node, 0)
+            if _is_read_by_region(around, node.output):
+                yield Barrier(node)
+
+
+def _is_fused(around: Neighbours, rescale: Node) -> bool:
+    """Says whether a rescale is sure to be part of a convolution or an addition before Vela assigns regions."""
+    x, y = rescale.inputs[0], rescale.output
+    if x.dtype.bits > 16:
+        return around.is_private(x) and (x.made_by(ops.IntegerConv) is not None or _is_fused_addition(around, x))
+    return around.is_private(y) and _is_fused_addition(around, around.users[y][0].outputs[0])
+
+
+def _is_fused_addition(around: Neighbours, total: Value) -> bool:
+    if not (total.made_by(ops.Add) or total.made_by(ops.Sub)) or not around.is_private(total):
+        return False
+    last = around.users[total][0].op
+    is_narrowed = isinstance(last, ops.Rescale) and last.axis is None and last.to.bits <= 16
+    return is_narrowed and all(map(around.is_private, total.operands)) and is_fused_sum(*total.operands)
+
+
+def _scales_of_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela gives each part of a rescale's operand a rescale of its own, with the multipliers of the first channels."""
+    if isinstance(node.op, ops.Rescale) and node.op.axis is not None:
+        if isinstance(around.maker(node.inputs[0]), _WRITTEN_IN_PARTS):
+            yield Barrier(node, 0)
+
+
+def _sliced_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """When Vela splits a convolution or a pool that reads a region, it forgets the padding at the top and the left."""
+    window, x = window_of(node.op), node.inputs[0] if node.inputs else None
+    if window is None or x is None or not isinstance(around.maker(x), ops.Slice):
+        return
+    is_split = (
+        x.shape[0] != 1
+        or x.rank > 4
+        or max(window.strides) > _LONGEST_STRIDE
+        or max(window.dilations) > _WIDEST_DILATION
+        or isinstance(window, ops.ConvTranspose)
+        or (isinstance(window, ops.AvgPool) and max(window.kernel) > _LARGEST_PADDED_POOL)
+        or (window.layout is ops.Layout.DEPTHWISE_LAST and node.output.shape[-1] != x.shape[-1])
+    )
+    if is_split:
+        yield Barrier(node, 0)
+
+
+def _regions_of_a_reduction(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela reshapes a reduction to three axes, and drops its regions."""
+    if isinstance(node.op, ops.Reduce | ops.ArgMax):
+        if isinstance(around.maker(node.inputs[0]), ops.Slice):
+            yield Barrier(node, 0)
+        if _is_joined(around, node.output):
+            yield Barrier(node)
+
+
+def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela builds an Ethos-U55's matrix product from operations on columns, which ignore most regions."""
+    if isinstance(node.op, ops.IntegerMatMul):
+        yield from (Barrier(node, at) for at in (0, 1) if isinstance(around.maker(node.inputs[at]), ops.Slice))
+    if isinstance(around.unscaled_maker(node), ops.IntegerMatMul) and _is_joined(around, node.output):
+        yield Barrier(node)
+
+
+def _is_joined(around: Neighbours, x: Value) -> bool:
+    return _is_read_by_region(around, x, (ops.Concat, ops.Pad))
+
+
+def _is_divided_apart(op: Op | None) -> bool:
+    """Says whether an Ethos-U85 computes an average as a sum, a multiplication and a shift."""
+    if not isinstance(op, ops.AvgPool):
+        return False
+    is_large = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, op.pads))
+    return is_large or max(op.strides) > _LONGEST_STRIDE
+
+
+def _joined_average(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """The sums of such an average keep the offset of its result's region, and so overwrite other tensors."""
+    if _is_divided_apart(around.unscaled_maker(node)) and _is_joined(around, node.output):
+        yield Barrier(node)
+
+
+def merge_batches_of_averages(graph: Graph) -> None:
+    """Each image of a batch is a region too, so the images are pooled side by side as channels."""
+
+    def rule(b: Rewriter, node: Node) -> Value | None:
+        if not _is_divided_apart(node.op) or (x := node.inputs[0]).shape[0] == 1:
+            return None
+        y = b.apply(node.op, b.reshape(b.move_axis(x, 0, 2), (1, *x.shape[1:3], -1)))
+        return b.move_axis(b.reshape(y, (*y.shape[1:3], x.shape[0], -1)), 2, 0)
+
+    rewrite(graph, rule, literal=True)
+
+
+def _batched_slice(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela recurses without end if it must split the batch of a region that has more leading ones than its reader."""
+    if isinstance(node.op, ops.Slice) and math.prod(dims.fixed_shape(node.output.shape)[:-3]) > 1:
+        shapes = (x.shape for _, x in around.reads(node.output) if x.rank != node.output.rank)
+        if any(_without_leading_ones(shape) == _without_leading_ones(node.output.shape) for shape in shapes):
+            yield Barrier(node)
+
+
+def _without_leading_ones(shape: Shape) -> Shape:
+    return tuple(dropwhile(lambda size: size == 1, shape))
+
+
+FAULTS = (
+    Fault(_wide_rescale, Family.U55),
+    Fault(_scales_of_parts),
+    Fault(_sliced_window),
+    Fault(_regions_of_a_reduction),
+    Fault(_regions_of_a_product, Family.U55),
+    Fault(_joined_average, Family.U85),
+    Fault(_batched_slice),
+)

@@ -1,0 +1,79 @@
+"""Finds what goes wrong when Vela drops a reshape, which it does by giving one tensor the other's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from irbridge import ops
+from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours, unchanged
+from irbridge.build.builder import Builder
+from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.ir import Graph, Node, Value
+from irbridge.ir.graph import NO_ORIGIN
+
+
+def _is_reshaped(around: Neighbours, x: Value) -> bool:
+    return any(map(around.vanishes, around.users.get(x, ())))
+
+
+def _has_two_shapes(around: Neighbours, x: Value) -> bool:
+    """Says whether the tensor that holds a value may end up with another shape than the value has."""
+    is_view = x.producer is not None and around.vanishes(x.producer)
+    return _is_reshaped(around, x) or (is_view and not around.is_private(x.operands[0]))
+
+
+def _by_stored_shapes(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    yield from (Barrier(node, at) for at, x in enumerate(node.inputs) if _has_two_shapes(around, x))
+    if _is_reshaped(around, node.output):
+        yield Barrier(node)
+
+
+def _reshaped_selection(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela rebuilds a selection from the shapes of its tensors, which a reshape elsewhere may have changed."""
+    return _by_stored_shapes(around, node) if isinstance(node.op, ops.Select) else iter(())
+
+
+def _reshaped_minimum(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """For an Ethos-U55, Vela rebuilds a minimum along an axis in the same way."""
+    return _by_stored_shapes(around, node) if isinstance(node.op, ops.ReduceMin) else iter(())
+
+
+def _reshaped_broadcast(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """For an Ethos-U55, Vela expands the first of two operands that both broadcast, by the shape of its tensor."""
+    if node.op.is_elementwise and len(node.inputs) == 2 and all(x.shape != node.output.shape for x in node.inputs):
+        first = node.inputs[0]
+        if _has_two_shapes(around, first) or isinstance(around.maker(first), ops.Rescale):
+            yield Barrier(node, 0)
+
+
+FAULTS = (
+    Fault(_reshaped_selection, Family.U85),
+    Fault(_reshaped_minimum, Family.U55),
+    Fault(_reshaped_broadcast, Family.U55),
+)
+
+
+def copy_shared_outputs(graph: Graph) -> None:
+    """An output that a reshape also reads would get the reshape's shape, or would never be written."""
+    around, b = Neighbours(graph), Builder()
+    for at, y in enumerate(graph.outputs):
+        if _is_reshaped(around, y) and y.dtype.bits <= 32:
+            b.origin = y.producer.origin if y.producer else NO_ORIGIN
+            graph.outputs[at] = unchanged(b, y)
+            graph.outputs[at].name, y.name = y.name, ""
+    graph.nodes += b.nodes
+
+
+def flatten_high_ranks(graph: Graph) -> None:
+    """Above rank 4, Vela does not see that an Ethos-U55 must broadcast a first operand of one element."""
+
+    def rule(b: Rewriter, node: Node) -> Value | None:
+        if not (node.op.is_elementwise and len(node.inputs) == 2 and node.output.rank > 4):
+            return None
+        number, x = node.inputs
+        if number.size != 1 or x.size == 1:
+            return None
+        rows = b.reshape(x, (1, -1, *x.shape[-2:]))
+        return b.reshape(b.apply(node.op, b.reshape(number, (1,) * 4), rows), x.shape)
+
+    rewrite(graph, rule, literal=True)
