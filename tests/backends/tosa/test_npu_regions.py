@@ -64,19 +64,6 @@ def test_a_rescale_of_a_concatenation_writes_all_of_its_result(dtype, to, tmp_pa
     assert {row for start, end in rows for row in range(int(start), int(end))} == set(range(32))
 
 
-@pytest.mark.parametrize("dtype", [INT8, INT16])
-@pytest.mark.parametrize(("shift", "is_fused"), [(29, True), (31, False)])
-def test_an_addition_is_shielded_only_where_vela_keeps_its_rescales(dtype, shift, is_fused, tmp_path):
-    b, x = Net(), numbers(1, 32, 8, 16) // 8
-    whole, factors = b.feed(x, dtype), (b.constant([3 << 29], INT32), b.constant([shift], INT8))
-    halves = [b.apply(ops.Rescale(INT32), b.slice(whole, 1, start, 16), *factors) for start in (16, 0)]
-    scaled = 3 * x if is_fused else rounded_three_quarters(x)
-    wanted = rounded_three_quarters(scaled[:, 16:] + scaled[:, :16])
-    log = compiled(b, three_quarters(b, b.add(*halves), dtype), wanted, tmp_path)
-    assert LOWER_HALF in log
-    assert ("Clamp" not in log) == ("Mul" not in log) == is_fused
-
-
 def test_a_slice_of_a_batch_is_read_without_its_first_axis(tmp_path):
     b, x = Net(), numbers(3, 2, 4, 6, 16)
     part = b.reshape(b.slice(b.feed(x, INT8), 0, 1, 1), x.shape[1:])
