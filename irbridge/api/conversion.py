@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from irbridge.report import Report
 
 if TYPE_CHECKING:
     from irbridge.api.lossy import Lossy
+    from irbridge.verify.results import Verification
 
 
 def run_conversion(
@@ -49,19 +50,25 @@ def run_conversion(
 
             add_labels(model, writing.labels)  # New labels are no difference, but the source's file has the old ones.
             source = None
-        report = _trial(model, source if reading.is_whole else None, lowered, output, checking, wants_page, lossy)
-        if report.verification:
+        side = source if reading.is_whole else None
+        report = _trial(model, side, lowered, output, checking, wants_page, lossy, writing.npu)
+        if not _failed(report):
             trial, report = report, Report(**vars(write_lowered(lowered, output, close_source)))
             report.verification, report.loss = trial.verification, trial.loss
+            report.npu_verification, report.npu_estimate = trial.npu_verification, trial.npu_estimate
     for path in report_paths:
         from irbridge.report.files import write_report
 
         write_report(path, report, model, lowered.model)
-    if report.verification is not None and not report.verification.ok:
-        error = VerificationError(f"{report.verification}\n  {quoted(output.path)} was not written")
-        error.verification = report.verification
+    for verification in _failed(report):
+        error = VerificationError(f"{verification}\n  {quoted(output.path)} was not written")
+        error.verification = verification
         raise error
     return report
+
+
+def _failed(report: Report) -> list[Verification]:
+    return [each for each in (report.verification, report.npu_verification) if each is not None and not each.ok]
 
 
 def _check_report_paths(paths: Sequence[Path], models: Sequence[Path]) -> None:
@@ -80,10 +87,12 @@ def _trial(
     checking: VerifyOptions,
     trace: bool,
     lossy: Lossy | None,
+    npu: str | None,
 ) -> Report:
     """Verifies a copy written aside, so that a wrong result never reaches the destination, which gets equal bytes."""
     from irbridge.verify.verifier import Side, verify_models
 
+    checking = checking.replace(data=list(checking.data)) if isinstance(checking.data, Iterator) else checking
     with errors_about(model.label, f"write {quoted(output.path)}"):
         beside = next(folder for folder in output.path.absolute().parents if folder.is_dir())
         scratch = tempfile.TemporaryDirectory(prefix=".irbridge-", dir=beside)
@@ -97,4 +106,9 @@ def _trial(
             report.verification, report.loss = lossy.verify(*sides, checking, trace)
         else:
             report.verification = verify_models(*sides, checking, trace=trace)
+        if npu and report.verification:
+            from irbridge.api.on_npu import verify_on_npu
+
+            with errors_about(model.label, "compile it"):
+                verify_on_npu(report, model, sides[1], output, npu, checking)
     return report

@@ -38,7 +38,6 @@ class Lossy:
     ) -> tuple[Verification, Loss | None]:
         shaped, quantized = self._models[Stage.SHAPE_INTERFACE], self._models[Stage.QUANTIZE]
         quantized.label = f"{source.model.label} once quantised"
-        options = options.replace(data=list(options.data)) if isinstance(options.data, Iterator) else options
         if _interface(shaped) != _interface(source.model):
             # The float model with its new interface is what was quantised, so it must agree with the source itself.
             if not (verification := verify_models(source, Side(shaped), options)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from irbridge import ops
 from irbridge.driver.detection import detect, label_of
 from irbridge.driver.formats import FORMATS, format_named
 from irbridge.errors import InvalidModelError, IRBridgeError, UsageError, printable
@@ -44,11 +45,23 @@ def read_model(source: Any, options: ReadOptions) -> Model:
             FORMATS[found.format].check_options("source", options)
             model = FORMATS[found.format].reader.read(found, options)
         model.label = found.label
+        _attach_executors(model)
         if found.path is not None:
             model.files = list(dict.fromkeys([found.path, *model.files]))
     for graph in list(model.graph.graphs())[::-1]:
         remove_dead_nodes(graph)
     return model
+
+
+def _attach_executors(model: Model) -> None:
+    """Makes the command streams of a compiled model runnable."""
+    for node in model.graph.walk():
+        if isinstance(node.op, ops.Compiled) and node.op.program:
+            from irbridge.runtimes.ethos_u.executor import Executor
+
+            program = node.op.program.content
+            node.op = node.op.replace(run=Executor(program).run)
+            model.version = f"compiled for an {program.stream.accelerator}"
 
 
 def with_presents(source: Any, options: ReadOptions) -> ReadOptions:

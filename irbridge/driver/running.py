@@ -93,7 +93,7 @@ def state_arrays(model: Model, given: Mapping[str, Any]) -> list[Array]:
 
 
 def check_runnable(model: Model) -> None:
-    problems = obstacles.unknown_inputs(model) + obstacles.opaque_nodes(model.graph)
+    problems = obstacles.unknown_inputs(model) + obstacles.opaque_nodes(model.graph, runnable=False)
     if problems or any(value.dtype is UNKNOWN for value in model.graph.outputs):
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be evaluated", problems)
 

@@ -19,7 +19,7 @@ from irbridge.ops.activations import (
 )
 from irbridge.ops.casts import Bitcast, Cast
 from irbridge.ops.compression import BlockScaled, Densify, Dequantize, DynamicQuantize, Palette, Quantize
-from irbridge.ops.control_flow import If, Opaque, Payload, Unfoldable, While
+from irbridge.ops.control_flow import Compiled, If, Opaque, Payload, Unfoldable, While
 from irbridge.ops.convolution import Conv, Convolution, ConvTranspose, IntegerConv
 from irbridge.ops.detection import PickDetections
 from irbridge.ops.elementwise import (

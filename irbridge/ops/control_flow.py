@@ -127,3 +127,16 @@ class Opaque(Unfoldable):
 
     def evaluate(self, *operands: Array) -> Array:
         raise UnsupportedError(self.cause or f"{self.operator} has an operand of unknown type")
+
+
+class Compiled(Opaque):
+    """A part of a model that a compiler has turned into code for a device. No format can write it.
+
+    `run` executes `program`. The reader leaves it unset, and the driver attaches the device's executor.
+    """
+
+    program: Payload | None = None
+    run: Callable[[Sequence[Array]], Sequence[Array]] | None = None
+
+    def evaluate(self, *operands: Array) -> Any:
+        return tuple(self.run(operands)) if self.run else super().evaluate(*operands)

@@ -10,7 +10,7 @@ from itertools import product
 from os import PathLike
 from typing import Any
 
-from irbridge.options import interface, values
+from irbridge.options import interface, npus, values
 from irbridge.options.declaration import Options, check_choice, option
 
 __all__ = ["Options", "ReadOptions", "VerifyOptions", "WriteOptions", "check_choice"]
@@ -90,8 +90,9 @@ class WriteOptions(Options):
         needs=("quantize", "weights", "precision"), accepts="Names",
     )  # fmt: skip
     npu: str | None = option(
-        None, "Write only what Vela compiles for this unit. Implies --integer-io.",
-        choices=("ethos-u55", "ethos-u65", "ethos-u85"), only_for=("tosa", "tflite"),
+        None, "Write only what Vela compiles for ethos-u55, ethos-u65, ethos-u85, or a whole configuration such as "
+        "ethos-u55-256. Implies --integer-io.",
+        "UNIT", choices=npus.NAMES, only_for=("tosa", "tflite"),
         excludes=("weights", "dequantize"),
     )  # fmt: skip
     weights: str | None = option(

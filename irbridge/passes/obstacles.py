@@ -29,8 +29,10 @@ def unknown_inputs(model: Model) -> list[Problem]:
     ]
 
 
-def opaque_nodes(graph: Graph) -> list[Problem]:
-    return [Problem(str(n.origin), n.op.cause) for n in graph.walk() if isinstance(n.op, ops.Opaque) and n.op.cause]
+def opaque_nodes(graph: Graph, *, runnable: bool = True) -> list[Problem]:
+    """Lists the nodes that were not read. Without `runnable`, it leaves out those that an executor can run."""
+    nodes = (node for node in graph.walk() if runnable or not isinstance(node.op, ops.Compiled))
+    return [Problem(str(n.origin), n.op.cause) for n in nodes if isinstance(n.op, ops.Opaque) and n.op.cause]
 
 
 def unfixed_inputs(model: Model) -> list[Problem]:

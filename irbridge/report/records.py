@@ -13,9 +13,11 @@ from irbridge.ir import Note
 
 if TYPE_CHECKING:
     from irbridge.ir.loss import Loss, Quantization
+    from irbridge.runtimes.vela import NpuEstimate
     from irbridge.verify.results import Verification
 
 REPORT_VERSION = 1
+_OPTIONAL_PARTS = ("quantization", "loss", "npu_verification", "npu_estimate")
 
 
 class Report:
@@ -34,6 +36,10 @@ class Report:
         self.quantization = quantization
         """With `quantize`: the loss against the float model, on the calibration samples."""
         self.verification: Verification | None = None
+        self.npu_verification: Verification | None = None
+        """With `verify` and `npu`, where Vela is installed: the result against the command stream compiled from it."""
+        self.npu_estimate: NpuEstimate | None = None
+        """Vela's estimate for that command stream."""
         self.loss: Loss | None = None
         """With `verify`, and `quantize` or `weights`: the loss of the written model against the float one."""
 
@@ -47,7 +53,7 @@ class Report:
             "requirements": dict(self.requirements),
             "notes": [note._asdict() for note in self.notes],
             "verification": None if self.verification is None else self.verification.to_dict(),
-            **{key: each.to_dict() for key, each in (("quantization", self.quantization), ("loss", self.loss)) if each},
+            **{key: each.to_dict() for key in _OPTIONAL_PARTS if (each := getattr(self, key)) is not None},
         }
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ from irbridge.report.records import Report
 if TYPE_CHECKING:
     from irbridge.ir.loss import OutputLoss, Quantization
     from irbridge.report.inspection import Inspection
+    from irbridge.runtimes.vela import NpuEstimate
 
 _MOST_LINES = 12
 WARNING_KINDS = ("warning", "device_risk")
@@ -78,6 +79,16 @@ def quantization_lines(found: Quantization) -> Iterator[str]:
     yield from labelled("costliest", (f"{x.node} ({x.operator or 'input'}): {x.snr_db:.1f} dB alone" for x in layers))
 
 
+def npu_estimate_lines(estimate: NpuEstimate) -> Iterator[str]:
+    sizes = {"SRAM": estimate.sram_bytes, "flash": estimate.flash_bytes, "DRAM": estimate.dram_bytes}
+    time = f"{1000 * estimate.cycles / estimate.clock_hz:.3g} ms at {estimate.clock_hz / 1e6:,.0f} MHz"
+    memory = ", ".join(f"{byte_size(size)} of {name}" for name, size in sizes.items() if size)
+    cycles = f"estimates {estimate.cycles:,} cycles on an {estimate.configuration} ({time})"
+    yield from labelled("Vela", [cycles, memory])
+    layers = list(estimate.layer_cycles.items())[:_COSTLIEST_SHOWN]
+    yield from labelled("slowest", (f"{node}: {count:,} cycles" for node, count in layers))
+
+
 def report_text(report: Report) -> str:
     result = report.result
     facts = f"{format_title(result)}, {byte_size(result.size)}, {counted(sum(result.operators.values()), 'operator')}"
@@ -94,6 +105,10 @@ def report_text(report: Report) -> str:
         lines.append(str(report.verification))
     if loss := report.loss:
         lines += labelled("as written", _loss_lines(loss_title(loss.samples, loss.data), loss.outputs))
+    if report.npu_verification is not None:
+        lines.append(str(report.npu_verification))
+    if report.npu_estimate:
+        lines += npu_estimate_lines(report.npu_estimate)
     return "\n".join(lines)
 
 

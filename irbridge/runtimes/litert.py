@@ -8,16 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from irbridge.formats.tflite import ethos_u
 from irbridge.ir import Array, Model
 from irbridge.options import VerifyOptions
 from irbridge.runtimes import Call, Runtime, is_binary_file, stored_names
 
-_NPU_OPERATOR = "ethos-u"
-
 
 def _accepts(source: Any, model: Model) -> bool:
     is_binary = is_binary_file(source) or isinstance(source, bytes)
-    return is_binary and _NPU_OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
+    return is_binary and ethos_u.OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
 
 
 def _interpreter(source: Path | bytes) -> Any:

@@ -37,7 +37,10 @@ class Divergence(NamedTuple):
     node: str
     operator: str
     kind: str
-    """"step" if the error jumps at this node, or "drift" if it has been growing on the way."""
+    """"step" if the error jumps at this node, or "drift" if it has been growing on the way.
+
+    It is "compiled" for the first node whose command stream gives other values. The errors are then 1 and 0.
+    """
     error: float
     input_error: float
     """Both are root-mean-square errors relative to the tensor's spread."""
@@ -127,6 +130,8 @@ def divergence_lines(found: Divergence | None) -> list[str]:
         return []
     kind = "a wrong step" if found.kind == "step" else "drift that has built up, not one wrong step"
     operator = f" ({found.operator})" if found.operator else ""
+    if found.kind == "compiled":
+        return [f"first divergence: node {quoted(found.node)}{operator}, which Vela compiles wrongly"]
     return [
         f"first divergence: node {quoted(found.node)}{operator}",
         f"{kind}: the relative error is {found.input_error:.2g} before the node and {found.error:.2g} after it",

@@ -21,7 +21,7 @@ from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
 from irbridge.lowering.target import LastPass
-from irbridge.options import WriteOptions
+from irbridge.options import WriteOptions, npus
 from irbridge.passes.legalization import legalize_the_rest
 from irbridge.passes.quantization.islands import has_quantized_activations
 
@@ -38,7 +38,9 @@ class TfliteBackend(Backend[Dialect]):
     )
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
-        self.dialect = Dialect(integer_ports=bool(options.integer_io or options.npu), npu=options.npu)
+        self.dialect = Dialect(
+            integer_ports=bool(options.integer_io or options.npu), npu=options.npu and npus.unit_of(options.npu)
+        )
         self._keep_float = options.keep_float if options.quantize else None
         self._is_quantized = False
         self._compressed_bytes = 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +12,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.flexibility import decode_flexibility
+from irbridge.formats.tflite import vela_raw
 from irbridge.formats.tflite.passthrough import SourceFacts
 from irbridge.formats.tflite.reader import read_file
 from irbridge.formats.tflite.records import DTYPES, FLEXIBLE, ModelRecord, Signature, TensorRecord
@@ -31,7 +34,7 @@ _HYBRID = "is read as a float operator with quantised weights; TFLite also round
 
 
 def read(source: Source, options: ReadOptions) -> Model:
-    file = read_file(SourceFile(source.path) if source.content is None and source.path else source.content or b"")
+    file = _records(source)
     signatures = sorted(file.signatures, key=lambda each: (each.key != _USUAL_KEY, each.subgraph != 0))
     signature = _chosen_signature(signatures, options.function)
     model = _ModelReader(file, signature, options).read()
@@ -39,6 +42,14 @@ def read(source: Source, options: ReadOptions) -> Model:
     if signature and len(file.signatures) > 1:
         model.function, model.functions = signature.key, tuple(dict.fromkeys(each.key for each in signatures))
     return model
+
+
+def _records(source: Source) -> ModelRecord:
+    path, content = source.path if source.content is None else None, source.content or b""
+    with open(path, "rb") if path else io.BytesIO(content) as file:
+        if re.match(vela_raw.SIGNATURE, file.read(64), re.DOTALL):
+            return vela_raw.read_raw_file(file)
+    return read_file(SourceFile(path) if path else content)
 
 
 def _chosen_signature(signatures: Sequence[Signature], wanted: str | None) -> Signature | None:

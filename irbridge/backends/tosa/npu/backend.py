@@ -18,7 +18,7 @@ from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
-from irbridge.options import WriteOptions
+from irbridge.options import WriteOptions, npus
 from irbridge.passes.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
 
@@ -26,7 +26,7 @@ from irbridge.passes.quantization.islands import has_quantized_activations
 class NpuBackend(TosaBackend):
     def __init__(self, model: Model, options: WriteOptions) -> None:
         super().__init__(model, options)
-        self._unit, self._source = UNITS[str(options.npu)], model.graph.clone()
+        self._unit, self._source = UNITS[npus.unit_of(str(options.npu))], model.graph.clone()
         self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
         self.title, self.quantization = f"TOSA for an {self._unit.title}", self._unit.constrained(self.quantization)
         self.dialect = Dialect(is_cautious=True, unit=self._unit)

@@ -5,6 +5,7 @@ from irbridge.frontends.tflite.operators import (  # noqa: F401
     creation,
     detection,
     elementwise,
+    ethos_u,
     indexing,
     linear_algebra,
     mediapipe,

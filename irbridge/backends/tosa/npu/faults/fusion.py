@@ -46,9 +46,9 @@ def _unequal_whole_factors(around: Neighbours, node: Node) -> Iterator[Barrier]:
     if not isinstance(node.op, ops.Add | ops.Sub):
         return
     terms = [look_through(x, where=lambda n: around.vanishes(n) or isinstance(n.op, ops.Slice)) for x in node.inputs]
-    if all(_is_whole(_factor(x)) and x.operands[0].dtype.bits <= 16 for x in terms) and not is_fused_sum(*terms):
-        if _factor(terms[0]) != _factor(terms[1]):
-            yield Barrier(node, 0)
+    are_whole = all(_is_whole(_factor(x)) and x.operands[0].dtype.bits <= 16 for x in terms)
+    if are_whole and _factor(terms[0]) != _factor(terms[1]) and not is_fused_sum(*terms):
+        yield Barrier(node, 0)
 
 
 def _narrow_rescale(around: Neighbours, node: Node) -> tuple[ops.Rescale, Value] | None:
@@ -90,16 +90,16 @@ def _rescaled_minimum(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
 def _scales_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Moved into a matrix product, a rescale uses the first channel's multiplier for all."""
-    if isinstance(node.op, ops.Rescale) and node.op.axis is not None and node.inputs[0].dtype is INT32:
-        if isinstance(around.maker(node.inputs[0]), ops.IntegerMatMul):
-            yield Barrier(node, 0)
+    is_per_channel = isinstance(node.op, ops.Rescale) and node.op.axis is not None and node.inputs[0].dtype is INT32
+    if is_per_channel and isinstance(around.unscaled_maker(node), ops.IntegerMatMul):
+        yield Barrier(node, 0)
 
 
 def _double_rounding_of_a_resize(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Moved into a resize, a rescale rounds only once."""
-    if isinstance(node.op, ops.Rescale) and node.op.rounding == "double" and node.inputs[0].dtype.bits <= 32:
-        if isinstance(around.maker(node.inputs[0]), ops.RationalResize):
-            yield Barrier(node, 0)
+    rounds_twice = isinstance(node.op, ops.Rescale) and node.op.rounding == "double"
+    if rounds_twice and isinstance(around.unscaled_maker(node), ops.RationalResize):
+        yield Barrier(node, 0)
 
 
 def _reversed_product(around: Neighbours, node: Node) -> Iterator[Barrier]:

@@ -32,12 +32,12 @@ def _wide_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
     It first splits the rescale of a tensor that is written or read in parts, so a region on either side is at risk.
     """
-    if isinstance(node.op, ops.Rescale) and INT32 in (node.inputs[0].dtype, node.output.dtype):
-        if not _is_fused(around, node):
-            if isinstance(around.maker(node.inputs[0]), (ops.Slice, *_WRITTEN_IN_PARTS)):
-                yield Barrier(node, 0)
-            if _is_read_by_region(around, node.output):
-                yield Barrier(node)
+    is_wide = isinstance(node.op, ops.Rescale) and INT32 in (node.inputs[0].dtype, node.output.dtype)
+    if is_wide and not _is_fused(around, node):
+        if isinstance(around.maker(node.inputs[0]), (ops.Slice, *_WRITTEN_IN_PARTS)):
+            yield Barrier(node, 0)
+        if _is_read_by_region(around, node.output):
+            yield Barrier(node)
 
 
 def _is_fused(around: Neighbours, rescale: Node) -> bool:
@@ -58,17 +58,29 @@ def _is_fused_addition(around: Neighbours, total: Value) -> bool:
 
 def _scales_of_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Vela gives each part of a rescale's operand a rescale of its own, with the multipliers of the first channels."""
-    if isinstance(node.op, ops.Rescale) and node.op.axis is not None:
-        if isinstance(around.maker(node.inputs[0]), _WRITTEN_IN_PARTS):
-            yield Barrier(node, 0)
+    is_per_channel = isinstance(node.op, ops.Rescale) and node.op.axis is not None
+    if is_per_channel and isinstance(around.maker(node.inputs[0]), _WRITTEN_IN_PARTS):
+        yield Barrier(node, 0)
 
 
 def _sliced_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """When Vela splits a convolution or a pool that reads a region, it forgets the padding at the top and the left."""
-    window, x = window_of(node.op), node.inputs[0] if node.inputs else None
-    if window is None or x is None or not isinstance(around.maker(x), ops.Slice):
-        return
-    is_split = (
+    if _is_split_window(node) and isinstance(around.maker(node.inputs[0]), ops.Slice):
+        yield Barrier(node, 0)
+
+
+def _joined_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """The parts of a split convolution or pool may forget the region of its result, or overwrite other tensors."""
+    maker = around.source(node.inputs[0]).producer if isinstance(node.op, ops.Rescale) else node
+    if maker and _is_split_window(maker) and node.output.dtype.bits <= 32 and _is_joined(around, node.output):
+        yield Barrier(node)
+
+
+def _is_split_window(node: Node) -> bool:
+    if (window := window_of(node.op)) is None:
+        return False
+    x = node.inputs[0]
+    return (
         x.shape[0] != 1
         or x.rank > 4
         or max(window.strides) > _LONGEST_STRIDE
@@ -77,8 +89,6 @@ def _sliced_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
         or (isinstance(window, ops.AvgPool) and max(window.kernel) > _LARGEST_PADDED_POOL)
         or (window.layout is ops.Layout.DEPTHWISE_LAST and node.output.shape[-1] != x.shape[-1])
     )
-    if is_split:
-        yield Barrier(node, 0)
 
 
 def _regions_of_a_reduction(around: Neighbours, node: Node) -> Iterator[Barrier]:
@@ -110,14 +120,11 @@ def _is_divided_apart(op: Op | None) -> bool:
     return is_large or max(op.strides) > _LONGEST_STRIDE
 
 
-def _joined_average(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """The sums of such an average keep the offset of its result's region, and so overwrite other tensors."""
-    if _is_divided_apart(around.unscaled_maker(node)) and _is_joined(around, node.output):
-        yield Barrier(node)
-
-
 def merge_batches_of_averages(graph: Graph) -> None:
-    """Each image of a batch is a region too, so the images are pooled side by side as channels."""
+    """Pools the images of a batch side by side as channels, where Vela would divide the sums apart.
+
+    Those sums keep the offset of each image's result, and so overwrite other tensors.
+    """
 
     def rule(b: Rewriter, node: Node) -> Value | None:
         if not _is_divided_apart(node.op) or (x := node.inputs[0]).shape[0] == 1:
@@ -146,6 +153,6 @@ FAULTS = (
     Fault(_sliced_window),
     Fault(_regions_of_a_reduction),
     Fault(_regions_of_a_product, Family.U55),
-    Fault(_joined_average, Family.U85),
+    Fault(_joined_window),
     Fault(_batched_slice),
 )
