@@ -76,7 +76,7 @@ class TosaBackend(Backend[Dialect]):
         return [self.avoid_vela_faults] if self.npu_families(model) else []
 
     def npu_families(self, model: Model) -> Collection[Family]:
-        """Lists the NPUs for which Vela may compile the result. It takes no floats, and a TOSA source stays as it is."""
+        """Lists the NPUs for which Vela may compile the result. It takes no floats, and a TOSA source is kept."""
         has_floats = any(x.dtype.is_float for node in model.graph.walk() for x in (*node.inputs, *node.outputs))
         return [] if has_floats or self._is_kept else list(Family)
 

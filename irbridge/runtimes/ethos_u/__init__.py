@@ -5,3 +5,5 @@ Start at `executor.py`, which steps through the commands. `registers.py` decodes
 tensors in `memory.py`, and the other modules each compute one kind of operation. The facts come from Vela's source
 code, and the tests hold the results to TensorFlow Lite's reference kernels.
 """
+
+EXECUTOR = "irbridge's Ethos-U executor"

@@ -1,36 +1,12 @@
-"""Keeps Vela from fusing a rescale into a preceding operator that would compute it wrongly."""
+"""Rejects the rescales and tables that an NPU lacks, and rescales uint16 as int16 for an Ethos-U55."""
 
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.analysis.movement import look_through
-from irbridge.backends.tosa.accumulators import is_moved_accumulator
-from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
+from irbridge.backends.tosa.npu.units import lacking, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Op, Value
-from irbridge.ir.dtypes import INT16, INT32, UINT16
-
-_WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
-
-
-@npu_reject(ops.Rescale)
-def _misplaced(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
-    assert at.dialect.unit is not None
-    if is_moved_accumulator(x, op.axis) or x.dtype.bits > 32 or x.dtype.kind != "i":
-        return None
-    x = look_through(x, ops.Reshape)
-    if op.axis is not None and x.producer and isinstance(x.producer.op, _WRITTEN_IN_PARTS):
-        return "Vela would give each part of the operand the multipliers of the first channels"
-    is_fused = x.made_by(ops.ReduceMin) and x.dtype is not INT32 and not op.input_zp and at.dialect.unit.is_u55_or_u65
-    return "Vela would make it part of a pool that cannot rescale" if is_fused else None
-
-
-@npu_lower(ops.Rescale)
-def _after_a_copy(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
-    if _misplaced(b.site, op, x) is None:
-        return None
-    copy = b.maximum(x, INT32.range[0]) if x.dtype is INT32 else b.cast(x, INT32)
-    return b.apply(op.replace(input_zp=0), b.sub(copy, op.input_zp), *factors)
+from irbridge.ir.dtypes import INT16, UINT16
 
 
 @npu_reject(ops.Rescale, ops.Table)

@@ -15,7 +15,10 @@ def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
     conv = op.conv
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
         return None  # TOSA's own rules come first.
-    is_doubling = all(step == 2 or step == x.shape[a] == weight.shape[a] == 1 for a, step in enumerate(conv.strides, 1))
+    is_doubling = all(
+        2 == step <= min(x.shape[axis], weight.shape[axis]) or step == x.shape[axis] == weight.shape[axis] == 1
+        for axis, step in enumerate(conv.strides, 1)
+    )
     is_native = x.dtype.bits == 8 and (is_doubling or conv.strides == (1, 1))
     return None if is_native else lacking(at, "such transposed convolution")
 
