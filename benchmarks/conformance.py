@@ -1,9 +1,10 @@
 """Convert ONNX's conformance cases on numeric tensors, and judge each result on outside software. Prints Markdown.
 
-python -m benchmarks.conformance [--to onnx,coreml,tosa] [-k REGEX] [-v]
+python -m benchmarks.conformance [--to onnx,coreml,tosa] [-k REGEX] [-v] [--compute-units UNITS]
 
 Run it from the project's root with the `dev` extra. The cases come with the onnx package. One is left out if its
 unconverted model does not give the recorded result on ONNX Runtime. The exit status is 1 if any result is wrong.
+On a Mac, --compute-units runs the packages on Core ML itself, and one that it does not run counts as wrong.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 import irbridge
+from benchmarks import core_ml
 
 SUFFIXES = {"onnx": ".onnx", "coreml": ".mlpackage", "tosa": ".tosa"}
 VERDICTS = ("right", "refused", "not judged", "wrong")
@@ -121,7 +123,7 @@ def needs_64_bits(array: np.ndarray) -> bool:
     return array.dtype.kind in "iu" and array.itemsize == 8 and not np.array_equal(array, array.astype(np.int32))
 
 
-def judge(case: Case, target: str, folder: str) -> tuple[str, str]:
+def judge(case: Case, target: str, folder: str, units: str | None = None) -> tuple[str, str]:
     """One of VERDICTS, and why."""
     path = Path(folder, "model" + SUFFIXES[target])
     try:
@@ -130,10 +132,12 @@ def judge(case: Case, target: str, folder: str) -> tuple[str, str]:
         return "refused", str(error).splitlines()[-1].strip()
     if target != "onnx" and any(map(needs_64_bits, (*case.feeds, *case.expected))):
         return "refused", "the data needs 64 bits"
+    feeds = {port.name: feed for port, feed in zip(report.result.inputs, case.feeds)}
+    on_core_ml = target == "coreml" and units is not None
     try:
-        results = run(target, path, {port.name: feed for port, feed in zip(report.result.inputs, case.feeds)})
+        results = core_ml.isolated(core_ml.predict, path, feeds, units) if on_core_ml else run(target, path, feeds)
     except Exception as error:  # The runtimes' exceptions share no base class.
-        return "not judged", f"{type(error).__name__}: {str(error)[:200]!r}"
+        return "wrong" if on_core_ml else "not judged", f"{type(error).__name__}: {str(error)[:200]!r}"
     return ("right", "") if is_right(case, results) else ("wrong", "other values than the recorded ones")
 
 
@@ -142,14 +146,17 @@ def main() -> int:
     parser.add_argument("--to", default=",".join(SUFFIXES))
     parser.add_argument("-k", default="", metavar="REGEX", help="only the cases whose name matches")
     parser.add_argument("-v", action="store_true", help="list the refused cases too")
+    parser.add_argument("--compute-units", choices=("CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE", "ALL"))
     options = parser.parse_args()
+    if options.compute_units and sys.platform != "darwin":
+        parser.error("Core ML runs only on macOS")
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     counts = {target: Counter() for target in options.to.split(",")}
     for case in filter(is_undisputed, cases(options.k)):
         for target, count in counts.items():
             with tempfile.TemporaryDirectory() as folder:
-                verdict, reason = judge(case, target, folder)
+                verdict, reason = judge(case, target, folder, options.compute_units)
             count[verdict] += 1
             if verdict != "right" and (options.v or verdict != "refused"):
                 print(f"{target} {case.name}: {verdict}: {reason}", file=sys.stderr)

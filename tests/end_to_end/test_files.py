@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import pickle
-import resource
 import subprocess
 import sys
 import zipfile
@@ -108,6 +107,7 @@ def files_in(folder):
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.tosa", "m.mlpackage", "m.mil"])
 def test_a_full_disk_leaves_the_earlier_result(tmp_path, name):
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the size of a process's files")
     irbridge.convert(MODEL, tmp_path / name)
     onnx.save(residual_network(channels=64)[0], tmp_path / "large.onnx")
     before = files_in(tmp_path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from collections import Counter
@@ -44,7 +45,7 @@ def describe(path):
     with tempfile.TemporaryDirectory() as folder:
         flags = "--json", "--strict-json", "--defaults-json", "--raw-binary"
         tool("flatc", *flags, "-o", folder, BIN / "tosa.fbs", "--", path)
-        return json.loads(next(Path(folder).iterdir()).read_text())
+        return json.loads(next(Path(folder).iterdir()).read_text("utf-8"))
 
 
 def main_block(path):
@@ -74,9 +75,7 @@ def run(path, feeds, *, strict=True):
     """The outputs of a .tosa or .json file by name. Each feed is cast to its input's type; unsigned bits are kept."""
     with tempfile.TemporaryDirectory() as folder:
         binary = Path(folder, "graph.tosa")
-        binary.symlink_to(
-            compile_json(path, Path(folder, "json")) if str(path).endswith(".json") else Path(path).resolve()
-        )
+        shutil.copyfile(compile_json(path, Path(folder, "json")) if str(path).endswith(".json") else path, binary)
         if strict:
             validate(binary)
         block = main_block(binary)
