@@ -20,6 +20,8 @@ class QuantizationConstraints(NamedTuple):
 
     short_blocks: bool = False
     """The last block of a compressed weight may be shorter than the others, at no cost."""
+    scales_in_tables: bool = False
+    """A palette is written with a table for each of its scales, so it must have few of them."""
     gathers: bool = True
     wide_products: bool = True
     """Two 16-bit matrices can be multiplied."""

@@ -10,6 +10,7 @@ from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.coreml import boundary, legality, operators, pipeline, versions  # noqa: F401
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs, largest_sizes
 from irbridge.backends.coreml.function import ModelBuilder
+from irbridge.backends.coreml.neural_engine import Obstacles
 from irbridge.backends.coreml.rules import RULES, Dialect
 from irbridge.backends.coreml.storage import CARRIERS
 from irbridge.build.builder import Builder
@@ -48,7 +49,8 @@ class CoreMLBackend(Backend[Dialect]):
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
         self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
-        self._ends_in_suppression = False
+        self.quantization = self.quantization._replace(scales_in_tables=self.dialect.ios >= 18)
+        self._is_half, self._ends_in_suppression = options.precision == "fp16", False
         self._compressed_bytes = 0
         """This is the size of the source's constants, if some are compressed in a way that has no operator here."""
         held = zip(model.states, model.graph.inputs[len(model.inputs) :])
@@ -113,11 +115,12 @@ class CoreMLBackend(Backend[Dialect]):
         ios = self._given or self._oldest_version(program)
         boundary.warn_of_empty_ports(program)
         builder = ModelBuilder(program, ios, destination.as_text, self._state_records)
-        builder.build()
+        builder.build(obstacles := Obstacles())
         message, weights = builder.message, builder.encoder.blobs
         written = Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
         if ending:
             message, written = pipeline.assemble(model, ending, message, written)
+        written = written._replace(requirements={"engine": obstacles.summary(is_half=self._is_half)})
         note_grown_weights(model, f"iOS {ios}", self._compressed_bytes, weights.total_bytes)
         progress.begin("Writing", weights.total_bytes)
         if destination.as_text:

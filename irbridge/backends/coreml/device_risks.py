@@ -25,6 +25,18 @@ def note_wide_integers(model: Model, block: Block) -> None:
             model.note("device_risk", str(operation.origin), detail)
 
 
+def note_scaled_palettes(model: Model, block: Block) -> None:
+    """These are the ones whose scales `operators/palettes.py` could not fold."""
+    for operation in block.operations:
+        data = operation.arguments.get("data") if operation.type == "constexpr_blockwise_shift_scale" else None
+        if isinstance(data, Variable) and data.operation and data.operation.type == "constexpr_lut_to_dense":
+            detail = (
+                "is a palette with too many scales to carry in its tables, which is reported not to load on the "
+                f"Neural Engine; load it for the CPU and the GPU, or pass {Remedy('dequantize', True)}"
+            )
+            model.note("device_risk", f"the weight of {operation.origin}", detail)
+
+
 def _is_wide_integer(argument: object) -> bool:
     if not (isinstance(argument, Variable) and argument.dtype is INT32 and argument.tensor is not None):
         return False

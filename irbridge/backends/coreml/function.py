@@ -10,6 +10,7 @@ from irbridge.backends.coreml import boundary, device_risks, features
 from irbridge.backends.coreml.encoder import Encoder
 from irbridge.backends.coreml.flexibility import PortShapes
 from irbridge.backends.coreml.graph_writer import GraphWriter
+from irbridge.backends.coreml.neural_engine import Obstacles
 from irbridge.backends.coreml.program import Block, Operation, Variable, remove_unused
 from irbridge.errors import UsageError
 from irbridge.formats import boundary_record
@@ -43,7 +44,7 @@ class ModelBuilder:
         self._arguments: list[Variable] = []
         self._metadata, self._shapes = dict(model.metadata), PortShapes(model, ios)
 
-    def build(self) -> None:
+    def build(self, obstacles: Obstacles) -> None:
         model, w = self._model, self._writer
         shapes = [self._shapes.of_input(value.shape) for value in model.input_values]
         ports = zip(self.input_names, model.inputs, model.input_values, shapes)
@@ -66,7 +67,11 @@ class ModelBuilder:
             if variable not in used:  # A model does not load with an input that nothing consumes.
                 w.like("identity", variable)
         device_risks.note_wide_integers(model, block)
+        device_risks.note_scaled_palettes(model, block)
         device_risks.note_mixed_flexibility(model)
+        obstacles.add(
+            block, dims.symbols_in(n for x, each in zip(model.input_values, shapes) if each.ranges for n in x.shape)
+        )
         self.encoder.block(block, self._main)
         self._write_metadata()
 

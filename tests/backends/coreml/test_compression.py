@@ -40,6 +40,22 @@ def palette_of_scaled_vectors(b):
     return b.apply(ops.Palette(0), b.constant(indices, dtypes.UINT3), table), vectors.swapaxes(1, 2).reshape(SHAPE)
 
 
+def scaled_palette(b):
+    (weight, dense), scale = palettised(b, dtypes.UINT4), noise(4, 1).repeat(8, 0)
+    return b.apply(ops.Dequantize((1, 0)), weight, b.constant(scale)), dense * scale
+
+
+def shifted_palette_of_vectors(b):
+    indices, table, scale = integers(dtypes.UINT2, 16, 64), integers(dtypes.INT8, 2, 1, 4, 2), noise(4, 2) / 64
+    packed, offset = (
+        b.apply(ops.Palette(0), b.constant(indices, dtypes.UINT2), b.constant(table)),
+        integers(dtypes.INT8, 4, 2),
+    )
+    dense = table[np.arange(16)[:, None] // 8, 0, indices].swapaxes(1, 2).reshape(SHAPE).astype("f")
+    weight = b.apply(ops.Dequantize((8, 32)), packed, b.constant(scale), b.constant(offset))
+    return weight, (dense - offset.repeat(8, 0).repeat(32, 1)) * scale.repeat(8, 0).repeat(32, 1)
+
+
 def sparse(b, values, numbers):
     dense = np.zeros(SHAPE, numbers.dtype)
     dense[MASK] = numbers
@@ -66,6 +82,8 @@ WEIGHTS = {
     "int2": (lambda b: scaled(b, dtypes.INT2, (0, 16)), 9, "blockwise_shift_scale"),
     "palette": (lambda b: palettised(b, dtypes.UINT6), 8, "lut_to_dense"),
     "palette of scaled vectors": (palette_of_scaled_vectors, 9, "lut_to_dense blockwise_shift_scale"),
+    "scaled palette": (scaled_palette, 9, "lut_to_dense"),
+    "shifted palette of vectors": (shifted_palette_of_vectors, 9, "lut_to_dense"),
     "sparse": (lambda b: sparse(b, b.constant(noise(COUNT)), noise(COUNT)), 8, "sparse_to_dense"),
     "sparse palette": (lambda b: sparse(b, *palettised(b, dtypes.UINT2, (COUNT,))), 9, "lut_to_sparse sparse_to_dense"),
     "sparse with one scale": (

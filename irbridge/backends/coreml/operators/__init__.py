@@ -11,6 +11,7 @@ from irbridge.backends.coreml.operators import (  # noqa: F401
     indexing,
     layers,
     movement,
+    palettes,
     random,
     recurrent,
     reductions,

@@ -16,6 +16,7 @@ from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import DType, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
 from irbridge.ir.tensors import DeferredTensor
+from irbridge.lowering.by_op import Priority
 
 _FLOATS = (FLOAT16, FLOAT32)
 _BYTES = (INT8, UINT8)
@@ -87,6 +88,34 @@ def nearest_stored_form(b: Lowerer, op: ops.Dequantize, *operands: Value) -> Val
     pads = {axis: (0, count * block - size) for axis, (size, count, block) in enumerate(sizes) if count != 1}
     whole = b.apply(op, b.dense(b.pad(x, pads)) or x, scale, *zero_point)
     return b.append(ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank), [whole], [b.node.output.type])[0]
+
+
+def _takes_cast(x: Value, dtype: DType) -> bool:
+    """Tells whether a compressed weight can be unpacked in another float type, since that holds its scales or table."""
+    if not (x.made_by(ops.Dequantize) or x.made_by(ops.Palette)) or x.dtype not in _FLOATS or dtype not in _FLOATS:
+        return False
+    if not is_compressed_constant(x) or any(part.const is None for part in x.operands[1:]):
+        return False
+    if x.made_by(ops.Palette) or dtype is FLOAT32:
+        return True
+    scales, half = np.abs(x.operands[1].array()), np.finfo(np.float16)
+    return bool(((scales == 0) | ((scales >= half.smallest_normal) & (scales <= half.max))).all())
+
+
+@RULES.rejects(ops.Cast, priority=Priority.EARLY)
+def cast_weight(at: Site, op: ops.Cast, x: Value) -> str | None:
+    """A layer then reads its compressed weight directly, as in the packages that coremltools compresses."""
+    return "a compressed weight is unpacked in its reader's type" if _takes_cast(x, op.to) else None
+
+
+@RULES.lowers(ops.Cast, priority=Priority.EARLY)
+def unpacked_in_type(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
+    if x.producer is None or not _takes_cast(x, op.to):
+        return None
+    data, *parameters = x.operands
+    return b.apply(
+        x.producer.op, data, *(_as(b, part, op.to) if part.dtype is x.dtype else part for part in parameters)
+    )
 
 
 def _as(b: Builder, x: Value, dtype: DType) -> Value:

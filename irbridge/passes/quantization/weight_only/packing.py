@@ -19,6 +19,8 @@ from irbridge.passes.quantization.weight_only.palettes import Histogram
 
 _SLAB_ELEMENTS = 1 << 20
 _LEAST_IMPORTANCE = 0.1
+_TABLE_SHARE = 1 / 8
+"""Tables of float16 may add this share to the bytes of a palette's indices."""
 
 
 class Packed(NamedTuple):
@@ -27,9 +29,13 @@ class Packed(NamedTuple):
     scale: Tensor
     blocks: tuple[int, ...]
     snr_db: float
+    tables: int | None = None
+    """The target writes so many scaled copies of the table, and no scales."""
 
     @property
     def nbytes(self) -> int:
+        if self.table and self.tables:
+            return self.quantized.nbytes + self.tables * self.table.nbytes
         return sum(part.nbytes for part in (self.quantized, self.table, self.scale) if part)
 
     def unpacked(self, b: Builder, name: str) -> Value:
@@ -112,11 +118,24 @@ def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int, gai
     )
 
 
-def as_palette(weight: Tensor, array: Array, blocking: Blocking, bits: int) -> Packed:
-    """Channels are brought to one size by their root mean square, or by their extreme, whichever loses less."""
+def channels_per_table(blocking: Blocking, bits: int) -> int:
+    """Returns the shortest run of channels that divides them all, and whose table is small beside its indices."""
+    count = blocking.shape[blocking.axes.channels]
+    least = (16 << bits) / (_TABLE_SHARE * bits * math.prod(blocking.shape) / count)
+    return next((run for run in range(math.ceil(least), count) if count % run == 0), count)
+
+
+def as_palette(weight: Tensor, array: Array, blocking: Blocking, bits: int, run: int | None = None) -> Packed:
+    """Channels are brought to one size by their root mean square, or by their extreme, whichever loses less.
+
+    With `run`, so many neighbouring channels share a scale, and the target will write a table for each run.
+    """
     fits = []
     for size_of in (_root_mean_square, _extreme):
-        scale = _stored(blocking.reduced(array, size_of), weight.dtype)
+        sizes = blocking.reduced(array, size_of)
+        scale = _stored(
+            size_of(sizes.reshape(-1, run)).repeat(run).reshape(sizes.shape) if run else sizes, weight.dtype
+        )
         reach = max(float(np.abs(part / scales).max()) for _, part, scales in blocking.with_scales(array, scale))
         histogram = Histogram(reach)
         for _, part, scales in blocking.with_scales(array, scale):
@@ -127,7 +146,12 @@ def as_palette(weight: Tensor, array: Array, blocking: Blocking, bits: int) -> P
     quantized = DeferredTensor(dtype, weight.shape, partial(blocking.encoded, palette.indices, scale, dtype), weight)
     table = ArrayTensor(palette.entries.reshape(*[1] * array.ndim, -1, 1), weight.dtype)
     return Packed(
-        quantized, table, ArrayTensor(scale, weight.dtype), blocking.blocks, _snr(array, blocking, palette.error)
+        quantized,
+        table,
+        ArrayTensor(scale, weight.dtype),
+        blocking.blocks,
+        _snr(array, blocking, palette.error),
+        run and scale.size // run,
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,13 @@ from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core.channels import WeightAxes, weight_axes
-from irbridge.passes.quantization.weight_only.packing import Blocking, Packed, as_integers, as_palette
+from irbridge.passes.quantization.weight_only.packing import (
+    Blocking,
+    Packed,
+    as_integers,
+    as_palette,
+    channels_per_table,
+)
 from irbridge.passes.sharing import identity
 
 _FEWEST_ELEMENTS = 2048
@@ -32,6 +37,7 @@ class Scheme(NamedTuple):
     name: str
     block_size: int | None
     short_blocks: bool
+    scales_in_tables: bool
 
     @property
     def bits(self) -> int:
@@ -54,7 +60,12 @@ class Use(NamedTuple):
 
 def compress_weights(model: Model, options: WriteOptions, target: Target) -> None:
     kind = str(options.weights)
-    scheme = Scheme(kind, options.block_size or (32 if kind == "int4" else None), target.quantization.short_blocks)
+    block_size = options.block_size or (32 if kind == "int4" else None)
+    scales_in_tables = target.quantization.scales_in_tables and kind.startswith("palette")
+    if scales_in_tables and block_size:
+        detail = f"is not applied, since {target.title} would need a table for each block of a palette"
+        model.note("warning", str(Remedy("block_size")), detail)
+    scheme = Scheme(kind, None if scales_in_tables else block_size, target.quantization.short_blocks, scales_in_tables)
     exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
     progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
     packed: dict[Hashable, Packed] = {}
@@ -114,8 +125,12 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
         return None, "stays float, since it is not finite"
     reason = _sensitivity(uses) if scheme.bits < 8 else None
     if reason is None:
-        pack = as_palette if scheme.name.startswith("palette") else partial(as_integers, gains=_input_gains(uses))
-        packed = pack(weight, array, scheme.blocking(weight.shape, axes), scheme.bits)
+        blocking = scheme.blocking(weight.shape, axes)
+        if scheme.name.startswith("palette"):
+            run = channels_per_table(blocking, scheme.bits) if scheme.scales_in_tables else None
+            packed = as_palette(weight, array, blocking, scheme.bits, run)
+        else:
+            packed = as_integers(weight, array, blocking, scheme.bits, _input_gains(uses))
         if packed.snr_db < _LEAST_SNR[scheme.bits]:
             reason = f"its values are too uneven for {scheme.name}"
     if reason and scheme.bits < 8:
