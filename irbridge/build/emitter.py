@@ -115,7 +115,7 @@ class Emitter:
             return (self.dims(sizes, op.to, dims.fixed_shape(types[0].shape)),)
         for operand in operands:
             if operand.const is None and not (operand.producer and type(operand.producer.op) is ops.Dims):
-                is_weight = operand.producer and operand.producer.op.decompresses
+                is_weight = operand.producer and (operand.producer.op.decompresses or operand.made_by(ops.Cast))
                 moved = is_weight and op.moves_data and compressed.rearranged(cast("Builder", self), op, operand)
                 return (moved,) if moved else None
         if len(types) == 1 and (items := symbolic.fold(op, operands, types[0])) is not None:

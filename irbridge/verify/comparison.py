@@ -50,6 +50,8 @@ class Tolerance(NamedTuple):
         nodes = [node for model in models for node in model.graph.walk()]
         if any(isinstance(n.op, ops.Quantize | ops.DynamicQuantize) and n.inputs[0].const is None for n in nodes):
             return cls(noise=0.15, quantised=True)
+        if any(note.kind == "dynamic_range" for model in models for note in model.notes):
+            return cls(noise=0.15, quantised=True)  # The runtime quantises where the graph does not.
         return cls.of_floats(*models)
 
     @classmethod

@@ -180,3 +180,28 @@ def pair_inputs(a: Model, b: Model, given: Mapping[str, str]) -> list[int]:
 def too_narrow(side: str, each: TypedPort, model: Model) -> str:
     port = f"{side} {quoted(each.port.name)} of {model.label}"
     return f"{port} is {each.type.dtype} in place of {each.port.original_dtype}, which does not hold these values"
+
+
+def with_declared_scales(model: Model, other: Model) -> Model:
+    """Makes an integer port that declares a scale stand for real numbers, if the other model has those in its place."""
+    if not any(port.declared_quantization for port in (*model.inputs, *model.outputs)):
+        return model
+    model = model.with_graph(model.graph)
+    for ports, typed in ((model.inputs, inputs_of), (model.outputs, outputs_of)):
+        own, others = typed(model), typed(other)
+        for index, (port, place) in enumerate(zip(ports, pair(own, others, {}))):
+            if (
+                place is not None
+                and port.declared_quantization
+                and not _is_real(own[index])
+                and _is_real(others[place])
+            ):
+                ports[index] = port._replace(quantization=port.declared_quantization)
+    return model
+
+
+def _is_real(each: TypedPort) -> bool:
+    """Says whether the port of the first source held floats."""
+    if each.port.pixels:
+        return not each.port.pixels.is_identity
+    return bool(each.port.quantization) or (each.port.original_dtype or each.type.dtype).is_float

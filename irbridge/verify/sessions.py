@@ -67,10 +67,16 @@ class Session:
             else:
                 # Asked after a call, so that a file which the runtime refuses still fails.
                 if not self._flaw:
-                    return results
+                    return results + self._hidden_states(inputs, len(results))
                 self.warning = f"{runtime.title} cannot judge {self.model.label}: {self._flaw}"
             self._runtime = None
         return evaluate_model(self.model, with_warmed_states(self.model, inputs))
+
+    def _hidden_states(self, inputs: list[Array], shown: int) -> list[Array]:
+        """Takes from the evaluator the states that a runtime does not show. Its second call has still used its own."""
+        if shown == len(self.model.graph.outputs) or not self.model.states:
+            return []
+        return evaluate_model(self.model, with_warmed_states(self.model, inputs))[shown:]
 
     def run_optimized(self, inputs: list[Array]) -> list[Array] | None:
         """Like `run`, but with the runtime's default settings. None if `run` has those already, or is the evaluator."""

@@ -32,6 +32,7 @@ def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = Fal
         return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
         return decoding.verify_decoders(a, b, options)
+    a, b = (Side(ports.with_declared_scales(own.model, other.model), own.source) for own, other in ((a, b), (b, a)))
     return _Verifier(a, b, options).verify(trace)
 
 

@@ -1,0 +1,126 @@
+"""Each operator computes what LiteRT's reference kernel does."""
+
+import numpy as np
+import pytest
+
+import irbridge
+from irbridge.formats.tflite.records import Blockwise, Quantization, SparseAxis, Sparsity
+from tests.frontends.tflite import cases
+from tests.frontends.tflite.cases import MATRIX, stored
+from tests.frontends.tflite.models import (
+    Net,
+    assert_close,
+    assert_reads_as_litert,
+    constant,
+    fed,
+    floats,
+    integers,
+    on_irbridge,
+    on_litert,
+    single,
+)
+
+
+@pytest.mark.parametrize("name", cases.EXACT)
+def test_floats_and_plain_integers(name):
+    """The reference kernels lack some operators, and their local response drops the last channel of each window."""
+    is_optimised_only = any(word in name for word in ("STABLEHLO", "DILATE", "PostProcess", "LOCAL_RESPONSE"))
+    assert_reads_as_litert(
+        cases.EXACT[name], kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES" if is_optimised_only else "BUILTIN_REF"
+    )
+
+
+@pytest.mark.parametrize("name", cases.QUANTIZED)
+def test_quantised_results_are_within_a_step(name):
+    assert_reads_as_litert(cases.QUANTIZED[name], steps=1)
+
+
+@pytest.mark.parametrize("name", cases.RECURRENT)
+def test_a_recurrent_layer_remembers_the_calls_before(name):
+    assert_reads_as_litert(cases.RECURRENT[name], calls=3)
+
+
+@pytest.mark.parametrize("name", cases.INTEGER_RECURRENT)
+def test_an_integer_recurrent_layer_saturates_where_its_kernel_does(name):
+    assert_reads_as_litert(cases.INTEGER_RECURRENT[name], calls=3, steps=2)
+
+
+def test_the_places_after_the_last_detection_are_zeros():
+    net = cases.postprocess(least=0.975)
+    got, want = on_irbridge(net.content(), net.feeds), on_litert(net.content(), net.feeds, kernels="AUTO")
+    count = int(want[3][0])
+    assert 0 < got[3][0] == count < 6
+    assert_close([x[:, :count] for x in got[:3]], [x[:, :count] for x in want[:3]])
+    assert not any(x[:, count:].any() for x in got[:3])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_dynamic_range_weights_are_signed_whatever_their_type(dtype):
+    weight = constant(stored(np.int8, 8, 32).view(dtype), 0.01)
+    net = single("FULLY_CONNECTED", floats(3, 32), weight, constant(floats(8)))
+    assert_reads_as_litert(net, tolerance=0.01)
+    assert [note.kind for note in irbridge.inspect(net.content()).notes] == ["dynamic_range"]
+
+
+def test_a_bias_counts_in_the_scales_of_the_input_and_the_weight():
+    """A widely used model names an axis that its biases lack. LiteRT refuses that, and TFLite Micro does not look."""
+    scales, x = [0.01, 0.02], fed(stored(np.int8, 1, 3, 3, 2), 0.02, 3)
+
+    def layer(axis):
+        weight, bias = (
+            constant(stored(np.int8, 1, 2, 2, 2), scales, 0, 3),
+            constant(np.int32([900, -700]), np.multiply(scales, 0.02), 0, axis),
+        )
+        return single("DEPTHWISE_CONV_2D", x, weight, bias, stride_h=1, stride_w=1, results=[("INT8", 0.05, 0)])
+
+    assert_close(
+        on_irbridge(layer(3).content(), layer(3).feeds), on_litert(layer(0).content(), layer(0).feeds), steps=1
+    )
+
+
+def test_blockwise_weights():
+    net, nibbles, scales = Net(), integers(-8, 8, 4, 64, dtype=np.int8), (np.abs(floats(4, 2)) + 0.1).astype(np.float16)
+    weight = net.add(constant(nibbles, type="INT4"))
+    net.subgraph.tensors[weight].quantization = Quantization(
+        blockwise=Blockwise(scales=net.add(constant(scales)), block_size=32)
+    )
+    net.op("FULLY_CONNECTED", x := floats(3, 64), weight, None)
+    assert_close(on_irbridge(net.content(), net.feeds), [x @ (nibbles * scales.astype(np.float32).repeat(32, 1)).T])
+    assert_reads_as_litert(net, kernels="AUTO", tolerance=0.02)
+
+
+def sparse_net(order=(0, 1, 2, 3)):
+    """Stores three blocks of 2 by 3 of a matrix of 4 by 9."""
+    net, inner = Net(), {2: SparseAxis(size=2), 3: SparseAxis(size=3)}
+    axes = [
+        SparseAxis(size=2),
+        SparseAxis(segments=np.array([0, 2, 3]), indices=np.array([0, 2, 1])),
+        *map(inner.get, order[2:]),
+    ]
+    weight = net.add(constant(floats(18)), sparsity=Sparsity(traversal_order=order, block_map=(0, 1), axes=axes))
+    net.subgraph.tensors[weight].shape = (4, 9)
+    net.op("FULLY_CONNECTED", floats(3, 9), net.op("DENSIFY", weight), None)
+    return net
+
+
+def test_sparse_weights_stay_sparse():
+    assert_reads_as_litert(net := sparse_net())
+    assert {weights.compression for weights in irbridge.inspect(net.content()).weights} == {"sparse"}
+
+
+@pytest.mark.parametrize("lengths", [[1, 8], [4, 4]])
+def test_a_spectrum_passes_through_a_reshape(lengths):
+    net = Net()
+    spectrum = net.op("RESHAPE", net.op("RFFT2D", MATRIX, lengths, results=["COMPLEX64"]), [-1], results=["COMPLEX64"])
+    assert_reads_as_litert(net.gives(*(net.op(code, spectrum) for code in ("REAL", "IMAG", "COMPLEX_ABS"))))
+
+
+def test_random_numbers_have_their_distribution(tmp_path):
+    import onnxruntime
+
+    net = Net()
+    draws = [net.op(code, [4000], seed=1) for code in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")]
+    draws.append(net.op("MULTINOMIAL", constant(np.log(np.float32([[1, 3]]))), np.int32(4000), results=["INT32"]))
+    irbridge.convert(net.gives(*draws).content(), tmp_path / "m.onnx")
+    results = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {})
+    np.testing.assert_allclose([(x.mean(), x.std()) for x in results], [(0.5, 0.289), (0, 1), (0.75, 0.433)], atol=0.07)
