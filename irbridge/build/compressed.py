@@ -8,8 +8,10 @@ from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
+from irbridge.ir.dtypes import Array
 from irbridge.ir.graph import Value
 from irbridge.ir.op import Op
+from irbridge.ir.tensors import DeferredTensor
 
 if TYPE_CHECKING:
     from irbridge.build.builder import Builder
@@ -32,6 +34,10 @@ def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
     if weight.producer is None:
         return None
     unpack, parts = weight.producer.op, weight.operands
+    if isinstance(unpack, ops.Cast):
+        is_stored = unpack.keeps_storage if parts[0].const is not None else parts[0].made_by(ops.Densify)
+        is_plain = isinstance(op, ops.Transpose | ops.Reshape) and not op.symbols()
+        return b.apply(unpack, b.apply(op, parts[0])) if is_stored and is_plain else None
     is_scaled_palette = isinstance(unpack, ops.Dequantize) and parts[0].made_by(ops.Palette)
     stored = (*parts[0].operands, *parts[1:]) if is_scaled_palette and isinstance(op, ops.Transpose) else parts
     if any(part.const is None for part in stored):
@@ -39,6 +45,8 @@ def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
     if isinstance(unpack, ops.Palette) and isinstance(op, ops.Transpose):
         table = b.transpose(parts[1], (*op.perm, weight.rank, weight.rank + 1))
         return b.apply(ops.Palette(op.perm.index(unpack.vector_axis)), b.apply(op, parts[0]), table)
+    if isinstance(unpack, ops.Densify) and isinstance(op, ops.Transpose | ops.Reshape) and not op.symbols():
+        return b.apply(unpack, b.apply(op, parts[0]), _reordered(b, op, *parts))
     if not isinstance(unpack, ops.Dequantize):
         return None
     if isinstance(op, ops.Transpose):
@@ -49,6 +57,19 @@ def rearranged(b: Builder, op: Op, weight: Value) -> Value | None:
     if isinstance(op, ops.Slice) and not op.symbols():
         return _sliced(b, op, unpack, parts)
     return None
+
+
+def _reordered(b: Builder, op: Op, mask: Value, values: Value) -> Value:
+    """Returns the values of a sparse weight in the row-major order of its transposed or reshaped mask."""
+    if not isinstance(op, ops.Transpose) or mask.const is None or values.const is None:
+        return values
+
+    def reorder(is_set: Array, given: Array) -> Array:
+        return op.evaluate(ops.Densify().evaluate(is_set, given))[op.evaluate(is_set) != 0]
+
+    return b.constant(
+        DeferredTensor(values.dtype, values.const.shape, reorder, mask.const, values.const), name=values.name
+    )
 
 
 def matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:

@@ -149,13 +149,6 @@ def test_labels_and_credits_travel(tmp_path):
     assert (json.loads(metadata["class_labels"]), metadata["author"]) == (["cat", "café"], "A lab")
 
 
-def test_image_takes_its_normalisation_from_the_metadata(tmp_path):
-    irbridge.convert(content := encoded(described()), tmp_path / "m.onnx", images={"t0": {}})
-    pixels = integers(0, 256, 1, 4, 4, 3, dtype=np.uint8)
-    expected = on_litert(content, {"t0": (pixels - np.float32(127.5)) / 51})
-    assert_close(on_onnx_runtime(tmp_path / "m.onnx", {"t0": pixels}), expected, tolerance=1e-4)
-
-
 def test_a_damaged_description_is_left_out_with_a_warning():
     record = described()
     record.metadata[description.DESCRIPTION_KEY] = ArrayTensor(

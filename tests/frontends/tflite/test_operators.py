@@ -17,6 +17,7 @@ from tests.frontends.tflite.models import (
     integers,
     on_irbridge,
     on_litert,
+    on_onnx_runtime,
     single,
 )
 
@@ -101,6 +102,23 @@ def sparse_net(order=(0, 1, 2, 3)):
     net.subgraph.tensors[weight].shape = (4, 9)
     net.op("FULLY_CONNECTED", floats(3, 9), net.op("DENSIFY", weight), None)
     return net
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_half_precision_weight_is_transposed_in_its_storage(tmp_path, is_sparse):
+    net, values = Net(), floats(1, 2, 2, 3).astype(np.float16)
+    weight = net.add(constant(values))
+    if is_sparse:
+        rows = SparseAxis(segments=np.array([0, 2, 3, 3, 5]), indices=np.array([0, 2, 1, 1, 2]))
+        axes = [*(SparseAxis(size=size) for size in (1, 2, 2)), rows]
+        weight = net.add(constant(values.ravel()[:5]), sparsity=Sparsity(traversal_order=range(4), axes=axes))
+        net.subgraph.tensors[weight].shape = values.shape
+        weight = net.op("DENSIFY", weight, results=["FLOAT16"])
+    operands = floats(1, 4, 5, 3), net.op("DEQUANTIZE", weight), constant(floats(3))
+    net.op("DEPTHWISE_CONV_2D", *operands, stride_h=1, stride_w=1)
+    report = irbridge.convert(net.content(), tmp_path / "m.onnx")
+    assert report.result.operators["Transpose"] == 2  # These are at the ports.
+    assert_close(on_onnx_runtime(tmp_path / "m.onnx", net.feeds), on_litert(net.content(), net.feeds))
 
 
 def test_sparse_weights_stay_sparse():
