@@ -45,7 +45,7 @@ def run_conversion(
         report = Report(**vars(write_lowered(lowered, output, close_source)))
     else:
         if writing.labels and model.labels:
-            from irbridge.passes.labels import add_labels
+            from irbridge.passes.interface.labels import add_labels
 
             add_labels(model, writing.labels)  # New labels are no difference, but the source's file has the old ones.
             source = None

@@ -14,7 +14,8 @@ from irbridge.errors import Problem
 from irbridge.ir import Model, Op
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
-from irbridge.passes import exemptions, images, io_layout, labels, layout, legalization, naming, obstacles
+from irbridge.passes import exemptions, layout, legalization, obstacles
+from irbridge.passes.interface import images, io_layout, labels, naming
 from irbridge.passes.raising.composites import recover_composites
 from irbridge.passes.runner import Runner, StoppedError
 from irbridge.passes.sharing import share_constants

@@ -1,4 +1,4 @@
-"""What a conversion did, as an object, as text for a terminal, as JSON and as a page."""
+"""Reports what a conversion did, as an object, as text, as JSON and as a page. Start reading at `records.py`."""
 
 from irbridge.report.records import Report
 

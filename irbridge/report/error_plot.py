@@ -1,4 +1,4 @@
-"""The error of each layer against the tolerance, as inline SVG."""
+"""Plots the error of each layer against the tolerance, as inline SVG."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Write a report as JSON or as a page."""
+"""Writes a report as JSON or as a page."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The graph as data for the page's script: each group with the layout of its children, and each node's facts."""
+"""Turns the graph into data for the page's script: each group's layout, and each node's facts."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CHARACTER, _LINE, _PADDING = 7.3, 15, 10
 _LONGEST_LINE, _LONGEST_LABEL = 34, 200
 _WIDEST_FAN, _MOST_LISTED = 6, 8
 _GATE = 6.0, 6.0
-"""Where a group's own inputs enter, and its results leave."""
+"""This is the size of the dots where a group's inputs enter and its results leave."""
 
 
 class GraphView:
@@ -63,7 +63,7 @@ class GraphView:
         }
 
     def _edges(self, group: Group) -> list[tuple[int, int]]:
-        """Between the places of its children. The two places after those are its gates."""
+        """Lists the edges between a group's children by position. The next two positions are its entry and exit."""
         places = {
             leaf: place
             for place, child in enumerate(group.children)
@@ -104,7 +104,7 @@ class GraphView:
 
 
 def _without_fans(edges: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """What feeds many boxes, as a mask feeds every layer, gets lines only to the first and to those with no other."""
+    """Keeps the lines from a box that feeds many, as a mask does, only to the first and to those with no other."""
     fed = Counter(start for start, _ in edges)
     reached, first = {end for start, end in edges if fed[start] <= _WIDEST_FAN}, dict(reversed(edges))
     return [

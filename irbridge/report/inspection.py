@@ -1,4 +1,4 @@
-"""What is in a model, and what stops it from becoming another format."""
+"""Finds what is in a model, and what stops it from becoming another format."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from irbridge.options import WriteOptions
 class Weights(NamedTuple):
     dtype: str
     compression: str
-    """"dense", "per-tensor", "per-channel", "blockwise", "palette" or "sparse". Scales and tables count with theirs."""
+    """This is "dense", "per-tensor", "per-channel", "blockwise", "palette" or "sparse". Scales and tables count too."""
     tensors: int
     bytes: int
 
@@ -28,14 +28,14 @@ class Inspection(NamedTuple):
     model: ModelSummary
     weights: tuple[Weights, ...]
     multiply_accumulates: int | str
-    """Of one call, with each loop body and branch counted once. An expression where sizes are open."""
+    """This counts one call, with each loop body and branch once. It is an expression where sizes are open."""
     dimensions: dict[str, dict[str, Any]]
     metadata: dict[str, str]
     defects: tuple[str, ...]
     notes: tuple[Note, ...]
     target: str | None = None
     problems: tuple[Problem, ...] = ()
-    """What stops the conversion to `target`."""
+    """These problems stop the conversion to `target`."""
 
     def to_dict(self) -> dict[str, Any]:
         target = {"format": self.target, "ok": not self.problems, "problems": [p._asdict() for p in self.problems]}
@@ -56,7 +56,7 @@ class Inspection(NamedTuple):
 
 
 def inspect_model(model: Model, target: str | None, options: WriteOptions) -> Inspection:
-    """The model is used up if there is a target."""
+    """Inspects a model. With a target, the model is lowered in place and cannot be used afterwards."""
     found = Inspection(
         summarize(model),
         _weights(model.graph),

@@ -1,4 +1,4 @@
-"""HTML in which every string is text unless it was built here."""
+"""Builds HTML in which every string is escaped, unless it was built here."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from irbridge.errors import printable
 
 
 class Markup(str):
-    """A string that is already HTML."""
+    """Marks a string as being HTML already."""
 
 
 def joined(parts: Iterable[Any]) -> Markup:
@@ -30,6 +30,6 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[Any]]) -> Markup:
 
 
 def json_block(data: Any, **attributes: Any) -> Markup:
-    """Data for a script. With no "<" in it, nothing in it can end the element."""
+    """Embeds data for a script. With no "<" in it, nothing in it can end the element."""
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return tag("script", Markup(text), type="application/json", **attributes)

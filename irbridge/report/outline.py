@@ -1,4 +1,4 @@
-"""A model as people think of it: source nodes with their weights folded in, grouped by the modules that they lie in."""
+"""Arranges a model as people think of it: its source nodes hold their weights, and are grouped by module."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SMALLEST_WEIGHT = 9
 
 @dataclass(eq=False)
 class Leaf:
-    """A source node, or a port."""
+    """Represents a source node or a port."""
 
     name: str
     operator: str
@@ -37,7 +37,7 @@ class Group:
 
 
 def outline(model: Model) -> Group:
-    """In the order in which the nodes run. A module that is entered twice makes two groups."""
+    """Groups the nodes in the order in which they run. A module that is entered twice makes two groups."""
     graph = model.graph
     inputs = [Leaf(name, "input", str(x.type), is_port=True) for name, x in zip(model.input_names, graph.inputs)]
     makers = dict(zip(graph.inputs, inputs))
@@ -73,7 +73,7 @@ def _source_nodes(nodes: Sequence[Node], makers: dict[Value, Leaf]) -> list[Leaf
 
 
 def _assign_paths(leaves: Sequence[Leaf], model: Model) -> None:
-    """From the source's own record, else from a name such as /layer1/conv/Conv, else from the weights' names.
+    """Finds each node's module from the source's record, a name such as /layer1/conv/Conv, or its weights' names.
 
     A node with none of them lies in the module that its neighbours share.
     """

@@ -1,4 +1,4 @@
-"""A report as one page that needs no other file and no network."""
+"""Writes a report as one page that needs no other file and no network."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The facts in a report."""
+"""Defines the facts that a report holds."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ REPORT_VERSION = 1
 
 
 class Report:
-    """What `convert` and `save` return. `str(report)` is the summary that the command line prints."""
+    """Describes what `convert` or `save` did. `str(report)` is the summary that the command line prints."""
 
     def __init__(
         self,
@@ -32,13 +32,13 @@ class Report:
     ) -> None:
         self.source, self.result, self.files, self.notes, self.requirements = source, result, files, notes, requirements
         self.quantization = quantization
-        """With `quantize`: the loss against the float model, on the calibration samples."""
+        """With `quantize`, this is the loss against the float model on the calibration samples."""
         self.verification: Verification | None = None
         self.loss: Loss | None = None
-        """With `verify`, and `quantize` or `weights`: the loss of the written model against the float one."""
+        """With `verify` and a lossy option, this is the loss of the written model against the float one."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of a JSON report."""
+        """Returns the content of a JSON report."""
         return {
             "report_version": REPORT_VERSION,
             "irbridge_version": VERSION,

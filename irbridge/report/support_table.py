@@ -1,4 +1,4 @@
-"""Which operators irbridge reads and how it writes its own ops, taken from the registries."""
+"""Lists which operators irbridge reads and how it writes its own ops, from the registries."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _is_listed(kind: type[Op]) -> bool:
 
 
 def ops_written(format: str) -> dict[str, str]:
-    """For each IR op: the format's operator, LOWERED if it becomes other ops, or ABSENT."""
+    """Maps each IR op to the format's operator, to LOWERED if it becomes other ops, or to ABSENT."""
     own = FORMATS[format].writer.RULES.support()
     concrete = sorted((kind for kind in _kinds(Op) if _is_listed(kind)), key=lambda kind: kind.__name__)
     return {
@@ -46,7 +46,7 @@ def _table(targets: Sequence[str]) -> Iterator[str]:
 
 
 def support_text(sources: Sequence[str], targets: Sequence[str]) -> str:
-    """As Markdown, which also reads well in a terminal."""
+    """Formats the table as Markdown, which also reads well in a terminal."""
     lines: list[str] = []
     for source in sources:
         names = operators_read(source)

@@ -1,4 +1,4 @@
-"""Reports for a terminal. Every line goes through `printable`, since names come from the model."""
+"""Words reports for a terminal. Every line goes through `printable`, since names come from the model."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from irbridge.errors import quoted
 from irbridge.ir import Array, Model
-from irbridge.passes.labels import distinct_labels
+from irbridge.passes.interface.labels import distinct_labels
 
 _TIE = 1e-3
 

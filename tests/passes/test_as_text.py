@@ -6,7 +6,7 @@ from functools import partial
 from irbridge import ops
 from irbridge.backends.tosa.backend import TosaBackend
 from irbridge.ir import dtypes
-from irbridge.passes.io_layout import set_io_layout
+from irbridge.passes.interface.io_layout import set_io_layout
 from irbridge.passes.layout import assign_layouts
 from irbridge.passes.legalization import legalize_the_rest, legalize_types_and_ports
 from irbridge.passes.precision import change_precision

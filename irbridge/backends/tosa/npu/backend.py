@@ -20,7 +20,7 @@ from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
 from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
-from irbridge.passes.cuts import advised_cut
+from irbridge.passes.interface.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
 
 

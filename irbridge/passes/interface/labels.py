@@ -1,4 +1,4 @@
-"""Make a model a classifier: its first output becomes the probabilities of the labels."""
+"""Makes a model a classifier, whose first output holds the probabilities of the labels."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from irbridge.ir import Model, Port, Value, dims
 from irbridge.ir.dtypes import INT64, UNKNOWN
 from irbridge.ir.names import UniqueNames
 from irbridge.passes.boundary import adapt_output
-from irbridge.passes.probabilities import holds_probabilities
+from irbridge.passes.interface.probabilities import holds_probabilities
 
 _LABEL_OUTPUT = "classLabel"
 
 
 def add_labels(model: Model, labels: Sequence[str | int]) -> None:
-    """A model that is a classifier already gets them in place of its own."""
+    """Gives the model these labels. One that is a classifier already gets them in place of its own."""
     if not model.outputs:
         raise UsageError(f"{Remedy('labels')} needs an output, and the model has none")
     roles = [port.role for port in model.outputs]
@@ -41,7 +41,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
 
 
 def _class_axis(port: Port, scores: Value, count: int) -> int:
-    """Beside it there is at most a batch."""
+    """Finds the axis of the classes, beside which there may only be a batch."""
     output = f"output {quoted(port.name)} is {scores.type}"
     if not scores.dtype.is_float:
         raise UsageError(
@@ -93,7 +93,7 @@ def _tell_labels_apart(model: Model) -> list[Problem]:
 
 
 def add_label_output(model: Model, is_required: bool) -> list[Problem]:
-    """For a target whose classifiers take one sample, and give its best label too."""
+    """Adds the best label as an output, for a target whose classifiers give it and take one sample at a time."""
     roles = [port.role for port in model.outputs]
     if "probabilities" not in roles or not model.labels:
         return []

@@ -1,4 +1,4 @@
-"""The names and the metadata that the user gives a model."""
+"""Applies the names and the metadata that the user gives a model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.options import WriteOptions
 
 
 def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
-    """All at once, so that two may swap. A port answers to its name in the source's file too."""
+    """Renames all ports at once, so that two may swap. A port also answers to its name in the source's file."""
     ports, used = [*model.inputs, *model.outputs], set()
     current = {port.name for port in ports}
 

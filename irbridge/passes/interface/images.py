@@ -1,4 +1,4 @@
-"""Inputs that take pixels, with their normalisation inside the graph."""
+"""Makes inputs take pixels, and moves their normalisation into the graph."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from irbridge.ops.windows import to_channels_first
 from irbridge.options import WriteOptions
 from irbridge.options.interface import ImageInput
 from irbridge.passes.boundary import adapt_inputs
-from irbridge.passes.io_layout import channel_axis
+from irbridge.passes.interface.io_layout import channel_axis
 
 _RANK = 4
 _CHANNELS = {"RGB": 3, "BGR": 3, "GRAYSCALE": 1}
 
 
 def take_pixels(model: Model, options: WriteOptions) -> None:
-    """Each input that the options name becomes uint8."""
+    """Turns each input that the options name into uint8 pixels."""
     for name, image in options.images.items():
         index = next((i for i, port in enumerate(model.inputs) if name in (port.name, port.alias)), None)
         if index is None:
@@ -79,7 +79,7 @@ def _padded(x: Value) -> dims.Shape:
 
 
 def _channel_axis(graph: Graph, x: Value, subject: str, color: str | None) -> int:
-    """In rank 4. A convolution, pool or resize decides it; without one, the sizes must leave no doubt."""
+    """Finds the channel axis at rank 4. A convolution, pool or resize decides, or else the sizes must."""
     tied, shape = channel_axis(x, graph.users()), _padded(x)
     counts = [_CHANNELS[color]] if color else [1, 3]
     fitting = [axis for axis in ((tied,) if tied in (1, 3) else (1, 3)) if axis and shape[axis] in counts]
@@ -112,7 +112,7 @@ def _normalised(b: Builder, pixels: Value, dtype: DType, axis: int, offset: Arra
 
 
 def _first_convolution(graph: Graph, x: Value, axis: int) -> Node | None:
-    """The dense float32 convolution that alone reads these channels, if only transposes lie before it."""
+    """Finds the dense float32 convolution that alone reads these channels, if only transposes lie before it."""
     users = graph.users()
     while len(users.get(x, ())) == 1 and x not in graph.outputs:
         (node,) = users[x]
@@ -127,7 +127,7 @@ def _first_convolution(graph: Graph, x: Value, axis: int) -> Node | None:
 
 
 def _folded(graph: Graph, x: Value, axis: int, offset: Array, factor: Array) -> tuple[Array, Array]:
-    """What is left of `(x - offset) * factor`. Padding is zero after the normalisation, so it keeps the offset out."""
+    """Folds `(x - offset) * factor` into a convolution and returns the rest. With padding, the offset must stay out."""
     if (node := _first_convolution(graph, x, axis)) is None or not isinstance(op := node.op, ops.Conv):
         return offset, factor
     b, (operand, weight, *bias) = Builder(), node.inputs
@@ -141,7 +141,7 @@ def _folded(graph: Graph, x: Value, axis: int, offset: Array, factor: Array) -> 
 
 
 def pixels_as_quantized(model: Model) -> None:
-    """Pixels are quantised data with a scale of 1. Said so, they reach a quantised network without any float."""
+    """Treats pixels as quantised values with a scale of 1, so that they reach a quantised network without any float."""
     pixels = {x for port, x in zip(model.inputs, model.graph.inputs) if port.pixels and x.dtype is UINT8}
 
     def rule(b: Builder, node: Node) -> Value | None:
@@ -153,7 +153,7 @@ def pixels_as_quantized(model: Model) -> None:
 
 
 def as_float_planes(model: Model, required: Collection[str]) -> list[Problem]:
-    """For a target whose images are float32 [1, channels, height, width]. Those in `required` must become one."""
+    """Makes images float32 [1, channels, height, width], as some targets need. Those in `required` must become that."""
     problems = []
     for index, (port, x) in enumerate(zip(model.inputs, model.input_values)):
         if port.pixels is None or x.rank not in (3, _RANK):
