@@ -7,11 +7,12 @@ order of its axes, agrees with an anchor. A few probes of each tensor rule out n
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 
+from irbridge.analysis.reachability import downstream
 from irbridge.driver.running import evaluate_model
 from irbridge.ir import Array, Model, Node, Value
 from irbridge.ops.windows import to_channels_first, to_channels_last
@@ -23,7 +24,8 @@ _UNRELATED = 0.5
 """A relative error beyond which a tensor is not taken for a faulty counterpart."""
 
 
-class Miss(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Miss:
     """How the nearest tensor of B differs from an anchor that none agrees with."""
 
     relative_error: float
@@ -31,7 +33,7 @@ class Miss(NamedTuple):
 
 
 class Anchor:
-    """A tensor of A. Codes agree within `steps`, and floats within `tolerance`."""
+    """A tensor of A that is looked for in B. Quantised values agree within `steps`, and floats within `tolerance`."""
 
     def __init__(self, array: Array, tolerance: Tolerance, steps: int = 0) -> None:
         self.array, self._tolerance, self._steps = array, tolerance, steps
@@ -42,7 +44,7 @@ class Anchor:
         self._spread = max(spread(self._probes[0]), 1.0 if steps else 1e-30)
 
     def candidates(self, probes: Array) -> Iterator[tuple[float, Array]]:
-        """The forms that lie near a tensor with these probes, each with its relative error."""
+        """Yields the orders of its axes that lie near a tensor with these probes, each with its relative error."""
         errors = np.sqrt(np.mean(np.square(self._probes - probes), axis=1)) / self._spread
         yield from ((float(error), form) for error, form in zip(errors, self._forms) if error < _UNRELATED)
 
@@ -76,13 +78,13 @@ def _axis_orders(array: Array) -> Iterator[Array]:
     return iter([array, *(array.transpose(perm(array.ndim)) for perm in (to_channels_last, to_channels_first))])
 
 
-def _centred(codes: Array) -> Array:
-    """Unsigned codes are moved by half their range, as a conversion moves them to make them signed."""
-    return codes.astype(np.int32) - ((codes.dtype.kind == "u") << 8 * codes.itemsize - 1)
+def _centred(values: Array) -> Array:
+    """Unsigned values are moved by half their range, as a conversion moves them to make them signed."""
+    return values.astype(np.int32) - ((values.dtype.kind == "u") << 8 * values.itemsize - 1)
 
 
 def _comparable(array: Array) -> Array:
-    return _centred(array) if _holds_codes(array) else array
+    return _centred(array) if _is_quantized(array) else array
 
 
 def _finite(array: Array) -> Array:
@@ -94,20 +96,20 @@ def _probed(array: Array) -> Array:
     return _finite(np.asarray(array.flat[places])).astype(np.float64)
 
 
-def _holds_codes(array: Array) -> bool:
+def _is_quantized(array: Array) -> bool:
     return array.dtype.kind in "iu" and array.itemsize <= 2
 
 
 def _kind(array: Array) -> tuple[int, str]:
-    """A counterpart has the same size and sort of element. Codes keep their width too."""
-    return array.size, f"{array.itemsize}" if _holds_codes(array) else {"b": "b", "i": "i", "u": "i"}.get(
+    """A counterpart has the same size and sort of element. Quantised values keep their width too."""
+    return array.size, f"{array.itemsize}" if _is_quantized(array) else {"b": "b", "i": "i", "u": "i"}.get(
         array.dtype.kind, "f"
     )
 
 
 def _as_stored(form: Array, view: Array) -> Array:
-    """The anchor's values in place of B's. Floats stay wide, since rounding them would make ties of their own."""
-    if not _holds_codes(view):
+    """Stores the anchor's values as B's are stored. Floats stay wide, since rounding would make ties of its own."""
+    if not _is_quantized(view):
         return form.reshape(view.shape).astype(view.dtype if view.dtype.kind in "iu" else form.dtype, copy=False)
     return (_centred(form) - _centred(np.zeros((), view.dtype))).astype(view.dtype).reshape(view.shape)
 
@@ -115,7 +117,7 @@ def _as_stored(form: Array, view: Array) -> Array:
 def recorded(
     model: Model, inputs: Sequence[Array], wanted: Callable[[Value], object]
 ) -> tuple[dict[Value, Array], list[Array]]:
-    """The wanted tensors of a model that have elements, and its outputs."""
+    """Runs a model, and returns the wanted tensors that have elements, and its outputs."""
     arrays = {x: array for x, array in zip(model.graph.inputs, inputs) if wanted(x) and array.size}
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
@@ -125,16 +127,15 @@ def recorded(
 
 
 def run_anchored(model: Model, inputs: Sequence[Array], anchors: Iterable[Anchor]) -> list[Array]:
-    """B's outputs. Each anchor learns whether it has a counterpart, or else what came nearest."""
+    """Returns B's outputs. Each anchor learns whether it has a counterpart, or else what came nearest."""
     by_kind: dict[tuple[int, str], list[Anchor]] = {}
     for anchor in anchors:
         by_kind.setdefault(_kind(anchor.array), []).append(anchor)
-    live = set(model.graph.inputs)
+    live = downstream(model.graph, model.graph.inputs)
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> list[Array] | None:
         if live.isdisjoint(node.inputs):
             return None
-        live.update(node.outputs)
         return [_anchored(array, by_kind.get(_kind(array), ())) for array in results]
 
     return evaluate_model(model, [_anchored(array, by_kind.get(_kind(array), ())) for array in inputs], observe)
@@ -143,9 +144,9 @@ def run_anchored(model: Model, inputs: Sequence[Array], anchors: Iterable[Anchor
 def _anchored(array: Array, anchors: Sequence[Anchor]) -> Array:
     if not anchors:
         return array
-    is_codes = _holds_codes(array)
+    is_quantized = _is_quantized(array)
     # A format without unsigned types holds their bits in the signed ones.
-    views = [array, array.view(f"u{array.itemsize}")] if is_codes and array.dtype.kind == "i" else [array]
+    views = [array, array.view(f"u{array.itemsize}")] if is_quantized and array.dtype.kind == "i" else [array]
     near = [
         (error, anchor, form, view)
         for view in views
@@ -159,8 +160,8 @@ def _anchored(array: Array, anchors: Sequence[Anchor]) -> Array:
         anchor.is_matched = True
     if agreeing:
         _, form, view = min(agreeing, key=lambda item: item[0].largest_error(*item[1:]))
-        return _as_stored(form, view).view(array.dtype) if is_codes else _as_stored(form, view)
+        return _as_stored(form, view).view(array.dtype) if is_quantized else _as_stored(form, view)
     for error, anchor, form, view in near:
         if anchor.miss is None or error < anchor.miss.relative_error:
-            anchor.miss = Miss(error, anchor.largest_error(form, view))
+            anchor.miss = Miss(relative_error=error, largest_error=anchor.largest_error(form, view))
     return array

@@ -1,8 +1,8 @@
-"""How far two results may differ, given the types that they were computed in."""
+"""Decides how far two results may differ, given the types that they were computed in."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from irbridge import ops
 from irbridge.ir import Array, Model
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16
 from irbridge.ir.loss import lossy_options
+from irbridge.options import VerifyOptions
 from irbridge.passes.retyping import types_in
 from irbridge.verify.results import OutputComparison
 
@@ -26,8 +27,9 @@ _LOSSY_NOISE = {
 """The error that each lossy option may explain, relative to an output's spread. An unrelated model has 1 or more."""
 
 
-class Tolerance(NamedTuple):
-    """Without `noise`, each element is judged by itself. With it, the error as a whole: see `compare`."""
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """Without `noise`, each element is judged by itself. With it, the root-mean-square error is judged too."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -43,7 +45,7 @@ class Tolerance(NamedTuple):
         if not (lossy := sorted(_lossy_since(a, b) ^ _lossy_since(b, a))):
             return exact
         noise = max(exact.noise or 0, *(_LOSSY_NOISE[option] for option in lossy))
-        return exact._replace(noise=noise, lossy=tuple(lossy))
+        return replace(exact, noise=noise, lossy=tuple(lossy))
 
     @classmethod
     def of_arithmetic(cls, *models: Model) -> Tolerance:
@@ -61,6 +63,9 @@ class Tolerance(NamedTuple):
         types = computed | {dtype for model in models for dtype in types_in(model.graph)}
         noise = 0.08 if BFLOAT16 in types else 0.03 if FLOAT16 in types else None
         return cls(noise=noise)
+
+    def overridden(self, options: VerifyOptions) -> Tolerance:
+        return replace(self, rtol=options.rtol, atol=options.atol)
 
     def relative(self, model: Model) -> float:
         if self.rtol is not None or self.atol is not None:
@@ -90,7 +95,7 @@ def _is_float(model: Model) -> bool:
 
 
 def spread(values: Array) -> float:
-    """The root mean square, with the mean taken off where there are enough values: an offset would hide errors."""
+    """Returns the root mean square, without the mean if there are enough values: an offset would hide errors."""
     if not values.size:
         return 0.0
     whole = float(np.sqrt(np.mean(np.square(values))))
@@ -107,7 +112,7 @@ def _cosine(got: Array, want: Array) -> float | None:
 
 def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> OutputComparison:
     if got.shape != want.shape:
-        return OutputComparison(name, False, None, None, "", f"shape {list(got.shape)}, expected {list(want.shape)}")
+        return OutputComparison(name=name, ok=False, problem=f"shape {list(got.shape)}, expected {list(want.shape)}")
     is_integer = want.dtype.kind in "biu" or want.dtype.name.startswith(("int", "uint"))
     actual, expected = got.astype(np.float64).reshape(-1), want.astype(np.float64).reshape(-1)
     finite = np.isfinite(actual) & np.isfinite(expected)
@@ -121,7 +126,15 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> OutputC
     if strays:
         problem = f"{strays} of {want.size} values are infinite or NaN on one side only"
     largest, ratio = float(errors.max(initial=0)), None if is_integer else _decibels(errors, expected)
-    return OutputComparison(name, not problem, largest, _cosine(actual, expected), rule, problem, ratio)
+    return OutputComparison(
+        name=name,
+        ok=not problem,
+        max_error=largest,
+        cosine=_cosine(actual, expected),
+        tolerance=rule,
+        problem=problem,
+        snr_db=ratio,
+    )
 
 
 def _decibels(errors: Array, expected: Array) -> float | None:
@@ -131,7 +144,7 @@ def _decibels(errors: Array, expected: Array) -> float | None:
 
 
 def _judge(errors: Array, expected: Array, tolerance: Tolerance, is_integer: bool) -> tuple[str, str | None]:
-    """The rule in words, and how it is broken."""
+    """Returns the rule in words, and a description of how it is broken."""
     # Values that stand for minus infinity, as in a mask, must not set the scale for the others.
     ordinary = np.abs(expected) < 1e30
     top = float(np.abs(expected[ordinary]).max(initial=0))

@@ -22,7 +22,7 @@ from irbridge.verify.sessions import EVALUATOR, Session, Side
 
 _PROMPT, _STEPS = 3, 2
 _OTHER_LENGTH = 5
-"""One for all, since exporters give the length of an encoder's result several names."""
+"""The length of every other open axis, since exporters give that of an encoder's result several names."""
 _MOST_SINGLE_STEPS = 8
 
 
@@ -31,10 +31,10 @@ def holds_cache(model: Model) -> bool:
 
 
 def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
-    """One of the two holds its cache."""
+    """Compares two decoders, of which exactly one holds its cache as state."""
     plain, held = (b, a) if holds_cache(a.model) else (a, b)
     session = Session(plain, options)
-    tolerance = Tolerance.suiting(a.model, b.model)._replace(rtol=options.rtol, atol=options.atol)
+    tolerance = Tolerance.suiting(a.model, b.model).overridden(options)
     decoding = _Decoding(session, held.model, options, tolerance)
     outputs = decoding.compare()
     warnings = [*filter(None, [session.warning]), *decoding.warnings]
@@ -86,13 +86,13 @@ class _Decoding:
         """Returns the worst comparison of each output and each cache."""
         held, rng = self._held, np.random.default_rng(self._options.seed)
         if problem := self._other_inputs():
-            return [OutputComparison(port.name, False, None, None, "", problem) for port in self._view.outputs]
+            return [OutputComparison(name=port.name, ok=False, problem=problem) for port in self._view.outputs]
         noise = [
             rng.standard_normal(dims.fixed_shape(x.shape)).astype(np.float16)
             for x in held.graph.inputs[len(held.inputs) :]
         ]
         if problem := self._needless_positions(noise):
-            return [OutputComparison(port.name, False, None, None, "", problem) for port in self._view.outputs]
+            return [OutputComparison(name=port.name, ok=False, problem=problem) for port in self._view.outputs]
         prompt, step = self._allowed(_PROMPT), self._allowed(1)
         counts = [prompt, *[step] * min(_STEPS, (self._capacity - prompt) // step)]
         places = {0: self._decoder.tokens, **dict(enumerate(self._decoder.other_inputs, 2))}
@@ -133,7 +133,7 @@ class _Decoding:
         return f"{quoted(names[0])} was taken for the positions, but {self._plain.label} counts them without it"
 
     def _allowed(self, count: int) -> int:
-        """The least number of tokens from this on that a call may have, or else the most."""
+        """Returns the least number of tokens from `count` on that a call may have, or else the most."""
         sizes = self._held.graph.inputs[0].shape[1], self._decoder.token_count
         if fixed := [size for size in sizes if isinstance(size, int)]:
             return fixed[0]

@@ -47,7 +47,7 @@ def _problem(session: Session, inputs: list[Array], plain: list[Array], options:
         return str(refusal)
     if optimized is None or any(isinstance(node.op, ops.Random) for node in model.graph.walk()):
         return None
-    tolerance = _tolerance(model)._replace(rtol=options.rtol, atol=options.atol)
+    tolerance = _tolerance(model).overridden(options)
     names = [port.name for port in model.outputs]
     differing = {
         i: found for i, each in enumerate(zip(names, optimized, plain)) if not (found := compare(*each, tolerance)).ok

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from irbridge import ops
+from irbridge.analysis.reachability import producers, upstream
 from irbridge.ir import Model, Node, Origin, Value
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.results import Divergence, LayerError
@@ -21,7 +22,7 @@ _UNRELATED = 0.5
 
 
 def layer_errors(model: Model, errors: Errors, at_fault: Iterable[Origin] = ()) -> tuple[LayerError, ...]:
-    """For each source node whose last result has a counterpart, or lies on the way from a fault to an output."""
+    """Lists each source node whose last result has a counterpart, or lies between a fault and an output."""
     last = {node.origin: errors[node.output] for node in model.graph.nodes if node.outputs and node.output in errors}
     shown = set(at_fault)
     return tuple(
@@ -32,24 +33,22 @@ def layer_errors(model: Model, errors: Errors, at_fault: Iterable[Origin] = ()) 
 
 
 def suspects(model: Model, errors: Errors, failing: Iterable[Value], tolerance: Tolerance) -> list[Node]:
-    """In the order in which they run."""
+    """Returns the nodes whose unmatched results lead to a failing output, in the order in which they run."""
     reached = {value for value in failing if errors.get(value, 0) > 0}
     threshold = min([tolerance.noise or 1e-4, *(errors[value] / 2 for value in reached)])
-    found = []
-    for node in reversed(model.graph.nodes):
-        if not reached.isdisjoint(node.outputs):
-            found.append(node)
-            reached.update(x for x in node.inputs if errors.get(x, 0) > threshold)
-    return found[::-1]
+    return producers(
+        model.graph,
+        upstream(model.graph, reached, lambda node: (x for x in node.inputs if errors.get(x, 0) > threshold)),
+    )
 
 
 def _plain(name: str) -> str:
-    """What is left of a name in any format."""
+    """Returns the part of a name that every format keeps."""
     return re.sub(r"[^0-9A-Za-z]+", "_", name).strip("_")
 
 
 def first_divergence(nodes: list[Node], errors: Errors, other: Model, tolerance: Tolerance) -> tuple[Node, Divergence]:
-    """Of the suspects, the first that the other model has a namesake of, else the first that computes something."""
+    """Picks the first suspect that has a namesake in the other model, or else the first that computes something."""
     names = {_plain(node.origin.name) for node in other.graph.nodes}
     names.update(_plain(value.name) for node in other.graph.nodes for value in node.outputs)
     names.discard("")
@@ -71,11 +70,13 @@ def first_divergence(nodes: list[Node], errors: Errors, other: Model, tolerance:
     before = max((errors[value] for value in matched), default=0.0)
     amplifies = node.op.is_discontinuous and before > tolerance.rounding
     kind = "step" if error > max(_JUMP * before, tolerance.rounding) and not amplifies else "drift"
-    return node, Divergence(node.origin.name, node.origin.operator, kind, error, before)
+    return node, Divergence(
+        node=node.origin.name, operator=node.origin.operator, kind=kind, error=error, input_error=before
+    )
 
 
 def _fused_with(first: Node, following: list[Node]) -> list[Node]:
-    """The node and its next few descendants, one of which is what the other model computes."""
+    """Returns the node and its next few descendants, one of which is what the other model computes."""
     nodes, values = [first], set(first.outputs)
     for node in following[1:]:
         if len(nodes) < _LONGEST_FUSION and not values.isdisjoint(node.inputs):

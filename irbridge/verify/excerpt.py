@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from irbridge.analysis.reachability import downstream
 from irbridge.build.replay import Replay
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.running import evaluate_model, write_arrays
@@ -19,13 +20,9 @@ from irbridge.options import WriteOptions
 
 
 def _excerpt(model: Model, origin: Origin) -> Graph:
-    """The origin's nodes, and those that make their constants."""
-    live, own = set(model.graph.inputs), []
-    for node in model.graph.nodes:
-        if live.isdisjoint(node.inputs) or node.origin == origin:
-            own.append(node)
-        if not live.isdisjoint(node.inputs):
-            live.update(node.outputs)
+    """Returns a graph of the origin's nodes, and those that make their constants."""
+    live = downstream(model.graph, model.graph.inputs)
+    own = [node for node in model.graph.nodes if live.isdisjoint(node.inputs) or node.origin == origin]
     made = {value for node in own for value in node.outputs}
     used_outside = {*model.graph.outputs, *(x for n in model.graph.nodes if n.origin != origin for x in n.inputs)}
     graph = Graph([], own, [x for node in own if node.origin == origin for x in node.outputs if x in used_outside])

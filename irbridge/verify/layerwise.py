@@ -6,16 +6,18 @@ At the outputs, differences of a step in each layer add up to more than a small 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irbridge import ops
+from irbridge.analysis.reachability import downstream, producers, readers, upstream
 from irbridge.analysis.workload import multiply_accumulates
 from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.verify.anchors import Anchor, recorded, run_anchored
 from irbridge.verify.comparison import Tolerance, spread
 
 _FLOAT32_ERROR = 1e-4
-"""Relative to the largest code. It is less than a step of 8-bit codes, but several of 16-bit ones."""
+"""The error relative to the largest quantised value. It is less than a step of 8 bits, but several of 16."""
 
 
 class Fault(NamedTuple):
@@ -25,45 +27,42 @@ class Fault(NamedTuple):
     affected: set[Value]
 
 
-class Findings(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Findings:
     fault: Fault | None
     layers: int
     unjudged: int
-    """Layers that have no counterpart, or follow one that has none."""
+    """The number of layers that have no counterpart, or follow one that has none."""
     outputs: tuple[list[Array], list[Array]]
-    """A's, and B's when its layers have A's operands."""
+    """The outputs of A, and those of B when its layers are given A's operands."""
 
 
-def code_tensors(graph: Graph) -> list[Value]:
-    """The results of 8 or 16 bits that are computed from the inputs, and not merely moved."""
-    live, found = set(graph.inputs), []
-    for node in graph.nodes:
-        if not live.isdisjoint(node.inputs):
-            live.update(node.outputs)
-            if not (node.op.moves_data or isinstance(node.op, ops.Cast | ops.Bitcast)):
-                found += [y for y in node.outputs[:1] if y.dtype.is_integer and y.dtype.bits in (8, 16)]
-    return found
+def quantized_tensors(graph: Graph) -> list[Value]:
+    """Returns the integer results of 8 or 16 bits that are computed from the inputs, and not merely moved."""
+    nodes = readers(graph, downstream(graph, graph.inputs))
+    computing = (node for node in nodes if not (node.op.moves_data or isinstance(node.op, ops.Cast | ops.Bitcast)))
+    return [y for node in computing for y in node.outputs[:1] if y.dtype.is_integer and y.dtype.bits in (8, 16)]
 
 
-def code_anchor(codes: Array, floats: Tolerance) -> Anchor:
-    """`floats` suits the float arithmetic around the codes, whose own rounding may be worth further steps."""
-    values = codes.astype("f")
+def quantized_anchor(quantized: Array, floats: Tolerance) -> Anchor:
+    """`floats` suits the float arithmetic around these values, whose own rounding may be worth further steps."""
+    values = quantized.astype("f")
     slack = 2 * floats.noise * spread(values.reshape(-1)) if floats.noise else _FLOAT32_ERROR * abs(values).max()
-    return Anchor(codes, floats, 1 + int(slack))
+    return Anchor(quantized, floats, 1 + int(slack))
 
 
 def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) -> Findings | None:
-    """None unless both models hold quantised tensors that correspond."""
-    if not (wanted := set(code_tensors(a.graph))) or not code_tensors(b.graph):
+    """Returns None unless both models hold quantised tensors that correspond."""
+    if not (wanted := set(quantized_tensors(a.graph))) or not quantized_tensors(b.graph):
         return None
     floats = Tolerance.of_floats(a, b)
     arrays, expected = recorded(a, inputs[0], wanted.__contains__)
-    anchors = {x: code_anchor(codes, floats) for x, codes in arrays.items()}
+    anchors = {x: quantized_anchor(quantized, floats) for x, quantized in arrays.items()}
     outputs = expected, run_anchored(b, inputs[1], anchors.values())
     if not any(anchor.is_matched for anchor in anchors.values()):
         return None  # They are quantised in different ways, so only their outputs can be compared.
     unjudged = sum(not anchor.is_matched for anchor in anchors.values())
-    return Findings(_first_fault(a.graph, anchors), len(anchors), unjudged, outputs)
+    return Findings(fault=_first_fault(a.graph, anchors), layers=len(anchors), unjudged=unjudged, outputs=outputs)
 
 
 def _first_fault(graph: Graph, anchors: Mapping[Value, Anchor]) -> Fault | None:
@@ -76,27 +75,15 @@ def _first_fault(graph: Graph, anchors: Mapping[Value, Anchor]) -> Fault | None:
             blamed = _first_computing(graph, node, anchors)
             steps = f"up to {anchor.miss.largest_error:.0f} steps off"
             problem = f"given the first model's own operands, {blamed.origin} is {steps}"
-            return Fault(blamed, anchor.miss.relative_error, problem, _following(graph, node))
+            return Fault(blamed, anchor.miss.relative_error, problem, downstream(graph, node.outputs))
         if anchor or not adrift.isdisjoint(node.inputs):
             adrift.update(node.outputs)
     return None
 
 
 def _first_computing(graph: Graph, last: Node, anchors: Mapping[Value, Anchor]) -> Node:
-    """Of the region between the anchors before it and the node: one with weights, else the first that computes."""
-    needed, region = set(last.outputs), []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs):
-            region.append(node)
-            needed.update(x for x in node.inputs if x not in anchors)
-    computing = [node for node in region[::-1] if not (node.op.moves_data or node.op.decompresses)]
+    """Blames a node between `last` and the anchors before it: one with weights, or else the first that computes."""
+    region = producers(graph, upstream(graph, last.outputs, lambda node: (x for x in node.inputs if x not in anchors)))
+    computing = [node for node in region if not (node.op.moves_data or node.op.decompresses)]
     products = (node for node in computing if multiply_accumulates(node) != 0)
     return next(products, computing[0])
-
-
-def _following(graph: Graph, first: Node) -> set[Value]:
-    reached = set(first.outputs)
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return reached

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from irbridge.ir import Array, Model, dtypes
 from irbridge.options import VerifyOptions
@@ -14,7 +15,7 @@ from irbridge.verify.results import OutputComparison
 def compare_outputs(
     a: Model, b: Model, expected: list[Array], actual: list[Array], tolerance: Tolerance, options: VerifyOptions
 ) -> list[OutputComparison]:
-    """One for each output of A in order, and then one for each that only B has."""
+    """Returns a comparison for each output of A in order, and then one for each that only B has."""
     first, second = ports.outputs_of(a), ports.outputs_of(b)
     places = ports.pair(first, second, options.port_map)
     order, outputs = classifiers.class_order(a, b), []
@@ -55,20 +56,20 @@ def _compare_probabilities(
     order, relabelled = classifiers.class_order(a, b), classifiers.other_labels(a, b)
     output = compare(name, classifiers.reordered(got, order) if order else got, want, tolerance)
     if relabelled and not (order and output.ok):
-        return output._replace(ok=False, tolerance="", problem=f"the labels differ: {relabelled}")
+        return replace(output, ok=False, tolerance="", problem=f"the labels differ: {relabelled}")
     return output
 
 
 def _unpaired(each: ports.TypedPort, owner: Model, results: Sequence[Array], other: Model) -> OutputComparison:
     if not ports.is_implied(each):
-        return OutputComparison(each.port.name, False, None, None, "", f"{other.label} has no such output")
+        return OutputComparison(name=each.port.name, ok=False, problem=f"{other.label} has no such output")
     if each.port.role == "label" and (problem := classifiers.wrong_choice(owner, results)):
-        return OutputComparison(each.port.name, False, None, None, "", problem)
-    return OutputComparison(each.port.name, True, None, None, "not compared")
+        return OutputComparison(name=each.port.name, ok=False, problem=problem)
+    return OutputComparison(name=each.port.name, ok=True, tolerance="not compared")
 
 
 def too_narrow_outputs(a: Model, b: Model, expected: list[Array], options: VerifyOptions) -> list[str]:
-    """A warning for each narrowed output of B that cannot hold what A gives."""
+    """Returns a warning for each narrowed output of B that cannot hold what A gives."""
     second, warnings = ports.outputs_of(b), []
     for array, place in zip(expected, ports.pair(ports.outputs_of(a), second, options.port_map)):
         if place is not None and array.dtype.kind in "iu" and (original := second[place].port.original_dtype):

@@ -30,7 +30,7 @@ class TypedPort(NamedTuple):
         return original is not None and are_integers_of_one_width(original, own)
 
     def to_original(self, array: Array) -> Array:
-        """The data as the port of the first source would have it."""
+        """Converts this port's data to the type, layout and unit that it had before any conversion."""
         port = self.port
         if port.original_dtype and self._holds_other_bits():
             array = array.astype(self.type.dtype.numpy).view(port.original_dtype.numpy)
@@ -68,7 +68,7 @@ def _statistics(pixels: Pixels, rank: int) -> tuple[Array, Array]:
 
 
 def comparable(own: TypedPort, other: TypedPort, array: Array) -> Array:
-    """The data of an output as the first source would have it, but after any softmax that only the other port has."""
+    """Converts an output's data as `to_original` does, and applies any softmax that only the other port has."""
     array = own.to_original(array)
     if other.port.softmax and not own.port.softmax and array.ndim:
         rows = array.reshape(len(array) if array.ndim > 1 and array.size > len(array) else 1, -1)
@@ -96,12 +96,12 @@ def in_colours_of(own: TypedPort, other: TypedPort, array: Array) -> Array:
 
 
 def is_implied(each: TypedPort) -> bool:
-    """Whether an output that the other model lacks is accounted for: by the probabilities, or by `unpadded`."""
+    """Tells whether an output that the other model lacks is accounted for: by the probabilities, or by `unpadded`."""
     return each.port.role == "label" or bool(each.port.counts)
 
 
 def unpadded(own: TypedPort, array: Array, outputs: Sequence[TypedPort], results: Sequence[Array]) -> Array:
-    """The part of an output that the model's own counts call true."""
+    """Cuts the padding off an output, as the model's own count outputs say."""
     for each, count in zip(outputs, results):
         for name, axis in each.port.counts:
             if name == (own.port.former_name or own.port.name) and 0 <= axis < array.ndim and count.size == 1:
@@ -110,7 +110,7 @@ def unpadded(own: TypedPort, array: Array, outputs: Sequence[TypedPort], results
 
 
 def as_pixels_allow(own: TypedPort, other: TypedPort, array: Array, seed: int | None) -> Array:
-    """Data for an input that the other port, if only it takes pixels, can be given exactly. With `seed`, new data."""
+    """Rounds the data to whole pixels, if only the other port takes pixels. With `seed`, it draws new ones."""
     if own.port.pixels or not other.port.pixels:
         return array
     pixels = other.from_original(own.to_original(array))
@@ -137,7 +137,7 @@ def outputs_of(model: Model) -> list[TypedPort]:
 
 
 def pair(first: Sequence[TypedPort], second: Sequence[TypedPort], given: Mapping[str, str]) -> list[int | None]:
-    """For each of the first, its place among the second: as `given`, then by name where names agree, else in order."""
+    """Pairs the first ports with the second: as `given`, then by name, then by position. It returns their indices."""
     found: dict[int, int] = {}
     for index, each in enumerate(first):
         for place, other in enumerate(second):
@@ -162,7 +162,7 @@ def _original_name(each: TypedPort) -> str:
 
 
 def pair_inputs(a: Model, b: Model, given: Mapping[str, str]) -> list[int]:
-    """For each input of B, its place in A."""
+    """Returns the index in A of each input of B."""
     for own, other in given.items():
         sides = ((inputs_of(a), inputs_of(b)), (outputs_of(a), outputs_of(b)))
         if not any(any(own in _names(x) for x in xs) and any(other in _names(y) for y in ys) for xs, ys in sides):

@@ -1,22 +1,24 @@
-"""What a verification finds."""
+"""The records in which a verification reports what it found."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from irbridge.errors import Remedy, VerificationError, counted, printable, quoted
 
 
-class OutputComparison(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class OutputComparison:
     name: str
     ok: bool
-    max_error: float | None
+    max_error: float | None = None
     """The largest absolute difference. It and the cosine are None where the two cannot be compared."""
-    cosine: float | None
-    tolerance: str
+    cosine: float | None = None
+    tolerance: str = ""
     problem: str | None = None
     snr_db: float | None = None
     """The ratio of signal to noise of a float output. It is None if there is no noise."""
@@ -31,7 +33,8 @@ def worst_of(first: Sequence[OutputComparison], second: Sequence[OutputCompariso
     return [max(filter(None, pair), key=badness) for pair in zip_longest(first, second)]
 
 
-class Divergence(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Divergence:
     """The first node of model A whose result model B does not reproduce, on the way to an output that differs."""
 
     node: str
@@ -39,10 +42,10 @@ class Divergence(NamedTuple):
     kind: str
     """"step" if the error jumps at this node, or "drift" if it has been growing on the way."""
     error: float
-    input_error: float
+    input_error: float = 0.0
     """Both are root-mean-square errors relative to the tensor's spread."""
     saved: str | None = None
-    """Where the node was saved as a model of its own."""
+    """The folder in which the node was saved as a model of its own."""
 
 
 class LayerError(NamedTuple):
@@ -50,21 +53,22 @@ class LayerError(NamedTuple):
     error: float
 
 
-class Verification(NamedTuple):
-    """It is true if the models agree."""
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """The verdict on two models. Its truth value tells whether they agree."""
 
     models: tuple[str, str]
     runtimes: tuple[str, str]
-    """What ran each model."""
+    """The runtime that ran each model."""
     outputs: tuple[OutputComparison, ...]
     first_divergence: Divergence | None = None
     warnings: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
     """The nodes of A that have a counterpart in B. They are traced on a mismatch, and for an HTML report."""
     tolerance: float = 0.0
-    """About the relative error that the outputs may have, to set the layers' errors against."""
+    """The approximate relative error that the outputs may have, as a scale for the layers' errors."""
     samples: int = 1
-    """How many were run. The first on which the models differ is the last."""
+    """The number of samples that were run. The first on which the models differ is the last."""
     lossy: tuple[str, ...] = ()
     """The lossy options, such as "weights=int8", that made only one of the models. They set the tolerance."""
 
@@ -86,10 +90,10 @@ class Verification(NamedTuple):
             "ok": self.ok,
             "models": list(self.models),
             "runtimes": list(self.runtimes),
-            "outputs": [_plain(output) for output in self.outputs],
-            "first_divergence": self.first_divergence and _plain(self.first_divergence),
+            "outputs": [_plain(asdict(output)) for output in self.outputs],
+            "first_divergence": self.first_divergence and _plain(asdict(self.first_divergence)),
             "warnings": list(self.warnings),
-            "layers": [_plain(layer) for layer in self.layers],
+            "layers": [_plain(layer._asdict()) for layer in self.layers],
             "tolerance": self.tolerance,
             "samples": self.samples,
             "lossy": list(self.lossy),
@@ -109,9 +113,9 @@ class Verification(NamedTuple):
         return "\n".join(map(printable, lines + [f"  warning: {warning}" for warning in self.warnings]))
 
 
-def _plain(record: Any) -> dict[str, Any]:
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
     """JSON has no infinity and no NaN."""
-    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record._asdict().items()}
+    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields.items()}
 
 
 def _output_line(output: OutputComparison, shows_loss: bool) -> str:

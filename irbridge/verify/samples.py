@@ -1,13 +1,14 @@
-"""Seeded inputs that make sense for what the graph does with them."""
+"""Draws seeded inputs that make sense for what the graph does with them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from irbridge import ops
 from irbridge.analysis.caches import cache_lengths
+from irbridge.analysis.movement import trace_uses
 from irbridge.ir import Array, Dim, Model, Node, Port, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
 from irbridge.verify.ports import inputs_of
@@ -21,7 +22,7 @@ _LONGEST = 1 << 16
 
 
 def choose_sizes(a: Model, b: Model, places: Sequence[int]) -> dict[str, int]:
-    """A size for each of A's open dimensions: what B fixes, else one that both allow. Not 1, which hides faults."""
+    """Gives each open dimension of A the size that B fixes, or else one that both allow. A size of 1 hides faults."""
     sizes: dict[str, int] = {}
     aligned = _aligned_sizes(a, b, places)
     for own, other in aligned:
@@ -51,7 +52,7 @@ def _with_masks_over_caches(model: Model, sizes: dict[str, int], pinned: set[str
 
 
 def ends_of_ranges(a: Model, b: Model, places: Sequence[int], sizes: Mapping[str, int]) -> list[dict[str, int]]:
-    """The sizes with all declared ranges at their lower ends, with each at its upper end, and each enumerated set."""
+    """Returns the sizes with all ranges at their lower ends, with each at its upper end, and each enumerated set."""
     aligned, lows, highs, choices = _aligned_sizes(a, b, places), dict[str, int](), dict[str, int](), []
     pinned = {name for own, other in aligned if (name := dims.symbol_name(own)) and isinstance(other, int)}
     for side, model in enumerate((a, b)):
@@ -69,7 +70,7 @@ def ends_of_ranges(a: Model, b: Model, places: Sequence[int], sizes: Mapping[str
 
 
 def _filling_windows(name: str, size: int, shapes: Sequence[Shape]) -> int:
-    """Doubled until none of these shapes is empty: a waveform is strided down by hundreds."""
+    """Doubles the size until none of these shapes is empty, since a waveform is strided down by hundreds."""
     lengths = {length for shape in shapes for length in shape if dims.symbols_in([length]) == [name]}
     while size < _LONGEST and any(dims.is_less(dims.substitute(length, {name: size}), 1) for length in lengths):
         size *= 2
@@ -107,21 +108,15 @@ def sample_inputs(model: Model, sizes: Mapping[str, int], seed: int) -> list[Arr
     arrays = []
     for port, value in zip(model.inputs, model.graph.inputs):
         shape = dims.fixed_shape(dims.substitute(size, sizes) for size in value.shape)
-        sample = _sample(rng, port, value, shape, list(_uses(value, users)), sizes)
+        sample = _sample(rng, port, value, shape, _uses(value, users), sizes)
         arrays.append(np.asarray(sample).astype(value.dtype.numpy))
     return arrays
 
 
-def _uses(start: Value, users: Mapping[Value, list[Node]]) -> Iterator[tuple[Node, int]]:
-    """Each (node, operand position) that the input's own values reach."""
-    pending, seen = [start], {start}
-    while pending:
-        value = pending.pop()
-        for node in users.get(value, ()):
-            yield node, node.inputs.index(value)
-            if isinstance(node.op, _PASSING) and node.output not in seen:
-                seen.add(node.output)
-                pending.append(node.output)
+def _uses(start: Value, users: Mapping[Value, list[Node]]) -> Uses:
+    """Returns each node that the input's own values reach, with the position of that operand."""
+    found = trace_uses(start, users, lambda node: isinstance(node.op, _PASSING))
+    return [(node, node.inputs.index(value)) for node, value in found]
 
 
 def _index_bound(uses: Uses, sizes: Mapping[str, int]) -> int | None:
@@ -138,7 +133,7 @@ def _index_bound(uses: Uses, sizes: Mapping[str, int]) -> int | None:
 
 
 def _mask(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Ones, and then some padding."""
+    """Draws a mask of ones that are followed by some zeros."""
     if not shape:
         return np.ones(())
     return np.arange(shape[-1]) < rng.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
@@ -173,7 +168,7 @@ def quantised_range(model: Model, index: int) -> tuple[float, float] | None:
     """Returns the range of real numbers that an input can hold, if it is quantised at once or is quantised already."""
     port, value = model.inputs[index], model.graph.inputs[index]
     if not port.quantization:
-        return _quantiser_range(list(_uses(value, model.graph.users())))
+        return _quantiser_range(_uses(value, model.graph.users()))
     (scale, zero_point), (low, high) = port.quantization, (port.original_dtype or value.dtype).range
     return (low - zero_point) * scale, (high - zero_point) * scale
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.running import evaluate_model, state_arrays
 from irbridge.ir import Array, Model
+from irbridge.ir.open_files import close_with_owner
 from irbridge.options import VerifyOptions
 from irbridge.runtimes import Call
 
@@ -21,7 +22,7 @@ _LONGEST_QUOTE = 400
 class Side(NamedTuple):
     model: Model
     source: Any = None
-    """What the format's own runtime may load, if that is the same model."""
+    """The file or object that the format's own runtime may load, if that is the same model."""
 
     @classmethod
     def of(cls, model: Model, source: Any) -> Side:
@@ -33,7 +34,7 @@ class RefusedError(Exception):
 
 
 class Session:
-    """One model, loaded once. A stateful one is called twice, since the second call shows whether it remembers."""
+    """Loads one model once. A stateful one is called twice, since the second call shows whether it remembers."""
 
     def __init__(self, side: Side, options: VerifyOptions) -> None:
         self.model, self._source, self._options = side.model, side.source, options
@@ -42,6 +43,11 @@ class Session:
         self._call: Call | None = None
         self._optimized_call: Call | None = None
         self.warning: str | None = None
+        close_with_owner(self)
+
+    def close(self) -> None:
+        """Drops the loaded model, which may keep its weight file mapped."""
+        self._call = self._optimized_call = None
 
     @property
     def title(self) -> str:
@@ -52,7 +58,7 @@ class Session:
         return self._runtime.known_flaw(self.model) if self._runtime else None
 
     def run(self, inputs: list[Array], *, forgives: bool = False) -> list[Array]:
-        """The outputs, and then the new states. With `forgives`, the evaluator takes over after any refusal."""
+        """Returns the outputs and the new states. With `forgives`, the evaluator takes over after any refusal."""
         if runtime := self._runtime:
             try:
                 self._call = self._call or runtime.load(self._source, self.model, self._options)
@@ -90,6 +96,6 @@ class Session:
 
 
 def with_warmed_states(model: Model, inputs: list[Array]) -> list[Array]:
-    """The inputs, and the states after one call."""
+    """Returns the inputs, followed by the states after one call."""
     states = evaluate_model(model, inputs + state_arrays(model, {}))[len(model.outputs) :] if model.states else []
     return inputs + states

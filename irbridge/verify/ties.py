@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.reachability import downstream
 from irbridge.driver.running import evaluate_model
 from irbridge.ir import Array, Graph, Model, Node, Op, Origin, Value
 from irbridge.ir.evaluator import evaluate_op
@@ -16,7 +17,7 @@ from irbridge.verify.anchors import Anchor, Decision, recorded, run_anchored
 from irbridge.verify.comparison import Tolerance, compare
 
 Agreement = Callable[[list[Array], list[Array]], list[bool]]
-"""For each output of A, whether B's agrees."""
+"""Tells for each output of A whether that of B agrees."""
 
 _SHAKES = tuple(product(range(3), (1, -1)))
 """Seeds, each in both directions: one direction alone leaves a tied pair in its order half of the time."""
@@ -27,29 +28,32 @@ def _decides(op: Op) -> bool:
 
 
 def _deciding_operands(graph: Graph) -> dict[Value, Origin]:
-    live, found = set(graph.inputs), {}
-    for node in graph.nodes:
-        if _decides(node.op):
-            found.update({x: node.origin for x in node.inputs if x in live and x.dtype.is_float})
-        if not live.isdisjoint(node.inputs):
-            live.update(node.outputs)
-    return found
+    live = downstream(graph, graph.inputs)
+    return {
+        x: node.origin
+        for node in graph.nodes
+        if _decides(node.op)
+        for x in node.inputs
+        if x in live and x.dtype.is_float
+    }
 
 
 def near_ties(
     a: Model, b: Model, inputs: tuple[list[Array], list[Array]], tolerance: Tolerance, agree: Agreement
 ) -> tuple[list[bool], list[Origin]]:
-    """For each output of A, whether near ties explain a difference; and the nodes at which they may lie.
+    """Returns whether near ties explain a difference in each output of A, and the nodes at which they may lie.
 
     They do if B gives A's result once its deciding operands, which agree with A's, are A's very own; and if rounding
     is seen to change that output. Without the second, a fault that only the real runtime shows would be excused.
     """
     if not (deciding := _deciding_operands(a.graph)):
         return [False] * len(a.graph.outputs), []
-    codes = set(layerwise.code_tensors(a.graph) if tolerance.quantised else ())
-    arrays, expected = recorded(a, inputs[0], lambda x: x in deciding or x in codes)
+    quantized = set(layerwise.quantized_tensors(a.graph) if tolerance.quantised else ())
+    arrays, expected = recorded(a, inputs[0], lambda x: x in deciding or x in quantized)
     floats = Tolerance.of_floats(a, b)
-    anchors = {x: layerwise.code_anchor(y, floats) if x in codes else Anchor(y, tolerance) for x, y in arrays.items()}
+    anchors = {
+        x: layerwise.quantized_anchor(y, floats) if x in quantized else Anchor(y, tolerance) for x, y in arrays.items()
+    }
     anchored = agree(expected, run_anchored(b, inputs[1], [*anchors.values(), *_decisions(a.graph, arrays, floats)]))
     if not any(anchored):
         return anchored, []

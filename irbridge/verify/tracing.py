@@ -46,7 +46,7 @@ def _sketch(values: Array) -> Array:
 
 
 def _forms(array: Array) -> Iterator[Array]:
-    """The ways in which another model may hold the same tensor."""
+    """Yields the ways in which another model may hold the same tensor."""
     variants = [_as_floats(array)]
     if array.dtype.kind in "iu" and array.itemsize == 1:
         variants.append(variants[0] + (128 if array.dtype.kind == "i" else -128))
@@ -58,7 +58,7 @@ def _forms(array: Array) -> Iterator[Array]:
 
 
 class _Sketches(NamedTuple):
-    """Of all tensors of one size, by rising length."""
+    """The sketches of all tensors of one size, sorted by their length."""
 
     lengths: Array
     rows: Array
@@ -83,7 +83,7 @@ def _sketches_by_size(model: Model, inputs: Sequence[Array]) -> dict[int, _Sketc
 
 
 def nearest_errors(a: Model, a_inputs: Sequence[Array], b: Model, b_inputs: Sequence[Array]) -> dict[Value, float]:
-    """For each result in A that depends on an input: its relative distance from the nearest tensor in B."""
+    """Maps each result in A that depends on an input to its relative distance from the nearest tensor in B."""
     candidates, errors = _sketches_by_size(b, b_inputs), dict.fromkeys(a.graph.inputs, 0.0)
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:

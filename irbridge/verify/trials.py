@@ -1,4 +1,4 @@
-"""The inputs on which two models are compared: the user's samples, or seeded ones."""
+"""Provides the inputs on which two models are compared: the user's samples, or seeded ones."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from irbridge.passes.obstacles import unknown_inputs
 from irbridge.verify import ports, samples
 
 _CHEAP_WORK = 10**9
-"""Multiply-accumulates, with an element of any result counted as ten."""
+"""A number of multiply-accumulates, with an element of any result counted as ten."""
 _OTHER_SPREADS = (4, 16, 0.25, 100)
 
 
@@ -54,7 +54,7 @@ class Trials:
                 yield from self._if_possible(f"the seeded sample with {changed}", end, 0)
 
     def others(self) -> Iterator[Trial]:
-        """For outputs that the usual ones leave empty or without a finite value: floats of other sizes and signs."""
+        """Yields floats of other sizes and signs, for outputs that the usual trials leave without a finite value."""
         if self._options.data is None and any(value.dtype.is_float for value in self._a.input_values):
             sizes = samples.choose_sizes(self._a, self._b, self._places)
             for index, spread in enumerate(_OTHER_SPREADS):
@@ -129,7 +129,7 @@ class Trials:
 
 
 def _work(model: Model, sizes: Mapping[str, int]) -> int:
-    """Sizes that depend on the data count as 1."""
+    """Estimates the work of one run. Sizes that depend on the data count as 1."""
     total = 0
     for node in model.graph.walk():
         for amount in (multiply_accumulates(node), *(10 * value.size for value in node.outputs)):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from irbridge.analysis.reachability import downstream, upstream
 from irbridge.driver.running import evaluate_model
 from irbridge.ir import Array, Model, Node, Value
 from irbridge.verify.anchors import Anchor, recorded, run_anchored
@@ -19,20 +20,15 @@ def is_vacuous(array: Array) -> bool:
 def tensors_before(
     a: Model, b: Model, inputs: tuple[list[Array], list[Array]], output: Value, tolerance: Tolerance
 ) -> dict[Value, Anchor]:
-    """The last computed floats with something in them on the way to this output of A, and how B matches them."""
+    """Returns the last computed floats that hold values on the way to this output of A, and how B matches them."""
     blank: set[Value] = set()
-    live = set(a.graph.inputs)
+    live = downstream(a.graph, a.graph.inputs)
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
-        if not live.isdisjoint(node.inputs):
-            live.update(node.outputs)
         blank.update(y for y, array in zip(node.outputs, results) if is_vacuous(array) or not y.dtype.is_float)
 
     evaluate_model(a, inputs[0], observe)
-    reached = {output}
-    for node in reversed(a.graph.nodes):
-        if any(y in reached and y in blank for y in node.outputs):
-            reached.update(node.inputs)
+    reached = upstream(a.graph, [output], lambda node: () if blank.isdisjoint(node.outputs) else node.inputs)
     last = {x for x in reached - blank if x.producer and x in live}
     anchors = {x: Anchor(array, tolerance) for x, array in recorded(a, inputs[0], last.__contains__)[0].items()}
     run_anchored(b, inputs[1], anchors.values())

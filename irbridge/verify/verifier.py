@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from irbridge.driver.reading import errors_about
@@ -40,25 +41,25 @@ def _verify_random(a: Side, b: Side, options: VerifyOptions, trace: bool, origin
     first, second = (Side(numerics.with_fixed_draws(side.model)) for side in (a, b))
     result = verify_models(first, second, options, trace=trace)
     warning = f"{origin} draws random numbers, so both models were run with one fixed number in their place"
-    result = result._replace(warnings=(*result.warnings, warning))
+    result = replace(result, warnings=(*result.warnings, warning))
     try:
         with suppress(IRBridgeError):
             Session(b, options).run(next(Trials(a.model, b.model, options).usual()).inputs[1])
     except RefusedError as refusal:
-        return result._replace(outputs=tuple(x._replace(ok=False, problem=str(refusal)) for x in result.outputs))
+        return replace(result, outputs=tuple(replace(x, ok=False, problem=str(refusal)) for x in result.outputs))
     return result
 
 
 class _Verifier:
-    """It stops at the first sample on which the models differ."""
+    """Compares two models sample by sample, and stops at the first on which they differ."""
 
     def __init__(self, a: Side, b: Side, options: VerifyOptions) -> None:
         self.a, self.b, self.options = a.model, b.model, options
         self.trials = Trials(self.a, self.b, options)
         self.sessions = Session(a, options), Session(b, options)
-        self.tolerance = Tolerance.suiting(self.a, self.b)._replace(rtol=options.rtol, atol=options.atol)
+        self.tolerance = Tolerance.suiting(self.a, self.b).overridden(options)
         self.outputs: list[OutputComparison] = []
-        """For each output, the worst comparison so far."""
+        """The worst comparison of each output so far."""
         self.warnings: list[str] = []
         self.blank = set(range(len(self.a.outputs)))
         """The outputs of A that no sample has yet given a finite value."""
@@ -87,22 +88,28 @@ class _Verifier:
             self.warnings.append(f"a lossy model may be accurate only on real inputs; pass some with {Remedy('data')}")
         warnings = [*filter(None, (each.warning for each in self.sessions)), *self.trials.warnings, *self.warnings]
         labels, runtimes = (self.a.label, self.b.label), (self.sessions[0].title, self.sessions[1].title)
-        result = Verification(labels, runtimes, tuple(self.outputs), None, tuple(dict.fromkeys(warnings)))
-        result = result._replace(tolerance=self.tolerance.relative(self.a), samples=len(self.judged))
-        result = result._replace(lossy=self.tolerance.lossy)
+        result = Verification(
+            models=labels,
+            runtimes=runtimes,
+            outputs=tuple(self.outputs),
+            warnings=tuple(dict.fromkeys(warnings)),
+            tolerance=self.tolerance.relative(self.a),
+            samples=len(self.judged),
+            lossy=self.tolerance.lossy,
+        )
         if result.ok and not trace:
             return result
         try:
             return self._traced(result, self._with_states(self.shown))
         except IRBridgeError as error:
             cause = f"the layers could not be traced: {' '.join(str(error).split())}"
-            return result._replace(warnings=(*result.warnings, cause))
+            return replace(result, warnings=(*result.warnings, cause))
 
     def _with_states(self, trial: Trial) -> Arrays:
         return with_warmed_states(self.a, trial.inputs[0]), with_warmed_states(self.b, trial.inputs[1])
 
     def _judge(self, trial: Trial) -> bool:
-        """Whether the models still agree."""
+        """Runs one more sample, and tells whether the models still agree."""
         if (expected := self._expected(trial)) is None:
             return True
         self.judged.append(trial.label)
@@ -112,7 +119,7 @@ class _Verifier:
             self.warnings += check_default_session(self.sessions, trial.inputs, (expected, actual), self.options)
         except RefusedError as refusal:
             outputs = [
-                OutputComparison(x.port.name, False, None, None, "", str(refusal)) for x in ports.outputs_of(self.a)
+                OutputComparison(name=x.port.name, ok=False, problem=str(refusal)) for x in ports.outputs_of(self.a)
             ]
         else:
             self.warnings += too_narrow_outputs(self.a, self.b, expected, self.options)
@@ -190,7 +197,7 @@ class _Verifier:
             return outputs
         expected = evaluate_model(self.a, inputs[0]) if numerics.computes_in_half(self.a) else results[0]
         cause = f"where float16 is not widened, {origin} overflows"
-        strict = (x if x.ok else x._replace(problem=f"{cause}: {x.problem}") for x in self._compared(expected, actual))
+        strict = (x if x.ok else replace(x, problem=f"{cause}: {x.problem}") for x in self._compared(expected, actual))
         return [y if x.ok and not y.ok else x for x, y in zip(outputs, strict)]
 
     def _by_layers(self, outputs: list[OutputComparison], inputs: Arrays, results: Arrays) -> list[OutputComparison]:
@@ -203,9 +210,9 @@ class _Verifier:
             if found.unjudged or all(output.ok for output in outputs):
                 return outputs
             return self._without_added_steps(outputs, found, inputs, results)
-        self.fault = fault.node, Divergence(*fault.node.origin, "step", fault.relative_error, 0.0)
+        self.fault = _wrong_step(fault.node, fault.relative_error)
         hit = {index for index, value in enumerate(self.a.graph.outputs) if value in fault.affected}
-        return [x._replace(ok=False, problem=fault.problem) if i in hit else x for i, x in enumerate(outputs)]
+        return [replace(x, ok=False, problem=fault.problem) if i in hit else x for i, x in enumerate(outputs)]
 
     def _without_added_steps(
         self, outputs: list[OutputComparison], found: layerwise.Findings, inputs: Arrays, results: Arrays
@@ -217,7 +224,7 @@ class _Verifier:
         outputs = list(outputs)
         for index, (output, anchored) in enumerate(zip(outputs, self._compared(*found.outputs))):
             if anchored.ok and not output.ok:
-                outputs[index] = output._replace(ok=True, problem=None, tolerance="one step in each layer")
+                outputs[index] = replace(output, ok=True, problem=None, tolerance="one step in each layer")
                 self.warnings.append(
                     f"every quantised layer is within one step, but in output {quoted(output.name)} the steps add up "
                     "beyond the tolerance; the model is sensitive to rounding, so check its accuracy on real data"
@@ -232,7 +239,7 @@ class _Verifier:
         outputs = list(outputs)
         for index, (output, is_tie) in enumerate(zip(outputs, excused)):
             if is_tie and not output.ok and origins:
-                outputs[index] = output._replace(ok=True, problem=None, tolerance="apart from near ties")
+                outputs[index] = replace(output, ok=True, problem=None, tolerance="apart from near ties")
                 where = f"{origins[0]}{f' and {len(origins) - 1} more' * (len(origins) > 1)}"
                 self.warnings.append(
                     f"output {quoted(output.name)} differs only by near ties at {where}: "
@@ -249,10 +256,8 @@ class _Verifier:
             for value, anchor in anchors.items():
                 if value.producer and anchor.miss and not anchor.is_matched:
                     problem = f"it has no value to compare, and the result of {value.producer.origin} before it differs"
-                    self.outputs[index] = self.outputs[index]._replace(ok=False, problem=problem)
-                    self.fault = self.fault or (
-                        value.producer, Divergence(*value.producer.origin, "step", anchor.miss.relative_error, 0.0)
-                    )  # fmt: skip
+                    self.outputs[index] = replace(self.outputs[index], ok=False, problem=problem)
+                    self.fault = self.fault or _wrong_step(value.producer, anchor.miss.relative_error)
             agreeing = sum(anchor.is_matched for anchor in anchors.values())
             self.warnings.append(
                 f"output {name} is empty or has no finite value on any sample, so it was not compared; of the last "
@@ -267,18 +272,22 @@ class _Verifier:
         # Values that differ may show as another shape, where it depends on the data.
         failing = [x for x, output in compared if not output.ok and (output.tolerance or _is_resized(x, output))]
         suspects = divergence.suspects(a, errors, failing, self.tolerance)
-        result = result._replace(layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
+        result = replace(result, layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
         if not (suspects or self.fault):
             unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
-            return result._replace(warnings=(*result.warnings, *unexplained * bool(failing)))
+            return replace(result, warnings=(*result.warnings, *unexplained * bool(failing)))
         node, found = self.fault or divergence.first_divergence(suspects, errors, b, self.tolerance)
         if (folder := self.options.save_divergence) is not None:
             from irbridge.verify.excerpt import save_excerpt
 
             with errors_about(a.label, "save the node"):
                 save_excerpt(a, inputs[0], node.origin, Path(folder))
-            found = found._replace(saved=os.fspath(folder))
-        return result._replace(first_divergence=found)
+            found = replace(found, saved=os.fspath(folder))
+        return replace(result, first_divergence=found)
+
+
+def _wrong_step(node: Node, error: float) -> tuple[Node, Divergence]:
+    return node, Divergence(node=node.origin.name, operator=node.origin.operator, kind="step", error=error)
 
 
 def _is_resized(value: Value, output: OutputComparison) -> bool:
