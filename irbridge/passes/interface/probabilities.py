@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.build.folding import expand
 from irbridge.ir import Graph, Node, Value
 
@@ -62,21 +63,17 @@ def _gives_probabilities(node: Node, found: set[Value]) -> bool:
 
 def _is_weighting(value: Value) -> bool:
     """Says whether a value is a size, or a constant with no negative element, which a trained layer's weight has."""
-    return bool(_unconverted(value).made_by(ops.Dims)) or _constant_span(value)[0] >= 0
-
-
-def _unconverted(value: Value) -> Value:
-    while value.producer and isinstance(value.producer.op, _CONVERTING):
-        value = value.operands[0]
-    return value
+    return bool(look_through(value, *_CONVERTING).made_by(ops.Dims)) or _constant_span(value)[0] >= 0
 
 
 def _divides_by_sum(node: Node) -> bool:
     quotients = [node.inputs] if isinstance(node.op, ops.Div) else []
     for x, factor in (node.inputs, node.inputs[::-1]) if isinstance(node.op, ops.Mul) else ():
-        quotients += [(x, y.operands[0]) for y in [_unconverted(factor)] if y.made_by(ops.Reciprocal)]
-    pairs = [(_unconverted(x), _unconverted(total)) for x, total in quotients]
-    return any(total.made_by(ops.ReduceSum) and _unconverted(total.operands[0]) is x for x, total in pairs)
+        quotients += [(x, y.operands[0]) for y in [look_through(factor, *_CONVERTING)] if y.made_by(ops.Reciprocal)]
+    pairs = [(look_through(x, *_CONVERTING), look_through(total, *_CONVERTING)) for x, total in quotients]
+    return any(
+        total.made_by(ops.ReduceSum) and look_through(total.operands[0], *_CONVERTING) is x for x, total in pairs
+    )
 
 
 def _constant_span(value: Value) -> tuple[float, float]:

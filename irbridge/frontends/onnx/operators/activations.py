@@ -8,7 +8,7 @@ from collections.abc import Callable
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError, quoted
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
+from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     Floats,
@@ -18,6 +18,7 @@ from irbridge.frontends.onnx.registry import (
 from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dims, dtypes
 from irbridge.ir.types import require, shapes_fit, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 # Each fused activation's op, and how many parameters it takes.
 _FUSED: dict[str, tuple[Callable[..., Op], int]] = {
@@ -115,7 +116,7 @@ def swiglu(b: Builder, gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
 @reads("GeGLU", since=29)
 def geglu(b: Builder, gate: Value, x: Value, *, approximate: str = "none") -> Value:
     require(shapes_fit(gate.shape, x.shape), "its inputs must have one shape")
-    return b.cast(b.mul(gelu(b, widened(b, gate), approximate=approximate), widened(b, x)), x.dtype)
+    return b.cast(b.mul(gelu(b, widen(b, gate), approximate=approximate), widen(b, x)), x.dtype)
 
 
 @reads("ThresholdedRelu")

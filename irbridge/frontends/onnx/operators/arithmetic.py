@@ -8,7 +8,7 @@ from functools import reduce
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_float, widened
+from irbridge.frontends.onnx.operators.operands import as_float
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     NodeFacts,
@@ -17,6 +17,7 @@ from irbridge.frontends.onnx.registry import (
 from irbridge.frontends.rules import choice
 from irbridge.ir import Op, Value, dtypes
 from irbridge.ir.types import require, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 _UNARY: dict[str, Op] = {
     "Abs": ops.Abs(), "Acos": ops.Acos(), "Acosh": ops.Acosh(), "Asin": ops.Asin(), "Asinh": ops.Asinh(),
@@ -79,7 +80,7 @@ def erf(b: Builder, x: Value) -> Value:
 @reads("Log1p")
 def log1p(b: Builder, x: Value) -> Value:
     """The quotient undoes the rounding of 1 + x."""
-    wide = widened(b, x)
+    wide = widen(b, x)
     total = b.add(wide, 1)
     corrected = b.mul(b.log(total), b.div(wide, b.sub(total, 1)))
     return b.cast(b.select(b.logical_or(b.equal(total, 1), b.equal(total, math.inf)), wide, corrected), x.dtype)
@@ -88,7 +89,7 @@ def log1p(b: Builder, x: Value) -> Value:
 @reads("Expm1")
 def expm1(b: Builder, x: Value) -> Value:
     """Near 0, where exp(x) - 1 loses its digits, it is 2t / (1 - t) for t = tanh(x / 2)."""
-    wide = widened(b, x)
+    wide = widen(b, x)
     t = b.tanh(b.mul(wide, 0.5))
     near_zero = b.div(b.mul(t, 2), b.sub(1, t))
     return b.cast(b.select(b.less(b.abs(wide), 1), near_zero, b.sub(b.exp(wide), 1)), x.dtype)
@@ -124,7 +125,7 @@ def variadic(b: Builder, first: Value, *rest: Value, node: NodeFacts) -> Value:
 @reads("Mean")
 def mean(b: Builder, first: Value, *rest: Value) -> Value:
     require(first.dtype.is_float, "it takes floats")
-    total = reduce(b.add, (widened(b, x) for x in (first, *rest)))
+    total = reduce(b.add, (widen(b, x) for x in (first, *rest)))
     return b.cast(b.div(total, 1 + len(rest)), first.dtype)
 
 
@@ -135,13 +136,13 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 
 @reads("IsNaN")
 def is_nan(b: Builder, x: Value) -> Value:
-    return b.apply(ops.IsNan(), widened(b, x) if x.dtype.bits < 16 else x)
+    return b.apply(ops.IsNan(), widen(b, x) if x.dtype.bits < 16 else x)
 
 
 @reads("IsInf")
 def is_inf(b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     require(x.dtype.is_float, "it takes floats")
-    x = widened(b, x) if x.dtype.bits < 16 else x
+    x = widen(b, x) if x.dtype.bits < 16 else x
     if detect_negative and detect_positive:
         return b.equal(b.abs(x), math.inf)
     if detect_negative or detect_positive:

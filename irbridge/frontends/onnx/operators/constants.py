@@ -7,11 +7,12 @@ import math
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import as_scalar, sizes_of, widened
+from irbridge.frontends.onnx.operators.operands import as_scalar, sizes_of
 from irbridge.frontends.onnx.registry import Floats, Ints, Strings, element_type, reads
 from irbridge.ir import Dim, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT64
 from irbridge.ir.types import require
+from irbridge.lowering.decompositions.precision import widen
 
 
 @reads("Constant")
@@ -72,7 +73,7 @@ def clamped_offset(k: int) -> int:
 def arange(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """Narrow floats are counted in float32, which is at least as exact as any `stash_type` asks."""
     dtype = start.dtype
-    start, limit, delta = (widened(b, as_scalar(b, operand, "each operand")) for operand in (start, limit, delta))
+    start, limit, delta = (widen(b, as_scalar(b, operand, "each operand")) for operand in (start, limit, delta))
     require(start.dtype is limit.dtype is delta.dtype and delta.scalar() != 0, "it needs one type, and a step")
     steps = b.iota(dims.maximum(_range_length(b, start, limit, delta), 0), start.dtype)
     return b.cast(b.add(b.mul(steps, delta), start), dtype)

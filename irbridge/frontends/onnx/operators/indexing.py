@@ -6,12 +6,13 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
+from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import NodeFacts, reads
 from irbridge.frontends.rules import choice
 from irbridge.ir import Dim, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import INT32, INT64
 from irbridge.ir.types import TypeRuleError, replaced, require, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 _COMBINATIONS = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
 _MOST_CHECKED_INDICES = 1 << 20
@@ -69,7 +70,7 @@ def _scatter(b: Builder, op: Op, reduction: str, x: Value, indices: Value, updat
     op = op.replace(combine=choice("reduction", reduction, _COMBINATIONS))
     if reduction != "mean":
         return b.apply(op, x, indices, updates)
-    wide = [widened(b, part) if x.dtype.is_float else b.cast(part, INT64) for part in (x, updates)]
+    wide = [widen(b, part) if x.dtype.is_float else b.cast(part, INT64) for part in (x, updates)]
     ones = [b.full(part.shape, 1, part.dtype) for part in wide]
     total, count = (b.apply(op, data, indices, new) for data, new in (wide, ones))
     return b.cast((b.div if x.dtype.is_float else b.floordiv)(total, count), x.dtype)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import widened
 from irbridge.frontends.onnx.registry import (
     MICROSOFT,
     Floats,
@@ -82,7 +81,7 @@ def batch_norm(
     if not training_mode:
         return [_batch_norm(b, x, (scale, bias, mean, variance), epsilon)]
     axes = [axis for axis in range(x.rank) if axis != 1]
-    current = [b.reshape(moment, [-1]) for moment in _moments(b, widened(b, x), axes)]
+    current = [b.reshape(moment, [-1]) for moment in _moments(b, widen(b, x), axes)]
     running = (
         b.add(b.mul(old, momentum), b.mul(b.cast(new, old.dtype), 1 - momentum))
         for old, new in zip((mean, variance), current)
@@ -138,7 +137,7 @@ def layer_normalization(
     y = layer_norm(b, x, scale, bias, axis, epsilon)
     if not (node.wants(1) or node.wants(2)):
         return [y]
-    mean, variance = _moments(b, widened(b, x), range(wrap_axis(axis, x.rank), x.rank))
+    mean, variance = _moments(b, widen(b, x), range(wrap_axis(axis, x.rank), x.rank))
     return [y, *(b.cast(value, element_type(stash_type)) for value in (mean, b.rsqrt(b.add(variance, epsilon))))]
 
 
@@ -173,7 +172,7 @@ def group_norm(
 
 @reads("MeanVarianceNormalization", since=9)
 def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
-    wide = widened(b, x)
+    wide = widen(b, x)
     mean, variance = _moments(b, wide, axes or range(x.rank))
     return b.cast(b.div(b.sub(wide, mean), b.add(b.sqrt(variance), epsilon)), x.dtype)
 
@@ -182,7 +181,7 @@ def mean_variance_norm(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon:
 def lp_norm(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     """A vector of zeros stays zero."""
     require(p in (1, 2), "p must be 1 or 2")
-    wide = widened(b, x)
+    wide = widen(b, x)
     norm = b.sum(b.abs(wide), [axis]) if p == 1 else b.sqrt(b.sum(b.mul(wide, wide), [axis]))
     return b.cast(b.div(wide, b.select(b.equal(norm, 0), 1, norm)), x.dtype)
 

@@ -9,6 +9,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError
 from irbridge.ir import Shape, Value, dims, dtypes
 from irbridge.ir.types import require, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 
 def is_given(operand: Value | None) -> bool:
@@ -49,13 +50,8 @@ def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
     return wrapped
 
 
-def widened(b: Builder, x: Value) -> Value:
-    """Casts narrow floats to float32, for formulas whose steps would overflow or round badly."""
-    return b.cast(x, dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
-
-
 def as_float(b: Builder, x: Value) -> Value:
     """Casts narrow floats to float32, and integers to a float type that holds them."""
     if x.dtype.is_float:
-        return widened(b, x)
+        return widen(b, x)
     return b.cast(x, dtypes.FLOAT32 if x.dtype.bits <= 16 else dtypes.FLOAT64)

@@ -8,11 +8,11 @@ import math
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
-from irbridge.frontends.onnx.operators.operands import widened
 from irbridge.frontends.onnx.operators.windows import Window, explicit_window, window
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
 from irbridge.ir import Value, dims, dtypes
 from irbridge.ir.types import require
+from irbridge.lowering.decompositions.precision import widen
 
 _MOST_INDEXED_TAPS = 4096
 
@@ -99,7 +99,7 @@ def lp_pool(
 
 def _powers(b: Builder, x: Value, p: float) -> Value:
     require(x.dtype.is_float and p > 0, "it takes floats, and a positive p")
-    x = widened(b, x)
+    x = widen(b, x)
     return b.mul(x, x) if p == 2 else b.pow(b.abs(x), p)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
-from irbridge.frontends.onnx.operators.operands import as_scalar, widened
+from irbridge.frontends.onnx.operators.operands import as_scalar
 from irbridge.frontends.onnx.registry import MICROSOFT, element_type, reads
 from irbridge.ir import DType, Shape, Value, dims, dtypes
 from irbridge.ir.types import replaced, require, wrap_axis
+from irbridge.lowering.decompositions.precision import widen
 
 
 def _blocked(
@@ -35,12 +36,12 @@ def dequantized(b: Builder, x: Value, scale: Value, zero_point: Value | None, ax
     require(x.dtype.is_integer or x.dtype.bits <= 8, "the data must be quantised")
     if zero_point and scale.size == 1 != zero_point.size:
         scale = b.broadcast(b.reshape(scale, ()), zero_point.shape)
-    blocks, parameters = _blocked(b, x, widened(b, scale), zero_point, axis)
+    blocks, parameters = _blocked(b, x, widen(b, scale), zero_point, axis)
     return b.apply(ops.Dequantize(blocks), x, *parameters)
 
 
 def quantized(b: Builder, x: Value, scale: Value, zero_point: Value | None, default: DType, axis: int = 1) -> Value:
-    blocks, parameters = _blocked(b, x, widened(b, scale), zero_point, axis)
+    blocks, parameters = _blocked(b, x, widen(b, scale), zero_point, axis)
     return b.apply(ops.Quantize(blocks, zero_point.dtype if zero_point else default), x, *parameters)
 
 
@@ -70,7 +71,7 @@ def dequantize_linear(
     require(not zero_point or zero_point.dtype is x.dtype, "the zero point must have the data's type")
     result = element_type(output_dtype) if output_dtype else scale.dtype
     require(result.is_float and result.bits >= 16, "the result must be a float of 16 bits or more")
-    scale = b.cast(scale, result) if dtypes.holds(result, scale.dtype) else widened(b, scale)
+    scale = b.cast(scale, result) if dtypes.holds(result, scale.dtype) else widen(b, scale)
     blocks, parameters = _blocked(b, x, scale, zero_point, axis, block_size)
     return b.cast(b.apply(ops.Dequantize(blocks), x, *parameters), result)
 
@@ -146,7 +147,7 @@ def matmul_integer_to_float(
     y_zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    scale = b.mul(*(widened(b, b.reshape(s, ()) if s.size == 1 else s) for s in (x_scale, y_scale)))
+    scale = b.mul(*(widen(b, b.reshape(s, ()) if s.size == 1 else s) for s in (x_scale, y_scale)))
     product = b.mul(b.cast(matmul_integer(b, x, y, x_zero_point, y_zero_point), scale.dtype), scale)
     return b.add(b.cast(product, x_scale.dtype), bias or 0)
 
