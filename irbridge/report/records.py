@@ -1,4 +1,4 @@
-"""The facts in a report."""
+"""Defines the facts that a report holds."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OPTIONAL_PARTS = ("quantization", "loss", "npu_verification", "npu_estimate")
 
 
 class Report:
-    """What `convert` and `save` return. `str(report)` is the summary that the command line prints."""
+    """Describes what `convert` or `save` did. `str(report)` is the summary that the command line prints."""
 
     def __init__(
         self,
@@ -34,17 +34,17 @@ class Report:
     ) -> None:
         self.source, self.result, self.files, self.notes, self.requirements = source, result, files, notes, requirements
         self.quantization = quantization
-        """With `quantize`: the loss against the float model, on the calibration samples."""
+        """With `quantize`, this is the loss against the float model on the calibration samples."""
         self.verification: Verification | None = None
         self.npu_verification: Verification | None = None
         """With `verify` and `npu`, where Vela is installed: the result against the command stream compiled from it."""
         self.npu_estimate: NpuEstimate | None = None
         """Vela's estimate for that command stream."""
         self.loss: Loss | None = None
-        """With `verify`, and `quantize` or `weights`: the loss of the written model against the float one."""
+        """With `verify` and a lossy option, this is the loss of the written model against the float one."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of a JSON report."""
+        """Returns the content of a JSON report."""
         return {
             "report_version": REPORT_VERSION,
             "irbridge_version": VERSION,

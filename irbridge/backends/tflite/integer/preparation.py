@@ -20,7 +20,7 @@ from irbridge.ir import Model, Node, Origin, Port, Value, dims
 from irbridge.ir.dtypes import INT8, UINT8
 from irbridge.passes.boundary import adapt_inputs, adapt_output
 from irbridge.passes.exemptions import exempt_nodes
-from irbridge.passes.images import pixels_as_quantized
+from irbridge.passes.interface.images import pixels_as_quantized
 from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_change, to_signed, with_sign_of
 from irbridge.passes.quantization.core.selection import before_dequantize
 from irbridge.passes.quantization.to_integers.selection import before_sign_change

@@ -19,7 +19,7 @@ from irbridge.formats.destination import Destination
 from irbridge.ir import Model, Node
 from irbridge.ir.dtypes import BOOL
 from irbridge.options import WriteOptions, npus
-from irbridge.passes.cuts import advised_cut
+from irbridge.passes.interface.cuts import advised_cut
 from irbridge.passes.quantization.islands import has_quantized_activations
 
 

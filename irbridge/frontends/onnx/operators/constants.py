@@ -6,10 +6,11 @@ from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.frontends import formulas
 from irbridge.frontends.onnx.registry import Floats, Ints, Strings, element_type, reads
-from irbridge.frontends.operands import as_scalar, sizes_of, widened
+from irbridge.frontends.operands import as_scalar, sizes_of
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import FLOAT32, INT64
 from irbridge.ir.types import require
+from irbridge.lowering.decompositions.precision import widen
 
 
 @reads("Constant")
@@ -70,5 +71,5 @@ def clamped_offset(k: int) -> int:
 def arange(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """Narrow floats are counted in float32, which is at least as exact as any `stash_type` asks."""
     dtype = start.dtype
-    start, limit, delta = (widened(b, as_scalar(b, operand, "each operand")) for operand in (start, limit, delta))
+    start, limit, delta = (widen(b, as_scalar(b, operand, "each operand")) for operand in (start, limit, delta))
     return b.cast(formulas.counted_range(b, start, limit, delta), dtype)
