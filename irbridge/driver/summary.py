@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,13 @@ def summarize_port(port: Port, value: Value) -> PortSummary:
     )
 
 
+def _operators(model: Model) -> Mapping[str, int]:
+    """The reader counts the whole file. Of a cut graph, only the nodes that are left count."""
+    if not any(note.kind == "cut" for note in model.notes):
+        return model.operators
+    return Counter(operator for _, operator in {node.origin for node in model.graph.walk()} if operator)
+
+
 def summarize(model: Model) -> ModelSummary:
     states = zip(model.states, model.graph.inputs[len(model.inputs) :])
     return ModelSummary(
@@ -73,5 +81,5 @@ def summarize(model: Model) -> ModelSummary:
         inputs=tuple(map(summarize_port, model.inputs, model.graph.inputs)),
         outputs=tuple(map(summarize_port, model.outputs, model.graph.outputs)),
         states=tuple(summarize_port(Port(state.name), x) for state, x in states),
-        operators=dict(sorted(model.operators.items())),
+        operators=dict(sorted(_operators(model).items())),
     )

@@ -45,4 +45,5 @@ def specialize(model: Model, options: ReadOptions) -> Model:
     copy = model.with_graph(cut.graph)
     copy.inputs, copy.outputs = cut.inputs, cut.outputs
     copy.dim_ranges, copy.dim_defaults, copy.dim_choices = cut.dim_ranges, cut.dim_defaults, cut.dim_choices
+    copy.notes += cut.notes
     return copy

@@ -60,6 +60,7 @@ class ModelScope(Scope):
         self._ports: dict[Value, Port] = {}
         self._states: dict[Value, State] = {}
         self._cuts: dict[str, Value] = {}
+        self._pinned_shapes: dict[str, tuple[int, ...]] = {}
         self._declared_symbols: list[str] = []
         self._unused_shapes, self._unused_constants = dict(options.shapes), dict(options.constants)
 
@@ -108,6 +109,8 @@ class ModelScope(Scope):
         if name is None:
             return None
         given = self._unused_shapes.pop(name)
+        if declared != given:
+            self._pinned_shapes[name] = given
         if declared is not None and not shapes_fit(declared, given):
             raise UsageError(
                 f"{Remedy('shapes')} gives {quoted(name)} the shape {list(given)}, but it is {list(declared)}"
@@ -144,6 +147,8 @@ class ModelScope(Scope):
     def finish(self, outputs: Sequence[tuple[Port, Value]], new_states: Sequence[Value] = ()) -> Model:
         """Builds the model. `new_states` has the value of each declared state at the end of a call."""
         self._check_options()
+        names = tuple(port.name for port, _ in outputs)
+        is_cut = bool(self.options.inputs) or tuple(self.options.outputs or names) != names
         if self.options.outputs:
             known = {name: (port, value) for port, value in outputs for name in (port.alias, port.name)}
             outputs = [known.get(name) or (Port(name), self._cut_output(name)) for name in self.options.outputs]
@@ -154,7 +159,25 @@ class ModelScope(Scope):
         model = Model(graph, ports, [port for port, _ in outputs], list(self._states.values()))
         model.dim_ranges.update(self.options.ranges)
         model.dim_choices = self.options.choices
+        self._note_options(model, is_cut)
         return model
+
+    def _note_options(self, model: Model, is_cut: bool) -> None:
+        options = self.options
+        if is_cut:
+            ends = (("starts at", options.inputs), ("ends at", options.outputs))
+            detail = " and ".join(f"{verb} {', '.join(map(quoted, names))}" for verb, names in ends if names)
+            model.note("cut", "the graph", f"is cut so that it {detail}")
+        for name in options.constants:
+            model.note("frozen", f"input {quoted(name)}", "became a constant")
+        for name, shape in self._pinned_shapes.items():
+            model.note("pinned", f"input {quoted(name)}", f"has the fixed shape {list(shape)}")
+        for name, size in options.pinned.items():
+            model.note("pinned", f"dimension {quoted(name)}", f"is fixed at {size}")
+        for name, (low, high) in options.ranges.items():
+            sizes = sorted({choice[name] for choice in options.choices if name in choice})
+            detail = f"is one of {', '.join(map(str, sizes))}" if sizes else f"is bounded to {low}..{high}"
+            model.note("bounded", f"dimension {quoted(name)}", detail)
 
     def _cut_output(self, name: str) -> Value:
         if (value := self.find(name)) is None:

@@ -6,30 +6,20 @@ a path of unmatched tensors leads to an output that differs.
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.analysis.reachability import producers, upstream
-from irbridge.ir import Model, Node, Origin, Value
+from irbridge.ir import Model, Node, Value
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.results import Divergence, LayerError
 
 Errors = Mapping[Value, float]
 _JUMP = 8
 _LONGEST_FUSION = 12
-_UNRELATED = 0.5
-
-
-def layer_errors(model: Model, errors: Errors, at_fault: Iterable[Origin] = ()) -> tuple[LayerError, ...]:
-    """Lists each source node whose last result has a counterpart, or lies between a fault and an output."""
-    last = {node.origin: errors[node.output] for node in model.graph.nodes if node.outputs and node.output in errors}
-    shown = set(at_fault)
-    return tuple(
-        LayerError(origin.name, error)
-        for origin, error in last.items()
-        if error < _UNRELATED or (origin in shown and error != float("inf"))
-    )
 
 
 def suspects(model: Model, errors: Errors, failing: Iterable[Value], tolerance: Tolerance) -> list[Node]:
@@ -83,3 +73,34 @@ def _fused_with(first: Node, following: list[Node]) -> list[Node]:
             nodes.append(node)
             values.update(node.outputs)
     return nodes
+
+
+def earliest_beyond(
+    named: tuple[Node, Divergence], nodes: Sequence[Node], layers: Sequence[LayerError], limit: float
+) -> tuple[Node, Divergence]:
+    """Names the first suspect whose own error is beyond the limit, unless an earlier node is a wrong step."""
+    places = {node.origin.name: place for place, node in enumerate(nodes)}
+    before = 0.0
+    for name, error in layers:
+        if named[1].kind == "step" and places.get(name, -1) >= places[named[1].node]:
+            break
+        if name in places and error > limit:
+            node = nodes[places[name]]
+            is_step = places[name] < places[named[1].node] and error > _JUMP * before and not node.op.is_discontinuous
+            kind = "step" if is_step else "drift"
+            return node, Divergence(
+                node=name, operator=node.origin.operator, kind=kind, error=error, input_error=before
+            )
+        before = max(before, error)
+    return named
+
+
+def reconciled(
+    model: Model, found: Divergence, layers: Sequence[LayerError], limit: float
+) -> tuple[Divergence, tuple[LayerError, ...]]:
+    """Gives the divergent node one figure in both, and counts the layers before it that are beyond the limit too."""
+    errors = dict(layers) | {found.node: found.error}
+    names = list(dict.fromkeys(node.origin.name for node in model.graph.nodes))
+    earlier = sum(errors.get(name, 0) > limit for name in names[: names.index(found.node)])
+    listed = tuple(LayerError(name, errors[name]) for name in names if math.isfinite(errors.get(name, math.inf)))
+    return replace(found, earlier=earlier), listed

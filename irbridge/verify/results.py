@@ -49,6 +49,8 @@ class Divergence:
     """Both are root-mean-square errors relative to the tensor's spread."""
     saved: str | None = None
     """The folder in which the node was saved as a model of its own."""
+    earlier: int = 0
+    """The number of layers before the node whose errors are beyond the tolerance too, but are not the cause."""
 
 
 class LayerError(NamedTuple):
@@ -67,7 +69,7 @@ class Verification:
     first_divergence: Divergence | None = None
     warnings: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
-    """The nodes of A that have a counterpart in B. They are traced on a mismatch, and for an HTML report."""
+    """The nodes of A that have a counterpart in B. They are traced on a mismatch, and for a report."""
     tolerance: float = 0.0
     """The approximate relative error that the outputs may have, as a scale for the layers' errors."""
     samples: int = 1
@@ -132,13 +134,16 @@ def _output_line(output: OutputComparison, shows_loss: bool) -> str:
 def divergence_lines(found: Divergence | None) -> list[str]:
     if found is None:
         return []
-    kind = "a wrong step" if found.kind == "step" else "drift that has built up, not one wrong step"
+    kind = "a wrong step" if found.kind == "step" else "drift that has built up, so no one node is at fault"
     operator = f" ({found.operator})" if found.operator else ""
     if found.kind == "compiled":
         return [f"first divergence: node {quoted(found.node)}{operator}, which Vela compiles wrongly"]
+    earlier = f"before it, the error of {counted(found.earlier, 'layer')} is beyond the tolerance too"
     return [
         f"first divergence: node {quoted(found.node)}{operator}",
         f"{kind}: the relative error is {found.input_error:.2g} before the node and {found.error:.2g} after it",
+        *[f"{earlier}, but that is rounding that has added up, or reaches no output that differs"]
+        * bool(found.earlier),
         f"the node and its inputs are saved in {found.saved}"
         if found.saved
         else f"to save the node as a small model with its inputs, pass {Remedy('save_divergence', 'FOLDER')}",

@@ -6,20 +6,22 @@ to a count sketch: sums of its elements with random signs, which preserve distan
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from irbridge import ops
 from irbridge.driver.running import evaluate_model
-from irbridge.ir import Array, Model, Node, Value
+from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.ops.windows import to_channels_first, to_channels_last
 from irbridge.verify.comparison import spread
 
 _BUCKETS, _SIGN_ROWS = 251, 4099
 _NEAREST_BY_LENGTH = 256
 _INFINITE = 1e6
+_SKETCH_SLACK, _ROUNDING = 1.25, 1e-6
 
 
 @cache
@@ -58,43 +60,90 @@ def _forms(array: Array) -> Iterator[Array]:
 
 
 class _Sketches(NamedTuple):
-    """The sketches of all tensors of one size, sorted by their length."""
+    """Holds the sketches of all tensors of one size, sorted by their length."""
 
     lengths: Array
     rows: Array
+    identities: Sequence[str]
 
-    def distance_to(self, sketch: Array) -> float:
-        middle = int(np.searchsorted(self.lengths, np.linalg.norm(sketch)))
-        near = self.rows[max(middle - _NEAREST_BY_LENGTH, 0) : middle + _NEAREST_BY_LENGTH]
-        return float(np.sqrt(np.square(near - sketch).sum(1).min()))
-
-
-def _sketches_by_size(model: Model, inputs: Sequence[Array]) -> dict[int, _Sketches]:
-    found: dict[int, list[Array]] = {}
-
-    def observe(node: Node | None, operands: Sequence[Array], results: Sequence[Array]) -> None:
-        for array in results:
-            found.setdefault(array.size, []).append(_sketch(_as_floats(array)))
-
-    observe(None, (), inputs)
-    evaluate_model(model, inputs, observe)
-    stacks = {size: np.array(sorted(rows, key=np.linalg.norm)) for size, rows in found.items()}
-    return {size: _Sketches(np.linalg.norm(rows, axis=1), rows) for size, rows in stacks.items()}
+    def nearest(self, sketch: Array) -> tuple[float, str]:
+        """Returns the distance to the nearest tensor, and that tensor's identity."""
+        start = max(int(np.searchsorted(self.lengths, np.linalg.norm(sketch))) - _NEAREST_BY_LENGTH, 0)
+        squares = np.square(self.rows[start : start + 2 * _NEAREST_BY_LENGTH] - sketch).sum(1)
+        return float(np.sqrt(squares.min())), self.identities[start + int(squares.argmin())]
 
 
-def nearest_errors(a: Model, a_inputs: Sequence[Array], b: Model, b_inputs: Sequence[Array]) -> dict[Value, float]:
-    """Maps each result in A that depends on an input to its relative distance from the nearest tensor in B."""
-    candidates, errors = _sketches_by_size(b, b_inputs), dict.fromkeys(a.graph.inputs, 0.0)
+def _identity(values: Array) -> str:
+    """Gives a tensor a key that its transposes and reshapes share."""
+    flat = values.reshape(-1)
+    return f"{flat.size} {np.einsum('i,i', flat, flat, dtype=np.float64):.9e}"
+
+
+def _unrounded(graph: Graph) -> set[Value]:
+    """Finds the floats that are only quantised, perhaps after a clamp. A runtime fuses them away."""
+    found: set[Value] = set()
+    for value, users in sorted(graph.users().items(), key=lambda item: not item[0].made_by(ops.Clamp)):
+        if all(isinstance(n.op, ops.Quantize) or (isinstance(n.op, ops.Clamp) and n.output in found) for n in users):
+            found.add(value)
+    return {x for x in found.difference(graph.outputs) if not x.made_by(ops.Dequantize)}
+
+
+def _sketches_by_size(model: Model, inputs: Sequence[Array], skipped: Set[Value]) -> dict[int, _Sketches]:
+    found: dict[int, list[tuple[Array, str]]] = {}
+
+    def add(array: Array) -> None:
+        values = _as_floats(array)
+        found.setdefault(array.size, []).append((_sketch(values), _identity(values)))
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
-        if errors.keys().isdisjoint(node.inputs):
-            return
         for value, array in zip(node.outputs, results):
-            if array.size not in candidates:
-                errors[value] = np.inf if array.size else 0.0
-                continue
-            distance = min(candidates[array.size].distance_to(_sketch(form)) for form in _forms(array))
-            errors[value] = distance and distance / max(spread(_as_floats(array)) * array.size**0.5, 1e-30)
+            if value not in skipped:
+                add(array)
 
-    evaluate_model(a, a_inputs, observe)
-    return errors
+    for array in inputs:
+        add(array)
+    evaluate_model(model, inputs, observe)
+    sketches = {}
+    for size, pairs in found.items():
+        rows, identities = zip(*sorted(pairs, key=lambda pair: np.linalg.norm(pair[0])))
+        sketches[size] = _Sketches(np.linalg.norm(rows, axis=1), np.array(rows), identities)
+    return sketches
+
+
+class Trace(NamedTuple):
+    errors: dict[Value, float]
+    """This maps each result in A that depends on an input to its relative distance from the nearest tensor in B."""
+    mutual: set[Value]
+    """For these results, that tensor of B has no nearer one in A either."""
+
+
+def trace_models(
+    a: Model, b: Model, inputs: tuple[Sequence[Array], Sequence[Array]], *, skips_unrounded: bool = False
+) -> Trace:
+    """With `skips_unrounded`, a tensor that B quantises is matched only in its quantised form."""
+    candidates = _sketches_by_size(b, inputs[1], _unrounded(b.graph) if skips_unrounded else set())
+    errors: dict[Value, float] = {}
+    claims: dict[str, dict[Value, float]] = {}
+
+    def match(value: Value, array: Array) -> None:
+        if array.size not in candidates:
+            errors[value] = np.inf if array.size else 0.0
+            return
+        distance, identity = min(candidates[array.size].nearest(_sketch(form)) for form in _forms(array))
+        errors[value] = distance and distance / max(spread(_as_floats(array)) * array.size**0.5, 1e-30)
+        claims.setdefault(identity, {})[value] = errors[value]
+
+    def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        if not errors.keys().isdisjoint(node.inputs):
+            for value, array in zip(node.outputs, results):
+                match(value, array)
+
+    for value, array in zip(a.graph.inputs, inputs[0]):
+        match(value, array)
+    errors.update(dict.fromkeys(a.graph.inputs, 0.0))
+    evaluate_model(a, inputs[0], observe)
+    mutual = set()
+    for rivals in claims.values():
+        limit = _SKETCH_SLACK * min(rivals.values()) + _ROUNDING
+        mutual |= {value for value, error in rivals.items() if error <= limit}
+    return Trace(errors, mutual)

@@ -14,11 +14,12 @@ from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance, compare
+from irbridge.verify.counterparts import layer_errors
 from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
 from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, with_warmed_states
-from irbridge.verify.tracing import nearest_errors
+from irbridge.verify.tracing import trace_models
 from irbridge.verify.trials import Trial, Trials
 
 __all__ = ["Side", "verify_models"]
@@ -268,23 +269,27 @@ class _Verifier:
 
     def _traced(self, result: Verification, inputs: Arrays) -> Verification:
         a, b = self.a, self.b
-        errors = nearest_errors(a, inputs[0], b, inputs[1])
+        trace = trace_models(a, b, inputs, skips_unrounded=bool(self.tolerance.lossy))
+        errors = trace.errors
         compared = zip(a.graph.outputs, result.outputs)
         # Values that differ may show as another shape, where it depends on the data.
         failing = [x for x, output in compared if not output.ok and (output.tolerance or _is_resized(x, output))]
         suspects = divergence.suspects(a, errors, failing, self.tolerance)
-        result = replace(result, layers=divergence.layer_errors(a, errors, (node.origin for node in suspects)))
+        result = replace(result, layers=layer_errors(a, trace, self.tolerance))
         if not (suspects or self.fault):
             unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
             return replace(result, warnings=(*result.warnings, *unexplained * bool(failing)))
-        node, found = self.fault or divergence.first_divergence(suspects, errors, b, self.tolerance)
+        node, found = self.fault or divergence.earliest_beyond(
+            divergence.first_divergence(suspects, errors, b, self.tolerance), suspects, result.layers, result.tolerance
+        )
+        found, layers = divergence.reconciled(a, found, result.layers, result.tolerance)
         if (folder := self.options.save_divergence) is not None:
             from irbridge.verify.excerpt import save_excerpt
 
             with errors_about(a.label, "save the node"):
                 save_excerpt(a, inputs[0], node.origin, Path(folder))
             found = replace(found, saved=os.fspath(folder))
-        return replace(result, first_divergence=found)
+        return replace(result, first_divergence=found, layers=layers)
 
 
 def _wrong_step(node: Node, error: float) -> tuple[Node, Divergence]:

@@ -28,6 +28,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
         return
     axis = _class_axis(port, scores, len(labels))
     model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
+    model.note("labels", f"output {quoted(port.name)}", f"holds the probabilities of {len(labels)} labelled classes")
     if not (port.role or port.softmax or holds_probabilities(model.graph, scores)):
         if len(labels) == 1:
             raise UsageError(

@@ -39,9 +39,13 @@ def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
 
 def add_metadata(model: Model, entries: Mapping[str, str]) -> None:
     model.metadata.update(entries)
+    for key, text in entries.items():
+        model.note("metadata", f"metadata {quoted(key)}", f"is set to {quoted(text)}")
 
 
 def record_lossy_options(model: Model, options: WriteOptions) -> None:
     """Notes in the metadata what was given up, so that `verify` can later tell that loss from a fault."""
     used = [f"{keyword}={options.given[keyword]}" for keyword in ("quantize", "weights") if keyword in options.given]
     model.metadata[LOSSY_KEY] = " ".join(dict.fromkeys([*lossy_options(model), *used]))
+    if options.quantize:
+        model.note("quantized", "the model", f"is quantised to {options.quantize} activations and int8 weights")
