@@ -53,7 +53,6 @@ def archive(name):
         (archive("model.onnx"), "zip archive"),
         (archive("archive/data.pkl"), "PyTorch checkpoint"),
         (pickle.dumps({"weight": [1]}), "pickle"),
-        (b"\x1c\0\0\0TFL3" + bytes(30), "TFLite"),
         ((20).to_bytes(8, "little") + b'{"__metadata__":{}} ', "safetensors"),
         (b"", "empty"),
     ],

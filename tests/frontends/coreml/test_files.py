@@ -10,7 +10,6 @@ from pathlib import Path
 import coremltools as ct
 import numpy as np
 import pytest
-from coremltools import libmilstoragepython as apple
 
 import irbridge
 from irbridge.formats.coreml.blobs import BlobReader, BlobWriter
@@ -26,6 +25,7 @@ INTEGERS = ["int4", "uint1", "uint2", "uint3", "uint4", "uint6", "int8", "uint8"
 
 
 def test_blobs_are_the_bytes_that_apple_writes(tmp_path):
+    apple = pytest.importorskip("coremltools.libmilstoragepython", reason="coremltools has no compiled part here")
     tensors = {"float": ArrayTensor(floats(5, 7)), "fp16": ArrayTensor(floats(3, dtype=np.float16))}
     for name in INTEGERS:
         dtype = dtypes.named(name)
