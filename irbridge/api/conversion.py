@@ -109,6 +109,8 @@ def _trial(
         if npu and report.verification:
             from irbridge.api.on_npu import verify_on_npu
 
+            if output.text_form:  # Vela reads only the binary form.
+                write_lowered(lowered, output._replace(path=(path := path.with_suffix(output.format.suffix))))
             with errors_about(model.label, "compile it"):
-                verify_on_npu(report, model, sides[1], output, npu, checking)
+                verify_on_npu(report, model, Side(result, path), output, npu, checking)
     return report

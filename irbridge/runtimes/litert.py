@@ -9,20 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from irbridge.formats.tflite import ethos_u
+from irbridge.formats.tflite.c_array import array_content
+from irbridge.frontends.source import decoded, is_text
 from irbridge.ir import Array, Model
 from irbridge.options import VerifyOptions
 from irbridge.runtimes import Call, Runtime, is_binary_file, stored_names
 
 
 def _accepts(source: Any, model: Model) -> bool:
-    is_binary = is_binary_file(source) or isinstance(source, bytes)
-    return is_binary and ethos_u.OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
+    is_file = isinstance(source, Path | bytes)
+    return is_file and ethos_u.OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
 
 
 def _interpreter(source: Path | bytes) -> Any:
     from ai_edge_litert.interpreter import Interpreter
 
-    return Interpreter(model_content=source) if isinstance(source, bytes) else Interpreter(os.fspath(source))
+    if is_binary_file(source):
+        return Interpreter(os.fspath(source))
+    content = source if isinstance(source, bytes) else source.read_bytes()
+    return Interpreter(model_content=array_content(decoded(content)) if is_text(content) else content)
 
 
 def _invoke(interpreter: Any, model: Model, inputs: list[Array]) -> list[Array]:

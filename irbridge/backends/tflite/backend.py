@@ -16,6 +16,7 @@ from irbridge.backends.tflite.model_writer import build_model
 from irbridge.backends.tflite.rules import RULES, Dialect
 from irbridge.errors import Problem, quoted
 from irbridge.formats.destination import Destination
+from irbridge.formats.tflite.c_array import write_array
 from irbridge.formats.tflite.writer import write_file
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import INT32, INT64
@@ -116,7 +117,10 @@ def write_drafts(functions: Sequence[DraftFunction], destination: Destination) -
     written = [_described(function) for function in functions]
     record = build_model(functions)
     with destination.single() as file:
-        write_file(record, file)
+        if destination.text_form:
+            write_array(record, file, destination.path.stem, is_header=destination.text_form == "h")
+        else:
+            write_file(record, file)
     return written
 
 

@@ -13,6 +13,8 @@ from irbridge.backends.tflite.functions import DraftFunction, draft_initializer
 from irbridge.backends.tflite.versions import lowest_version
 from irbridge.errors import InvalidModelError
 from irbridge.formats import boundary_record
+from irbridge.formats.tflite.description import DESCRIPTION_KEY
+from irbridge.formats.tflite.passthrough import SourceFacts
 from irbridge.formats.tflite.records import (
     ABSENT,
     FLEXIBLE,
@@ -49,9 +51,22 @@ def build_model(functions: Sequence[DraftFunction]) -> ModelRecord:
         for graph, owner in owners.items()
     ]
     signatures = [_signature(function.name, numbers[function.graph], subgraphs) for function in functions]
-    return ModelRecord(
+    record = ModelRecord(
         subgraphs=subgraphs, signatures=signatures, metadata=_metadata(functions), description="irbridge"
     )
+    _carry_description(functions[0].model, record)
+    return record
+
+
+def _carry_description(model: Model, record: ModelRecord) -> None:
+    """Keeps what the Task Library and MediaPipe need of a source that was TFLite too, as long as it is true."""
+    source: SourceFacts | None = model.native.get("tflite")
+    if source is None or source.description is None:
+        return
+    if source.describes(model):
+        record.metadata[DESCRIPTION_KEY], record.associated_files = source.description, source.associated_files
+    else:
+        model.note("dropped", f"metadata entry '{DESCRIPTION_KEY}'", "describes inputs or outputs that have changed")
 
 
 def _signature(key: str, number: int, subgraphs: Sequence[Subgraph]) -> Signature:

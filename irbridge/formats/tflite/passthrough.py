@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from irbridge.formats.tflite.records import Operator, Quantization, TensorRecord
-from irbridge.ir.tensors import Tensor
+from irbridge.formats.tflite.records import Operator, TensorRecord
+from irbridge.ir import Model, Port, Tensor
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -12,12 +12,22 @@ class SourceFacts:
     """The facts of a source file, which are kept in `model.native["tflite"]`."""
 
     signature_key: str | None
-    input_quantization: Mapping[str, Quantization]
-    """Gives the scale and zero point of each quantised port by its name, also where no operator uses them."""
-    output_quantization: Mapping[str, Quantization]
-    binary_metadata: Mapping[str, Tensor]
-    """Holds the metadata entries that are not text, such as "TFLITE_METADATA". They may refer to tensor indices."""
+    description: Tensor | None
+    """Holds the entry "TFLITE_METADATA", which describes the ports by their positions."""
     associated_files: Mapping[str, bytes]
+    described_inputs: Sequence[str]
+    """Names the file's inputs, in their order."""
+    described_outputs: Sequence[str]
+
+    def describes(self, model: Model) -> bool:
+        """Says whether the ports are still those of the description, apart from their names."""
+        sides = model.inputs, model.outputs
+        names = [[port.former_name or port.name for port in ports] for ports in sides]
+        return names == [self.described_inputs, self.described_outputs] and all(
+            port._replace(alias=None, former_name=None, declared_quantization=None) == Port(port.name)
+            for ports in sides
+            for port in ports
+        )
 
 
 @dataclass(kw_only=True, frozen=True)

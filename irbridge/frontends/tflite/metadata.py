@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irbridge.errors import InvalidModelError
 from irbridge.formats.flatbuffer.reader import FlatBuffer
 from irbridge.formats.tflite.description import DESCRIPTION_KEY, IDENTIFIER, SCHEMA
+from irbridge.formats.tflite.passthrough import SourceFacts
 from irbridge.formats.tflite.reader import LenientDecoder
 from irbridge.formats.tflite.records import ModelRecord
 from irbridge.frontends.source import decoded, is_text
@@ -34,30 +35,30 @@ def text_entries(file: ModelRecord) -> dict[str, str]:
     return {name: text for name, text in entries.items() if text is not None}
 
 
-def binary_entries(file: ModelRecord) -> dict[str, Tensor]:
-    return {name: data for name, data in file.metadata.items() if _text(data) is None}
-
-
 def version(file: ModelRecord) -> str:
     needed = _text(file.metadata[_MIN_RUNTIME]) if _MIN_RUNTIME in file.metadata else None
     return f"for runtime {needed[:20]} or later" if needed else "schema 3"
 
 
-def add_description(model: Model, file: ModelRecord, inputs: Sequence[str]) -> None:
+def add_description(model: Model, facts: SourceFacts) -> None:
     """Adds the labels, the normalisation of images and the credits. A runtime ignores a damaged description."""
-    if DESCRIPTION_KEY not in file.metadata:
+    if facts.description is None:
         return
     try:
-        content = file.metadata[DESCRIPTION_KEY].tobytes()
+        content = facts.description.tobytes()
         if content[4:8] != IDENTIFIER:
             raise InvalidModelError("it lacks its identifier")
         root = LenientDecoder(FlatBuffer(content), SCHEMA).root("Model")
         credits = {key: root[key] for key in ("name", "description", "version", "author", "license") if root[key]}
         model.metadata = credits | model.metadata
         for subgraph in root["subgraphs"][:1]:
-            found = {name: image for name, tensor in zip(inputs, subgraph["inputs"]) if (image := _image(tensor))}
+            found = {
+                name: image
+                for name, tensor in zip(facts.described_inputs, subgraph["inputs"])
+                if (image := _image(tensor))
+            }
             set_normalizations(model, {port.name: found[port.name] for port in model.inputs if port.name in found})
-            if labels := _labels(file, subgraph["outputs"]):
+            if labels := _labels(facts.associated_files, subgraph["outputs"]):
                 model.labels = labels
     except InvalidModelError as error:
         model.note("warning", f"metadata entry '{DESCRIPTION_KEY}'", f"is damaged, and was left out: {error}")
@@ -77,9 +78,9 @@ def _image(tensor: _Table) -> Normalization | None:
     return None
 
 
-def _labels(file: ModelRecord, outputs: Sequence[_Table]) -> list[str]:
+def _labels(files: Mapping[str, bytes], outputs: Sequence[_Table]) -> list[str]:
     """Returns the lines of the first file of labels. Later files translate it, or belong to other outputs."""
     for associated in (associated for tensor in outputs for associated in tensor["associated_files"]):
-        if associated["type"] in ("AXIS_LABELS", "VALUE_LABELS") and associated["name"] in file.associated_files:
-            return [line.strip() for line in decoded(file.associated_files[associated["name"]]).rstrip().split("\n")]
+        if associated["type"] in ("AXIS_LABELS", "VALUE_LABELS") and associated["name"] in files:
+            return [line.strip() for line in decoded(files[associated["name"]]).rstrip().split("\n")]
     return []

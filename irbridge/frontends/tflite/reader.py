@@ -13,6 +13,7 @@ from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, UsageEr
 from irbridge.formats import boundary_record
 from irbridge.formats.flexibility import decode_flexibility
 from irbridge.formats.tflite import vela_raw
+from irbridge.formats.tflite.description import DESCRIPTION_KEY
 from irbridge.formats.tflite.passthrough import SourceFacts
 from irbridge.formats.tflite.reader import read_file
 from irbridge.formats.tflite.records import DTYPES, FLEXIBLE, ModelRecord, Signature, TensorRecord
@@ -20,7 +21,7 @@ from irbridge.frontends.scope import DeclaredInput, ModelScope, Scope, adopt_fle
 from irbridge.frontends.source import Source
 from irbridge.frontends.tflite import metadata
 from irbridge.frontends.tflite.program import Program, Variable
-from irbridge.frontends.tflite.quantization import per_tensor, quantization_of
+from irbridge.frontends.tflite.quantization import per_tensor
 from irbridge.frontends.tflite.subgraphs import SubgraphReader
 from irbridge.ir import Dim, Model, Port, State, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import INT8, UNKNOWN
@@ -45,6 +46,10 @@ def read(source: Source, options: ReadOptions) -> Model:
 
 
 def _records(source: Source) -> ModelRecord:
+    if source.text is not None:
+        from irbridge.formats.tflite.c_array import array_content
+
+        return read_file(array_content(source.text))
     path, content = source.path if source.content is None else None, source.content or b""
     with open(path, "rb") if path else io.BytesIO(content) as file:
         if re.match(vela_raw.SIGNATURE, file.read(64), re.DOTALL):
@@ -88,11 +93,8 @@ class _ModelReader:
         return port if is_changed else port._replace(declared_quantization=per_tensor(self.tensors[tensor]))
 
     def read(self) -> Model:
-        recorded = self.record.entries("dims", list)
-        reader, symbols = (
-            self.reader,
-            UniqueNames(n for shape in recorded.values() for n in shape if isinstance(n, str)),
-        )
+        reader, recorded = self.reader, self.record.entries("dims", list)
+        symbols = UniqueNames(size for shape in recorded.values() for size in shape if isinstance(size, str))
         declared = [self._declared_input(name, at, recorded.get(name, ()), symbols) for name, at in self.inputs.items()]
         reader.values.update(zip(self.inputs.values(), self.scope.declare_inputs(declared)))
         states = self._declare_variables()
@@ -107,17 +109,11 @@ class _ModelReader:
         adopt_flexibility(model, self.scope.sizes, ranges, self.default_sizes | defaults, choices)
         model.operators, model.version = self.program.operator_counts(), metadata.version(self.file)
         model.metadata = self.texts | self.record.entries("metadata", str)
-        ports = [self.record.input(name).name for name in self.inputs]
-        if self.program.entry == 0:  # The description concerns the first subgraph alone.
-            metadata.add_description(model, self.file, ports)
+        model.native["tflite"] = facts = self._facts()
+        metadata.add_description(model, facts)
         if nodes := list(dict.fromkeys(self.program.hybrid_nodes)):
-            model.note(
-                "dynamic_range",
-                f"node {quoted(nodes[0])}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}",
-                _HYBRID,
-                nodes,
-            )
-        model.native["tflite"] = self._facts()
+            others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
+            model.note("dynamic_range", f"node {quoted(nodes[0])}{others}", _HYBRID, nodes)
         return model
 
     def _declared_input(
@@ -167,16 +163,13 @@ class _ModelReader:
         return initial
 
     def _facts(self) -> SourceFacts:
-        inputs, outputs = (
-            {port(name).name: given for name, at in named.items() if (given := quantization_of(self.tensors[at]))}
-            for named, port in ((self.inputs, self.record.input), (self.outputs, self.record.output))
-        )
+        """A description concerns the first subgraph alone."""
         return SourceFacts(
             signature_key=self.signature.key if self.signature else None,
-            input_quantization=inputs,
-            output_quantization=outputs,
-            binary_metadata=metadata.binary_entries(self.file),
+            description=self.file.metadata.get(DESCRIPTION_KEY) if self.program.entry == 0 else None,
             associated_files=self.file.associated_files,
+            described_inputs=[self.record.input(name).name for name in self.inputs],
+            described_outputs=[self.record.output(name).name for name in self.outputs],
         )
 
 

@@ -13,6 +13,7 @@ from irbridge.build.rewrite import rewrite
 from irbridge.errors import Problem, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, DType, Graph, Model, Node, Port, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT32, UINT8, UNKNOWN
+from irbridge.ir.image_normalization import normalizations, set_normalizations
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.ir.model import Pixels
 from irbridge.ir.types import inverse_permutation, replaced
@@ -35,8 +36,41 @@ def take_pixels(model: Model, options: WriteOptions) -> None:
             raise UsageError(f"{Remedy('images')} names {quoted(name)}, which is no input; the inputs are {listed}")
         if model.graph.inputs[index].dtype is not UNKNOWN:  # That is reported later, with all else that is unknown.
             image = image._replace(mean=image.mean or options.mean, std=image.std or options.std)
+            _take_real_numbers(model, index)
+            image = _completed_from_metadata(model, index, image)
             # Half precision would blur weights that absorb a factor of 1/255, or a sum that absorbs the mean.
             _take_pixels(model, index, image, may_fold=options.precision != "fp16")
+
+
+def _take_real_numbers(model: Model, index: int) -> None:
+    """Makes a signed input that declares a scale a float one, which the graph then quantises."""
+    port, x = model.inputs[index], model.graph.inputs[index]
+    if port.declared_quantization is None or x.dtype.kind != "i" or port.original_dtype:
+        return
+    scale, zero_point = port.declared_quantization
+
+    def quantize(b: Builder, real: Value) -> Value:
+        parameters = b.scalar(scale, FLOAT32, x.rank), b.scalar(zero_point, x.dtype, x.rank)
+        return b.apply(ops.Quantize((0,) * x.rank, x.dtype), real, *parameters)
+
+    adapt_inputs(model.graph, {index: (x.type.with_dtype(FLOAT32), quantize)})
+    model.inputs[index] = port._replace(declared_quantization=None)
+
+
+def _completed_from_metadata(model: Model, index: int, image: ImageInput) -> ImageInput:
+    """Takes what the options leave open from the model's metadata, whose entry is then no longer true."""
+    port, stated = model.inputs[index], normalizations(model)
+    if (found := stated.pop(port.name, None) or stated.pop(port.former_name or "", None)) is None:
+        return image
+    set_normalizations(model, stated)
+    image = image._replace(color=image.color or found.color)
+    if image.mean or image.std or not model.graph.inputs[index].dtype.is_float:
+        return image
+    mean, std = (",".join(f"{number:.4g}" for number in numbers) for numbers in (found.mean, found.std))
+    model.note(
+        "image", f"input {quoted(port.name)}", f"has the mean {mean} and deviation {std} of the model's metadata"
+    )
+    return image._replace(mean=found.mean, std=found.std)
 
 
 def _take_pixels(model: Model, index: int, image: ImageInput, may_fold: bool) -> None:

@@ -2,15 +2,18 @@
 
 import json
 import struct
+import zipfile
 
 import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as generated
+from ai_edge_litert.interpreter import Interpreter
 
 import irbridge
 from irbridge.formats.flatbuffer.writer import Rows
 from irbridge.formats.tflite import description
+from irbridge.formats.tflite.reader import read_file
 from irbridge.formats.tflite.records import Signature
 from irbridge.formats.tflite.schema import SCHEMA
 from irbridge.ir.tensors import ArrayTensor, FileTensor
@@ -147,6 +150,45 @@ def test_labels_and_credits_travel(tmp_path):
     irbridge.convert(encoded(described()), tmp_path / "m.onnx")
     metadata = {entry.key: entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props}
     assert (json.loads(metadata["class_labels"]), metadata["author"]) == (["cat", "café"], "A lab")
+
+
+def test_image_takes_its_normalisation_from_the_metadata(tmp_path):
+    irbridge.convert(content := encoded(described()), tmp_path / "m.onnx", images={"t0": {}})
+    pixels = integers(0, 256, 1, 4, 4, 3, dtype=np.uint8)
+    expected = on_litert(content, {"t0": (pixels - np.float32(127.5)) / 51})
+    assert_close(on_onnx_runtime(tmp_path / "m.onnx", {"t0": pixels}), expected, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlpackage", ".tflite"])
+def test_image_quantises_the_pixels_for_a_signed_input(tmp_path, suffix):
+    x, weight = (
+        fed(integers(-128, 128, 1, 8, 8, 3, dtype=np.int8), 0.02, 5),
+        integers(-99, 99, 4, 2, 2, 3, dtype=np.int8),
+    )
+    operands = x, constant(weight, 0.004), constant(np.int32([0] * 4), 0.02 * 0.004)
+    content = encoded(described(single("CONV_2D", *operands, stride_h=1, stride_w=1, results=[("INT8", 0.02, 0)])))
+    assert irbridge.convert(content, tmp_path / f"m{suffix}", images={"t0": {}}, verify=True).verification.ok
+    if suffix == ".onnx":
+        pixels = integers(10, 245, 1, 8, 8, 3, dtype=np.uint8)
+        expected = on_litert(content, {"t0": np.int8(np.rint((pixels - 127.5) / 51 / 0.02 + 5))})
+        assert_close(on_onnx_runtime(tmp_path / "m.onnx", {"t0": pixels}), expected, steps=1)
+
+
+def test_the_description_is_carried_to_tflite_while_it_is_true(tmp_path):
+    irbridge.convert(content := encoded(record := described()), path := tmp_path / "m.tflite")
+    key = description.DESCRIPTION_KEY
+    assert read_file(path.read_bytes()).metadata[key].tobytes() == record.metadata[key].tobytes()
+    with zipfile.ZipFile(path) as archive:
+        assert archive.read("labels.txt") == record.associated_files["labels.txt"]
+    assert "dropped" in [note.kind for note in irbridge.convert(content, path, outputs=["t3"]).notes]
+    assert key not in read_file(path.read_bytes()).metadata
+
+
+@pytest.mark.parametrize("code", ["CAST", "SHAPE"])
+def test_a_port_keeps_a_scale_that_no_operator_uses(code):
+    net = single(code, fed(integers(0, 256, 2, 3, dtype=np.uint8), 0.125, 100), results=["INT32"])
+    (port,) = Interpreter(model_content=irbridge.export(net.content(), "tflite")).get_input_details()
+    assert port["quantization"] == (0.125, 100)
 
 
 def test_a_damaged_description_is_left_out_with_a_warning():
