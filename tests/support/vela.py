@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import irbridge
+
 
 def assert_vela_compiles(path, unit="ethos-u55"):
     """Returns its log, which lists the region that each command reads and writes."""
@@ -21,3 +23,14 @@ def compiled(path, configuration, *flags):
     arguments = [str(path), "--accelerator-config", configuration, "--output-dir", str(path.parent), *flags]
     assert not vela.main(arguments)
     return path.with_name(f"{path.stem}_vela.tflite")
+
+
+def gives_same_bits(path, model, feeds):
+    """Runs a compiled file on the executor, and the model on the evaluator. Ports go by position."""
+    wanted = [y.tobytes() for y in irbridge.run(model, feeds).values()]
+    try:
+        ports = irbridge.inspect(path).model.inputs
+        results = irbridge.run(path, {port.name: x.reshape(port.shape) for port, x in zip(ports, feeds.values())})
+    except irbridge.InvalidModelError:  # It reads memory that nothing wrote, or that is not there.
+        return False
+    return [y.tobytes() for y in results.values()] == wanted

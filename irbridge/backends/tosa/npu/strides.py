@@ -74,8 +74,12 @@ def _phases_as_channels(b: Lowerer, op: ops.IntegerConv, along: int, x: Value, w
     x = b.pad(x, {axis: (before, max(runs * stride - before - dims.fixed(x.shape[axis]), 0))}, value=_zero(others[0]))
     weight = b.pad(weight, {axis: (0, -dims.fixed(weight.shape[axis]) % stride)}, value=_zero(others[1]))
     x, weight = (_folded(b, each, axis, count, stride) for each, count in ((x, runs), (weight, taps)))
-    plain = conv.replace(strides=replaced(conv.strides, along, 1), pads=replaced(conv.pads, along, (0, 0)))
+    plain = conv.replace(strides=replaced(conv.strides, along, 1), pads=_pads_with(conv, along, (0, 0)))
     return b.apply(op.replace(conv=plain), x, b.dense(weight) or weight, *others)
+
+
+def _pads_with(conv: ops.Windowed, along: int, pair: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+    return tuple(pair if at == along else old for at, old in enumerate(fixed_pads(conv)))
 
 
 def _zero(zero_point: Value) -> int:
@@ -96,7 +100,7 @@ def _convolved_more_often(b: Lowerer, op: ops.IntegerConv, along: int, x: Value,
     short = _short_stride(conv.strides[along])
     every, (before, _) = conv.strides[along] // short, fixed_pads(conv)[along]
     reach = (shape[axis] * every - 1) * short + (_kernel(conv, parameters[0])[along] - 1) * conv.dilations[along] + 1
-    pads = replaced(conv.pads, along, (before, max(reach - before - dims.fixed(x.shape[axis]), 0)))
+    pads = _pads_with(conv, along, (before, max(reach - before - dims.fixed(x.shape[axis]), 0)))
     x = b.slice(x, axis, 0, min(dims.fixed(x.shape[axis]), reach - before))
     y = b.apply(op.replace(conv=conv.replace(strides=replaced(conv.strides, along, short), pads=pads)), x, *parameters)
     kept = shape[2] if axis == 1 else 1

@@ -5,25 +5,26 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.picking import interleaved
-from irbridge.backends.tosa.npu.units import lacking, npu_reject, u55_lower, u55_reject
+from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, Site
 from irbridge.ir import Value, dims
 
 
-@u55_reject(ops.IntegerConv)
+@npu_reject(ops.IntegerConv)
 def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     conv = op.conv
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
         return None  # TOSA's own rules come first.
-    is_doubling = all(
-        2 == step <= min(x.shape[axis], weight.shape[axis]) or step == x.shape[axis] == weight.shape[axis] == 1
-        for axis, step in enumerate(conv.strides, 1)
-    )
+    axes = list(zip(conv.strides, dims.fixed_shape(x.shape[1:3]), dims.fixed_shape(weight.shape[1:3])))
+    if any(step > 1 and min(size, taps) == 1 for step, size, taps in axes):
+        return "Vela fails on a transposed convolution whose input or kernel has one element along a strided axis"
+    assert at.dialect.unit is not None
+    is_doubling = all(step == 2 or step == size == taps == 1 for step, size, taps in axes)
     is_native = x.dtype.bits == 8 and (is_doubling or conv.strides == (1, 1))
-    return None if is_native else lacking(at, "such transposed convolution")
+    return None if is_native or not at.dialect.unit.is_u55_or_u65 else lacking(at, "such transposed convolution")
 
 
-@u55_lower(ops.IntegerConv)
+@npu_lower(ops.IntegerConv)
 def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Writes one plain convolution for each output position modulo the stride, and interleaves their results."""
     conv, zero = op.conv, others[1].scalar()

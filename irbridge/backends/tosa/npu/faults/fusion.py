@@ -15,6 +15,7 @@ from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT16, INT32
 
 _ACTIVATIONS = (ops.Clamp, ops.Table)
+_SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
 _SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize)
 _FIXED_FACTORS = {8: 1 << 19, 16: 1 << 14}
 """An Ethos-U55 can add two terms of which one has any factor, if the other has this one for its number of bits."""
@@ -58,27 +59,27 @@ def _narrow_rescale(around: Neighbours, node: Node) -> tuple[ops.Rescale, Value]
     return node.op, around.source(node.inputs[0])
 
 
-def _lost_zero_point(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Moved into a producer that does not scale, a rescale replaces its zero point and skips its saturation."""
-    if (found := _narrow_rescale(around, node)) is None or (producer := found[1].producer) is None:
+def _skipped_saturation(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into its producer, a rescale works on results that have not been saturated or wrapped to their type."""
+    if (found := _narrow_rescale(around, node)) is None or _is_identity(node):
         return
-    is_identity = _factor(node.output) == 1 and not found[0].output_zp
-    if isinstance(producer.op, ops.Rescale | ops.AvgPool | ops.QuantizedNegate | ops.Cast):
-        is_scaled = isinstance(producer.op, ops.Rescale) and _factor(found[1]) != 1
-        has_zero_point = getattr(producer.op, "output_zp", 0) != 0
-        if is_scaled:
-            is_wrong = _factor(node.output) == 1 and not (is_identity or has_zero_point)
-        else:
-            is_wrong = has_zero_point or not is_identity
-        if is_wrong:
-            yield Barrier(node, 0)
+    x, maker = found[1], around.maker(found[1])
+    if isinstance(maker, _SATURATING) and not getattr(maker, "output_zp", 0):
+        are_both_scaled = x.made_by(ops.Rescale) and _factor(x) != 1 and _factor(node.output) != 1
+        yield from () if are_both_scaled else [Barrier(node, 0)]
+
+
+def _is_identity(rescale: Node) -> bool:
+    assert isinstance(rescale.op, ops.Rescale)
+    return _factor(rescale.output) == 1 and not rescale.op.output_zp
 
 
 def _clipped_widening(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Moved into a pool, a widening rescale has its result clipped to the range of its operand."""
     if (found := _narrow_rescale(around, node)) and isinstance(around.maker(found[1]), _SELECTING):
         rescale, x = found
-        if rescale.to.bits > x.dtype.bits and (_factor(node.output) != 1 or rescale.output_zp):
+        is_moved = x.made_by(ops.MaxPool) or _factor(node.output) == 1
+        if is_moved and rescale.to.bits > x.dtype.bits and not _is_identity(node):
             yield Barrier(node, 0)
 
 
@@ -120,8 +121,8 @@ def _folded_pad(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
 FAULTS = (
     Fault(_unequal_whole_factors, Family.U55),
-    Fault(_lost_zero_point),
-    Fault(_clipped_widening),
+    Fault(_skipped_saturation),
+    Fault(_clipped_widening, Family.U85),
     Fault(_rescaled_minimum, Family.U55),
     Fault(_scales_of_a_product, Family.U85),
     Fault(_double_rounding_of_a_resize, Family.U85),

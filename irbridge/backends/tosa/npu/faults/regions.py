@@ -20,6 +20,7 @@ from irbridge.lowering.windows import window_of
 
 _WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
 _BY_REGION = (ops.Slice, ops.Concat, ops.Pad)
+_UNARY = (ops.Abs, ops.CountLeadingZeros, ops.BitNot, ops.Not)
 _LONGEST_STRIDE, _WIDEST_DILATION, _LARGEST_PADDED_POOL = 3, 2, 8
 
 
@@ -70,9 +71,10 @@ def _sliced_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
 
 def _joined_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """The parts of a split convolution or pool may forget the region of its result, or overwrite other tensors."""
+    """The parts of a split convolution, pool or resize may forget the region of its result, or overwrite other tensors."""
     maker = around.source(node.inputs[0]).producer if isinstance(node.op, ops.Rescale) else node
-    if maker and _is_split_window(maker) and node.output.dtype.bits <= 32 and _is_joined(around, node.output):
+    is_split = maker is not None and (_is_split_window(maker) or isinstance(maker.op, ops.RationalResize))
+    if is_split and node.output.dtype.bits <= 32 and _is_joined(around, node.output):
         yield Barrier(node)
 
 
@@ -101,10 +103,14 @@ def _regions_of_a_reduction(around: Neighbours, node: Node) -> Iterator[Barrier]
 
 
 def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Vela builds an Ethos-U55's matrix product from operations on columns, which ignore most regions."""
+    """Vela builds an Ethos-U55's matrix product from operations on columns, which ignore an operand's region."""
     if isinstance(node.op, ops.IntegerMatMul):
         yield from (Barrier(node, at) for at in (0, 1) if isinstance(around.maker(node.inputs[at]), ops.Slice))
-    if isinstance(around.unscaled_maker(node), ops.IntegerMatMul) and _is_joined(around, node.output):
+
+
+def _joined_unary(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Chained to the operation before it, an operation with one operand loses the region of its result."""
+    if isinstance(node.op, _UNARY) and _is_joined(around, node.output):
         yield Barrier(node)
 
 
@@ -154,5 +160,6 @@ FAULTS = (
     Fault(_regions_of_a_reduction),
     Fault(_regions_of_a_product, Family.U55),
     Fault(_joined_window),
+    Fault(_joined_unary, Family.U85),
     Fault(_batched_slice),
 )

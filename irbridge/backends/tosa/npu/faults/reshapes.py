@@ -11,6 +11,8 @@ from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.graph import NO_ORIGIN
 
+_TRANSPOSING = (ops.Transpose, ops.ReduceSum, ops.IntegerMatMul)
+
 
 def _is_reshaped(around: Neighbours, x: Value) -> bool:
     return any(map(around.vanishes, around.users.get(x, ())))
@@ -54,10 +56,14 @@ FAULTS = (
 
 
 def copy_shared_outputs(graph: Graph) -> None:
-    """An output that a reshape also reads would get the reshape's shape, or would never be written."""
+    """An output that is also reshaped would get the other shape, and one that is transposed may never be written.
+
+    Vela merges transposes without regard for outputs, and adds its own before a sum and a matrix product.
+    """
     around, b = Neighbours(graph), Builder()
     for at, y in enumerate(graph.outputs):
-        if _is_reshaped(around, y) and y.dtype.bits <= 32:
+        is_transposed = any(isinstance(user.op, _TRANSPOSING) for user in around.users.get(y, ()))
+        if (is_transposed or _is_reshaped(around, y)) and y.dtype.bits <= 32:
             b.origin = y.producer.origin if y.producer else NO_ORIGIN
             graph.outputs[at] = unchanged(b, y)
             graph.outputs[at].name, y.name = y.name, ""
