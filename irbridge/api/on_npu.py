@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from bisect import bisect_left
+from dataclasses import replace
 from pathlib import Path
 
 from irbridge.driver.reading import read_whole_model
@@ -30,13 +31,13 @@ def verify_on_npu(
     assert report.verification is not None
     if not vela.is_installed():
         warning = "Vela is not installed, so nothing was compiled for the NPU; install irbridge[vela]"
-        report.verification = report.verification._replace(warnings=(*report.verification.warnings, warning))
+        report.verification = replace(report.verification, warnings=(*report.verification.warnings, warning))
         return
     configuration, options = npus.configuration_of(npu), options_for(source, written.model, options)
     options = options.replace(rtol=None, atol=None)  # A tolerance for the source is none for the compiler.
     found, report.npu_estimate = _compiled_and_compared(written, configuration, options)
     if not found and written.model.format == "tosa" and not written.model.states:
-        found = found._replace(first_divergence=_first_wrong_node(written, output, configuration, options))
+        found = replace(found, first_divergence=_first_wrong_node(written, output, configuration, options))
     report.npu_verification = found
 
 
@@ -53,8 +54,9 @@ def _compiled_and_compared(
             return verify_compiled(expected, read_whole_model(path, ReadOptions()), options, verify_models), estimate
         except IRBridgeError as error:
             cause = " ".join(str(error).split())
-            outputs = tuple(OutputComparison(port.name, False, None, None, "", cause) for port in model.outputs)
-            return Verification((model.label, path.name), (EVALUATOR, EXECUTOR), outputs), estimate
+            outputs = tuple(OutputComparison(name=port.name, ok=False, problem=cause) for port in model.outputs)
+            models, runtimes = (model.label, path.name), (EVALUATOR, EXECUTOR)
+            return Verification(models=models, runtimes=runtimes, outputs=outputs), estimate
 
 
 def _first_wrong_node(written: Side, output: Output, configuration: str, options: VerifyOptions) -> Divergence:
@@ -72,7 +74,8 @@ def _first_wrong_node(written: Side, output: Output, configuration: str, options
             return False
 
     found = bisect_left(ends[:-1], True, key=is_wrong)
-    return Divergence(*nodes[ends[found] - 1 if ends else -1].origin, "compiled", 1.0, 0.0)
+    name, operator = nodes[ends[found] - 1 if ends else -1].origin
+    return Divergence(node=name, operator=operator, kind="compiled", error=1.0)
 
 
 def _beginning(model: Model, end: int) -> Model:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from irbridge import ops
@@ -38,7 +39,7 @@ def verify_compiled(source: Side, compiled: Model, options: VerifyOptions, verif
     result = verify(Side(tosa), Side(alike), _exact(options_for(source.model, tosa, options)))
     result = verify(source, Side(alike), options) if result else result
     warning = f"Vela keeps no scales of TOSA's ports, so they were taken from {quoted(path)}"
-    return result._replace(warnings=(*result.warnings, warning))
+    return replace(result, warnings=(*result.warnings, warning))
 
 
 def options_for(source: Model, other: Model, options: VerifyOptions) -> VerifyOptions:

@@ -72,8 +72,8 @@ def batch_of_strided_averages(b):
 
 
 def transposed_output(b):
-    y = b.transpose(b.image(INT32), (0, 3, 1, 2))
-    return y, b.sum(y, [1])
+    y = b.transpose(b.image(INT32, (2, 8, 4, 16)), (0, 3, 1, 2))
+    return y, b.sum(b.transpose(b.reshape(y, (2, 16, 32)), (0, 2, 1)), [1])
 
 
 def reshaped_operand_of_a_selection(b):
@@ -93,6 +93,11 @@ def reshaped_broadcast(b):
 
 def reversed_product(b):
     return b.reverse(b.times(b.product_of(b.feed((1, 9, 20), INT8), b.feed((1, 20, 9), INT8)), 0.002, INT8), 2)
+
+
+def joined_product(b):
+    product = b.product_of(b.feed((2, 5, 6), INT8), b.feed((2, 6, 4), INT8))
+    return b.concat([b.feed((1, 2, 5, 4), INT32), b.with_rank(product, 4)], 2)
 
 
 def joined_magnitude(b):
@@ -119,6 +124,7 @@ FAULTS = {
         [U55],
         lambda b: b.product_of(b.slice(b.feed((2, 5, 6), INT8), 1, 2, 2), b.feed((2, 6, 4), INT8)),
     ),
+    "joined product": ([U55], joined_product),
     "joined magnitude": ([U85], joined_magnitude),
     "joined reduction": (
         [U55, U85],

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from irbridge import ops
+from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours
 from irbridge.backends.tosa.npu.faults.fusion import is_fused_sum
 from irbridge.build.rewrite import Rewriter, rewrite
@@ -19,13 +20,22 @@ from irbridge.ir.dtypes import INT32
 from irbridge.lowering.windows import window_of
 
 _WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
-_BY_REGION = (ops.Slice, ops.Concat, ops.Pad)
 _UNARY = (ops.Abs, ops.CountLeadingZeros, ops.BitNot, ops.Not)
 _LONGEST_STRIDE, _WIDEST_DILATION, _LARGEST_PADDED_POOL = 3, 2, 8
 
 
-def _is_read_by_region(around: Neighbours, x: Value, kinds: tuple[type, ...] = _BY_REGION) -> bool:
-    return any(isinstance(user.op, kinds) for user, _ in around.reads(x))
+def _is_joined(around: Neighbours, x: Value) -> bool:
+    """Says whether a value may be written as a region of a larger tensor."""
+    return any(isinstance(user.op, ops.Concat | ops.Pad) or _is_padded_apart(user) for user, _ in around.reads(x))
+
+
+def _is_padded_apart(node: Node) -> bool:
+    """Vela pads a convolution's input as a tensor of its own if a whole window may lie in the padding."""
+    if not isinstance(node.op, ops.IntegerConv):
+        return False
+    conv = node.op.conv
+    kernel = dims.fixed_shape(conv.split_weight(node.inputs[1].shape)[2])
+    return any(max(pads) > (taps - 1) * step for pads, taps, step in zip(fixed_pads(conv), kernel, conv.dilations))
 
 
 def _wide_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
@@ -37,7 +47,8 @@ def _wide_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
     if is_wide and not _is_fused(around, node):
         if isinstance(around.maker(node.inputs[0]), (ops.Slice, *_WRITTEN_IN_PARTS)):
             yield Barrier(node, 0)
-        if _is_read_by_region(around, node.output):
+        is_sliced = any(isinstance(user.op, ops.Slice) for user, _ in around.reads(node.output))
+        if is_sliced or _is_joined(around, node.output):
             yield Barrier(node)
 
 
@@ -71,7 +82,7 @@ def _sliced_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
 
 def _joined_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """The parts of a split convolution, pool or resize may forget the region of its result, or overwrite other tensors."""
+    """The parts of a split convolution, pool or resize may forget the region of their result."""
     maker = around.source(node.inputs[0]).producer if isinstance(node.op, ops.Rescale) else node
     is_split = maker is not None and (_is_split_window(maker) or isinstance(maker.op, ops.RationalResize))
     if is_split and node.output.dtype.bits <= 32 and _is_joined(around, node.output):
@@ -103,19 +114,17 @@ def _regions_of_a_reduction(around: Neighbours, node: Node) -> Iterator[Barrier]
 
 
 def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Vela builds an Ethos-U55's matrix product from operations on columns, which ignore an operand's region."""
+    """Vela builds an Ethos-U55's matrix product from operations on columns, which ignore most regions."""
     if isinstance(node.op, ops.IntegerMatMul):
         yield from (Barrier(node, at) for at in (0, 1) if isinstance(around.maker(node.inputs[at]), ops.Slice))
+    if isinstance(around.unscaled_maker(node), ops.IntegerMatMul) and _is_joined(around, node.output):
+        yield Barrier(node)
 
 
 def _joined_unary(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Chained to the operation before it, an operation with one operand loses the region of its result."""
     if isinstance(node.op, _UNARY) and _is_joined(around, node.output):
         yield Barrier(node)
-
-
-def _is_joined(around: Neighbours, x: Value) -> bool:
-    return _is_read_by_region(around, x, (ops.Concat, ops.Pad))
 
 
 def _is_divided_apart(op: Op | None) -> bool:
