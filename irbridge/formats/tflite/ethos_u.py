@@ -77,6 +77,15 @@ class Program:
     outputs: Sequence[Placement]
 
 
+def with_fixed_sizes(model: ModelRecord) -> ModelRecord:
+    """Drops the flexible sizes that a compiled file inherits from its source, since a command stream has none."""
+    if any(operator.name == OPERATOR for subgraph in model.subgraphs for operator in subgraph.operators):
+        for subgraph in model.subgraphs:
+            for tensor in subgraph.tensors:
+                tensor.shape_signature = ()
+    return model
+
+
 def read_program(model: ModelRecord, subgraph: int, operator: Operator) -> Program:
     """Collects what an `ethos-u` operator runs. Its tensors lie in the scratch memory, where the metadata puts them."""
     tensors = model.subgraphs[subgraph].tensors

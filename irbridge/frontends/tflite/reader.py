@@ -12,7 +12,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, UsageError, quoted
 from irbridge.formats import boundary_record
 from irbridge.formats.flexibility import decode_flexibility
-from irbridge.formats.tflite import vela_raw
+from irbridge.formats.tflite import ethos_u, vela_raw
 from irbridge.formats.tflite.description import DESCRIPTION_KEY
 from irbridge.formats.tflite.passthrough import SourceFacts
 from irbridge.formats.tflite.reader import read_file
@@ -54,7 +54,7 @@ def _records(source: Source) -> ModelRecord:
     with open(path, "rb") if path else io.BytesIO(content) as file:
         if re.match(vela_raw.SIGNATURE, file.read(64), re.DOTALL):
             return vela_raw.read_raw_file(file)
-    return read_file(SourceFile(path) if path else content)
+    return ethos_u.with_fixed_sizes(read_file(SourceFile(path) if path else content))
 
 
 def _chosen_signature(signatures: Sequence[Signature], wanted: str | None) -> Signature | None:
