@@ -29,6 +29,7 @@ docs: .venv/installed
 keywords: .venv/installed
 	$(BIN)/python scripts/write_keywords.py > irbridge/api/keywords.new
 	mv irbridge/api/keywords.new irbridge/api/keywords.py
+	$(BIN)/ruff format -q irbridge/api/keywords.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -29,7 +29,25 @@ class WriteKeywords(ReadKeywords, total=False):
     quantize: Literal["int8", "int16"] | None
     calibration: Samples | None
     keep_float: Names
-    npu: Literal["ethos-u55", "ethos-u65", "ethos-u85"] | None
+    npu: (
+        Literal[
+            "ethos-u55",
+            "ethos-u65",
+            "ethos-u85",
+            "ethos-u55-32",
+            "ethos-u55-64",
+            "ethos-u55-128",
+            "ethos-u55-256",
+            "ethos-u65-256",
+            "ethos-u65-512",
+            "ethos-u85-128",
+            "ethos-u85-256",
+            "ethos-u85-512",
+            "ethos-u85-1024",
+            "ethos-u85-2048",
+        ]
+        | None
+    )
     weights: Literal["int8", "int4", "palette4", "palette6", "palette8"] | None
     block_size: int | None
     images: Images

@@ -18,7 +18,8 @@ DECLARED = {keyword: each.flag for group in Options.__subclasses__() for keyword
 
 
 def test_the_typed_keywords_are_those_that_are_declared():
-    assert (PACKAGE / "api/keywords.py").read_text("utf-8") == write_keywords.text(), "run `make keywords`"
+    stored, current = (PACKAGE / "api/keywords.py").read_bytes(), write_keywords.text()
+    assert ast.unparse(ast.parse(stored)) == ast.unparse(ast.parse(current)), "run `make keywords`"
 
 
 def test_every_flag_of_convert_is_in_a_group_with_an_example(capsys):
