@@ -95,9 +95,9 @@ def inspect(source: str, target: FormatName | None, ir: bool, as_json: bool, **o
 @plugins.option
 def run(source: str, destination: str, data: str | None, seed: int, **options: Any) -> None:
     """Evaluate SOURCE with NumPy, and save its outputs by name."""
+    from irbridge.driver.drawn_samples import seeded_data
     from irbridge.driver.running import check_runnable, write_arrays
     from irbridge.formats.destination import Destination, lies_in
-    from irbridge.verify.samples import seeded_data
 
     seed = VerifyOptions(seed=seed).seed
     model, path = api.load(source, **options), Path(destination)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from irbridge.analysis.caches import POSITIONS, find_decoder
+from irbridge.driver.drawn_samples import sample_inputs
 from irbridge.driver.running import evaluate_model, fitted
 from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Graph, Model, dims
@@ -17,7 +18,7 @@ from irbridge.verify.comparison import Tolerance
 from irbridge.verify.outputs import compare_outputs
 from irbridge.verify.prompts import read_prompts
 from irbridge.verify.results import OutputComparison, Verification, worst_of
-from irbridge.verify.samples import choose_sizes, sample_inputs
+from irbridge.verify.samples import choose_sizes
 from irbridge.verify.sessions import EVALUATOR, Session, Side
 
 _PROMPT, _STEPS = 3, 2

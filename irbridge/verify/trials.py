@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge.analysis.workload import multiply_accumulates
+from irbridge.driver import drawn_samples
 from irbridge.driver.pictures import holds_pictures
 from irbridge.driver.ranges import beyond_declared_sizes
 from irbridge.driver.reading import errors_about
@@ -85,7 +86,7 @@ class Trials:
     ) -> Trial:
         seed = self._options.seed + index
         with errors_about(self._a.label, "make its inputs"):
-            arrays = samples.sample_inputs(self._a, sizes, seed)
+            arrays = drawn_samples.sample_inputs(self._a, sizes, seed)
         for place, (port, value) in enumerate(zip(self._a.inputs, self._a.input_values)):
             if value.dtype.is_float and not port.image and spread != 1:
                 arrays[place] = ((np.abs(arrays[place]) if positive else arrays[place]) * spread).astype(
@@ -98,9 +99,9 @@ class Trials:
         own, rng = ports.inputs_of(self._a), np.random.default_rng(seed)
         for index, place in enumerate(self._places):
             sides = (self._a, place), (self._b, index)
-            ranges = [bounds for side in sides if (bounds := samples.quantised_range(*side))]
+            ranges = [bounds for side in sides if (bounds := drawn_samples.quantised_range(*side))]
             if len(ranges) == 1 and not any(model.inputs[at].image for model, at in sides):
-                drawn = samples.within(rng, *ranges[0], own[place].to_original(arrays[place]).shape, deviations=8)
+                drawn = drawn_samples.within(rng, *ranges[0], own[place].to_original(arrays[place]).shape, deviations=8)
                 arrays[place] = own[place].from_original(drawn).astype(arrays[place].dtype)
         return arrays
 

@@ -9,8 +9,8 @@ from onnx import numpy_helper
 from onnx.helper import make_node
 
 import irbridge
+from irbridge.driver.drawn_samples import seeded_data
 from irbridge.passes import layer_folding
-from irbridge.verify.samples import seeded_data
 from tests.support.networks import attention_network, normal, residual_network
 from tests.support.onnx_runtime import make_model, run_onnx
 
