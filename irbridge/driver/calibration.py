@@ -13,13 +13,17 @@ from typing import IO, Any
 import numpy as np
 
 from irbridge import progress
+from irbridge.driver.drawn_samples import seeded_data
 from irbridge.driver.running import state_arrays
 from irbridge.driver.samples import read_samples
-from irbridge.errors import UsageError, quoted
+from irbridge.errors import UnsupportedError, UsageError, quoted
 from irbridge.ir import Array, Graph, Model, Port
+from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.evaluator import evaluate
 from irbridge.ir.open_files import close_with_owner
 from irbridge.passes.quantization.calibration.observation import Program
+
+_DRAWN_SAMPLES = 2
 
 
 class Calibrator:
@@ -68,6 +72,20 @@ class Calibrator:
 
     def compiled(self, graph: Graph) -> Program:
         return _Program(graph)
+
+
+class DrawnSamples(Calibrator):
+    """Stands in for the user's samples with seeded ones. Reading them fails where none can be drawn for the model."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._labels = model, [f"drawn sample {seed}" for seed in range(_DRAWN_SAMPLES)]
+        self._states = state_arrays(model, {})
+
+    def _arrays(self) -> Iterator[list[Array]]:
+        if any(x.dtype is UNKNOWN for x in self._model.graph.inputs):
+            raise UnsupportedError("no samples can be drawn for an input of unknown type")
+        for seed in range(_DRAWN_SAMPLES):
+            yield list(seeded_data(self._model, seed).values())
 
 
 class _Program:

@@ -68,10 +68,17 @@ def prepare(
 ) -> tuple[Backend, list[Problem]]:
     """Lowers the model in place. If there are no problems, the backend can write it."""
 
-    def calibrator(shaped: Model) -> Calibrator:
-        from irbridge.driver.calibration import Calibrator
+    samples: list[Calibrator] = []
 
-        return Calibrator(shaped, options.calibration)
+    def calibrator(shaped: Model) -> Calibrator:
+        """Several passes may ask, and an iterator of samples can be read only once."""
+        from irbridge.driver.calibration import Calibrator, DrawnSamples
+
+        if not samples:
+            samples.append(
+                DrawnSamples(shaped) if options.calibration is None else Calibrator(shaped, options.calibration)
+            )
+        return samples[0]
 
     with errors_about(model.label, "convert it"):
         backend: Backend = format.writer.create_backend(model, options)

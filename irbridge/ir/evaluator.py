@@ -16,7 +16,7 @@ from irbridge.ir.op import Op
 from irbridge.ir.types import TensorType
 
 Observer = Callable[[Node, Sequence[Array], Sequence[Array]], Sequence[Array] | None]
-"""A callback that gets each outermost node with its operands and results, and may return other results."""
+"""A callback that gets each node with its operands and results, and may return other results."""
 
 
 def evaluate_op(op: Op, operands: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
@@ -37,11 +37,18 @@ def bind_sizes(values: Sequence[Value], arrays: Sequence[Array], sizes: dict[str
                 sizes[name] = size
 
 
-def evaluate_node(node: Node, operands: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+def evaluate_node(
+    node: Node, operands: Sequence[Array], sizes: dict[str, int], nested: Observer | None = None
+) -> list[Array]:
     """Runs one node. `sizes` holds the values of the symbols, and gains those that the node defines."""
     op: Any = node.op
     if op.graphs:
-        results = list(op.run(lambda graph, arrays: evaluate(graph, arrays, sizes=sizes), *operands))
+        results = list(
+            op.run(
+                lambda graph, arrays: evaluate(graph, arrays, sizes=sizes, observe=nested, observes_nested=True),
+                *operands,
+            )
+        )
     else:
         concrete = op.map_dims(lambda dim: dims.substitute(dim, sizes)) if sizes and op.fields else op
         results = evaluate_op(concrete, operands, [value.type for value in node.outputs])
@@ -52,7 +59,12 @@ def evaluate_node(node: Node, operands: Sequence[Array], sizes: dict[str, int]) 
 
 
 def evaluate(
-    graph: Graph, inputs: Sequence[Array], *, sizes: Mapping[str, int] | None = None, observe: Observer | None = None
+    graph: Graph,
+    inputs: Sequence[Array],
+    *,
+    sizes: Mapping[str, int] | None = None,
+    observe: Observer | None = None,
+    observes_nested: bool = False,
 ) -> list[Array]:
     """Computes the graph's outputs. Weights are read when needed, and results are freed after their last use."""
     sizes = dict(sizes or {})
@@ -67,7 +79,7 @@ def evaluate(
     for node in graph.nodes:
         operands = [fetch(value) for value in node.inputs]
         try:
-            results: Sequence[Array] = evaluate_node(node, operands, sizes)
+            results: Sequence[Array] = evaluate_node(node, operands, sizes, observe if observes_nested else None)
         except IRBridgeError as error:
             raise type(error)(f"{node.origin}: {error}") from None
         except (IndexError, ValueError) as error:

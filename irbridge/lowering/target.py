@@ -52,6 +52,8 @@ class Target(Generic[Dialect]):
     integer_arithmetic = False
     """Quantised regions should become integer ops, instead of staying float ops between Dequantize and Quantize."""
     quantization = QuantizationConstraints()
+    computes_in_half = False
+    """Its devices may have nothing wider than float16, neither for quantising nor for the squares inside a norm."""
     keeps_own_graphs = False
     """A model read from this same format is not optimised, unless an option asks for a change."""
     composites: frozenset[type[Op]] = frozenset()

@@ -81,8 +81,8 @@ class WriteOptions(Options):
         needs=("calibration",), excludes=("weights",),
     )  # fmt: skip
     calibration: Any = option(
-        None, "Samples of the inputs, for --quantize.", "FILE.npz|FOLDER", check=values.checked_samples,
-        needs=("quantize",), accepts="Samples | None",
+        None, "Samples of the inputs, for --quantize, --weights or --precision fp16.", "FILE.npz|FOLDER",
+        check=values.checked_samples, needs=("quantize", "weights", "precision"), accepts="Samples | None",
     )  # fmt: skip
     keep_float: tuple[str, ...] | None = option(
         None, "Source nodes that --quantize, --weights and --precision fp16 leave alone. * stands for any text.",
@@ -96,7 +96,7 @@ class WriteOptions(Options):
         excludes=("weights", "dequantize"),
     )  # fmt: skip
     weights: str | None = option(
-        None, "Compress the weights alone, without data.", choices=("int8", "int4", "palette4", "palette6", "palette8")
+        None, "Compress the weights alone.", choices=("int8", "int4", "palette4", "palette6", "palette8")
     )
     block_size: int | None = option(
         None, "Elements of a weight that share a scale. Default: 32 for int4, else a whole channel.", "N", parse=int,

@@ -15,6 +15,7 @@ from irbridge.ir import Model, Op
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes import exemptions, layout, legalization, obstacles
+from irbridge.passes.equal_weights import merge_equal_weights
 from irbridge.passes.interface import images, io_layout, labels, naming
 from irbridge.passes.raising.composites import recover_composites
 from irbridge.passes.runner import Runner, StoppedError
@@ -51,6 +52,7 @@ def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOp
 def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     if options.keep_float:
         run(exemptions.check_names, model, options.keep_float)
+    run(merge_equal_weights, model.graph)
     run(simplify, model.graph)
     if (options.fixed_size or target.static_shapes) and _has(model, ops.DataDependent):
         from irbridge.passes.static_shapes.fixing import fix_sizes
@@ -88,7 +90,7 @@ def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if options.weights:
         from irbridge.passes.quantization.weight_only.weights import compress_weights
 
-        run(compress_weights, model, options, target)
+        run(compress_weights, model, options, target, None if options.calibration is None else run.calibrator)
     if options.quantize or options.weights:
         run(naming.record_lossy_options, model, options)
 
@@ -100,14 +102,14 @@ def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) 
         from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
 
         run(fuse_quantization, model, target.quantization, options.keep_float if options.quantize else None)
+    if options.precision != "keep":
+        from irbridge.passes.precision import change_precision
+
+        run(change_precision, model, target, options, run.calibrator)
     if options.integer_io or options.npu:
         from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
 
         run(drop_boundary_quantization, model, not options.npu)
-    if options.precision != "keep":
-        from irbridge.passes.precision import change_precision
-
-        run(change_precision, model, options.precision, options.keep_float)
     if options.io_layout != "keep":
         run(io_layout.set_io_layout, model, options.io_layout)
     if target.has_images and any(port.pixels for port in model.inputs):

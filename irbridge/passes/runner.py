@@ -40,7 +40,7 @@ class Runner:
     is_verbatim: bool
     """The graph is to be written as it was read, as far as the target allows."""
     calibrator: Callable[[Model], Calibration] | None
-    """Gives the calibration samples, for the model as it is then."""
+    """Gives the calibration samples for the model as it is then, or drawn ones if the user gave none."""
 
     def __post_init__(self) -> None:
         self._validates = os.environ.get("IRBRIDGE_VALIDATE", "") not in ("", "0")

@@ -9,7 +9,6 @@ from irbridge.ir import dtypes
 from irbridge.passes.interface.io_layout import set_io_layout
 from irbridge.passes.layout import assign_layouts
 from irbridge.passes.legalization import legalize_the_rest, legalize_types_and_ports
-from irbridge.passes.precision import change_precision
 from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
 from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
 from irbridge.passes.quantization.weight_only.expansion import expand_compressed
@@ -131,27 +130,6 @@ def test_compressed_weights_expand():
           return %y
         }
         """,
-    )
-
-
-def test_half_precision_keeps_the_ports():
-    assert_becomes(
-        lambda model: change_precision(model, "fp16"),
-        """
-        graph(%x: float32[2]) {
-          %y: float32[2] = Tanh %x
-          return %y
-        }
-        """,
-        """
-        graph(%x: float32[2]) {
-          %1: float16[2] = Cast(to=float16) %x
-          %2: float16[2] = Tanh %1
-          %y: float32[2] = Cast(to=float32) %2
-          return %y
-        }
-        """,
-        tolerance=1e-3,
     )
 
 

@@ -45,7 +45,7 @@ def test_half_precision_survives_masks_epsilons_and_large_squares(tmp_path, gain
     report = irbridge.convert(model, tmp_path / name, precision="fp16")
     got = run(tmp_path / name, feeds if name == "m.onnx" else {k: x.astype(np.int32) for k, x in feeds.items()})
     np.testing.assert_allclose(got["logits"], want, atol=0.02 * np.abs(want).max())
-    assert "kept_wide" in {note.kind for note in report.notes}
+    assert "precision" in {note.kind for note in report.notes}
 
 
 def test_half_precision_keeps_index_arithmetic_exact(tmp_path):

@@ -11,11 +11,12 @@ from irbridge.backends.coreml import boundary, legality, operators, pipeline, ve
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs, largest_sizes
 from irbridge.backends.coreml.function import ModelBuilder
 from irbridge.backends.coreml.neural_engine import Obstacles
+from irbridge.backends.coreml.operators.compression import unpack_bfloat16_as_float32
 from irbridge.backends.coreml.rules import RULES, Dialect
 from irbridge.backends.coreml.storage import CARRIERS
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.build.rewrite import Replacement
+from irbridge.build.rewrite import Replacement, rewrite
 from irbridge.errors import Problem, UnsupportedError
 from irbridge.formats.coreml import blobs, package
 from irbridge.formats.coreml.description import NATIVE_KEY
@@ -35,6 +36,7 @@ class CoreMLBackend(Backend[Dialect]):
     """Without a deployment target, nodes may use the newest opset, and the file gets the oldest that has them all."""
 
     rules = RULES
+    computes_in_half = True
     scalar_ports = False
     has_images = has_classifiers = True
     composites = frozenset(
@@ -84,6 +86,8 @@ class CoreMLBackend(Backend[Dialect]):
             from irbridge.lowering.float_products import multiply_as_floats
 
             multiply_as_floats(model.graph)
+        if any(node.op.decompresses and node.output.dtype is dtypes.BFLOAT16 for node in model.graph.walk()):
+            rewrite(model.graph, unpack_bfloat16_as_float32, literal=True)
         retag_widened_inputs(model, CARRIERS.get)
         boundary.start_states_at_zero(model)
         self._ends_in_suppression = pipeline.find_ending(model) is not None

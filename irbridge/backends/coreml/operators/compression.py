@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Operation, Variable
 from irbridge.backends.coreml.rules import RULES, Dialect, Lowerer, Site
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.ir import DType, Op, Value, dims, dtypes
-from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
+from irbridge.ir import DType, Node, Op, Value, dims, dtypes
+from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.lowering.by_op import Priority
+from irbridge.lowering.retype import Retag
 
 _FLOATS = (FLOAT16, FLOAT32)
 _BYTES = (INT8, UINT8)
@@ -116,6 +118,17 @@ def unpacked_in_type(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     return b.apply(
         x.producer.op, data, *(_as(b, part, op.to) if part.dtype is x.dtype else part for part in parameters)
     )
+
+
+def unpack_bfloat16_as_float32(b: Builder, node: Node) -> Value | None:
+    """The `constexpr_*` operators lack bfloat16, and its carrier is float32 anyway."""
+    if not (node.op.decompresses and node.output.dtype is BFLOAT16):
+        return None
+    parts = [look_through(part, Retag) for part in node.inputs]
+    if not all(part.const is not None or is_compressed_constant(part) for part in parts):
+        return None
+    widened = (_as(b, part, FLOAT32) if part.dtype is BFLOAT16 else part for part in parts)
+    return b.apply(Retag(BFLOAT16), b.apply(node.op, *widened))
 
 
 def _as(b: Builder, x: Value, dtype: DType) -> Value:

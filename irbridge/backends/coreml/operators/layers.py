@@ -24,6 +24,7 @@ _NORM_RANKS: dict[type[Op], Sequence[int]] = {
     ops.BatchNorm: (3, 4),  # MIL allows rank 5, which fails to compile (Chromium, bug 391566721).
     ops.InstanceNorm: (3, 4),
 }
+_SMALLEST_NORMAL_HALF = 2.0**-14
 _NORM_PARAMETERS = ("gamma", "beta", "mean", "variance")
 
 
@@ -90,6 +91,15 @@ def softmax(w: GraphWriter, op: ops.Softmax, x: Value) -> Variable:
     return w.result("softmax", x=w.get(x), axis=op.axis)
 
 
+@RULES.lowers(ops.LogSoftmax)
+def half_log_softmax(b: Lowerer, op: ops.LogSoftmax, x: Value) -> Value | None:
+    """Stays in float16. The largest probability is at least 1 / size, and its logarithm is all that is missing."""
+    if x.dtype is not FLOAT16 or not dims.is_less(x.shape[op.axis], round(1 / _SMALLEST_NORMAL_HALF)):
+        return None
+    best = b.reduce(ops.ReduceMax, b.softmax(x, op.axis), [op.axis])
+    return b.add(b.sub(x, b.reduce(ops.ReduceMax, x, [op.axis])), b.log(best))
+
+
 @RULES.rejects(*_NORM_RANKS)
 def norm_form(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
     if x.rank not in _NORM_RANKS[type(op)]:
@@ -107,9 +117,25 @@ def layer_norm_then_parameters(b: Lowerer, op: ops.LayerNorm, x: Value, *paramet
     return b.add(y, parameters[1]) if parameters[1:] else y
 
 
+@RULES.lowers(ops.RmsNorm)
+def half_rms_norm(b: Lowerer, op: ops.RmsNorm, x: Value, *scale: Value) -> Value | None:
+    """Stays in float16. Each row is first divided by a sixteenth of its largest element, so no square overflows."""
+    if x.dtype is not FLOAT16:
+        return None
+    axes, root = range(op.axis, x.rank), max(math.sqrt(op.epsilon), _SMALLEST_NORMAL_HALF)
+    unit = b.maximum(b.mul(b.reduce(ops.ReduceMax, b.abs(x), axes), 1 / 16), root)
+    rows, floor = b.div(x, unit), b.div(root, unit)
+    y = b.mul(rows, b.rsqrt(b.add(b.mean(b.mul(rows, rows), axes), b.mul(floor, floor))))
+    return b.mul(y, scale[0]) if scale else y
+
+
 @RULES.lowers(ops.BatchNorm)
 def batch_norm_of_planes(b: Lowerer, op: ops.BatchNorm, x: Value, *parameters: Value) -> Value | None:
-    if x.rank < 5 or any(parameter.const is None for parameter in parameters):
+    if any(parameter.const is None for parameter in parameters):
+        return None
+    if x.rank == 2 and x.dtype is FLOAT16:  # The generic form would compute in float32.
+        return b.squeeze(b.apply(op, b.unsqueeze(x, 2), *parameters), 2)
+    if x.rank < 5:
         return None
     return b.reshape(b.apply(op, b.reshape(x, (*x.shape[:3], dims.product(x.shape[3:]))), *parameters), x.shape)
 

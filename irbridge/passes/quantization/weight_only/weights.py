@@ -1,8 +1,8 @@
-"""The pass that compresses the weights alone, without data, one tensor at a time."""
+"""The pass that compresses the weights alone, one tensor at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,10 @@ from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.quantization.calibration.observation import Calibration
 from irbridge.passes.quantization.core.channels import WeightAxes, weight_axes
+from irbridge.passes.quantization.weight_only.calibrated import CalibratedRounding
+from irbridge.passes.quantization.weight_only.compensation import has_matrix_form
 from irbridge.passes.quantization.weight_only.packing import (
     Blocking,
     Packed,
@@ -58,7 +61,9 @@ class Use(NamedTuple):
     """It is None where the node does not use the constant as a weight."""
 
 
-def compress_weights(model: Model, options: WriteOptions, target: Target) -> None:
+def compress_weights(
+    model: Model, options: WriteOptions, target: Target, calibrator: Callable[[Model], Calibration] | None = None
+) -> None:
     kind = str(options.weights)
     block_size = options.block_size or (32 if kind == "int4" else None)
     scales_in_tables = target.quantization.scales_in_tables and kind.startswith("palette")
@@ -67,10 +72,12 @@ def compress_weights(model: Model, options: WriteOptions, target: Target) -> Non
         model.note("warning", str(Remedy("block_size")), detail)
     scheme = Scheme(kind, None if scales_in_tables else block_size, target.quantization.short_blocks, scales_in_tables)
     exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
-    progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
     packed: dict[Hashable, Packed] = {}
+    layers = _calibrated_layers(model.graph, weights) if calibrator else {}
+    rounding = CalibratedRounding(model, [*layers.values()], calibrator(model), packed) if calibrator else None
+    progress.begin("Compressing", sum(_elements(uses) for uses in weights.values()))
     for key, uses in weights.items():
-        found, remark = _decided(uses, scheme, exempt)
+        found, remark = _decided(uses, scheme, exempt, rounding if key in layers else None)
         if remark:
             name = uses[0].value.name
             subject = (
@@ -93,6 +100,16 @@ def compress_weights(model: Model, options: WriteOptions, target: Target) -> Non
     blocks = f" in blocks of {scheme.block_size}" if scheme.block_size else ""
     detail = f"{len(packed)} shrink from {before / 1e6:.3g} to {after / 1e6:.3g} MB for {kind}{blocks}"
     model.note("compressed", "weights", f"{detail}; the lowest signal-to-noise ratio of one is {worst:.1f} dB")
+    if rounding:
+        detail = f"{rounding.count} are rounded for the least error in their layers on {rounding.inputs.count} samples"
+        model.note("compressed", "weights", detail)
+
+
+def _calibrated_layers(graph: Graph, weights: dict[Hashable, list[Use]]) -> dict[Hashable, Node]:
+    """Finds the layers of the outermost graph that have a weight to themselves, and multiply computed inputs by it."""
+    outermost = set(graph.nodes)
+    alone = {key: uses[0].node for key, uses in weights.items() if len(uses) == 1 and uses[0].node in outermost}
+    return {key: node for key, node in alone.items() if has_matrix_form(node) and node.inputs[0].const is None}
 
 
 def _elements(uses: list[Use]) -> int:
@@ -112,7 +129,9 @@ def _weights(graph: Graph) -> dict[Hashable, list[Use]]:
     return {key: found for key, found in with_weights_first.items() if found[0].axes}
 
 
-def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed | None, str | None]:
+def _decided(
+    uses: list[Use], scheme: Scheme, exempt: set[Node], rounding: CalibratedRounding | None
+) -> tuple[Packed | None, str | None]:
     """Returns the compressed weight, and the reason if it is not as asked."""
     weight, axes = uses[0].value.const, uses[0].axes
     assert weight is not None and axes is not None
@@ -124,17 +143,21 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
     if not np.isfinite([float(array.min()), float(array.max())]).all():
         return None, "stays float, since it is not finite"
     reason = _sensitivity(uses) if scheme.bits < 8 else None
+    blocking = scheme.blocking(weight.shape, axes)
+    statistics = rounding.statistics(uses[0].node) if rounding else None
     if reason is None:
-        blocking = scheme.blocking(weight.shape, axes)
         if scheme.name.startswith("palette"):
             run = channels_per_table(blocking, scheme.bits) if scheme.scales_in_tables else None
             packed = as_palette(weight, array, blocking, scheme.bits, run)
         else:
-            packed = as_integers(weight, array, blocking, scheme.bits, _input_gains(uses))
+            gains = (
+                statistics.gains if statistics and weight.shape[1:] == statistics.gains.shape else _input_gains(uses)
+            )
+            packed = as_integers(weight, array, blocking, scheme.bits, gains)
         if packed.snr_db < _LEAST_SNR[scheme.bits]:
             reason = f"its values are too uneven for {scheme.name}"
     if reason and scheme.bits < 8:
-        packed = as_integers(weight, array, scheme.blocking(weight.shape, axes), 8)
+        packed = as_integers(weight, array, blocking, 8)
     if packed.snr_db < _LEAST_SNR[packed.quantized.dtype.bits]:
         return (
             None,
@@ -142,6 +165,8 @@ def _decided(uses: list[Use], scheme: Scheme, exempt: set[Node]) -> tuple[Packed
         )
     if packed.nbytes > _MOST_BYTES * weight.nbytes:
         return None, "stays float, since with its scales it would be hardly smaller"
+    if rounding and statistics:
+        packed = rounding.rounded(packed, array, blocking, statistics)
     return packed, reason and f"gets int8, since {reason}"
 
 
