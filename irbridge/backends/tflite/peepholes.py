@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+import numpy as np
+
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
+from irbridge.ir import ArrayTensor, dims
+from irbridge.ir.dtypes import INT32
 
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
@@ -17,6 +21,10 @@ def merge_operators(graph: DraftGraph) -> None:
     for operator in graph.operators:
         if operator.code == "BATCH_MATMUL":
             _read_transposed(operator)
+        elif operator.code == "TRANSPOSE":
+            _cancel_across_reshape(operator)
+        elif operator.code == "FULLY_CONNECTED":
+            _permute_weight(operator, uses)
     graph.remove_dead_operators()
 
 
@@ -69,10 +77,68 @@ _ABSORBERS = {
 }
 
 
+def _transposed(wire: Wire) -> tuple[Wire, list[int]] | None:
+    """Returns the operand and the permutation of the TRANSPOSE that makes the wire, if one does."""
+    transpose = wire.made_by("TRANSPOSE")
+    perm = transpose and transpose.operand(1).data
+    return (transpose.operand(), perm.array().tolist()) if transpose and perm else None
+
+
 def _read_transposed(product: DraftOperator) -> None:
     """BATCH_MATMUL can read its second operand with the last two axes swapped."""
-    transpose = product.operand(1).made_by("TRANSPOSE")
-    if transpose and (perm := transpose.operand(1).data):
-        rank = perm.size
-        if perm.array().tolist() == [*range(rank - 2), rank - 1, rank - 2]:
-            product.inputs[1], product.options["adj_y"] = transpose.operand(), True
+    source, perm = _transposed(product.operand(1)) or (None, [])
+    if source and perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]:
+        product.inputs[1], product.options["adj_y"] = source, True
+
+
+def _merged_axes(wire: Wire) -> tuple[Wire, list[list[int]]] | None:
+    """For a RESHAPE that only merges axes of a TRANSPOSE, returns that one's operand, and its axes in each new one."""
+    reshape = wire.made_by("RESHAPE")
+    source, perm = (reshape and _transposed(reshape.operand())) or (None, [])
+    if source is None or source.scaling != wire.scaling:
+        return None
+    pending, groups = [axis for axis in reversed(perm) if source.shape[axis] != 1], []
+    for size in wire.shape:
+        group: list[int] = []
+        while pending and dims.product(source.shape[axis] for axis in group) != size:
+            group.append(pending.pop())
+        if dims.product(source.shape[axis] for axis in group) != size:
+            return None
+        groups.append(group)
+    return source, groups
+
+
+def _reshaped(source: Wire, like: Wire, operator: DraftOperator) -> bool:
+    """Makes the operator a RESHAPE of the source, if the shape of `like` can be a constant."""
+    sizes = [size if isinstance(size, int) else -1 for size in like.shape]
+    if sizes.count(-1) > 1:
+        return False
+    shape = Wire(dtype=INT32, shape=(len(sizes),), data=ArrayTensor(np.array(sizes, np.int32)))
+    operator.code, operator.inputs = "RESHAPE", [source, shape]
+    return True
+
+
+def _cancel_across_reshape(transpose: DraftOperator) -> None:
+    """Flattening an image to a sequence of pixels needs no transposes once its channels are last."""
+    (result,) = transpose.outputs
+    source, groups = _merged_axes(transpose.operand()) or (None, [])
+    if source and (found := _transposed(result)):
+        order = [axis for merged in found[1] for axis in groups[merged]]
+        if order == sorted(order):
+            _reshaped(source, result, transpose)
+
+
+def _permute_weight(layer: DraftOperator, uses: Counter[Wire]) -> None:
+    """A layer that reads a transposed and flattened image gets the columns of its weight reordered instead."""
+    rows, weight = layer.operand(), layer.operand(1)
+    widening = weight.made_by("DEQUANTIZE")
+    stored = widening.operand() if widening else weight
+    source, groups = _merged_axes(rows) or (None, [])
+    if source is None or stored.data is None or max(uses[rows], uses[weight], uses[stored]) > 1:
+        return
+    *leading, columns = groups
+    order = [*(axis for group in leading for axis in group), *sorted(columns)]
+    is_by_column = stored.scaling and stored.scaling.is_per_channel and stored.scaling.axis
+    if order == sorted(order) and not is_by_column and rows.producer and _reshaped(source, rows, rows.producer):
+        split = stored.data.reshape(dims.fixed_shape([stored.shape[0], *(source.shape[axis] for axis in columns)]))
+        stored.data = split.transpose([0, *(1 + np.argsort(columns)).tolist()]).reshape(stored.data.shape)

@@ -17,6 +17,8 @@ from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
 _SUM_HEADROOM = {8: 1 << 19, 16: 1 << 14}
 """ADD and SUB abort if an operand's scale is this many times the result's."""
+_PRODUCT_HEADROOM = 1 << 29
+"""MUL overflows 32 bits on the way to a result of more steps than this, before it could saturate."""
 _TABLE_SEGMENTS = 512
 """A 16-bit function is interpolated between the ends of this many equal segments of its input's grid."""
 _KERNEL_STEPS = 4
@@ -35,6 +37,13 @@ _INTERPOLATED = (ops.Exp, ops.Log, ops.Rsqrt)
 
 @computes(ops.Add, ops.Sub)
 def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
+    for kept, other in (operands, operands[::-1])[: 1 + op.commutes]:
+        if (
+            kept.shape == at.node.output.shape
+            and (dense := is_constant(other) and at.b.dense(other))
+            and dense.scalar() == 0
+        ):
+            return at.instead(kept)  # Zeros have no scale, and a coarse one would cost the other operand its digits.
     x, y = at.terms(*operands)
     low, high = y.estimate[:2] if isinstance(op, ops.Add) else (-y.estimate.high, -y.estimate.low)
     estimate = Estimate(x.estimate.low + low, x.estimate.high + high, x.estimate.error + y.estimate.error)
@@ -59,7 +68,7 @@ def _product(at: Request, op: ops.Mul, *operands: Value) -> Term:
             qparams = term.qparams._replace(scale=float(np.float32(term.qparams.scale * number)))
             return Term(quantized_op(at.b, op, [x, y], qparams), qparams, estimate)
     qparams = at.qparams(estimate, x.bits)
-    if x.qparams.scale * y.qparams.scale >= qparams.scale * (1 << 14 if x.bits == 8 else 1):
+    if max(estimate.peak, x.qparams.scale * y.qparams.scale) >= _PRODUCT_HEADROOM * qparams.scale:
         raise StaysFloat("the scales of its operands and its result are too far apart")
     return at.apply(op, [x, y], estimate, qparams)
 

@@ -24,7 +24,7 @@ from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 _LARGEST_WEIGHT = 127
 _LARGEST_MULTIPLIER = 256
 """XNNPACK refuses the whole model if a layer's sums are scaled by this much."""
-_LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - 1}
+_LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - (1 << 35)}
 """The first leaves room for the products in 32 bits, and the second is what an Ethos-U55 takes."""
 
 
@@ -34,25 +34,28 @@ class _Weight(NamedTuple):
     """Has one element, or one for each output channel."""
 
 
-def _symmetric(at: Request, weight: Value, axis: int, keeps_int4: bool) -> _Weight:
-    """Takes the zero points off. A channel that then exceeds 127 is rounded again, to a coarser scale."""
+def _symmetric(at: Request, weight: Value, axis: int, least_scales: Array, keeps_int4: bool) -> _Weight:
+    """Takes the zero points off. A channel that then exceeds 127 is rounded again, to a coarser scale.
+
+    So is one whose scale is below its `least_scales`. Its bias dwarfs its products, so that changes no result.
+    """
     scaling = weight.producer and weight.made_by(ops.Dequantize) and weight_scaling(weight.producer)
     if not scaling or (data := weight.operands[0].const) is None or data.dtype.bits > 8:
         raise StaysFloat("its weight is not quantised to 8 bits, with a scale for each output channel")
     if scaling.is_per_channel and scaling.axis != axis:
         raise StaysFloat("its weight has scales along another axis than that of the output channels")
-    scales, (first, *others) = np.array(scaling.scales), set(scaling.zero_points)
-    if not others and INT8.range[0] <= data.dtype.range[0] - first and data.dtype.range[1] - first <= INT8.range[1]:
+    scales, (first, *others), (low, high) = np.array(scaling.scales), set(scaling.zero_points), data.dtype.range
+    if not others and INT8.range[0] <= low - first and high - first <= INT8.range[1] and (scales >= least_scales).all():
         is_int4 = keeps_int4 and data.dtype is INT4 and not first
         return _Weight(converted(data, INT4 if is_int4 else INT8, -first), scales)
     along = [-1 if each == axis else 1 for each in range(weight.rank)]
     zero_points = np.reshape(scaling.zero_points, along).astype(np.int16)
-    within = tuple(each for each in range(weight.rank) if each != axis)
-    factors = np.maximum(np.abs(data.array() - zero_points).max(within, keepdims=True) / _LARGEST_WEIGHT, 1)
-    if factors.max() > 1:
+    peaks = np.abs(data.array() - zero_points).max(tuple(each for each in range(weight.rank) if each != axis))
+    if peaks.max() > _LARGEST_WEIGHT + 1:
         at.region.rerounded.add(at.node.origin)
-    codes = DeferredTensor(INT8, data.shape, lambda array: np.rint((array - zero_points) / factors), data)
-    return _Weight(codes, scales * factors.ravel())
+    factors = np.maximum(np.maximum(peaks / _LARGEST_WEIGHT, least_scales / scales), 1)
+    codes = DeferredTensor(INT8, data.shape, lambda old: np.rint((old - zero_points) / factors.reshape(along)), data)
+    return _Weight(codes, scales * factors)
 
 
 def _operand(at: Request, x: Value) -> Term:
@@ -88,19 +91,17 @@ def _layer(at: Request, op: Op, x: Value, weight: Value, bias: Value | None = No
         return at.instead(b.add(product, bias) if bias else product)
     term, axis = _operand(at, x), 3 if isinstance(op, DepthwiseConv) else 0
     keeps_int4 = term.bits == 8 and not at.region.dialect.npu and not isinstance(op, ops.ConvTranspose)
-    codes, scales = _symmetric(at, weight, axis, keeps_int4)
+    if (dense := b.dense(bias) if bias else b.constant(np.zeros(dims.fixed(weight.shape[axis])))) is None:
+        raise StaysFloat("its bias is computed at run time")
+    if not np.isfinite(offsets := dense.array().astype(np.float64)).all():
+        raise StaysFloat("its bias is not finite")
+    least_scales = np.abs(offsets) / (term.qparams.scale * _LARGEST_BIAS[term.bits])
+    codes, scales = _symmetric(at, weight, axis, least_scales, keeps_int4)
     steps = scales.astype(np.float32).astype(np.float64) * np.float32(term.qparams.scale)
     qparams = _result_qparams(at, term.bits, steps)
-    offsets = np.zeros(dims.fixed(weight.shape[axis]))
-    if bias is not None:
-        if (dense := b.dense(bias)) is None:
-            raise StaysFloat("its bias is computed at run time")
-        offsets = np.rint(dense.array().astype(np.float64) / steps)
-    if not np.abs(offsets).max() <= _LARGEST_BIAS[term.bits]:
-        raise StaysFloat("its bias is too large for the scale of its products")
     parameters = (
         b.constant(codes, name=weight.operands[0].name or weight.name),
-        b.constant(offsets, INT32 if term.bits == 8 else INT64, bias.name if bias else ""),
+        b.constant(np.rint(offsets / steps), INT32 if term.bits == 8 else INT64, bias.name if bias else ""),
     )
     scalings = scaling_of(term.qparams), _scaling(scales, axis), _scaling(steps, 0)
     return _rounded(b.apply(QuantizedOp(op, scalings, qparams), term.codes, *parameters), qparams)

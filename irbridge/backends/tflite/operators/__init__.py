@@ -5,6 +5,7 @@ from irbridge.backends.tflite.operators import (  # noqa: F401
     control_flow,
     convolution,
     elementwise,
+    for_firmware,
     indexing,
     matrices,
     movement,

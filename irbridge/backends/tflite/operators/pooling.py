@@ -51,6 +51,13 @@ def _plainer_pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
         return b.apply(without_pads(op), padded_input(b, op, x, 0 if is_zero_neutral else lowest(x.dtype)))
     if op.count_pads or op.symbols() or dims.symbols_in(x.shape[1:3]):
         return None
+    return zero_padded_average(b, op, x)
+
+
+def zero_padded_average(b: Lowerer, op: ops.AvgPool, x: Value) -> Value:
+    """Averages over explicit zeros too, and then makes up for those that should not have counted."""
+    from irbridge.lowering.decompositions.windows import padded_input, without_pads
+
     factors = math.prod(op.kernel) / op.counts(dims.fixed_shape(x.shape[1:3]))
     return b.mul(b.apply(without_pads(op), padded_input(b, op, x)), b.constant(factors, x.dtype))
 

@@ -53,7 +53,7 @@ def _serves(coordinates: Coordinates, op: ops.Resize, axis: int, size: Dim) -> b
     return op.mode == "linear" and op.coordinates == coordinates and scale is None and not op.antialias
 
 
-def _coordinates(op: ops.Resize, shape: Shape) -> Coordinates | None:
+def coordinates_of(op: ops.Resize, shape: Shape) -> Coordinates | None:
     """Returns the mode for a tensor [N, H, W, C], if there is one."""
     if op.mode == "cubic" or len(shape) != 4 or not set(op.resized_axes(shape)) <= {1, 2} or 0 in (*shape, *op.shape):
         return None
@@ -62,12 +62,12 @@ def _coordinates(op: ops.Resize, shape: Shape) -> Coordinates | None:
 
 @RULES.rejects(ops.Resize)
 def _resize_form(at: Site, op: ops.Resize, x: Value) -> str | None:
-    return None if _coordinates(op, x.shape) else "TFLite has no such resizing"
+    return None if coordinates_of(op, x.shape) else "TFLite has no such resizing"
 
 
 @RULES.writes({ops.Resize: "RESIZE_NEAREST_NEIGHBOR"})
 def resize(w: GraphWriter, op: ops.Resize, x: Value) -> Wire:
-    code, mode = "RESIZE_BILINEAR" if op.mode == "linear" else "RESIZE_NEAREST_NEIGHBOR", _coordinates(op, x.shape)
+    code, mode = "RESIZE_BILINEAR" if op.mode == "linear" else "RESIZE_NEAREST_NEIGHBOR", coordinates_of(op, x.shape)
     options = {"align_corners": mode == "align_corners", "half_pixel_centers": mode == "half_pixel"}
     return w.result(code, x, w.sizes.vector(op.shape[1:3]), **options)
 
@@ -84,7 +84,7 @@ def _as_image(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
     if x.rank == 3:
         scales = moved.scales and (None, None, *moved.scales[1:])
         moved, y = moved.replace(shape=(shape[0], 1, *shape[1:]), scales=scales), b.unsqueeze(y, 1)
-    if _coordinates(moved, y.shape) is None:
+    if coordinates_of(moved, y.shape) is None:
         return None
     return b.transpose(b.reshape(b.apply(moved, y), shape), inverse_permutation(perm))
 

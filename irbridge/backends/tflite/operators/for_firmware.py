@@ -1,0 +1,140 @@
+"""Forms that keep an op on an NPU, or within TFLite Micro's kernels, where its usual operator would not be."""
+
+from __future__ import annotations
+
+from irbridge import ops
+from irbridge.backends.tflite.npu import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE, is_basic
+from irbridge.backends.tflite.operators.convolution import DepthwiseConv
+from irbridge.backends.tflite.operators.movement import DepthToPixels, PixelsToDepth
+from irbridge.backends.tflite.operators.pooling import zero_padded_average
+from irbridge.backends.tflite.operators.resize import coordinates_of
+from irbridge.backends.tflite.operators.windows import padding_of
+from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.ir import Op, Value, dims
+from irbridge.ir.dtypes import INT16
+from irbridge.lowering.by_op import Priority
+from irbridge.ops.windows import Layout
+
+
+def _is_on_image(op: ops.Windowed, x: Value) -> bool:
+    return op.layout is Layout.CHANNELS_LAST and x.rank == 4 and x.type.is_static
+
+
+def _padding(op: ops.Conv | ops.Pool, x: Value, *weight: Value) -> str | None:
+    kernel = op.kernel if isinstance(op, ops.Pool) else dims.fixed_shape(op.split_weight(weight[0].shape)[2])
+    return padding_of(op, x.shape[1:3], kernel)
+
+
+@RULES.rejects(ops.Conv, ops.Pool, priority=Priority.UNIT)
+def _padded_window(at: Site, op: ops.Conv | ops.Pool, x: Value, *parameters: Value) -> str | None:
+    if not (at.dialect.npu and _is_on_image(op, x)) or _padding(op, x, *parameters[:1]) != "SAME":
+        return None
+    is_large = isinstance(op, ops.AvgPool) and max(op.kernel) > LARGEST_PADDED_POOL
+    is_strided = is_basic(at.dialect.npu) and max(op.strides) > LARGEST_PADDED_STRIDE
+    return "the NPU does not pad such a window" if is_large or is_strided else None
+
+
+@RULES.lowers(ops.Conv, ops.Pool, priority=Priority.UNIT)
+def _padded_apart(b: Lowerer, op: ops.Conv | ops.Pool, x: Value, *parameters: Value) -> Value | None:
+    from irbridge.lowering.decompositions.precision import lowest
+    from irbridge.lowering.decompositions.windows import padded_input, without_pads
+
+    if not _padded_window(b.site, op, x, *parameters):
+        return None
+    if isinstance(op, ops.AvgPool):
+        return zero_padded_average(b, op, x)
+    fill = lowest(x.dtype) if isinstance(op, ops.MaxPool) else 0
+    return b.apply(without_pads(op), padded_input(b, op, x, fill), *parameters)
+
+
+@RULES.rejects(ops.Conv, priority=Priority.UNIT)
+def _wide_patches(at: Site, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> str | None:
+    """Vela splits a convolution with a long stride into one for each result, unless the stride is folded away."""
+    if not (is_basic(at.dialect.npu) and _is_on_image(op, x)) or op.groups > 1 or isinstance(op, DepthwiseConv):
+        return None
+    stride = op.strides[1]
+    tiles = weight.shape[2] == stride and x.shape[2] % stride == 0 and (op.dilations[1], op.pads[1]) == (1, (0, 0))
+    return "the NPU is slow at such a stride" if tiles and stride > LARGEST_PADDED_STRIDE else None
+
+
+@RULES.lowers(ops.Conv, priority=Priority.UNIT)
+def _patches_as_channels(b: Lowerer, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value | None:
+    if not _wide_patches(b.site, op, x, weight):
+        return None
+    rows = b.reshape(x, (*x.shape[:2], -1, op.strides[1] * x.shape[3]))
+    filters = b.reshape(weight, (*weight.shape[:2], 1, -1))
+    return b.apply(op.replace(strides=(op.strides[0], 1)), rows, filters, *bias)
+
+
+@RULES.rejects(ops.ConvTranspose, priority=Priority.UNIT)
+def _transposed_strides(at: Site, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> str | None:
+    if not (is_basic(at.dialect.npu) and _is_on_image(op, x)):
+        return None
+    is_row = op.strides == (1, 2) and x.shape[1] == weight.shape[1] == 1
+    return None if op.strides in ((1, 1), (2, 2)) or is_row else "the NPU has no such transposed convolution"
+
+
+@RULES.lowers(ops.ConvTranspose, priority=Priority.UNIT)
+def _by_zero_insertion(b: Lowerer, op: ops.ConvTranspose, *operands: Value) -> Value | None:
+    from irbridge.lowering.decompositions.convolution import by_zero_insertion
+
+    return by_zero_insertion(b, op, *operands) if _transposed_strides(b.site, op, *operands) else None
+
+
+@RULES.rejects(ops.Resize, priority=Priority.UNIT)
+def _nearest_factor(at: Site, op: ops.Resize, x: Value) -> str | None:
+    """For an Ethos-U85, Vela 5.2 takes the asymmetric mode for half-pixel centres. Whole factors hide that."""
+    if not (at.dialect.npu and op.mode == "nearest" and x.type.is_static and coordinates_of(op, x.shape)):
+        return None
+    factors = {divmod(dims.fixed(new), dims.fixed(old)) for old, new in zip(x.shape[1:3], op.shape[1:3])}
+    is_whole = not any(rest for _, rest in factors)
+    if is_basic(at.dialect.npu):
+        is_native = factors in ({(2, 0)}, {(4, 0)}, {(8, 0)}) or x.shape[1:3] == (1, 1)
+        return "the NPU repeats elements only 2, 4 or 8 times" if is_whole and not is_native else None
+    return "Vela mistakes this mode" if not is_whole and coordinates_of(op, x.shape) == "asymmetric" else None
+
+
+@RULES.rejects(ops.Broadcast, priority=Priority.UNIT)
+def _broadcast(at: Site, op: ops.Broadcast, x: Value) -> str | None:
+    is_tiled = at.dialect.npu and x.dtype is not INT16 and not op.symbols()
+    return "an NPU has TILE, but no BROADCAST_TO" if is_tiled else None
+
+
+@RULES.rejects(ops.Tile, priority=Priority.UNIT)
+def _tile(at: Site, op: ops.Tile, x: Value) -> str | None:
+    is_lacking = at.dialect.integer_ports and (not at.dialect.npu or x.dtype is INT16) and not op.symbols()
+    return "TFLite Micro has BROADCAST_TO, but no TILE" if is_lacking else None
+
+
+@RULES.lowers(ops.Tile, priority=Priority.UNIT)
+def _by_broadcasting(b: Lowerer, op: ops.Tile, x: Value) -> Value | None:
+    if not _tile(b.site, op, x):
+        return None
+    for axis, count in enumerate(op.repeats):
+        rows = b.reshape(x, (dims.product(x.shape[:axis]), 1, dims.product(x.shape[axis:])))
+        tiled = b.broadcast(rows, (rows.shape[0], count, rows.shape[2]))
+        x = b.reshape(tiled, (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :]))
+    return x
+
+
+@RULES.rejects(ops.Pad, ops.ReduceMax, DepthToPixels, PixelsToDepth, priority=Priority.UNIT)
+def _without_16_bit_kernel(at: Site, op: Op, x: Value) -> str | None:
+    is_lacking = at.dialect.integer_ports and not at.dialect.npu and x.dtype is INT16 and x.type.is_static
+    return "TFLite Micro lacks it for int16" if is_lacking and vars(op).get("mode") != "constant" else None
+
+
+@RULES.lowers(DepthToPixels, PixelsToDepth, priority=Priority.UNIT)
+def _by_transposing(b: Lowerer, op: ops.BlockShuffle, x: Value) -> Value:
+    from irbridge.lowering.decompositions.movement import block_shuffle
+
+    return block_shuffle(b, op, x)
+
+
+@RULES.lowers(ops.ReduceMax, priority=Priority.UNIT)
+def _by_pooling(b: Lowerer, op: ops.ReduceMax, x: Value) -> Value | None:
+    if not _without_16_bit_kernel(b.site, op, x) or len(op.axes) > 1:
+        return None
+    (axis,) = op.axes
+    image = b.reshape(x, (1, dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))
+    pool = ops.MaxPool((1, 1), (1, 1), ((0, 0), (0, 0)), Layout.CHANNELS_LAST, (1, dims.fixed(x.shape[axis])))
+    return b.reshape(b.apply(pool, image), b.node.output.shape)
