@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,13 +22,14 @@ def _accepts(source: Any, model: Model) -> bool:
     return is_file and ethos_u.OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
 
 
-def _interpreter(source: Path | bytes) -> Any:
-    from ai_edge_litert.interpreter import Interpreter
+def _interpreter(source: Path | bytes, kernels: str) -> Any:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    load = partial(Interpreter, experimental_op_resolver_type=OpResolverType[kernels])
     if is_binary_file(source):
-        return Interpreter(os.fspath(source))
+        return load(os.fspath(source))
     content = source if isinstance(source, bytes) else source.read_bytes()
-    return Interpreter(model_content=array_content(decoded(content)) if is_text(content) else content)
+    return load(model_content=array_content(decoded(content)) if is_text(content) else content)
 
 
 def _invoke(interpreter: Any, model: Model, inputs: list[Array]) -> list[Array]:
@@ -46,15 +48,17 @@ def _invoke(interpreter: Any, model: Model, inputs: list[Array]) -> list[Array]:
     return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
 
 
-def _call_twice(source: Path | bytes, model: Model, inputs: list[Array]) -> list[Array]:
+def _call_twice(source: Path | bytes, kernels: str, model: Model, inputs: list[Array]) -> list[Array]:
     """Only a new interpreter has its variables at their initial values. It does not show them."""
-    interpreter = _interpreter(source)
+    interpreter = _interpreter(source, kernels)
     _invoke(interpreter, model, inputs)
     return _invoke(interpreter, model, inputs)
 
 
-def _load(source: Path | bytes, model: Model, _: VerifyOptions) -> Call:
-    return partial(_call_twice, source, model) if model.states else partial(_invoke, _interpreter(source), model)
+def _load(source: Path | bytes, model: Model, _: VerifyOptions, kernels: str = "AUTO") -> Call:
+    if model.states:
+        return partial(_call_twice, source, kernels, model)
+    return partial(_invoke, _interpreter(source, kernels), model)
 
 
 _LACKS = (
@@ -62,3 +66,5 @@ _LACKS = (
     r"|quantized_dimension must be in range"  # The biases of some old files name an axis that they lack.
 )
 RUNTIME = Runtime(title="LiteRT", accepts=_accepts, load=_load, lacks=_LACKS)
+REFERENCE_KERNELS = replace(RUNTIME, title="LiteRT's reference kernels", load=partial(_load, kernels="BUILTIN_REF"))
+"""Vela imitates the integer arithmetic of these, from which the default kernels depart by several steps."""

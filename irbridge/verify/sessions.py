@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from irbridge import ops
 from irbridge.driver.formats import FORMATS
 from irbridge.driver.running import evaluate_model, state_arrays
 from irbridge.ir import Array, Model
 from irbridge.ir.open_files import close_with_owner
 from irbridge.options import VerifyOptions
-from irbridge.runtimes import Call
+from irbridge.runtimes import Call, Runtime
+from irbridge.runtimes.ethos_u import EXECUTOR
 
 EVALUATOR = "irbridge's evaluator"
 _LONGEST_QUOTE = 400
@@ -23,6 +25,8 @@ class Side(NamedTuple):
     model: Model
     source: Any = None
     """The file or object that the format's own runtime may load, if that is the same model."""
+    runtime: Runtime | None = None
+    """The runtime that takes the place of the format's own."""
 
     @classmethod
     def of(cls, model: Model, source: Any) -> Side:
@@ -38,7 +42,7 @@ class Session:
 
     def __init__(self, side: Side, options: VerifyOptions) -> None:
         self.model, self._source, self._options = side.model, side.source, options
-        own = FORMATS[self.model.format].runtime if self.model.format in FORMATS else None
+        own = side.runtime or (FORMATS[self.model.format].runtime if self.model.format in FORMATS else None)
         self._runtime = own if own and own.accepts(side.source, side.model) else None
         self._call: Call | None = None
         self._optimized_call: Call | None = None
@@ -51,7 +55,9 @@ class Session:
 
     @property
     def title(self) -> str:
-        return self._runtime.title if self._runtime else EVALUATOR
+        if self._runtime:
+            return self._runtime.title
+        return EXECUTOR if is_compiled(self.model) else EVALUATOR
 
     @cached_property
     def _flaw(self) -> str | None:
@@ -99,6 +105,11 @@ class Session:
             raise RefusedError(
                 f"with its default settings, {runtime.title} refuses {self.model.label}: {cause}"
             ) from error
+
+
+def is_compiled(model: Model) -> bool:
+    """Tells whether the model holds a command stream for an NPU, which shows none of its inner tensors."""
+    return any(isinstance(node.op, ops.Compiled) for node in model.graph.walk())
 
 
 def with_warmed_states(model: Model, inputs: list[Array]) -> list[Array]:

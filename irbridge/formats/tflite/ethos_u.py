@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats.tflite.records import ABSENT, DTYPES, ModelRecord, Operator, TensorRecord
 from irbridge.formats.tflite.schema import ALIGNMENT
 from irbridge.ir import Array, TensorType
+from irbridge.ir.dtypes import INT16
 from irbridge.ir.tensors import Tensor
 
 OPERATOR = "ethos-u"
@@ -63,6 +65,8 @@ class Placement:
     region: int
     offset: int
     type: TensorType
+    is_partial: bool = False
+    """A later operator writes the rest. Vela splits a concatenation so, where a part comes by way of the CPU."""
 
 
 @dataclass(kw_only=True, frozen=True, eq=False)
@@ -75,6 +79,13 @@ class Program:
     """Gives the bytes of each region that the NPU may write."""
     inputs: Sequence[Placement]
     outputs: Sequence[Placement]
+    keeps_memory: bool = False
+    """A later program may read what this one leaves in the scratch memory, without listing it among its inputs."""
+
+    @property
+    def memory_type(self) -> TensorType:
+        """The scratch memory passes from one program to the next as a tensor, with -1 for each unwritten byte."""
+        return TensorType(INT16, (self.region_sizes.get(SCRATCH_REGION, 0),))
 
 
 def with_fixed_sizes(model: ModelRecord) -> ModelRecord:
@@ -106,8 +117,17 @@ def read_program(model: ModelRecord, subgraph: int, operator: Operator) -> Progr
         return Placement(region=own_region, offset=offsets[index], type=_type(tensors[index]))
 
     inputs = [placed(index, INPUT_REGION) for index in operator.inputs[FIRST_PORT:]]
-    outputs = [placed(index, OUTPUT_REGION) for index in operator.outputs]
-    return Program(stream=stream, constants=constants.data, region_sizes=sizes, inputs=inputs, outputs=outputs)
+    later = list(dropwhile(lambda other: other is not operator, model.subgraphs[subgraph].operators))[1:]
+    written_later = {index for other in later for index in other.outputs}
+    outputs = [replace(placed(index, OUTPUT_REGION), is_partial=index in written_later) for index in operator.outputs]
+    return Program(
+        stream=stream,
+        constants=constants.data,
+        region_sizes=sizes,
+        inputs=inputs,
+        outputs=outputs,
+        keeps_memory=any(other.name == OPERATOR for other in later),
+    )
 
 
 def _type(tensor: TensorRecord) -> TensorType:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 
 from irbridge.errors import InvalidModelError, IRBridgeError
-from irbridge.formats.tflite.ethos_u import Placement, Program
+from irbridge.formats.tflite.ethos_u import SCRATCH_REGION, Placement, Program
 from irbridge.ir import Array, dims
 from irbridge.runtimes.ethos_u import dma, elementwise, kernels, resize
 from irbridge.runtimes.ethos_u.machine import Machine
@@ -32,15 +32,19 @@ class Executor:
         self._decoded_weights: dict[Hashable, Array] = {}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """After the inputs may come the memory that an earlier program left. After the outputs, that of this one."""
         program, m = self._program, Machine(self._program, self._decoded_weights)
-        for place, array in zip(program.inputs, inputs, strict=True):
+        if len(inputs) > len(program.inputs):
+            m.region(SCRATCH_REGION).restore(inputs[-1])
+        for place, array in zip(program.inputs, inputs):
             m.region(place.region).write(_window(place), array.reshape(-1))
         _execute(m, program.stream.words.tolist())
         try:
-            flat = [m.region(place.region).read(_window(place)) for place in program.outputs]
+            flat = [m.region(y.region).read(_window(y), allows_gaps=y.is_partial) for y in program.outputs]
         except InvalidModelError as error:
             raise InvalidModelError(f"to fetch the NPU's results, {error}") from None
-        return [x.reshape(dims.fixed_shape(place.type.shape)).copy() for x, place in zip(flat, program.outputs)]
+        results = [x.reshape(dims.fixed_shape(place.type.shape)).copy() for x, place in zip(flat, program.outputs)]
+        return [*results, m.region(SCRATCH_REGION).snapshot()] if program.keeps_memory else results
 
 
 def _window(place: Placement) -> Window:

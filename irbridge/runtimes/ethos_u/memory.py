@@ -33,9 +33,9 @@ class Region:
         self._bytes = np.zeros(size, np.uint8) if constants is None else constants
         self._mask = np.zeros(size, np.int8) if constants is None else None
 
-    def read(self, window: Window) -> Array:
+    def read(self, window: Window, *, allows_gaps: bool = False) -> Array:
         """Returns a view, which a later write may change."""
-        if self._mask is not None and not (is_written := self._marks(window) == _WRITTEN).all():
+        if self._mask is not None and not allows_gaps and not (is_written := self._marks(window) == _WRITTEN).all():
             address = window.offset + int(np.argwhere(~is_written)[0] @ window.strides)
             raise InvalidModelError(f"it reads byte {address:,} of {self._name}, which nothing has written")
         return self._view(self._bytes, window)
@@ -49,6 +49,13 @@ class Region:
         values = self._view(self._bytes, source)
         to._marks(target)[...] = _WRITTEN if self._mask is None else self._marks(source)
         to._view(to._bytes, target)[...] = values
+
+    def snapshot(self) -> Array:
+        """Returns each byte as an int16, which is negative if nothing has written it."""
+        return np.where(self._mask == _WRITTEN, self._bytes, np.int16(-1))
+
+    def restore(self, snapshot: Array) -> None:
+        self._bytes, self._mask = snapshot.astype(np.uint8), np.where(snapshot < 0, np.int8(0), np.int8(_WRITTEN))
 
     def forget(self) -> None:
         if self._mask is not None:
