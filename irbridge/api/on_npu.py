@@ -18,7 +18,7 @@ from irbridge.report import Report
 from irbridge.runtimes import vela
 from irbridge.runtimes.ethos_u import EXECUTOR
 from irbridge.runtimes.vela import NpuEstimate
-from irbridge.verify.compiled import options_for, verify_compiled
+from irbridge.verify.compiled import options_for
 from irbridge.verify.results import Divergence, OutputComparison, Verification
 from irbridge.verify.sessions import EVALUATOR, Side
 from irbridge.verify.verifier import verify_models
@@ -51,7 +51,7 @@ def _compiled_and_compared(
         try:
             # TOSA's result has already been held to Arm's reference model, and the evaluator is quicker.
             expected = Side(model) if model.format == "tosa" else written
-            return verify_compiled(expected, read_whole_model(path, ReadOptions()), options, verify_models), estimate
+            return verify_models(expected, Side(read_whole_model(path, ReadOptions())), options), estimate
         except IRBridgeError as error:
             cause = " ".join(str(error).split())
             outputs = tuple(OutputComparison(name=port.name, ok=False, problem=cause) for port in model.outputs)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.driver.reading import read_whole_model
 from irbridge.errors import IRBridgeError, UsageError, quoted
@@ -15,16 +14,23 @@ from irbridge.ir import Graph, Model, TensorType, Value
 from irbridge.ir.dtypes import BOOL, INT48, INT64
 from irbridge.options import ReadOptions, VerifyOptions
 from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
+from irbridge.runtimes.litert import REFERENCE_KERNELS
+from irbridge.verify.comparison import Tolerance
 from irbridge.verify.results import Verification
-from irbridge.verify.sessions import Side
+from irbridge.verify.sessions import Session, Side
 from irbridge.verify.trials import Trials
 
 Verify = Callable[[Side, Side, VerifyOptions], Verification]
 _SUFFIX = "_vela"
+_NOISE_BESIDE_REFERENCE = 0.05
+"""Most models give the same bits. Vela rounds a few operators otherwise, such as FULLY_CONNECTED, by one step."""
 
 
-def verify_compiled(source: Side, compiled: Model, options: VerifyOptions, verify: Verify) -> Verification:
+def verify_compiled(source: Side, result: Side, options: VerifyOptions, verify: Verify) -> Verification:
     """Holds the compiled model to the bits of the TOSA that it came from, where that is at hand, and to the source."""
+    compiled = result.model
+    if source.model.format == "tflite":
+        source = source._replace(runtime=REFERENCE_KERNELS)
     if (alike := with_ports_of(source.model, compiled)) is not None:
         return verify(source, Side(alike), _exact(options) if source.model.format == "tosa" else options)
     if any(port.quantization or port.declared_quantization for port in (*compiled.inputs, *compiled.outputs)):
@@ -36,10 +42,16 @@ def verify_compiled(source: Side, compiled: Model, options: VerifyOptions, verif
     else:
         return _by_scales_of_source(source, compiled, options, verify)
     options = options.replace(data=list(options.data)) if isinstance(options.data, Iterator) else options
-    result = verify(Side(tosa), Side(alike), _exact(options_for(source.model, tosa, options)))
-    result = verify(source, Side(alike), options) if result else result
+    found = verify(Side(tosa), Side(alike), _exact(options_for(source.model, tosa, options)))
+    found = verify(source, Side(alike), options) if found else found
     warning = f"Vela keeps no scales of TOSA's ports, so they were taken from {quoted(path)}"
-    return replace(result, warnings=(*result.warnings, warning))
+    return replace(found, warnings=(*found.warnings, warning))
+
+
+def tolerance_beside(source: Session, usual: Tolerance) -> Tolerance:
+    """Returns a narrower tolerance if the source ran on the integer kernels that Vela imitates."""
+    is_narrow = source.title == REFERENCE_KERNELS.title and usual.quantised and not usual.lossy
+    return replace(usual, noise=_NOISE_BESIDE_REFERENCE) if is_narrow else usual
 
 
 def options_for(source: Model, other: Model, options: VerifyOptions) -> VerifyOptions:
@@ -110,7 +122,3 @@ def _holds_the_same(own: TensorType, wanted: TensorType) -> bool:
 def _viewed(b: Builder, x: Value, type: TensorType) -> Value:
     is_cast = {x.dtype, type.dtype} & {BOOL, INT48} or x.dtype is INT64
     return b.reshape(b.cast(x, type.dtype) if is_cast else b.bitcast(x, type.dtype), type.shape)
-
-
-def is_compiled(model: Model) -> bool:
-    return any(isinstance(node.op, ops.Compiled) for node in model.graph.walk())

@@ -14,11 +14,12 @@ from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
 from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance, compare
+from irbridge.verify.compiled import tolerance_beside, verify_compiled
 from irbridge.verify.counterparts import layer_errors
 from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
-from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, with_warmed_states
+from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, is_compiled, with_warmed_states
 from irbridge.verify.tracing import trace_models
 from irbridge.verify.trials import Trial, Trials
 
@@ -34,7 +35,13 @@ def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = Fal
         return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
         return decoding.verify_decoders(a, b, options)
-    a, b = (Side(ports.with_declared_scales(own.model, other.model), own.source) for own, other in ((a, b), (b, a)))
+    if is_compiled(a.model) != is_compiled(b.model):
+        return verify_compiled(*((b, a) if is_compiled(a.model) else (a, b)), options, _verify_alike)
+    return _verify_alike(a, b, options, trace)
+
+
+def _verify_alike(a: Side, b: Side, options: VerifyOptions, trace: bool = False) -> Verification:
+    a, b = (own._replace(model=ports.with_declared_scales(own.model, other.model)) for own, other in ((a, b), (b, a)))
     return _Verifier(a, b, options).verify(trace)
 
 
@@ -99,7 +106,7 @@ class _Verifier:
             samples=len(self.judged),
             lossy=self.tolerance.lossy,
         )
-        if result.ok and not trace:
+        if (result.ok and not trace) or is_compiled(self.b):
             return result
         try:
             return self._traced(result, self._with_states(self.shown))
@@ -153,6 +160,9 @@ class _Verifier:
 
     def _examined(self, results: Arrays, trial: Trial) -> list[OutputComparison]:
         """Look inside the models, where their outputs alone would miss a fault or see one in a near tie."""
+        if is_compiled(self.b):
+            self.tolerance = tolerance_beside(self.sessions[0], self.tolerance)
+            return self._compared(*results)
         outputs = self._compared(*results)
         is_default = self.options.rtol is None and self.options.atol is None
         try:
