@@ -1,4 +1,4 @@
-"""Arithmetic in forms that several targets choose over the generic decompositions."""
+"""Offers arithmetic in forms that several targets choose over the generic decompositions."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from irbridge.lowering.retype import Conversion, Retag
 
 
 def floor_of_quotient(b: Builder, x: Value, y: Value) -> Value | None:
-    """FloorDiv of floats, for a target whose division is correctly rounded."""
+    """Spells FloorDiv of floats, for a target whose division is correctly rounded."""
     return b.floor(b.div(x, y)) if x.dtype.is_float else None
 
 
 def uint32_quotient(b: Builder, x: Value, y: Value, with_same_bits: Conversion) -> Value:
-    """Twice the signed quotient of half the dividend is at most 1 short. A huge divisor goes once or not at all."""
+    """Divides uint32 by signed steps. Twice the quotient of half the dividend is at most 1 short of the answer."""
     half, divisor = (with_same_bits(b, value, INT32) for value in (b.apply(ops.LogicalShiftRight(), x, 1), y))
     estimate = b.mul(with_same_bits(b, b.select(b.less(divisor, 0), 0, b.div(half, divisor)), UINT32), 2)
     is_short = b.greater_equal(b.sub(x, b.mul(estimate, y)), y)
@@ -24,7 +24,7 @@ def uint32_quotient(b: Builder, x: Value, y: Value, with_same_bits: Conversion) 
 
 
 def in_result_type(b: Builder, op: Op, *operands: Value, keeps_storage: bool = False) -> Value | None:
-    """A MatMul or convolution with a wider result, on operands of that type. `keeps_storage` is as in Cast."""
+    """Casts a product's operands to its wider result type. `keeps_storage` means what it does in Cast."""
     if (dtype := vars(op)["result"]) is None:
         return None
     widened = (x if x.dtype is dtype else b.cast(x, dtype, keeps_storage=keeps_storage) for x in operands)
@@ -32,7 +32,7 @@ def in_result_type(b: Builder, op: Op, *operands: Value, keeps_storage: bool = F
 
 
 def is_whole(x: Value, depth: int = 5) -> bool:
-    """Whether the floats are known to have no fraction."""
+    """Says whether the floats are known to have no fraction."""
     op = x.producer.op if x.producer and depth else None
     if isinstance(op, ops.Clamp) and any(bound % 1 for bound in (op.low, op.high) if bound is not None):
         return False

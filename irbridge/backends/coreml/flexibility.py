@@ -1,4 +1,4 @@
-"""The shapes that inputs and outputs may have. Core ML needs a default and bounds for every size that is open."""
+"""Decides the shapes that inputs and outputs may have. Core ML needs a default and bounds for every open size."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irbridge.ir.liveness import symbols_of
 
 _USUAL_BOUND = 4096
 _SAMPLES_BOUND = 1 << 22
-"""Of a waveform: more than four minutes at 16 kHz."""
+"""This bounds a waveform, and allows more than four minutes at 16 kHz."""
 _MOST_CHANNELS = 2
 
 
@@ -45,7 +45,7 @@ class PortShapes:
         return Flexibility(default, ranges=tuple(zip(lows, highs)))
 
     def of_output(self, shape: Shape) -> Flexibility:
-        """One that is neither fixed nor follows from enumerated inputs is described without a shape."""
+        """An output that is neither fixed nor follows from enumerated inputs is described without a shape."""
         if not (names := dims.symbols_in(shape)):
             return Flexibility(dims.fixed_shape(shape))
         choices = self._choices if self._bounds.keys() >= set(names) else []
@@ -86,7 +86,7 @@ def _bounds(model: Model, name: str) -> tuple[int, int]:
 
 
 def _is_appended_to(model: Model, name: str) -> bool:
-    """Whether it is the length of a cache, which is empty at first."""
+    """Says whether the dimension is the length of a cache, which is empty at first."""
     return any(dims.symbol_name(length) == name for length in cache_lengths(model.graph))
 
 

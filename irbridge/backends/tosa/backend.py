@@ -1,4 +1,4 @@
-"""TOSA 1.0 at level 8K as a target."""
+"""Presents TOSA 1.0 at level 8K as a target."""
 
 from __future__ import annotations
 

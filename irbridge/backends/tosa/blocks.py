@@ -1,4 +1,4 @@
-"""A legal graph as a block of TOSA records.
+"""Writes a legal graph as a block of TOSA records.
 
 Names are claimed in the order of first use, and equal small constants are one. Reading a block back gives the same
 names in the same order, so that writing it again changes no byte.
@@ -21,11 +21,11 @@ from irbridge.ir import ArrayTensor, DType, Graph, Node, State, Tensor, TensorTy
 from irbridge.ir.names import UniqueNames
 
 _LARGEST_MERGED = 8
-"""Elements of a constant that is compared with the others by its content."""
+"""A constant of at most this many elements is compared with the others by its content."""
 
 
 class FileContents:
-    """What the blocks of one file share."""
+    """Holds what the blocks of one file share."""
 
     def __init__(self) -> None:
         self.regions: list[Region] = []
@@ -35,7 +35,7 @@ class FileContents:
 
 class BlockWriter:
     node: Node
-    """The one that is being written."""
+    """This is the node that is being written."""
 
     def __init__(self, contents: FileContents, name: str = ENTRY) -> None:
         self.block = Block(contents.region_names.claim(name), [], {}, {}, [], [])
@@ -94,7 +94,7 @@ class BlockWriter:
         self.block.operators.append(Operator("VARIABLE_WRITE", [self.name_of(value)], [name]))
 
     def region(self, hint: str, graph: Graph, arguments: Sequence[Value] = ()) -> str:
-        """Write a nested graph, and give the name of its region. Its inputs are named after any `arguments`."""
+        """Writes a nested graph, and returns the name of its region. Its inputs are named after any `arguments`."""
         writer = BlockWriter(self._contents, hint)
         # A result that only passes an input on needs a name of its own.
         outputs = [(value.name if _is_computed(value) else "", value) for value in graph.outputs]
@@ -115,7 +115,7 @@ class BlockWriter:
         return name
 
     def number(self, number: float, dtype: DType, count: int = 1) -> str:
-        """A vector that is filled with one number."""
+        """Declares a vector that is filled with one number."""
         if (name := self._known.get(key := (repr(number), dtype, count))) is None:
             with np.errstate(over="ignore"):
                 tensor = ArrayTensor(np.full(count, number), dtype)

@@ -1,4 +1,4 @@
-"""The data of constants: stored once however it is shaped, and streamed where it is made up."""
+"""Stores the data of a constant once however it is shaped, and streams data that is generated."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def stored_bytes(graph: Graph) -> int:
 
 
 class PackedBytes(Tensor):
-    """The canonical bytes of a tensor of sub-byte integers, as int8."""
+    """Presents the canonical bytes of a tensor of sub-byte integers as int8."""
 
     __slots__ = ("operands",)
 

@@ -1,4 +1,4 @@
-"""Casts. MIL does not define a cast beyond the new type's range, so wrapping and rounding are spelled out."""
+"""Writes casts. MIL does not define a cast beyond the new type's range, so wrapping and rounding are spelled out."""
 
 from __future__ import annotations
 

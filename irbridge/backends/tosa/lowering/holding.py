@@ -1,4 +1,4 @@
-"""Values of the types that TOSA lacks, as values of the types that hold them."""
+"""Converts values of the types that TOSA lacks to the types that hold them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.lowering.retype import Retag
 
 
 def held(b: Builder, x: Value) -> Value:
-    """The same values in their holder."""
+    """Returns the same values in the type that holds them."""
     if x.made_by(Retag):
         return x.operands[0]
     if x.const is None:
@@ -27,7 +27,7 @@ def held(b: Builder, x: Value) -> Value:
 
 
 def stays_packed(x: Value, row: int) -> bool:
-    """Whether it is a large constant of sub-byte integers, in which rows of this length fill whole bytes."""
+    """Says whether x is a large constant of sub-byte integers, in which rows of this length fill whole bytes."""
     is_large = x.const is not None and x.const.size > limits.MAX_FOLDED_GROWTH
     return is_large and x.dtype.is_integer and x.dtype.bits in (1, 2, 4) and row * x.dtype.bits % 8 == 0
 
@@ -38,11 +38,11 @@ def packed(b: Builder, x: Value, shape: dims.Shape) -> Value:
 
 
 def unpacked(b: Builder, data: Value, dtype: DType) -> Value:
-    """From bytes to the integers in them, as int8 along a new last axis. The first lies in the lowest bits."""
+    """Unpacks bytes into their integers, as int8 along a new last axis. The first lies in the lowest bits."""
     to_top = b.constant(np.arange(8 - dtype.bits, -1, -dtype.bits), INT8)
     return from_top_bits(b, b.apply(ops.ShiftLeft(), b.unsqueeze(data, -1), to_top), dtype)
 
 
 def from_top_bits(b: Builder, x: Value, dtype: DType) -> Value:
-    """The sub-byte integers that lie in the highest bits of int8."""
+    """Returns the sub-byte integers that lie in the highest bits of int8."""
     return b.apply(ops.ShiftRight() if dtype.kind == "i" else ops.LogicalShiftRight(), x, 8 - dtype.bits)

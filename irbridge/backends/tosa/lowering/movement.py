@@ -1,4 +1,4 @@
-"""Gathers as GATHER's [N, K, C] by [N, W], and long concatenations."""
+"""Lowers gathers to GATHER's form of [N, K, C] by [N, W], and splits long concatenations."""
 
 from __future__ import annotations
 
