@@ -12,13 +12,14 @@ import numpy as np
 
 from irbridge import ops
 from irbridge.ir import Dim, DType, Graph, Node, Op, Tensor, Value, dims
+from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from irbridge.ir.tensors import ViewTensor
 
 _LARGEST_FLOAT_CONSTANT = 1 << 16
 """A larger one is a weight, which is not worth reading."""
 _LARGEST_STEP = 1 << 16
-_ROUNDING = 2.0**-7
-"""No float type of 16 bits or more rounds by a larger share."""
+_ROUNDING = {FLOAT64: 2.0**-52, FLOAT32: 2.0**-23, FLOAT16: 2.0**-10, BFLOAT16: 2.0**-7}
+"""Rounding to each type changes a number by at most this share. To a narrower type it may be half."""
 
 
 class Interval(NamedTuple):
@@ -102,8 +103,11 @@ class ValueRanges:
         if found is None or y.dtype.kind in "b?":
             return self._unknown(y.dtype)
         if y.dtype.is_float:
-            limit = y.dtype.range[1]
-            low, high = found.low - abs(found.low) * _ROUNDING, found.high + abs(found.high) * _ROUNDING
+            limit, share = y.dtype.range[1], 0.0 if y.producer and y.producer.op.copies else _ROUNDING.get(y.dtype, 0.5)
+            low, high = (
+                end * (1 + share if outwards else 1 - share)
+                for end, outwards in zip(found, (found.low < 0, found.high > 0))
+            )
             return Interval(low if low >= -limit else -math.inf, high if high <= limit else math.inf)
         if not found.within(y.dtype.range):
             self.wrapping.add(y)
@@ -156,6 +160,9 @@ class ValueRanges:
             return Interval(0, max(self.count(x, [axis]) for axis in axes))
         if isinstance(op, ops.Cast):
             return _cast(self[x], x.dtype, op.to)
+        if isinstance(op, ops.Dequantize):
+            zero_point = self[node.inputs[2]] if node.inputs[2:] else Interval(0, 0)
+            return _product(_corners(operator.sub, self[x], zero_point), self[node.inputs[1]])
         if isinstance(op, ops.Clamp):
             return self[x].clipped(*op.limits)
         if rule := _whole if op.is_rounding else _ELEMENTWISE.get(type(op)):

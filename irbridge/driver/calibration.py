@@ -24,6 +24,7 @@ from irbridge.ir.open_files import close_with_owner
 from irbridge.passes.quantization.calibration.observation import Program
 
 _DRAWN_SAMPLES = 2
+_SMALLEST_VOCABULARY = 256
 
 
 class Calibrator:
@@ -85,7 +86,15 @@ class DrawnSamples(Calibrator):
         if any(x.dtype is UNKNOWN for x in self._model.graph.inputs):
             raise UnsupportedError("no samples can be drawn for an input of unknown type")
         for seed in range(_DRAWN_SAMPLES):
-            yield list(seeded_data(self._model, seed).values())
+            arrays = list(seeded_data(self._model, seed).values())
+            yield arrays if seed else list(map(_with_first_tokens, arrays))
+
+
+def _with_first_tokens(x: Array) -> Array:
+    """A vocabulary starts with its special and its commonest tokens, which draw far larger activations than others."""
+    if x.dtype.kind != "i" or x.itemsize < 4 or x.max(initial=0) < _SMALLEST_VOCABULARY:
+        return x
+    return (np.arange(x.size, dtype=x.dtype)[::-1] % _SMALLEST_VOCABULARY).reshape(x.shape)
 
 
 class _Program:

@@ -39,6 +39,13 @@ def test_what_core_ml_lacks_is_spelled_in_float16(tmp_path, body):
     assert converted(tmp_path, onnx_model("float[4,16] x", body, **WEIGHTS), {"x": X}) == ([], "")
 
 
+def test_a_token_that_no_sample_holds_may_be_far_larger(tmp_path):
+    table = np.random.default_rng(0).standard_normal((5000, 16), np.float32) * 10
+    table[3001] *= 100
+    model = onnx_model("int64[2] i", f"t = Gather(table, i) r = MatMul(t, u) {RMS}", table=table, **WEIGHTS, **NUMBERS)
+    assert converted(tmp_path, model, {"i": np.int64([3001, 7])}) == ([], "")
+
+
 def test_a_large_output_is_scaled_back_in_float32(tmp_path):
     model = onnx_model("float[4,16] x", "a = MatMul(x, u) c = MatMul(a, v) y = MatMul(c, u)", **WEIGHTS)
     assert converted(tmp_path, model, {"x": X})[0] == ["Mul"]

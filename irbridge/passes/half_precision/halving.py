@@ -29,8 +29,8 @@ from irbridge.passes.retyping import ConstantCaster
 
 _LARGEST_STEP = 14
 """Two to this power, and its reciprocal, are normal float16 numbers."""
-_LARGEST_TO_SQUARE = 128
-"""The square of twice this overflows."""
+_LARGEST_TO_SQUARE = 64
+"""The square of four times this overflows."""
 
 
 def halve_precision(model: Model, target: Target, exempt: Set[Node], samples: Calibration, are_drawn: bool) -> None:
@@ -101,10 +101,12 @@ class _Halving:
             plan = Halved((plan.shifts[0] - restored,))
         results = []
         for half, old in zip(b.emit(self._halved_op(node, plan), *operands), node.outputs):
-            results.append(y := b.cast(half, old.dtype))
-            if old.dtype is FLOAT32:
-                results[-1] = b.mul(y, 2.0**plan.result_shift)
-                self._halves[results[-1]] = half, plan.result_shift
+            if old.dtype is not FLOAT32:
+                results.append(half)
+                continue
+            left = 0 if old in b.graph.outputs and self._planner.fits(old) else plan.result_shift
+            results.append(b.mul(b.cast(_rescaled(b, half, plan.result_shift - left), FLOAT32), 2.0**left))
+            self._halves[results[-1]] = half, plan.result_shift
         return results
 
     def _operand(self, b: Rewriter, node: Node, x: Value, shift: int) -> Value:
@@ -122,9 +124,7 @@ class _Halving:
             present = 0 if x.producer is None and self._planner.fits(x) else shift
             half = b.cast(b.mul(x, 2.0**-present), FLOAT16)
             half = b.clamp(half, masks.FLOOR) if x in self._masked and x.producer is None else half
-        while step := min(max(present - shift, -_LARGEST_STEP), _LARGEST_STEP):
-            half, present = b.mul(half, 2.0**step), present - step
-        return half
+        return _rescaled(b, half, present - shift)
 
     def _constant(self, x: Value) -> Value:
         assert x.const is not None
@@ -160,6 +160,12 @@ class _Halving:
         if weight.const is None or not SMALLEST_NORMAL * 16 < self._planner.peak(weight) <= LARGEST:
             return None
         return b.emit(node.op, x, b.cast(self._constant(weight), FLOAT32, keeps_storage=True), *others)
+
+
+def _rescaled(b: Rewriter, half: Value, exponent: int) -> Value:
+    while step := min(max(exponent, -_LARGEST_STEP), _LARGEST_STEP):
+        half, exponent = b.mul(half, 2.0**step), exponent - step
+    return half
 
 
 def _with_small_rows(b: Rewriter, x: Value, first_axis: int, shift: int) -> Value:

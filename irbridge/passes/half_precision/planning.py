@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irbridge import ops
@@ -36,15 +37,19 @@ _UNKNOWN_SCALE = "its result depends on how large the input is, which only real 
 NEEDS_SAMPLES = (_UNMEASURED, _UNKNOWN_SCALE)
 
 
-class Headroom(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Headroom:
     """Says how many times larger than on the samples a tensor may get."""
 
     scaled: float
     """Scaling costs little, so a tensor that can be scaled gets more."""
     least: float
+    before_norm: float
+    """A few tokens can make a residual stream far larger than usual. In T5-small they make it 60 times as large."""
 
 
-ON_GIVEN_SAMPLES, ON_DRAWN_SAMPLES = Headroom(scaled=4, least=2), Headroom(scaled=16, least=4)
+ON_GIVEN_SAMPLES = Headroom(scaled=4, least=2, before_norm=16)
+ON_DRAWN_SAMPLES = Headroom(scaled=16, least=4, before_norm=256)
 
 
 class Halved(NamedTuple):
@@ -87,6 +92,7 @@ class Planner:
         self._bounds, self._masked = ValueRanges(graph), masked
         self._delicate: dict[Value, str] = {}
         """Each of these stays in float32, for this reason, until an op bounds it or a weight meets it."""
+        self._before_norms = {x for nested in graph.graphs() for x in _before_norms(nested)}
         self.halved: dict[Node, Halved] = {}
         self.wide: dict[Node, str] = {}
         self.guards: set[Node] = set()
@@ -184,7 +190,7 @@ class Planner:
         """Returns the least shift with which a tensor cannot overflow."""
         reach = self.peak(x)
         if x.const is None and reach and not is_compressed_constant(x):
-            reach *= headroom or self._headroom.scaled
+            reach *= headroom or (self._headroom.before_norm if x in self._before_norms else self._headroom.scaled)
             reach = reach if x in self._masked else min(reach, self._bounds[x].magnitude)
         return math.ceil(math.log2(reach / LARGEST)) if reach > LARGEST else 0
 
@@ -213,7 +219,7 @@ class Planner:
         if _is_homogeneous(op):
             result = max(result, *shifts)
             shifts, kept = [result] * len(shifts), [(y, result)]
-        elif isinstance(op, ops.Mul | ops.MatMul | ops.Linear | ops.Convolution):
+        elif _is_product(op):
             bias = shifts[2:]
             result = max(result, shifts[0] + shifts[1], *bias)
             # What the result needs beyond its factors' shifts is taken from a computed factor, the larger one.
@@ -243,6 +249,17 @@ def _is_float32(value: Value) -> bool:
 
 def _may_compute_indices(node: Node) -> bool:
     return has_floats(node) and not is_weighted(node.op)
+
+
+def _before_norms(graph: Graph) -> set[Value]:
+    """Returns the tensors that reach a norm through sums and products, so that nothing limits their size."""
+    ends = [node.inputs[0] for node in graph.nodes if node.op.is_norm]
+    found = upstream(graph, ends, lambda node: node.inputs * (_is_homogeneous(node.op) or _is_product(node.op)))
+    return found - {y for node in graph.nodes if node.op.is_norm or node.op.result_range for y in node.outputs}
+
+
+def _is_product(op: Op) -> bool:
+    return isinstance(op, ops.Mul | ops.MatMul | ops.Linear | ops.Convolution)
 
 
 def _raw_inputs(graph: Graph, inputs: Iterable[Value]) -> set[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from irbridge import ops
 from irbridge.analysis.movement import look_through
+from irbridge.analysis.ranges import ValueRanges
 from irbridge.build.folding import expand
 from irbridge.ir import Graph, Node, Value
 
@@ -25,7 +26,7 @@ _ROUNDING_SLACK = 0.01
 
 def holds_probabilities(graph: Graph, value: Value) -> bool:
     """Says whether a value is the result of a softmax or a sigmoid, or only selects, weights and combines those."""
-    return value in _probabilities_in(graph, ()) or _lies_in_unit_interval(value)
+    return value in _probabilities_in(graph, ()) or _lies_in_unit_interval(graph, value)
 
 
 def _probabilities_in(graph: Graph, given: Collection[Value]) -> set[Value]:
@@ -84,28 +85,7 @@ def _constant_span(value: Value) -> tuple[float, float]:
     return float(array.min()), float(array.max())
 
 
-def _lies_in_unit_interval(value: Value) -> bool:
+def _lies_in_unit_interval(graph: Graph, value: Value) -> bool:
     """This finds a softmax in integer arithmetic by its output's scale, and a sigmoid that is written with tanh."""
-    low, high = _span(value, depth=8)
-    return low >= -_ROUNDING_SLACK and 0.5 < high <= 1 + _ROUNDING_SLACK
-
-
-def _span(value: Value, depth: int) -> tuple[float, float]:
-    """Bounds a value that the last few nodes only scale, shift or clamp."""
-    if value.const is not None:
-        return _constant_span(value)
-    if value.producer is None or not depth or not value.dtype.is_float:
-        return value.dtype.range
-    op, spans = value.producer.op, [_span(x, depth - 1) for x in value.operands[:3] if x.dtype.bits]
-    if isinstance(op, ops.Dequantize):
-        zero = spans[2] if len(spans) > 2 else (0, 0)
-        ends = [(x - z) * scale for x in spans[0] for scale in spans[1] for z in zero]
-    elif isinstance(op, ops.Add | ops.Sub | ops.Mul):
-        ends = [x + y if op == ops.Add() else x - y if op == ops.Sub() else x * y for x in spans[0] for y in spans[1]]
-    elif isinstance(op, ops.Clamp):
-        ends = [spans[0][0] if op.low is None else op.low, spans[0][1] if op.high is None else op.high]
-    elif isinstance(op, _CONVERTING) and spans:
-        ends = list(spans[0])
-    else:
-        ends = [-1, 1] if isinstance(op, ops.Tanh) else list(value.dtype.range)
-    return min(ends), max(ends)
+    low, high = ValueRanges(graph)[value]
+    return bool(low >= -_ROUNDING_SLACK and 0.5 < high <= 1 + _ROUNDING_SLACK)
