@@ -25,6 +25,8 @@ class Written(NamedTuple):
     """These are the names in the file. The pipeline reports each that differs from its port's name."""
     requirements: Mapping[str, Any] = {}
     """These are what a runtime needs for the file, such as profiles and extensions, as strings or lists of them."""
+    origins: Mapping[tuple[str, str], int] = {}
+    """Counts the same operators by the name of the source node that each came from, and by their own name."""
 
 
 class Backend(Target[Dialect]):

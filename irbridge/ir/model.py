@@ -126,6 +126,8 @@ class Model:
         self.noted_nodes: list[tuple[str, Note]] = []
         self.quantization: Quantization | None = None
         """The accuracy that quantisation cost, once the quantiser has run."""
+        self.float_graph: Graph | None = None
+        """The graph that the quantiser rounded. It may have rescaled the source's channels, so layers compare to it."""
         self.defects: list[str] = []
         """The reasons why a damaged source can be inspected, but not converted or run."""
         self.lacks_only_weights = False

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_LINES = 12
 WARNING_KINDS = ("warning", "device_risk")
+_LEADING_KINDS = ("selected", "cut", "pinned", "bounded", "frozen", "quantized", "compressed", "precision")
 _COSTLIEST_SHOWN = 5
 _LONGEST_FORMULA = 160
 
@@ -59,6 +60,12 @@ def note_lines(notes: Iterable[Note]) -> list[str]:
     return group_by_cause(Problem(note.subject, note.detail) for note in notes)
 
 
+def change_lines(notes: Iterable[Note]) -> list[str]:
+    """Words the changes. Those that concern the whole model come first, so that a shortened list keeps them."""
+    changes = [note for note in notes if note.kind not in (*WARNING_KINDS, "hint")]
+    return note_lines(sorted(changes, key=lambda note: note.kind not in _LEADING_KINDS))
+
+
 def output_loss(loss: OutputLoss) -> str:
     if loss.agreement is not None:
         return f"{loss.agreement:.1%} of the elements are equal"
@@ -79,12 +86,16 @@ def quantization_lines(found: Quantization) -> Iterator[str]:
     yield from labelled("costliest", (f"{x.node} ({x.operator or 'input'}): {x.snr_db:.1f} dB alone" for x in layers))
 
 
-def npu_estimate_lines(estimate: NpuEstimate) -> Iterator[str]:
+def npu_estimate_facts(estimate: NpuEstimate) -> tuple[str, str]:
+    """Words the cycles and the memory that Vela estimates."""
     sizes = {"SRAM": estimate.sram_bytes, "flash": estimate.flash_bytes, "DRAM": estimate.dram_bytes}
     time = f"{1000 * estimate.cycles / estimate.clock_hz:.3g} ms at {estimate.clock_hz / 1e6:,.0f} MHz"
     memory = ", ".join(f"{byte_size(size)} of {name}" for name, size in sizes.items() if size)
-    cycles = f"estimates {estimate.cycles:,} cycles on an {estimate.configuration} ({time})"
-    yield from labelled("Vela", [cycles, memory])
+    return f"estimates {estimate.cycles:,} cycles on an {estimate.configuration} ({time})", memory
+
+
+def npu_estimate_lines(estimate: NpuEstimate) -> Iterator[str]:
+    yield from labelled("Vela", npu_estimate_facts(estimate))
     layers = list(estimate.layer_cycles.items())[:_COSTLIEST_SHOWN]
     yield from labelled("slowest", (f"{node}: {count:,} cycles" for node, count in layers))
 
@@ -96,8 +107,7 @@ def report_text(report: Report) -> str:
     for name, needed in report.requirements.items():
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
     lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind in WARNING_KINDS)))
-    changes = (note for note in report.notes if note.kind not in (*WARNING_KINDS, "hint"))
-    lines += labelled("changes", shortened(note_lines(changes)))
+    lines += labelled("changes", shortened(change_lines(report.notes)))
     lines += labelled("hints", note_lines(note for note in report.notes if note.kind == "hint"))
     if report.quantization:
         lines += quantization_lines(report.quantization)
@@ -127,7 +137,8 @@ def inspection_text(found: Inspection) -> str:
     work = f"{count:,}" if isinstance(count, int) else count if len(count) <= _LONGEST_FORMULA else "size-dependent"
     lines += labelled("work", [f"{work} multiply-accumulates"])
     lines += labelled("metadata", shortened([f"{key[:60]}: {text[:120]}" for key, text in found.metadata.items()], 30))
-    lines += labelled("warnings", note_lines(found.notes))
+    lines += labelled("warnings", note_lines(note for note in found.notes if note.kind in WARNING_KINDS))
+    lines += labelled("as read", note_lines(note for note in found.notes if note.kind not in WARNING_KINDS))
     lines += labelled("damage", found.defects)
     if found.target:
         title = FORMATS[found.target].title

@@ -27,6 +27,7 @@ class Encoder:
     def __init__(self, main: Message, names: UniqueNames, ios: int) -> None:
         self.blobs = blobs.BlobWriter()
         self.operators: Counter[str] = Counter()
+        self.origins: Counter[tuple[str, str]] = Counter()
         self._main, self._names, self._ios = main, names, ios
         self._literals: dict[Any, str] = {}
         self._types: dict[tuple[DType, Shape], Message] = {}
@@ -55,6 +56,7 @@ class Encoder:
 
     def _operation(self, operation: Operation, block: Message) -> None:
         self.operators[operation.type] += 1
+        self.origins[operation.origin.name, operation.type] += 1
         if operation.is_constexpr:
             self._constexpr(operation, block.operations.add())
             return

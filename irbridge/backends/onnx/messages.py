@@ -18,6 +18,7 @@ class MessageBuilder:
         self._names, self._node_names = names, UniqueNames()
         self.initializers: list[Wire] = []
         self.operators: Counter[str] = Counter()
+        self.origins: Counter[tuple[str, str]] = Counter()
         self.opsets = {"": dialect.opset}
         self.functions: dict[tuple[str, str, str], Message] = {}
 
@@ -48,6 +49,7 @@ class MessageBuilder:
             inputs = [self._name(wire, "constant") if wire else "" for wire in node.inputs]
             outputs = [self._name(wire, f"{name}_output") for wire in node.outputs]
             self.operators[node.operator] += 1
+            self.origins[node.source, node.operator] += 1
             if node.foreign:
                 self._add_foreign(graph, node, inputs, outputs).name = name
                 continue

@@ -42,9 +42,8 @@ def write_model(model: Model, dialect: Dialect, destination: Destination) -> Wri
         model.note("retyped", f"{narrow} constants", f"stored as {wide}, since opset {dialect.opset} lacks {narrow}")
     domains = sorted(builder.opsets.keys() - {""})
     requirements = {"domains": domains} if domains else {}
-    return Written(
-        f"opset {dialect.opset}", builder.operators, inputs[:count], outputs[: len(model.outputs)], requirements
-    )
+    ports = inputs[:count], outputs[: len(model.outputs)]
+    return Written(f"opset {dialect.opset}", builder.operators, *ports, requirements, builder.origins)
 
 
 def _draft_main_graph(model: Model, w: GraphWriter, names: UniqueNames) -> None:

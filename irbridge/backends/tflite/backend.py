@@ -125,6 +125,7 @@ def write_drafts(functions: Sequence[DraftFunction], destination: Destination) -
 
 
 def _described(function: DraftFunction) -> Written:
+    origins = Counter((x.origin.name, x.name) for graph in function.graph.graphs() for x in graph.operators)
     operators = Counter(operator.name for graph in function.graph.graphs() for operator in graph.operators)
     requirements = {}
     if function.dialect.integer_ports:
@@ -132,4 +133,4 @@ def _described(function: DraftFunction) -> Written:
 
         requirements = firmware_requirements(function)
     inputs, outputs = ([wire.name for wire in side] for side in (function.graph.inputs, function.graph.outputs))
-    return Written("3", operators, inputs, outputs, requirements)
+    return Written("3", operators, inputs, outputs, requirements, origins)

@@ -36,9 +36,10 @@ def write_model(model: Model, destination: Destination) -> Written:
             else:
                 write_binary(regions, file)
     blocks, main = list(blocks_in(regions)), regions[0].blocks[0]
-    counts = Counter(operator.op for block in blocks for operator in block.operators)
-    operators = {name: count for name, count in counts.items() if name not in ("CONST", "CONST_SHAPE")}
-    return Written("1.0.0", operators, main.inputs, main.outputs, _requirements(blocks))
+    written = [each for block in blocks for each in block.operators if each.op not in ("CONST", "CONST_SHAPE")]
+    # An operator without a location has its source node's name as that of its first result.
+    origins = Counter((locations.decode(x.location)[0] or next(iter(x.outputs), ""), x.op) for x in written)
+    return Written("1.0.0", Counter(x.op for x in written), main.inputs, main.outputs, _requirements(blocks), origins)
 
 
 def _regions(model: Model) -> list[Region]:
