@@ -1,6 +1,6 @@
 """Convert ONNX's conformance cases on numeric tensors, and judge each result on outside software. Prints Markdown.
 
-python -m benchmarks.conformance [--to onnx,coreml,tosa] [-k REGEX] [-v] [--compute-units UNITS]
+python -m benchmarks.conformance [--to onnx,coreml,tosa,tflite] [-k REGEX] [-v] [--compute-units UNITS]
 
 Run it from the project's root with the `dev` extra. The cases come with the onnx package. One is left out if its
 unconverted model does not give the recorded result on ONNX Runtime. The exit status is 1 if any result is wrong.
@@ -25,7 +25,7 @@ from onnx import TensorProto, numpy_helper
 import irbridge
 from benchmarks import core_ml
 
-SUFFIXES = {"onnx": ".onnx", "coreml": ".mlpackage", "tosa": ".tosa"}
+SUFFIXES = {"onnx": ".onnx", "coreml": ".mlpackage", "tosa": ".tosa", "tflite": ".tflite"}
 VERDICTS = ("right", "refused", "not judged", "wrong")
 PARAMETERS = re.compile(
     r"axis|scales|roi|.*(scale|zero_point)|ratio|training_mode|t|r|values|depth|.*threshold|.*value"
@@ -74,8 +74,23 @@ def run(target: str, path: Path, feeds: dict[str, np.ndarray]) -> list[np.ndarra
     elif target == "coreml":
         from tests.support.coreml_runtime import run as runtime
     else:
-        return run_onnx(path, feeds)
+        return (run_tflite if target == "tflite" else run_onnx)(path, feeds)
     return list(runtime(path, feeds).values())
+
+
+def run_tflite(path: Path, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Runs a file on LiteRT's default kernels. A port may be wider than its source's."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path))
+    ports = list(zip(interpreter.get_input_details(), feeds.values()))
+    for port, array in ports:
+        interpreter.resize_tensor_input(port["index"], array.shape)
+    interpreter.allocate_tensors()
+    for port, array in ports:
+        interpreter.set_tensor(port["index"], array.astype(port["dtype"]))
+    interpreter.invoke()
+    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
 
 
 def run_onnx(path: Path, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -130,14 +145,17 @@ def judge(case: Case, target: str, folder: str, units: str | None = None) -> tup
         report = irbridge.convert(case.model, path)
     except irbridge.IRBridgeError as error:
         return "refused", str(error).splitlines()[-1].strip()
-    if target != "onnx" and any(map(needs_64_bits, (*case.feeds, *case.expected))):
+    if target in ("coreml", "tosa") and any(map(needs_64_bits, (*case.feeds, *case.expected))):
         return "refused", "the data needs 64 bits"
     feeds = {port.name: feed for port, feed in zip(report.result.inputs, case.feeds)}
     on_core_ml = target == "coreml" and units is not None
     try:
         results = core_ml.isolated(core_ml.predict, path, feeds, units) if on_core_ml else run(target, path, feeds)
     except Exception as error:  # The runtimes' exceptions share no base class.
-        return "wrong" if on_core_ml else "not judged", f"{type(error).__name__}: {str(error)[:200]!r}"
+        return (
+            "wrong" if on_core_ml or target == "tflite" else "not judged",
+            f"{type(error).__name__}: {str(error)[:200]!r}",
+        )
     return ("right", "") if is_right(case, results) else ("wrong", "other values than the recorded ones")
 
 

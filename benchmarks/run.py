@@ -1,6 +1,6 @@
 """Time whole conversions beside a plain ONNX copy and the peers that are installed. Prints Markdown.
 
-python benchmarks/run.py FOLDER [--repeat 3] [--only peers,directions,results,growth,start]
+python benchmarks/run.py FOLDER [--repeat 3] [--only peers,directions,results,tflite,growth,start]
 
 FOLDER holds ONNX models, at any depth. Open input shapes are taken from a case.npz beside the model (arrays in/NAME),
 or else from --dim. Peers are looked for on PATH. The speed of results is measured only with a case.npz.
@@ -109,6 +109,34 @@ def results(options: argparse.Namespace, work: Path) -> Iterator[str]:
     yield from table(["Model", "ms", "Nodes", "Through Core ML", "Through TOSA", "With `--requantize`"], rows)
 
 
+def tflite(options: argparse.Namespace, work: Path) -> Iterator[str]:
+    """Both converters make images channels last. onnx2tf gets a copy of the source, since it overwrites that."""
+    from results import best_times, node_count
+
+    rows = []
+    for name, source, flags in models(options):
+        if not source.with_name("case.npz").exists():
+            continue
+        with np.load(source.with_name("case.npz")) as case:
+            arrays = {key[3:]: case[key] for key in case if key.startswith("in/")}
+        with tempfile.TemporaryDirectory(dir=work) as scratch:
+            copy = Path(shutil.copytree(source.parent, Path(scratch, "source")), source.name)
+            ours, theirs = Path(scratch, "m.tflite"), Path(scratch, f"{source.stem}_float32.tflite")
+            costs = {ours: measure(convert(source, ours, *flags, "--io-layout", "nhwc"), options.repeat)}
+            if shutil.which("onnx2tf"):
+                shapes = [flag.removeprefix("--shape=").replace("=", ":") for flag in flags]
+                command = ["onnx2tf", "-i", copy, "-o", scratch, "-tb", "flatbuffer_direct", "-ois", *shapes]
+                costs[theirs] = measure([command], 1)
+            written = [path for path, cost in costs.items() if cost.ok]
+            before, *after = best_times([source, *written], arrays)
+            found = {path: f"{node_count(path)} / {time / before:.2f}" for path, time in zip(written, after)}
+            rows.append([name, *(cell for path, cost in costs.items() for cell in (cost, found.get(path, "")))])
+    yield "A result's cell: its operators / its time on LiteRT, as a multiple of the source's on ONNX Runtime.\n"
+    yield from table(
+        ["Model", "irbridge", "Its result", *["onnx2tf", "Its result"] * bool(shutil.which("onnx2tf"))], rows
+    )
+
+
 def growth(options: argparse.Namespace, work: Path) -> Iterator[str]:
     rows = []
     for layers, width in [(250, 8), (2_500, 8), (25_000, 8), (3, 4096), (12, 4096), (48, 4096)]:
@@ -128,7 +156,7 @@ def start(options: argparse.Namespace, work: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (peers, directions, results, growth, start)}
+    sections = {section.__name__: section for section in (peers, directions, results, tflite, growth, start)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeat", type=int, default=3, help="runs of which the median is shown")

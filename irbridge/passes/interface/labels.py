@@ -9,7 +9,7 @@ from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import Problem, Remedy, UsageError, quoted
 from irbridge.ir import Model, Port, Value, dims
-from irbridge.ir.dtypes import INT64, UNKNOWN
+from irbridge.ir.dtypes import FLOAT32, INT64, UNKNOWN
 from irbridge.ir.names import UniqueNames
 from irbridge.passes.boundary import adapt_output
 from irbridge.passes.interface.probabilities import holds_probabilities
@@ -23,6 +23,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
         raise UsageError(f"{Remedy('labels')} needs an output, and the model has none")
     roles = [port.role for port in model.outputs]
     index = roles.index("probabilities") if "probabilities" in roles else 0
+    _give_real_numbers(model, index)
     port, scores = model.outputs[index], model.graph.outputs[index]
     if scores.dtype is UNKNOWN:  # The node that was not read is reported later.
         return
@@ -39,6 +40,22 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
         model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
     if "label" in roles:
         _set_label(model, roles.index("label"), model.graph.outputs[index])
+
+
+def _give_real_numbers(model: Model, index: int) -> None:
+    """Dequantises an integer output that declares a scale."""
+    port, y = model.outputs[index], model.graph.outputs[index]
+    if port.declared_quantization is None or not y.dtype.is_integer or port.original_dtype:
+        return
+    scale, zero_point = port.declared_quantization
+
+    def dequantize(b: Builder, x: Value) -> Value:
+        parameters = b.scalar(scale, FLOAT32, x.rank), b.scalar(zero_point, x.dtype, x.rank)
+        return b.apply(ops.Dequantize((0,) * x.rank), x, *parameters)
+
+    adapt_output(model.graph, index, dequantize)
+    model.outputs[index] = port._replace(declared_quantization=None)
+    model.note("retyped", f"output {quoted(port.name)}", f"{y.dtype} became float32, so that it holds probabilities")
 
 
 def _class_axis(port: Port, scores: Value, count: int) -> int:

@@ -152,6 +152,19 @@ def test_labels_and_credits_travel(tmp_path):
     assert (json.loads(metadata["class_labels"]), metadata["author"]) == (["cat", "café"], "A lab")
 
 
+def test_a_described_classifier_is_one_in_core_ml(tmp_path):
+    irbridge.convert(encoded(described()), tmp_path / "m.mlpackage", verify=True)
+    model = irbridge.load(tmp_path / "m.mlpackage")
+    assert (model.labels, model.outputs[-1].name) == (("cat", "café"), "classLabel")
+
+
+def test_labels_dequantise_an_integer_output(tmp_path):
+    net = single("SOFTMAX", fed(np.int8([[3, 40]]), 0.05), beta=1.0, results=[("INT8", 1 / 256, -128)])
+    irbridge.convert(net.content(), tmp_path / "m.onnx", labels=["no", "yes"], verify=True)
+    (stored,) = on_litert(net.content(), net.feeds)
+    assert_close(on_onnx_runtime(tmp_path / "m.onnx", net.feeds), [(stored + np.float32(128)) / 256])
+
+
 def test_image_takes_its_normalisation_from_the_metadata(tmp_path):
     irbridge.convert(content := encoded(described()), tmp_path / "m.onnx", images={"t0": {}})
     pixels = integers(0, 256, 1, 4, 4, 3, dtype=np.uint8)
