@@ -54,6 +54,7 @@ class WriteKeywords(ReadKeywords, total=False):
     mean: PerChannel
     std: PerChannel
     labels: Labels
+    classifier: bool
     rename: Mapping[str, str] | None
     metadata: Mapping[str, str] | None
     requantize: bool

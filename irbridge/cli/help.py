@@ -16,7 +16,7 @@ _TOPICS = {
         "-o M.mlpackage --precision fp16 --weights int4",
     ),
     "The interface that an app sees": (
-        "images mean std labels kv_cache io_layout rename metadata",
+        "images mean std labels classifier kv_cache io_layout rename metadata",
         "-o Pets.mlpackage --image pixels --mean 0.5 --std 0.5 --labels labels.txt",
     ),
     "The target's version": ("opset deployment_target", "-o M.mlpackage --deployment-target ios17"),

@@ -118,6 +118,9 @@ class WriteOptions(Options):
         None, "The classes' labels, as lines or JSON. The first output becomes their probabilities.", "FILE",
         check=interface.checked_labels, accepts="Labels",
     )  # fmt: skip
+    classifier: bool = option(
+        False, "Make the model a classifier with the labels in its own metadata.", excludes=("labels",)
+    )
     rename: Mapping[str, str] = option(
         {}, "Rename an input or output. Other options use the old name.", "OLD=NEW", parse_all=interface.parse_renames,
         check=interface.checked_renames, keeps_graph=True,

@@ -45,8 +45,8 @@ def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOp
         run(hold_cache_as_state, model, options.kv_cache, options.precision, target)
     if options.images:
         run(images.take_pixels, model, options)
-    if options.labels:
-        run(labels.add_labels, model, options.labels)
+    if options.labels or options.classifier:
+        run(labels.add_labels, model, options.labels or model.labels)
 
 
 def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
@@ -115,7 +115,7 @@ def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if target.has_images and any(port.pixels for port in model.inputs):
         run(images.as_float_planes, model, options.images)
     if target.has_classifiers and any(port.role for port in model.outputs):
-        run(labels.add_label_output, model, bool(options.labels))
+        run(labels.add_label_output, model, bool(options.labels or options.classifier))
     if options.rename:
         run.always(naming.rename_ports, model, options.rename)
     if options.metadata:

@@ -19,6 +19,8 @@ _LABEL_OUTPUT = "classLabel"
 
 def add_labels(model: Model, labels: Sequence[str | int]) -> None:
     """Gives the model these labels. One that is a classifier already gets them in place of its own."""
+    if not labels:
+        raise UsageError(f"the model has no labels in its metadata; give them with {Remedy('labels')}")
     if not model.outputs:
         raise UsageError(f"{Remedy('labels')} needs an output, and the model has none")
     roles = [port.role for port in model.outputs]

@@ -153,9 +153,11 @@ def test_labels_and_credits_travel(tmp_path):
 
 
 def test_a_described_classifier_is_one_in_core_ml(tmp_path):
-    irbridge.convert(encoded(described()), tmp_path / "m.mlpackage", verify=True)
+    irbridge.convert(encoded(described()), tmp_path / "m.mlpackage", classifier=True, verify=True)
     model = irbridge.load(tmp_path / "m.mlpackage")
     assert (model.labels, model.outputs[-1].name) == (("cat", "café"), "classLabel")
+    with pytest.raises(irbridge.UsageError, match="has no labels"):
+        irbridge.convert(classifier().content(), tmp_path / "m.mlpackage", classifier=True)
 
 
 def test_labels_dequantise_an_integer_output(tmp_path):
