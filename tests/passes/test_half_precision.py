@@ -63,6 +63,10 @@ def test_a_norm_of_an_input_needs_samples(tmp_path):
     assert converted(tmp_path, model, feeds, calibration=iter([feeds])) == (["Mul"], "")
 
 
+def test_an_input_that_meets_no_layer_keeps_its_range(tmp_path):
+    assert converted(tmp_path, onnx_model("float[4,16] x", "y = Abs(x)"), {"x": X * 1e9})[0] == ["Abs"]
+
+
 def test_a_mask_and_the_guard_of_a_mean_are_float16(tmp_path):
     body = """k = Cast<to=1>(mask) o = Sub(one, k) m = Mul(o, lowest) t = Tanh(x) s = Add(t, m) p = Softmax(s)
         n = ReduceSum(k, last) c = Max(n, eps) y = Div(p, c)"""

@@ -104,7 +104,7 @@ class Planner:
             inputs = graph.inputs[: len(graph.inputs) - states] if graph is self._graph and self._are_drawn else []
             raw = _raw_inputs(graph, inputs)
             sensitive = [x for node in graph.nodes if node.op.is_norm or _grows(node) for x in node.inputs if x in raw]
-            unknown = upstream(graph, sensitive) & raw
+            unknown = upstream(graph, [*sensitive, *raw.intersection(graph.outputs)]) & raw
             exact = {*index_arithmetic(graph, _may_compute_indices, _is_float32), *_angle_arithmetic(graph)}
             users = graph.users()
             for node in filter(has_floats, graph.nodes):
