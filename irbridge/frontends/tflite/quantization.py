@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from irbridge import ops
@@ -13,9 +15,17 @@ from irbridge.ir.types import require
 
 
 def quantization_of(record: TensorRecord) -> Quantization | None:
-    """Returns the parameters of an integer tensor. Converters also leave some on floats, and scales of 0 for none."""
+    """Returns the parameters of an integer tensor. Converters also leave some on floats.
+
+    A scale of 0 stands for none, except on a constant of zeros, whose range is empty.
+    """
     dtype, given = DTYPES.get(record.type), record.quantization
-    return given if given and dtype and dtype.is_integer and (given.blockwise or given.scale.any()) else None
+    if not (given and dtype and dtype.is_integer):
+        return None
+    if given.blockwise or given.scale.any():
+        return given
+    is_zero = record.data and dtype.bits <= 16 and np.isin(record.data.array(), given.zero_point).all()
+    return replace(given, scale=np.ones_like(given.scale)) if is_zero else None
 
 
 def is_quantized(record: TensorRecord) -> bool:

@@ -35,6 +35,7 @@ class SubgraphReader:
         self.program, self.index, self.scope, self.variables = program, index, scope, variables
         self.b, self.subgraph, self.names = scope.b, program.file.subgraphs[index], program.names(index)
         self.values: dict[int, Value] = {}
+        self.producers: dict[int, Operator] = {}
         self._dequantized: dict[tuple[Value, Quantization], Value] = {}
 
     def is_handle(self, tensor: int) -> bool:
@@ -116,6 +117,7 @@ class SubgraphReader:
             self.b.origin = origin
             results = self._opaque(call, str(error))
         for tensor, value in zip(outputs, results):
+            self.producers[tensor] = operator
             if (self.index, tensor) in self.variables:
                 self.variables[self.index, tensor] = value
             else:

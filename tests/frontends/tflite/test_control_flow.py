@@ -97,6 +97,21 @@ def test_a_branch_changes_a_variable_that_it_names_itself():
     assert_reads_as_litert(net, changing, single("ABS", X), initialiser(), calls=3)
 
 
+def replacing_a_row():
+    net, integer = Net(), {"results": ["INT32"]}
+    x, index = net.add(floats(4, 3)), net.add(np.int32([2]))
+    size = net.op("CONCATENATION", index, [-1], **integer)
+    begin = net.op("CONCATENATION", net.op("ADD", index, [1], **integer), [0], **integer)
+    y = net.op("CONCATENATION", net.op("SLICE", x, [0, 0], size), floats(1, 3), net.op("SLICE", x, begin, [-1, -1]))
+    net.subgraph.tensors[y].shape = (4, 3)
+    return net
+
+
+def test_replacing_a_row_between_two_slices_keeps_the_size_fixed():
+    assert_reads_as_litert(net := replacing_a_row())
+    assert irbridge.load(net.content()).outputs[0].shape == (4, 3)
+
+
 def test_a_composite_is_its_decomposition():
     assert_reads_as_litert(*composite(), kernels="AUTO")
 

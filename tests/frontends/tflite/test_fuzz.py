@@ -21,7 +21,13 @@ NUMBERS = [-(2**31), -3, -1, 0, 1, 2, 3, 5, 64, 2**31 - 1]
 
 def seeds():
     custom, flow = test_custom_operators, test_control_flow
-    rare = [flow.branching(True), flow.looping(), flow.composite(), [test_operators.sparse_net()]]
+    rare = [
+        flow.branching(True),
+        flow.looping(),
+        flow.composite(),
+        [flow.replacing_a_row()],
+        [test_operators.sparse_net()],
+    ]
     rare += [[net] for net in (custom.transposed_convolution(), custom.unpooling(), custom.cropping())]
     several = [first.record(*others) for first, *others in rare] + [test_files.described(), test_files.two_functions()]
     return [net.record() for net in cases.ALL.values()] + several * 5

@@ -11,6 +11,7 @@ from irbridge.errors import UnsupportedError
 from irbridge.frontends import formulas
 from irbridge.frontends.operands import as_scalar, distinct_axes, fixed_integers, sizes_of
 from irbridge.frontends.tflite.call import Call
+from irbridge.frontends.tflite.operators.slicing import replaced_item
 from irbridge.frontends.tflite.registry import reads
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import dims_fit, replaced, require, wrap_axis
@@ -50,7 +51,9 @@ def transpose(b: Builder, x: Value, perm: Value) -> Value:
 
 
 @reads("CONCATENATION")
-def concatenate(b: Builder, first: Value, *rest: Value, axis: int) -> Value:
+def concatenate(b: Builder, first: Value, *rest: Value, axis: int, call: Call) -> Value:
+    if axis == 0 and len(rest) == 2 and (updated := replaced_item(call, rest[0])):
+        return updated
     return b.concat([b.with_rank(x, 1) for x in (first, *rest)], axis)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.build.differences import known_differences
 from irbridge.frontends.operands import fixed_integers, sizes_of
+from irbridge.frontends.tflite.call import Call
 from irbridge.frontends.tflite.registry import reads
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import require
@@ -77,3 +79,29 @@ def update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
     given = [b.reshape(b.slice(starts, 0, axis, 1), ()) for axis in axes]
     inside = [b.minimum(b.maximum(start, 0), x.shape[axis] - update.shape[axis]) for axis, start in zip(axes, given)]
     return b.apply(ops.SliceUpdate(axes), x, update, *inside) if axes else update
+
+
+def replaced_item(call: Call, item: Value) -> Value | None:
+    """Recognises the concatenation of `x[:i]`, an item and `x[i + 1:]` as an update of x, which has a fixed size.
+
+    That is how TensorFlow's converter collects the results of a loop, as for a GRU.
+    """
+    b, reader, declared = call.b, call.reader, call.output_records[0]
+    head, tail = (reader.producers.get(tensor) for tensor in call.operator.inputs[::2])
+    if not (head and tail and head.code == tail.code == "SLICE" and head.inputs[0] == tail.inputs[0]):
+        return None
+    x, head_begin, head_size, _, tail_begin, tail_size = map(reader.value, (*head.inputs[:3], *tail.inputs[:3]))
+    has_fixed_length = (declared.shape_signature or declared.shape)[:1] == x.shape[:1]
+    if not (x.rank and has_fixed_length and x.dtype is item.dtype and item.shape[1:] == x.shape[1:]):
+        return None
+    if (
+        (head_begin.scalar(), tail_size.scalar()) != (0, -1)
+        or head_size.const
+        or head_size.dtype is not tail_begin.dtype
+    ):
+        return None
+    zeros, others = b.full((x.rank,), 0, head_size.dtype), x.rank - 1
+    spans_other_axes = known_differences(head_size, zeros)[1:] == [-1] * others
+    if not spans_other_axes or known_differences(tail_begin, head_size) != [item.shape[0], *[1] * others]:
+        return None
+    return b.apply(ops.SliceUpdate((0,)), x, item, b.reshape(b.slice(head_size, 0, 0, 1), ()))
