@@ -1,12 +1,22 @@
-"""Runs TFLite files on LiteRT, with the kernels that an application gets by default."""
+"""Runs TFLite files on LiteRT, with the kernels that an application gets by default.
+
+It runs in a child process, since its kernels abort on some files that a converter wrote.
+"""
 
 from __future__ import annotations
 
+import atexit
 import os
+import pickle
+import subprocess
+import sys
+import threading
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from irbridge.formats.tflite import ethos_u
@@ -15,6 +25,7 @@ from irbridge.frontends.source import decoded, is_text
 from irbridge.ir import Array, Model
 from irbridge.options import VerifyOptions
 from irbridge.runtimes import Call, Runtime, is_binary_file, stored_names
+from irbridge.runtimes.litert_worker import Request, serve
 
 
 def _accepts(source: Any, model: Model) -> bool:
@@ -22,43 +33,76 @@ def _accepts(source: Any, model: Model) -> bool:
     return is_file and ethos_u.OPERATOR not in model.operators and bool(find_spec("ai_edge_litert"))
 
 
-def _interpreter(source: Path | bytes, kernels: str) -> Any:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+class _Worker:
+    """Starts the child process when it is first needed, and again after a crash. It keeps no file open when idle."""
 
-    load = partial(Interpreter, experimental_op_resolver_type=OpResolverType[kernels])
-    if is_binary_file(source):
-        return load(os.fspath(source))
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self, request: Request) -> list[Array]:
+        with self._lock:
+            process = self._process = self._process or self._started()
+            assert process.stdin and process.stdout
+            try:
+                pickle.dump(request, process.stdin)
+                process.stdin.flush()
+                answer = pickle.load(process.stdout)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                answer = f"it crashed, with exit status {process.wait()}"
+                self.stop()
+            except BaseException:  # After an interrupt, the answer would reach the next request.
+                self.stop()
+                raise
+        if isinstance(answer, str):
+            raise RuntimeError(answer)
+        return answer
+
+    @staticmethod
+    def _started() -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-P", "-c", f"from {serve.__module__} import serve; serve()"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError), process:  # This closes the pipes, and waits.
+                pass
+
+
+@cache
+def _worker(process_id: int) -> _Worker:
+    """Each process has its own, since a forked one must not share its parent's pipes."""
+    worker = _Worker()
+    atexit.register(lambda: worker.stop() if os.getpid() == process_id else None)
+    return worker
+
+
+def _file_or_content(source: Path | bytes) -> str | bytes:
+    if isinstance(source, Path) and is_binary_file(source):
+        return os.path.abspath(source)
     content = source if isinstance(source, bytes) else source.read_bytes()
-    return load(model_content=array_content(decoded(content)) if is_text(content) else content)
-
-
-def _invoke(interpreter: Any, model: Model, inputs: list[Array]) -> list[Array]:
-    """Calls the signature that the model was read from, or else the first subgraph."""
-    if (key := model.native["tflite"].signature_key) is not None:
-        results = interpreter.get_signature_runner(key)(**dict(zip(stored_names(model.inputs), inputs)))
-        return [results[name] for name in stored_names(model.outputs)]
-    ports = interpreter.get_input_details()
-    for port, array in zip(ports, inputs):
-        if tuple(port["shape"]) != array.shape:
-            interpreter.resize_tensor_input(port["index"], array.shape)
-    interpreter.allocate_tensors()  # Unless a size has changed, this leaves the variables as they are.
-    for port, array in zip(ports, inputs):
-        interpreter.set_tensor(port["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
-
-
-def _call_twice(source: Path | bytes, kernels: str, model: Model, inputs: list[Array]) -> list[Array]:
-    """Only a new interpreter has its variables at their initial values. It does not show them."""
-    interpreter = _interpreter(source, kernels)
-    _invoke(interpreter, model, inputs)
-    return _invoke(interpreter, model, inputs)
+    return array_content(decoded(content)) if is_text(content) else content
 
 
 def _load(source: Path | bytes, model: Model, _: VerifyOptions, kernels: str = "AUTO") -> Call:
-    if model.states:
-        return partial(_call_twice, source, kernels, model)
-    return partial(_invoke, _interpreter(source, kernels), model)
+    """The call gives no states, since LiteRT does not show its variables."""
+    stored = _file_or_content(source)
+
+    def call(inputs: list[Array]) -> list[Array]:
+        request = Request(
+            model=stored,
+            kernels=kernels,
+            signature=model.native["tflite"].signature_key,
+            inputs=dict(zip(stored_names(model.inputs), inputs)),
+            outputs=stored_names(model.outputs),
+            calls=2 if model.states else 1,
+        )
+        return _worker(os.getpid()).run(request)
+
+    return call
 
 
 _LACKS = (

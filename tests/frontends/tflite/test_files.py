@@ -140,6 +140,16 @@ def test_verify_runs_litert_and_finds_a_difference(tmp_path):
     assert not irbridge.verify(first, second).ok
 
 
+def test_a_file_on_which_litert_aborts_is_still_converted_and_verified(tmp_path):
+    """TensorFlow gives a constant of zeros the scale 0, which the kernel of SUB does not survive."""
+    x = integers(-99, 99, 2, 30, dtype=np.int16)
+    net = single("SUB", constant(np.zeros(30, np.int16), 0.0), fed(x, 0.01), results=[("INT16", 0.01, 0)])
+    verification = irbridge.convert(net.content(), tmp_path / "m.onnx", verify=True).verification
+    assert verification.ok and "it crashed" in verification.warnings[0]
+    assert_close(on_onnx_runtime(tmp_path / "m.onnx", net.feeds), [-x])
+    assert irbridge.verify(dense().content(), dense().content()).runtimes == ("LiteRT", "LiteRT")
+
+
 def test_dynamic_range_models_verify_despite_their_rounded_inputs(tmp_path):
     weight = constant(integers(-127, 128, 30, 40, dtype=np.int8), 0.01)
     (source := tmp_path / "m.tflite").write_bytes(single("FULLY_CONNECTED", X, weight, None).content())
