@@ -6,7 +6,7 @@ Each function imports what it needs when it is called, so that importing irbridg
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
@@ -74,7 +74,7 @@ def convert(
     output.format.check_options("target", writing)
     if not verify and (idle := [str(Remedy(keyword)) for keyword in checking.given if keyword != "seed"]):
         raise UsageError(f"{' and '.join(idle)} would have no effect without {Remedy('verify', True)}")
-    reports = [Path(path) for path in ([report] if isinstance(report, str | os.PathLike) else report or ())]
+    reports = _paths(report)
     with OpenFiles() as files:
         return run_conversion(source, reading, output, writing, checking if verify else None, reports, files)
 
@@ -165,8 +165,18 @@ def verify(
 
 
 @takes(ReadOptions, WriteOptions)
-def inspect(source: Source, target: FormatName | None = None, **options: Unpack[WriteKeywords]) -> Inspection:
-    """Describes a model, even a damaged one. With `target`, it also finds what would stop `convert`."""
+def inspect(
+    source: Source,
+    target: FormatName | None = None,
+    *,
+    report: FilePath | Iterable[FilePath] | None = None,
+    **options: Unpack[WriteKeywords],
+) -> Inspection:
+    """Describes a model, even a damaged one. With `target`, it also finds what would stop `convert`.
+
+    `report` names a .html page, which draws the model's graph, or a .json file, or several.
+    """
+    from irbridge.api.conversion import check_report_paths
     from irbridge.driver.formats import format_named
     from irbridge.driver.reading import read_model, with_presents
     from irbridge.ir.open_files import OpenFiles
@@ -177,4 +187,17 @@ def inspect(source: Source, target: FormatName | None = None, **options: Unpack[
         format_named(target, "target").check_options("target", writing)
     with OpenFiles():
         reading = with_presents(source, reading) if writing.kv_cache else reading
-        return inspect_model(read_model(source, reading), target, writing)
+        model = read_model(source, reading)
+        if not (paths := _paths(report)):
+            return inspect_model(model, target, writing)
+        from irbridge.report.files import write_reports
+        from irbridge.report.layers import LayerRecorder
+
+        check_report_paths(paths, model.files)
+        recorder = LayerRecorder(model)
+        write_reports(paths, found := inspect_model(model, target, writing), recorder)
+        return found
+
+
+def _paths(given: FilePath | Iterable[FilePath] | None) -> list[Path]:
+    return [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given or ())]

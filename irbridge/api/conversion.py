@@ -30,20 +30,27 @@ def run_conversion(
     report_paths: Sequence[Path],
     files: OpenFiles,
 ) -> Report:
-    _check_report_paths(report_paths, [output.path])
+    check_report_paths(report_paths, [output.path])
     model = read_whole_model(source, with_presents(source, reading) if writing.kv_cache else reading)
-    _check_report_paths(report_paths, model.files)
-    wants_page = any(path.suffix.lower() != ".json" for path in report_paths)
+    check_report_paths(report_paths, model.files)
     lossy = None
-    if checking and (writing.quantize or writing.weights):
+    if (checking and writing.weights) or (writing.quantize and (checking or report_paths)):
         from irbridge.api.lossy import Lossy
 
         lossy = Lossy(writing)
-    copy = model.clone() if checking or wants_page else model
-    lowered = lowered_for(copy, output, writing, lossy.remember if lossy else None)
-    close_source = (lambda: None) if wants_page else files.close  # The page is drawn later, and may read weights.
+    reporter = None
+    if report_paths:
+        from irbridge.api.reporting import Reporter
+
+        reporter = Reporter(model, report_paths, lossy)
+    observer = reporter or lossy
+    lowered = lowered_for(
+        model.clone() if checking else model, output, writing, observer.remember if observer else None
+    )
+    if reporter and checking is None:
+        reporter.trace_unverified()
     if checking is None:
-        report = Report(**vars(write_lowered(lowered, output, close_source)))
+        report = Report(**vars(write_lowered(lowered, output, files.close)))
     else:
         if writing.labels and model.labels:
             from irbridge.passes.interface.labels import add_labels
@@ -51,15 +58,13 @@ def run_conversion(
             add_labels(model, writing.labels)  # New labels are no difference, but the source's file has the old ones.
             source = None
         side = source if reading.is_whole else None
-        report = _trial(model, side, lowered, output, checking, wants_page, lossy, writing.npu)
+        report = _trial(model, side, lowered, output, checking, bool(report_paths), lossy, writing.npu)
         if not _failed(report):
-            trial, report = report, Report(**vars(write_lowered(lowered, output, close_source)))
+            trial, report = report, Report(**vars(write_lowered(lowered, output, files.close)))
             report.verification, report.loss = trial.verification, trial.loss
             report.npu_verification, report.npu_estimate = trial.npu_verification, trial.npu_estimate
-    for path in report_paths:
-        from irbridge.report.files import write_report
-
-        write_report(path, report, model, lowered.model)
+    if reporter:
+        reporter.write(report)
     for verification in _failed(report):
         error = VerificationError(f"{verification}\n  {quoted(output.path)} was not written")
         error.verification = verification
@@ -71,7 +76,7 @@ def _failed(report: Report) -> list[Verification]:
     return [each for each in (report.verification, report.npu_verification) if each is not None and not each.ok]
 
 
-def _check_report_paths(paths: Sequence[Path], models: Sequence[Path]) -> None:
+def check_report_paths(paths: Sequence[Path], models: Sequence[Path]) -> None:
     for path in paths:
         if path.suffix.lower() not in (".json", ".html", ".htm"):
             raise UsageError(f"the report's name {quoted(path.name)} must end in .json or .html")

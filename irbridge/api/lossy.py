@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from irbridge.driver.samples import read_samples
 from irbridge.errors import IRBridgeError
 from irbridge.ir import Model
-from irbridge.ir.loss import Loss
+from irbridge.ir.loss import LOSSY_KEY, Loss
 from irbridge.options import VerifyOptions, WriteOptions
 from irbridge.passes.pipeline import Stage
 from irbridge.passes.quantization.calibration.loss import Noise
+from irbridge.report.records import LayerComparison
 from irbridge.verify import ports
-from irbridge.verify.results import Verification
+from irbridge.verify.counterparts import compare_layers
+from irbridge.verify.results import LayerError, Verification
 from irbridge.verify.sessions import RefusedError, Session, Side
 from irbridge.verify.trials import Trials
 from irbridge.verify.verifier import verify_models
@@ -28,6 +31,8 @@ class Lossy:
     def __init__(self, writing: WriteOptions) -> None:
         self._calibration = writing.calibration
         self._models: dict[Stage, Model] = {}
+        self.comparison: LayerComparison | None = None
+        """This is set once the layers have been compared with those of the float model."""
 
     def remember(self, stage: Stage, model: Model) -> None:
         if stage in (Stage.SHAPE_INTERFACE, Stage.QUANTIZE):
@@ -43,12 +48,34 @@ class Lossy:
             if not (verification := verify_models(source, Side(shaped), options)):
                 return verification, None
             source, options = Side(shaped), options.replace(data=_data_for(shaped, source.model, options))
+        kind, options = self._with_samples(options)
+        verification = verify_models(Side(quantized), result, options)
+        if trace and verification:
+            verification = replace(verification, layers=self._traced(kind, options))
+        return verification, _loss(source, result, options, kind) if verification else None
+
+    def trace(self) -> tuple[LayerError, ...]:
+        """Gives each layer's error against the float model, for a conversion that is not verified."""
+        return self._traced(*self._with_samples(VerifyOptions()))
+
+    def _traced(self, kind: str, options: VerifyOptions) -> tuple[LayerError, ...]:
+        description = f"the quantised graph against the float model, on the first {kind} sample"
+        self.comparison = LayerComparison(description=description, tolerance=None)
+        quantized = self._models[Stage.QUANTIZE]
+        if quantized.float_graph is None:
+            return compare_layers(self._models[Stage.SHAPE_INTERFACE], quantized, options)
+        reference = quantized.with_graph(quantized.float_graph)
+        reference.metadata.pop(LOSSY_KEY, None)
+        return compare_layers(reference, quantized, options)
+
+    def _with_samples(self, options: VerifyOptions) -> tuple[str, VerifyOptions]:
+        """Where the user gives no samples, some of those for calibration serve. The word says which they are."""
+        shaped = self._models[Stage.SHAPE_INTERFACE]
         kind = "seeded" if options.data is None else "given"
         if options.data is None and not (self._calibration is None or isinstance(self._calibration, Iterator)):
             samples = list(islice(read_samples(shaped, self._calibration), _CALIBRATION_SAMPLES))
             kind, options = "calibration", options.replace(data=samples)
-        verification = verify_models(Side(quantized), result, options, trace=trace)
-        return verification, _loss(source, result, options, kind) if verification else None
+        return kind, options
 
 
 def _interface(model: Model) -> tuple[Any, ...]:

@@ -71,6 +71,7 @@ def verify(a: str, b: str, evaluator: bool, as_json: bool, **options: Any) -> in
 @flags.of(ReadOptions)
 @plugins.option
 @flags.of(WriteOptions)
+@click.option("--report", multiple=True, metavar="FILE.html|FILE.json", help="Write a page with the graph, or JSON.")
 @click.option("--ir", is_flag=True, help="Also print the graph as irbridge holds it.")
 @flags.as_json
 def inspect(source: str, target: FormatName | None, ir: bool, as_json: bool, **options: Any) -> int:

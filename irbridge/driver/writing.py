@@ -61,6 +61,7 @@ class Conversion:
     notes: tuple[Note, ...]
     requirements: Mapping[str, Any]
     quantization: Quantization | None
+    origins: Mapping[tuple[str, str], int]
 
 
 def prepare(
@@ -110,6 +111,9 @@ def lowered_for(
     backend, problems = prepare(model, output.format, options, output.text_form is not None, after_stage)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)
+    for noun, choice in (("NPU", options.npu), ("opset", options.opset), ("system", options.deployment_target)):
+        if choice:
+            model.note("targeted", "the model", f"is written for the {noun} {choice}")
     return Lowered(source, model, backend)
 
 
@@ -143,4 +147,5 @@ def write_lowered(ready: Lowered, output: Output, close_source: Callable[[], Non
         notes=tuple(dict.fromkeys([*model.notes, *renamed])),
         requirements=dict(written.requirements),
         quantization=model.quantization,
+        origins=written.origins,
     )

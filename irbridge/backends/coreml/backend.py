@@ -121,7 +121,13 @@ class CoreMLBackend(Backend[Dialect]):
         builder = ModelBuilder(program, ios, destination.as_text, self._state_records)
         builder.build(obstacles := Obstacles())
         message, weights = builder.message, builder.encoder.blobs
-        written = Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
+        written = Written(
+            OPSETS[ios].tag,
+            builder.encoder.operators,
+            builder.input_names,
+            builder.output_names,
+            origins=builder.encoder.origins,
+        )
         if ending:
             message, written = pipeline.assemble(model, ending, message, written)
         written = written._replace(requirements={"engine": obstacles.summary(is_half=self._is_half)})

@@ -1,4 +1,4 @@
-"""Operators that rearrange elements by fixed rules."""
+"""Reads the operators that rearrange elements by fixed rules."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def reshape_by_attribute(b: Builder, x: Value, *, shape: Ints) -> Value:
 
 @reads("Reshape", since=5)
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    """-1 is whatever is left, and 0 copies the input's size unless `allowzero`."""
+    """A size of -1 is whatever is left, and 0 copies the input's size unless `allowzero` is set."""
     sizes = list(sizes_of(b, shape, "the shape", -1))
     from_data = formulas.axes_from_data(shape, sizes)
     for axis, size in enumerate(sizes if not allowzero else ()):
@@ -48,7 +48,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 def _may_ask_for_copy(size: Dim, x: Value, axis: int) -> bool:
-    """Whether a computed size may be 0 while there are elements to arrange."""
+    """Says whether a computed size may be 0 while there are elements to arrange."""
     if isinstance(size, int) or size == x.shape[axis] or (x.size // size) * size == x.size:
         return False
     not_empty = {name: dims.symbol(name) + 1 for name in dims.symbols_in([size])}
@@ -272,7 +272,7 @@ def centre_crop_or_pad(b: Builder, x: Value, shape: Value, *, axes: Ints | None 
 
 @reads("Crop")
 def crop(b: Builder, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
-    """An experimental operator, which ONNX dropped with opset 10. Old image models hold it.
+    """Reads an experimental operator that ONNX dropped with opset 10. Old image models hold it.
 
     `border` is (left, top, right, bottom). `scale`, a height and a width, overrides the last two.
     """

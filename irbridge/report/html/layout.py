@@ -11,7 +11,8 @@ Point = tuple[float, float]
 _OPTIONS = {
     "direction": "topbottom",
     "spacing": {"layer_gap": 26, "node_gap": 20, "isolated_gap": 20, "dummy_gap": 14, "stub": 10, "port_gap": 14},
-    "routing": {"port_sides": "facing_only"},
+    "routing": {"port_sides": "facing_only", "merge_edges": "forks"},
+    "effort": "fast",
 }
 
 
@@ -24,9 +25,13 @@ class Layout(NamedTuple):
 
 
 @lru_cache(256)
-def laid_out(sizes: tuple[Point, ...], edges: tuple[tuple[int, int], ...]) -> Layout:
-    """Lays out boxes of these sizes. Most modules of a network repeat, so the results are cached."""
-    boxes = [{"size": {"width": width, "height": height}} for width, height in sizes]
+def laid_out(sizes: tuple[Point, ...], entries: int, exits: int, edges: tuple[tuple[int, int], ...]) -> Layout:
+    """Lays out boxes of these sizes, then so many points at the top, then so many at the bottom.
+
+    Most modules of a network repeat, so the results are cached.
+    """
+    boxes: list[dict[str, object]] = [{"size": {"width": width, "height": height}} for width, height in sizes]
+    boxes += [{"size": {"width": 1, "height": 1}, "rank": rank} for rank in ["first"] * entries + ["last"] * exits]
     lines = [{"source": start, "target": end} for start, end in edges]
     drawing = graphlay.layout({"nodes": boxes, "edges": lines}, options=_OPTIONS)
 

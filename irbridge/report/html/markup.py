@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from irbridge.errors import printable
@@ -24,9 +24,20 @@ def tag(name: str, *children: Any, **attributes: Any) -> Markup:
     return Markup(f"<{name}{pairs}>" + ("" if name in ("input", "meta") else f"{joined(children)}</{name}>"))
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[Any]]) -> Markup:
+def bullets(lines: Iterable[str]) -> Markup:
+    items = joined(tag("li", line) for line in lines)
+    return tag("ul", items) if items else items
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], wrapping: Container[int]) -> Markup:
+    """Only the `wrapping` columns break their lines, so no number is split. A table that is too wide scrolls."""
+
+    def cell(place: int, content: Any) -> Markup:
+        return tag("td", content, class_="name") if place in wrapping else tag("td", content)
+
     head = tag("tr", *(tag("th", heading) for heading in headings))
-    return tag("table", head, *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    body = (tag("tr", *(cell(place, content) for place, content in enumerate(row))) for row in rows)
+    return tag("div", tag("table", head, *body), class_="scrolls")
 
 
 def json_block(data: Any, **attributes: Any) -> Markup:
