@@ -1,0 +1,144 @@
+"""Quantised models follow TFLite's specification, and keep their accuracy on LiteRT, TFLite Micro and an NPU."""
+
+import numpy as np
+import pytest
+
+import irbridge
+from irbridge import ops
+from irbridge.formats.tflite.reader import read_file
+from irbridge.ir.dtypes import FLOAT32, INT8, INT16, UINT8
+from irbridge.passes.quantization.core.parameters import QuantParams
+from tests.support.float_networks import NETWORKS, built, decibels
+from tests.support.graphs import as_model, build
+from tests.support.litert import KERNELS, as_application, on_litert, on_micro, operators_in
+from tests.support.networks import normal
+from tests.support.vela import compiled
+
+SMALL = [name for name in NETWORKS if name != "bilinear_of_a_long_row"]
+
+
+def quantized(name, path, quantize="int8", **options):
+    model, b = built(name)
+    samples = b.samples(8)
+    report = irbridge.convert(model, path, quantize=quantize, calibration=samples, **options)
+    return model, samples[0], report
+
+
+@pytest.mark.parametrize(
+    ("name", "quantize"), [*((name, "int8") for name in SMALL), *((name, "int16") for name in SMALL[8::2])]
+)
+def test_a_network_runs_on_micro_or_the_report_says_why_not(tmp_path, name, quantize):
+    model, feeds, report = quantized(name, path := tmp_path / "m.tflite", quantize, integer_io=True)
+    content, wanted = path.read_bytes(), irbridge.run(model, feeds).values()
+    is_lacking = any("TFLite Micro does not run" in note.detail for note in report.notes)
+    for run in (on_litert, *[on_micro] * (not is_lacking)):
+        assert decibels(as_application(run, content, report, feeds), wanted) > (5 if name == "classified" else 15)
+    if is_lacking:
+        with pytest.raises((RuntimeError, ValueError)):
+            as_application(on_micro, content, report, feeds)
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+@pytest.mark.parametrize("name", [name for name in SMALL if name != "lstm"])
+def test_the_report_lists_what_vela_leaves_to_the_cpu(tmp_path, name, unit):
+    _, _, report = quantized(name, path := tmp_path / "m.tflite", npu=unit)
+    assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
+
+
+def rounded(b, x, qparams):
+    parameters = b.scalar(qparams.scale, FLOAT32, x.rank), b.scalar(qparams.zero_point, qparams.dtype, x.rank)
+    return b.apply(ops.Quantize((0,) * x.rank, qparams.dtype), x, *parameters)
+
+
+def steps_off(function, given, result, integers, **options):
+    """Returns the greatest difference from the float ops' rounded result, and the file's operators."""
+    model = as_model(build(lambda b, x: rounded(b, function(b, given.dequantize(b, x, FLOAT32)), result), integers))
+    content, (wanted,) = irbridge.export(model, "tflite", **options), irbridge.run(model, {"x0": integers}).values()
+    results = [on_litert(content, [integers], kernels)[0] for kernels in KERNELS]
+    return np.abs(np.int32(results) - wanted).max(), operators_in(content)
+
+
+FUNCTIONS = {
+    "silu": lambda b, x: b.apply(ops.Silu(), x),
+    "gelu": lambda b, x: b.apply(ops.Gelu(), x),
+    "hard swish": lambda b, x: b.apply(ops.HardSwish(), x),
+    "leaky": lambda b, x: b.apply(ops.LeakyRelu(0.1), x),
+    "steep tanh": lambda b, x: b.mul(b.tanh(x), 4),
+    "affine": lambda b, x: b.clamp(b.sub(b.mul(x, 0.7), 1), -0.5, 3),
+    "exp": lambda b, x: b.exp(b.clamp(x, None, 1)),
+    "softmax": lambda b, x: b.mul(b.softmax(x, 1), 20),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("bits", [8, 16])
+def test_values_that_the_model_leaves_unrounded_cost_at_most_a_step(name, bits):
+    given, result = QuantParams(INT8, 0.05, 10), QuantParams(INT8, 0.03, -20)
+    if bits == 16:
+        given, result = QuantParams(INT16, 0.0002, 0), QuantParams(INT16, 0.0002, 0)
+    integers = np.linspace(*given.dtype.range, 256).astype(given.dtype.numpy).reshape(8, 32)
+    error, operators = steps_off(FUNCTIONS[name], given, result, integers)
+    assert error <= (1 if bits == 8 else 32)
+    assert "DEQUANTIZE" not in operators or (name, bits) == ("softmax", 16)
+
+
+def test_any_function_of_8_bits_is_an_exact_table():
+    integers = np.arange(-128, 128, dtype=np.int8)
+    error, operators = steps_off(
+        lambda b, x: b.sin(x), QuantParams(INT8, 0.05, 0), QuantParams(INT8, 0.01, 3), integers
+    )
+    assert (error, operators["GATHER"]) == (0, 1)
+
+
+@pytest.mark.parametrize("norm", [ops.LayerNorm(1, 1e-5), ops.RmsNorm(1, 1e-6), ops.LayerNorm(1, 0.1)])
+@pytest.mark.parametrize(
+    ("given", "faintest"), [(QuantParams(INT8, 0.1, -5), 0.3), (QuantParams(INT16, 0.002, 0), 0.1)]
+)
+def test_a_norm_is_right_for_faint_rows_and_for_rows_with_outliers(norm, given, faintest):
+    rows = normal(12, 384) * np.geomspace(faintest, 4, 12)[:, None]
+    rows[::3, 7], rows[1] = 1e3, 0
+    scale = normal(384, scale=0.2) + 1
+    error, operators = steps_off(
+        lambda b, x: b.apply(norm, x, b.constant(scale)), given, QuantParams(INT8, 0.04, 0), given.quantized(rows)
+    )
+    assert error <= 1
+    assert "DEQUANTIZE" not in operators
+
+
+def test_uint8_becomes_int8_inside_and_weights_lose_their_zero_point(tmp_path):
+    given, result = QuantParams(UINT8, 0.02, 120), QuantParams(UINT8, 0.05, 100)
+    weight = np.random.default_rng(0).integers(0, 256, (4, 16))
+
+    def function(b, x):
+        stored = QuantParams(UINT8, 0.005, 90).dequantize(b, b.constant(weight, UINT8), FLOAT32)
+        return rounded(b, b.apply(ops.Linear(), given.dequantize(b, x, FLOAT32), stored), result)
+
+    model = as_model(build(function, x := given.quantized(normal(3, 16))))
+    report = irbridge.convert(model, path := tmp_path / "m.tflite")
+    (graph,) = read_file(path.read_bytes()).subgraphs
+    assert [operator.code for operator in graph.operators] == ["QUANTIZE", "FULLY_CONNECTED", "QUANTIZE"]
+    source, weights, _ = (graph.tensors[index] for index in graph.operators[1].inputs)
+    assert (source.type, weights.type, weights.quantization.zero_point.any()) == ("INT8", "INT8", False)
+    assert "requantized" in {note.kind for note in report.notes}
+    assert np.abs(on_micro(path.read_bytes(), [x])[0] - np.int32(irbridge.run(model, {"x0": x})["y0"])).max() <= 1
+
+
+def test_a_dead_channel_with_a_huge_bias_stays_in_8_bits():
+    def layer(b, x):
+        scales = b.constant([[0.01], [1e-12]], FLOAT32)
+        weight = b.apply(ops.Dequantize((1, 0)), b.constant([[50, -20], [127, 3]], INT8), scales)
+        return b.apply(ops.Linear(), x, weight, b.constant([0.1, 1.0], FLOAT32))
+
+    qparams = QuantParams(INT8, 0.02, 0)
+    assert steps_off(layer, qparams, qparams, np.int8([[7, -90]])) == (0, {"FULLY_CONNECTED": 1})
+
+
+def test_pixels_are_int8_under_integer_ports(tmp_path):
+    model, b = built("residual")
+    pictures = [{"x0": np.uint8(np.clip(sample["x0"] * 60 + 128, 0, 255))} for sample in b.samples(8)]
+    options = {"quantize": "int8", "calibration": pictures, "images": {"x0": {}}, "integer_io": True}
+    report = irbridge.convert(model, path := tmp_path / "m.tflite", **options, verify=True)
+    port = report.result.inputs[0]
+    assert (port.dtype, port.zero_point) == ("int8", -128)
+    wanted = irbridge.run(model, {"x0": pictures[0]["x0"] / np.float32(255)}).values()
+    assert decibels(as_application(on_micro, path.read_bytes(), report, pictures[0]), wanted) > 20
