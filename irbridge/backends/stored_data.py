@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from irbridge.ir import Array, ArrayTensor, Graph, Tensor
+from irbridge.ir import Array, ArrayTensor, DType, Graph, Tensor
 from irbridge.ir.dtypes import INT8
-from irbridge.ir.tensors import FileTensor, ViewTensor
+from irbridge.ir.tensors import FileTensor, MappedTensor, ViewTensor
 
 _LONGEST_COMPARED = 256
 """A reader copies data this short out of its file, so only the bytes tell that it was shared."""
@@ -44,6 +44,8 @@ def _digest(tensor: Tensor) -> Hashable:
 def _identity(tensor: Tensor) -> Hashable:
     if isinstance(tensor, PackedBytes):
         return "packed", _identity(tensor.operands[0])
+    if isinstance(tensor, _Converted):
+        return tensor.dtype, tensor.offset, tensor.operands[0].dtype, _identity(tensor.operands[0])
     if isinstance(tensor, ViewTensor):
         return _identity(tensor.base) if tensor.keeps_order else (_identity(tensor.base), tensor.split, tensor.perm)
     if isinstance(tensor, FileTensor):
@@ -74,3 +76,16 @@ class PackedBytes(Tensor):
 
     def write_to(self, file: BinaryIO) -> None:
         self.operands[0].write_to(file)
+
+
+class _Converted(MappedTensor):
+    __slots__ = ("offset",)
+
+    def __init__(self, base: Tensor, dtype: DType, offset: int) -> None:
+        super().__init__(base, dtype, (lambda piece: piece.astype(np.int32) + offset) if offset else np.asarray)
+        self.offset = offset
+
+
+def converted(tensor: Tensor, dtype: DType, offset: int = 0) -> Tensor:
+    """Returns the tensor plus the offset in another type. It is computed while it is written, and stored once."""
+    return tensor if tensor.dtype is dtype and not offset else _Converted(tensor, dtype, offset)

@@ -34,7 +34,7 @@ def on_litert(content, arrays, kernels="AUTO"):
 
 
 def on_micro(content, arrays):
-    runtime = pytest.importorskip("tflite_micro.runtime", reason="TFLite Micro has no wheel for this system")
+    runtime = pytest.importorskip("tflite_micro", reason="TFLite Micro has no wheel for this system").runtime
     loaded = runtime.Interpreter.from_bytes(content, arena_size=1 << 22)
     for place, array in enumerate(arrays):
         loaded.set_input(array, place)

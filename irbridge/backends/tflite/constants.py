@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from irbridge import ops
+from irbridge.backends.stored_data import converted
 from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.build.rewrite import Rewriter, rewrite
-from irbridge.ir import DType, Model, Node, Tensor, Value
+from irbridge.ir import Model, Node, Tensor, Value
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, INT4
 
 _LARGEST_WIDENED = 16
 """Up to this many elements, the operator that widens a constant would take more bytes than it saves."""
-
-
-def converted(tensor: Tensor, dtype: DType, offset: int = 0) -> Tensor:
-    """Returns the tensor plus the offset in another type, computed while it is written."""
-    if offset:
-        return tensor.map(dtype, lambda piece: piece.astype(np.int32) + offset)
-    return tensor if tensor.dtype is dtype else tensor.map(dtype, lambda piece: piece.astype(dtype.numpy))
 
 
 def stored_constant(tensor: Tensor, name: str) -> Wire:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irbridge.formats.tflite.records import Operator, Quantization
+from irbridge.formats.tflite.records import Operator, Quantization, Sparsity
 from irbridge.ir import Array, DType, Origin, Shape, Tensor
 
 
@@ -49,6 +49,7 @@ class Wire:
     name: str = ""
     data: Tensor | None = None
     scaling: Scaling | None = None
+    sparsity: Sparsity | None = None
     producer: DraftOperator | None = None
 
     def made_by(self, *codes: str) -> DraftOperator | None:

@@ -45,8 +45,6 @@ def _lacking_in_micro(operator: DraftOperator) -> str | None:
         return None
     if operator.code.startswith("GATHER") and operator.operand(1).dtype is INT64:
         return f"{operator.code} with int64 indices"
-    if operator.code == "DEQUANTIZE" and x.scaling and x.scaling.is_per_channel:
-        return "DEQUANTIZE with a scale for each channel"
     typed = (x, *operator.outputs) if operator.code == "CAST" else (x,)
     return next((f"{operator.code} of {wire.dtype}" for wire in typed if str(wire.dtype) not in types), None)
 

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from irbridge.backends.tflite.constants import converted, stored_constant
+from irbridge.backends.stored_data import converted
+from irbridge.backends.tflite.constants import stored_constant
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.rules import RULES, Dialect

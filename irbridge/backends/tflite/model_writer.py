@@ -165,6 +165,7 @@ class _SubgraphWriter:
             shape_signature=[n if isinstance(n, int) else FLEXIBLE for n in wire.shape] if is_flexible else (),
             data=wire.data and self._data.canonical(wire.data),
             quantization=self._quantization(wire),
+            sparsity=wire.sparsity,
         )
 
     def _name(self, wire: Wire) -> str:
@@ -174,7 +175,7 @@ class _SubgraphWriter:
         return self._names.claim(wire.name or made or "constant")
 
     def _quantization(self, wire: Wire) -> Quantization | None:
-        needs_one = self._scales_all_integers and wire.dtype and not wire.dtype.is_float and wire not in self._ports
+        needs_one = self._scales_all_integers and wire.dtype and wire.dtype.is_integer and wire not in self._ports
         if (scaling := wire.scaling or (UNIT_SCALING if needs_one else None)) is None:
             return None
         scale, zero_point = np.array(scaling.scales, np.float32), np.array(scaling.zero_points, np.int64)

@@ -121,7 +121,7 @@ def test_a_network_has_no_transposes_and_its_activations_are_fused():
     model, feeds = residual_network()
     content = irbridge.export(model, "tflite", io_layout="nhwc")
     assert operators_in(content) == {"CONV_2D": 3, "ADD": 2, "MEAN": 1, "FULLY_CONNECTED": 1}
-    assert_results(on_litert(content, [feeds["image"].transpose(0, 2, 3, 1).copy()]), run_onnx(model, feeds))
+    assert_results(on_litert(content, [feeds["image"].transpose(0, 2, 3, 1).copy()]), run_onnx(model, feeds).values())
 
 
 def test_flattening_an_image_takes_no_transpose():

@@ -16,10 +16,11 @@ from irbridge.backends.tflite.integer import arithmetic, layers  # noqa: F401  (
 from irbridge.backends.tflite.integer.region import Region
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
-from irbridge.build.rewrite import Rewriter, rewrite
+from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import counted
 from irbridge.ir import Model, Node, Origin, Value
 from irbridge.ir.dtypes import INT32
+from irbridge.lowering.decompositions import decompose
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core import selection
 from irbridge.passes.quantization.core.parameters import QuantParams
@@ -56,10 +57,18 @@ def fuse_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | N
     with np.errstate(all="ignore"):
         rewrite(model.graph, fuse, share=True)
     note_islands(model, reasons)
+    if dialect.integer_ports:
+        rewrite(model.graph, _widened_for_micro)
     if rerounded:
         detail = "were rounded again, by at most one of their steps, since TFLite's weights have no zero point"
         subject = f"the widest channels of {counted(len(rerounded), 'layer')}"
         model.note("requantized", subject, detail, sorted(origin.name for origin in rerounded))
+
+
+def _widened_for_micro(b: Rewriter, node: Node) -> Replacement:
+    """TFLite Micro's DEQUANTIZE silently takes the first channel's scale for all, so a float layer must not use it."""
+    is_per_channel = isinstance(node.op, ops.Dequantize) and node.inputs[1].size != 1
+    return decompose(b, node.op, *node.inputs) if is_per_channel else None
 
 
 def _first_accurate_form(

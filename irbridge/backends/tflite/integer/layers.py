@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tflite.constants import converted
+from irbridge.backends.stored_data import converted
 from irbridge.backends.tflite.draft import Scaling
 from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent
@@ -66,10 +67,10 @@ def _operand(at: Request, x: Value) -> Term:
     return term
 
 
-def _result_qparams(at: Request, bits: int, product_scales: Array | float) -> QuantParams:
-    if at.wanted is None:
-        raise StaysFloat("its result is not quantised")
-    qparams = at.qparams(Estimate(0, 0), bits)
+def _result_qparams(at: Request, bits: int, product_scales: Array | float, reach: Callable[[], float]) -> QuantParams:
+    """`reach` gives a bound on the result, which is needed where that is a part of a longer sum."""
+    peak = 0 if at.wanted else reach()
+    qparams = at.qparams(Estimate(-peak, peak), bits)
     if np.max(product_scales) >= _LARGEST_MULTIPLIER * qparams.scale:
         raise StaysFloat("the scales of its operands and its result are too far apart")
     return qparams
@@ -98,7 +99,12 @@ def _layer(at: Request, op: Op, x: Value, weight: Value, bias: Value | None = No
     least_scales = np.abs(offsets) / (term.qparams.scale * _LARGEST_BIAS[term.bits])
     codes, scales = _symmetric(at, weight, axis, least_scales, keeps_int4)
     steps = scales.astype(np.float32).astype(np.float64) * np.float32(term.qparams.scale)
-    qparams = _result_qparams(at, term.bits, steps)
+
+    def reach() -> float:
+        sums = np.abs(np.moveaxis(codes.array(), axis, 0), dtype=np.int32).reshape(codes.shape[axis], -1).sum(1)
+        return float((sums * scales * term.estimate.peak + np.abs(offsets)).max())
+
+    qparams = _result_qparams(at, term.bits, steps, reach)
     parameters = (
         b.constant(codes, name=weight.operands[0].name or weight.name),
         b.constant(np.rint(offsets / steps), INT32 if term.bits == 8 else INT64, bias.name if bias else ""),
@@ -112,5 +118,6 @@ def _matrix_product(at: Request, op: ops.MatMul, *operands: Value) -> Term:
     for x in operands:
         _operand(at, x)
     left, right = at.terms(*operands)
-    qparams = _result_qparams(at, left.bits, left.qparams.scale * right.qparams.scale)
+    reach = left.estimate.peak * right.estimate.peak * dims.bounds(operands[0].shape[-1])[1]
+    qparams = _result_qparams(at, left.bits, left.qparams.scale * right.qparams.scale, lambda: reach)
     return at.apply(ops.MatMul(), [left, right], Estimate(*extent(qparams)), qparams)

@@ -15,6 +15,8 @@ from irbridge.ir.dtypes import INT16
 from irbridge.lowering.by_op import Priority
 from irbridge.ops.windows import Layout
 
+_LONGEST_SLICED = 32
+
 
 def _is_on_image(op: ops.Windowed, x: Value) -> bool:
     return op.layout is Layout.CHANNELS_LAST and x.rank == 4 and x.type.is_static
@@ -92,6 +94,33 @@ def _nearest_factor(at: Site, op: ops.Resize, x: Value) -> str | None:
         is_native = factors in ({(2, 0)}, {(4, 0)}, {(8, 0)}) or x.shape[1:3] == (1, 1)
         return "the NPU repeats elements only 2, 4 or 8 times" if is_whole and not is_native else None
     return "Vela mistakes this mode" if not is_whole and coordinates_of(op, x.shape) == "asymmetric" else None
+
+
+@RULES.rejects(ops.Resize, priority=Priority.UNIT)
+def _batch_of_images(at: Site, op: ops.Resize, x: Value) -> str | None:
+    is_batch = is_basic(at.dialect.npu) and x.type.is_static and x.rank == 4 and x.shape[0] != 1
+    return "Vela 5.2 fails to resize a batch" if is_batch and coordinates_of(op, x.shape) else None
+
+
+@RULES.lowers(ops.Resize, priority=Priority.UNIT)
+def _image_by_image(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
+    if not _batch_of_images(b.site, op, x):
+        return None
+    single = op.replace(shape=(1, *op.shape[1:]))
+    return b.concat([b.apply(single, image) for image in b.split(x, 0, dims.fixed(x.shape[0]))], 0)
+
+
+@RULES.rejects(ops.Reverse, priority=Priority.UNIT)
+def _short_reversal(at: Site, op: ops.Reverse, x: Value) -> str | None:
+    is_short = dims.is_less(x.shape[op.axis], _LONGEST_SLICED + 1)
+    return "the NPU has no REVERSE_V2" if is_basic(at.dialect.npu) and is_short else None
+
+
+@RULES.lowers(ops.Reverse, priority=Priority.UNIT)
+def _slices_in_reverse(b: Lowerer, op: ops.Reverse, x: Value) -> Value | None:
+    if not (_short_reversal(b.site, op, x) and x.type.is_static):
+        return None
+    return b.concat(b.split(x, op.axis, dims.fixed(x.shape[op.axis]))[::-1], op.axis)
 
 
 @RULES.rejects(ops.Broadcast, priority=Priority.UNIT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tflite.constants import converted
+from irbridge.backends.stored_data import converted
 from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.rules import RULES, Site
