@@ -89,3 +89,8 @@ class _Converted(MappedTensor):
 def converted(tensor: Tensor, dtype: DType, offset: int = 0) -> Tensor:
     """Returns the tensor plus the offset in another type. It is computed while it is written, and stored once."""
     return tensor if tensor.dtype is dtype and not offset else _Converted(tensor, dtype, offset)
+
+
+def zeros(dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    """Returns zeros that take no memory until they are written."""
+    return ArrayTensor(np.broadcast_to(np.zeros((), dtype.numpy), shape), dtype)

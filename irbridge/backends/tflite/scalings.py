@@ -14,9 +14,9 @@ from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_ch
 
 
 class QuantizedOp(Op):
-    """Applies a float op to what integers stand for, and rounds the result to a grid, as TFLite's kernels do.
+    """Applies a float op to what integers stand for, and quantises the result, as TFLite's kernels do.
 
-    `scalings` has an entry for each operand. The op is Identity where only the grid changes.
+    `scalings` has an entry for each operand. The op is Identity where only the scale or the type changes.
     """
 
     depends_on_type = True
@@ -45,7 +45,7 @@ def scaling_of(qparams: QuantParams) -> Scaling:
 
 
 def declared_qparams(node: Node) -> QuantParams | None:
-    """Returns the grid of a Quantize or Dequantize, if a TFLite tensor can have it. That of int16 is symmetric."""
+    """Returns the parameters of a Quantize or Dequantize, if a TFLite tensor can have them. int16 is symmetric."""
     qparams = qparams_of(node)
     return (
         qparams
@@ -55,7 +55,7 @@ def declared_qparams(node: Node) -> QuantParams | None:
 
 
 def changes_sign(node: Node) -> bool:
-    """Says whether the node turns uint8 codes into the int8 codes that stand for the same numbers, or back."""
+    """Says whether the node turns uint8 values into the int8 values that stand for the same numbers, or back."""
     return isinstance(node.op, ops.Rescale) and node.op.to.bits == 8 and is_sign_change(node.output)
 
 

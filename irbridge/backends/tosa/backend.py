@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written, note_grown_weights
+from irbridge.backends.stored_data import stored_bytes
 from irbridge.backends.tosa import lowering  # noqa: F401
-from irbridge.backends.tosa.constants import stored_bytes
 from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
 from irbridge.backends.tosa.legality import tensor_objection
 from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from irbridge.backends.stored_data import SharedData, zeros
 from irbridge.backends.tosa.arguments import operator_of
-from irbridge.backends.tosa.constants import SharedData, zeros
 from irbridge.backends.tosa.element_types import stored
 from irbridge.backends.tosa.operator_choice import only_relabels
 from irbridge.formats.tosa import locations

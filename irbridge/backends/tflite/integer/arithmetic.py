@@ -20,7 +20,7 @@ _SUM_HEADROOM = {8: 1 << 19, 16: 1 << 14}
 _PRODUCT_HEADROOM = 1 << 29
 """MUL overflows 32 bits on the way to a result of more steps than this, before it could saturate."""
 _TABLE_SEGMENTS = 512
-"""A 16-bit function is interpolated between the ends of this many equal segments of its input's grid."""
+"""A 16-bit function is interpolated between the ends of this many equal segments of its input's range."""
 _KERNEL_STEPS = 4
 """The 16-bit sigmoid, tanh and softmax are right to about this many steps."""
 _TANH_GELU_ERROR = 5e-4
@@ -28,7 +28,7 @@ _TANH_GELU_ERROR = 5e-4
 _UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 256, -128), 16: QuantParams(INT16, 1 / 32768, 0)}
 _SIGNED_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 128, 0), 16: _UNIT_QPARAMS[16]}
 _FIXED_QPARAMS: dict[type[Op], dict[int, QuantParams]] = {ops.Sigmoid: _UNIT_QPARAMS, ops.Tanh: _SIGNED_UNIT_QPARAMS}
-"""The quantisation specification fixes the results' grids of these operators."""
+"""The quantisation specification fixes the results' scales of these operators."""
 
 _ONLY_8_BITS = (ops.HardSwish, ops.Elu, ops.Gelu)
 _NOT_IN_MICRO = (ops.Gelu, ops.Exp, ops.Log)
@@ -64,7 +64,7 @@ def _product(at: Request, op: ops.Mul, *operands: Value) -> Term:
     estimate = _of_product(x.estimate, y.estimate)
     estimate = estimate._replace(low=0) if operands[0] is operands[1] else estimate
     for term, number in ((x, operands[1].scalar()), (y, operands[0].scalar())):
-        if at.wanted is None and number and number > 0:  # On the stretched grid, the codes stay as they are.
+        if at.wanted is None and number and number > 0:  # Under a scale with that factor, the integers stay.
             qparams = term.qparams._replace(scale=float(np.float32(term.qparams.scale * number)))
             return Term(quantized_op(at.b, op, [x, y], qparams), qparams, estimate)
     qparams = at.qparams(estimate, x.bits)
@@ -123,14 +123,14 @@ def _by_formula(at: Request, op: Op, x: Value) -> Term | None:
 
 
 def _gelu_by_sigmoid(at: Request, x: Value) -> Value:
-    """The sigmoid is 0 or 1 beyond 4, so its argument is bounded there, which keeps the grids in between fine."""
+    """The sigmoid is 0 or 1 beyond 4, so its argument is bounded there, which keeps the scales in between small."""
     b, slope = at.b, 2 * math.sqrt(2 / math.pi)
     near = b.clamp(x, -4, 4)
     return b.mul(x, b.sigmoid(b.mul(near, b.add(b.mul(b.mul(near, near), slope * 0.044715), slope))))
 
 
 def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
-    """Evaluates the function at each code that can occur, and at the ends of that code's error."""
+    """Evaluates the function at each value that can occur, and at the ends of that code's error."""
     scale, (low, high, error) = x.qparams.scale, x.estimate
     points = np.arange(round(low / scale), round(high / scale) + 1) * scale
 
@@ -170,7 +170,7 @@ def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
 
 @computes(ops.AvgPool, ops.Resize)
 def _average(at: Request, op: ops.AvgPool | ops.Resize, x: Value) -> Term:
-    """These kernels keep their operand's grid. MEAN does not, so it serves a window that covers the image."""
+    """These kernels keep their operand's scale. MEAN does not, so it serves a window that covers the image."""
     is_global = isinstance(op, ops.AvgPool) and op.kernel == x.shape[1:3] and op.pads == ((0, 0), (0, 0))
     if is_global:
         return at.instead(at.b.mean(x, (1, 2)))

@@ -1,6 +1,6 @@
-"""Replaces each Quantize, and the float ops that lead to it, by operators on codes.
+"""Replaces each Quantize, and the float ops that lead to it, by quantised operators.
 
-TFLite rounds the result of every operator, so a value that the model does not quantise needs a grid too. That grid
+TFLite rounds the result of every operator, so a value that the model does not quantise needs a scale too. That scale
 covers the value's range, and the errors that it adds are followed to the Quantize. Eight bits are tried first, and
 then sixteen or a table. A form is taken only if the result stays within a step. Otherwise the ops stay float.
 """
@@ -80,7 +80,7 @@ def _first_accurate_form(
         if not found.estimate.error <= (_ALLOWED_STEPS[qparams.dtype.bits] + 0.5) * qparams.scale:
             raise StaysFloat("TFLite's integer operators would lose more than a step")
         rerounded.update(region.rerounded)
-        return found.codes
+        return found.integers
 
     forms: list[Callable[[], Value]] = [lambda: computed(8), lambda: computed(16)]
     # A table is exact, but it takes a GATHER, which an NPU either lacks or runs element by element.

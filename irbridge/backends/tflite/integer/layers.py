@@ -30,7 +30,7 @@ _LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - (1 << 35)}
 
 
 class _Weight(NamedTuple):
-    codes: Tensor
+    integers: Tensor
     scales: Array
     """Has one element, or one for each output channel."""
 
@@ -55,8 +55,8 @@ def _symmetric(at: Request, weight: Value, axis: int, least_scales: Array, keeps
     if peaks.max() > _LARGEST_WEIGHT + 1:
         at.region.rerounded.add(at.node.origin)
     factors = np.maximum(np.maximum(peaks / _LARGEST_WEIGHT, least_scales / scales), 1)
-    codes = DeferredTensor(INT8, data.shape, lambda old: np.rint((old - zero_points) / factors.reshape(along)), data)
-    return _Weight(codes, scales * factors)
+    integers = DeferredTensor(INT8, data.shape, lambda old: np.rint((old - zero_points) / factors.reshape(along)), data)
+    return _Weight(integers, scales * factors)
 
 
 def _operand(at: Request, x: Value) -> Term:
@@ -80,8 +80,8 @@ def _scaling(scales: Array, axis: int) -> Scaling:
     return Scaling(tuple(scales.astype(np.float32).tolist()), (0,) * scales.size, axis if scales.size > 1 else 0)
 
 
-def _rounded(codes: Value, qparams: QuantParams) -> Term:
-    return Term(codes, qparams, Estimate(*extent(qparams), qparams.scale / 2))
+def _rounded(integers: Value, qparams: QuantParams) -> Term:
+    return Term(integers, qparams, Estimate(*extent(qparams), qparams.scale / 2))
 
 
 @computes(ops.Convolution, ops.Linear)
@@ -97,20 +97,20 @@ def _layer(at: Request, op: Op, x: Value, weight: Value, bias: Value | None = No
     if not np.isfinite(offsets := dense.array().astype(np.float64)).all():
         raise StaysFloat("its bias is not finite")
     least_scales = np.abs(offsets) / (term.qparams.scale * _LARGEST_BIAS[term.bits])
-    codes, scales = _symmetric(at, weight, axis, least_scales, keeps_int4)
+    integers, scales = _symmetric(at, weight, axis, least_scales, keeps_int4)
     steps = scales.astype(np.float32).astype(np.float64) * np.float32(term.qparams.scale)
 
     def reach() -> float:
-        sums = np.abs(np.moveaxis(codes.array(), axis, 0), dtype=np.int32).reshape(codes.shape[axis], -1).sum(1)
+        sums = np.abs(np.moveaxis(integers.array(), axis, 0), dtype=np.int32).reshape(integers.shape[axis], -1).sum(1)
         return float((sums * scales * term.estimate.peak + np.abs(offsets)).max())
 
     qparams = _result_qparams(at, term.bits, steps, reach)
     parameters = (
-        b.constant(codes, name=weight.operands[0].name or weight.name),
+        b.constant(integers, name=weight.operands[0].name or weight.name),
         b.constant(np.rint(offsets / steps), INT32 if term.bits == 8 else INT64, bias.name if bias else ""),
     )
     scalings = scaling_of(term.qparams), _scaling(scales, axis), _scaling(steps, 0)
-    return _rounded(b.apply(QuantizedOp(op, scalings, qparams), term.codes, *parameters), qparams)
+    return _rounded(b.apply(QuantizedOp(op, scalings, qparams), term.integers, *parameters), qparams)
 
 
 @computes(ops.MatMul)

@@ -1,7 +1,7 @@
 """Layer, RMS and instance norms as 16-bit operators that TFLite Micro and every Ethos-U have.
 
-The model gives scales only for a norm's input and result. The grids in between follow from bounds that hold for any
-data, and the steps are ordered so that small rows keep their digits on those grids too.
+The model gives scales only for a norm's input and result. The scales in between follow from bounds that hold for any
+data, and the steps are ordered so that small rows keep their digits with those scales too.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class _Steps:
     def rough_inverse_root(self, x: Term, share: float = _FLOOR) -> Term:
         """Returns about `x ** -0.5`, for an x that is first raised to that share of its range."""
         least = round(share * x.qparams.dtype.range[1])
-        raised = x._replace(codes=self.b.clamp(x.codes, least))
+        raised = x._replace(integers=self.b.clamp(x.integers, least))
         return self.apply(ops.Rsqrt(), _MARGIN * (least * x.qparams.scale) ** -0.5, raised)
 
 
@@ -60,8 +60,8 @@ def _peak(x: Term) -> float:
 
 def normalized(b: Builder, x: Term, axes: Sequence[int], epsilon: float, *, centres: bool) -> Term:
     """Returns `x / sqrt(mean(x ** 2) + epsilon)` along the axes, after taking off the mean if `centres` is set."""
-    steps, mean, rank = _Steps(b), ops.ReduceMean(tuple(axes)), x.codes.rank
-    count, is_wide = dims.fixed(dims.product(x.codes.shape[axis] for axis in axes)), x.bits > 8
+    steps, mean, rank = _Steps(b), ops.ReduceMean(tuple(axes)), x.integers.rank
+    count, is_wide = dims.fixed(dims.product(x.integers.shape[axis] for axis in axes)), x.bits > 8
     low, high = extent(x.qparams)
     spread = (high - low) / 2 if centres else _peak(x)  # No row's standard deviation exceeds this.
     x = widened(b, x, 16)
@@ -70,7 +70,9 @@ def normalized(b: Builder, x: Term, axes: Sequence[int], epsilon: float, *, cent
     offset = steps.constant(epsilon, rank)
     if is_wide:  # Squares of 16 bits would lose the small rows, so each row is first scaled to a peak of about 1.
         magnitudes = Term.exact(quantized_op(b, ops.Abs(), [x], x.qparams), x.qparams)
-        root = steps.rough_inverse_root(magnitudes._replace(codes=b.reduce(ops.ReduceMax, magnitudes.codes, axes)))
+        root = steps.rough_inverse_root(
+            magnitudes._replace(integers=b.reduce(ops.ReduceMax, magnitudes.integers, axes))
+        )
         gain = steps.mul(root, root, _peak(root) ** 2)
         x, spread = steps.mul(x, gain, 1.1 * _MARGIN), 1.1 * _MARGIN
         offset = steps.mul(gain, steps.constant(math.sqrt(epsilon), rank), _peak(gain) * math.sqrt(epsilon))
@@ -86,11 +88,11 @@ def normalized(b: Builder, x: Term, axes: Sequence[int], epsilon: float, *, cent
 
 
 def with_parameters(b: Builder, x: Term, parameters: Sequence[Array], qparams: QuantParams) -> Value:
-    """Returns the codes of `x * scale + bias` on the grid. Either parameter may be missing."""
-    steps, rank, reach = _Steps(b), x.codes.rank, max(map(abs, extent(qparams)))
+    """Returns `x * scale + bias`, quantised. Either parameter may be missing."""
+    steps, rank, reach = _Steps(b), x.integers.rank, max(map(abs, extent(qparams)))
     largest_bias = float(np.abs(parameters[1]).max()) if len(parameters) > 1 else 0
     if parameters and (parameters[0] != 1).any():
         x = steps.mul(x, steps.constant(parameters[0], rank), reach + largest_bias)
     if largest_bias:
         x = steps.apply(ops.Add(), reach, x, steps.constant(parameters[1], rank))
-    return requantized(b, x, qparams).codes
+    return requantized(b, x, qparams).integers

@@ -1,4 +1,4 @@
-"""What a quantised model needs before it is legalised: signed codes, and its norms as integer operators."""
+"""What a quantised model needs before it is legalised: signed integers, and its norms as integer operators."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _with_signed_codes(b: Rewriter, node: Node) -> Value | None:
 
 
 def _integer_norm(exempt: set[Origin], b: Rewriter, node: Node) -> Value | None:
-    """Replaces the Quantize of a norm of codes, also where an activation lies between the two."""
+    """Replaces the Quantize of a norm of a quantised tensor, also where an activation lies between the two."""
     if not isinstance(node.op, ops.Quantize):
         return before_dequantize(b, node) if isinstance(node.op, ops.Reshape | ops.Transpose) else None
     y, qparams = node.inputs[0], declared_qparams(node)
@@ -96,7 +96,7 @@ def _integer_norm(exempt: set[Origin], b: Rewriter, node: Node) -> Value | None:
     term = normalized(b, Term.exact(rows, source), [2], op.epsilon, centres=not isinstance(op, ops.RmsNorm))
     arrays = [parameter.array().reshape(-1) for parameter in parameters if parameter]
     if isinstance(op, ops.InstanceNorm):
-        term = term._replace(codes=b.reshape(term.codes, (*x.shape[:2], rows.shape[2])))
+        term = term._replace(integers=b.reshape(term.integers, (*x.shape[:2], rows.shape[2])))
         arrays = [array[:, None] for array in arrays]
-    codes = b.reshape(with_parameters(b, term, arrays, qparams), x.shape)
-    return b.clamp(codes, *map(qparams.quantized_number, clamp.limits)) if clamp else codes
+    integers = b.reshape(with_parameters(b, term, arrays, qparams), x.shape)
+    return b.clamp(integers, *map(qparams.quantized_number, clamp.limits)) if clamp else integers

@@ -1,4 +1,4 @@
-"""Works backwards from a Quantize to the Dequantizes, and builds the operators on codes for what lies between."""
+"""Works backwards from a Quantize to the Dequantizes, and builds the quantised operators for what lies between."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from irbridge.passes.quantization.core.selection import candidates, choose, keep
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
 computes = ByOp()
-"""Holds rules `(request, op, *operands) -> Term | None`. A rule may give its result on another grid than was asked."""
+"""Holds rules `(request, op, *operands) -> Term | None`. A rule may give its result with other parameters than were asked."""
 _DEEPEST = 48
 
 
@@ -41,7 +41,7 @@ class Region:
         self._depth = 0
 
     def term(self, x: Value, qparams: QuantParams | None = None) -> Term:
-        """Returns the value on the grid. Without one, it gets the grid that suits it."""
+        """Returns the value quantised with these parameters. Without them, it gets those that suit it."""
         if (x, qparams) not in self._terms:
             origin, self._depth = self.b.origin, self._depth + 1
             self.b.origin = x.producer.origin if x.producer and not x.made_by(ops.Dequantize) else origin
@@ -77,7 +77,7 @@ class Region:
         return found
 
     def _chosen(self, node: Node, qparams: QuantParams | None) -> Term:
-        """Rounding keeps order, so an op that selects among its operands can select among their codes."""
+        """Rounding keeps order, so an op that selects among its operands can select among their integers."""
         op, sources = node.op, candidates(node)
         terms = [self.term(x, qparams) for x in sources]
         low, high = min(x.estimate.low for x in terms), max(x.estimate.high for x in terms)
@@ -91,13 +91,13 @@ class Region:
             if any(x.qparams != qparams for x in terms) or not (keeps_to(qparams, op) and least <= low <= high <= most):
                 qparams = qparams_over(low, high, max(self.bits, *(x.bits for x in terms)))
                 terms = [self.term(x, qparams) for x in sources]
-        codes = choose(self.b, node, [x.codes for x in terms], qparams.quantized_number)
+        integers = choose(self.b, node, [x.integers for x in terms], qparams.quantized_number)
         error = max(0 if keeps_to(qparams, op) else qparams.scale / 2, *(x.estimate.error for x in terms))
-        return Term(codes, qparams, Estimate(low, high, error))
+        return Term(integers, qparams, Estimate(low, high, error))
 
 
 class Request:
-    """Is the context of a rule: one node, and the grid that is wanted for its result, if there is one."""
+    """Is the context of a rule: one node, and the parameters that are wanted for its result, if any are."""
 
     def __init__(self, region: Region, node: Node, wanted: QuantParams | None) -> None:
         self.region, self.node, self.wanted, self.b = region, node, wanted, region.b
@@ -113,7 +113,7 @@ class Request:
         ]
 
     def qparams(self, estimate: Estimate, bits: int) -> QuantParams:
-        """Returns the grid for the result: the wanted one, or that one in more bits, or one over the estimate."""
+        """Returns the result's parameters: those wanted, or their range in more bits, or the estimate's range."""
         if self.wanted is None:
             return qparams_over(estimate.low, estimate.high, bits)
         return self.wanted if self.wanted.dtype.bits == bits else qparams_over(*extent(self.wanted), bits)

@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
         return max(abs(self.low), abs(self.high))
 
     def rounded(self, qparams: QuantParams) -> Estimate:
-        """Saturation is no error, since a grid either covers the range or is the one that the model asked for."""
+        """Saturation is no error, since the parameters either cover the range or are the model's own."""
         least, most = extent(qparams)
         low, high = (
             min(max(end, least), most) for end in (self.low - qparams.scale / 2, self.high + qparams.scale / 2)
@@ -41,13 +41,13 @@ class Estimate(NamedTuple):
 
 
 class Term(NamedTuple):
-    codes: Value
+    integers: Value
     qparams: QuantParams
     estimate: Estimate
 
     @classmethod
-    def exact(cls, codes: Value, qparams: QuantParams) -> Term:
-        return cls(codes, qparams, Estimate(*extent(qparams)))
+    def exact(cls, integers: Value, qparams: QuantParams) -> Term:
+        return cls(integers, qparams, Estimate(*extent(qparams)))
 
     @property
     def bits(self) -> int:
@@ -60,7 +60,7 @@ def extent(qparams: QuantParams) -> tuple[float, float]:
 
 
 def qparams_over(low: float, high: float, bits: int) -> QuantParams:
-    """Returns the finest grid that holds the range and zero. TFLite's 16-bit grids are symmetric."""
+    """Returns the least scale that holds the range and zero. TFLite's 16-bit tensors are symmetric."""
     low, high = min(low, 0), max(high, 0)
     if not np.isfinite(np.float32(high - low)):
         raise StaysFloat("a value in between has no bound")
@@ -72,35 +72,36 @@ def qparams_over(low: float, high: float, bits: int) -> QuantParams:
 
 def quantized_op(b: Builder, op: Op, operands: Sequence[Term], qparams: QuantParams) -> Value:
     return b.apply(
-        QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.codes for x in operands)
+        QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.integers for x in operands)
     )
 
 
 def requantized(b: Builder, x: Term, qparams: QuantParams) -> Term:
     if x.qparams == qparams:
         return x
-    if x.codes.const is not None:
-        real = x.codes.const.map(
-            qparams.dtype, lambda codes: qparams.quantized(x.qparams.scale * (codes - float(x.qparams.zero_point)))
+    if x.integers.const is not None:
+        real = x.integers.const.map(
+            qparams.dtype,
+            lambda integers: qparams.quantized(x.qparams.scale * (integers - float(x.qparams.zero_point))),
         )
-        return Term(b.constant(real, name=x.codes.name), qparams, x.estimate.rounded(qparams))
+        return Term(b.constant(real, name=x.integers.name), qparams, x.estimate.rounded(qparams))
     if x.qparams.scale > _LARGEST_RESCALING * qparams.scale:
         raise StaysFloat("two scales are too far apart")
     return Term(quantized_op(b, ops.Identity(), [x], qparams), qparams, x.estimate.rounded(qparams))
 
 
 def widened(b: Builder, x: Term, bits: int) -> Term:
-    """Returns the same numbers in so many bits. An 8-bit code less its zero point has 9 bits, which leaves 7 spare."""
+    """Returns the same numbers in so many bits. An 8-bit value less its zero point has 9 bits, which leaves 7 spare."""
     if x.bits >= bits:
         return x
     return requantized(b, x, QuantParams(INT16, x.qparams.scale / 128, 0))._replace(estimate=x.estimate)
 
 
 def constant_term(b: Builder, tensor: Tensor, bits: int, name: str = "") -> Term:
-    """A single number lies at the end of its grid, so it is exact."""
+    """A single number lies at the end of its range, so it is exact."""
     array = tensor.array().astype(np.float64)
     low, high = float(array.min()), float(array.max())
     qparams = qparams_over(low, high, bits)
-    codes = qparams.quantized(array)
-    error = float(np.abs(qparams.scale * (codes - float(qparams.zero_point)) - array).max())
-    return Term(b.constant(codes, qparams.dtype, name), qparams, Estimate(low, high, error))
+    integers = qparams.quantized(array)
+    error = float(np.abs(qparams.scale * (integers - float(qparams.zero_point)) - array).max())
+    return Term(b.constant(integers, qparams.dtype, name), qparams, Estimate(low, high, error))

@@ -81,7 +81,7 @@ def clamp(w: GraphWriter, op: ops.Clamp, x: Value) -> Wire:
 
 
 def _activation_bounds(wire: Wire, is_fusable: bool) -> dict[str, tuple[float, float]]:
-    """Returns the bounds of each activation, as codes if the wire is quantised. Plain integers have none."""
+    """Returns the bounds of each activation, as integers if the wire is quantised. Plain integers have none."""
     usable = {code: bounds for code, bounds in _ACTIVATIONS.items() if is_fusable or bounds[0] == 0}
     if wire.dtype is FLOAT32:
         return dict(usable)

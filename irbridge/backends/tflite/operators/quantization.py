@@ -1,4 +1,4 @@
-"""Quantising and dequantising, of activations and of weights, and the operators that work on codes."""
+"""Quantising and dequantising, of activations and of weights, and the operators on quantised tensors."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def weight_scaling(node: Node) -> Scaling | None:
     scales = scale.array().astype(np.float64).ravel()
     zero_points = zero_point[0].array().astype(np.float64).ravel() if zero_point else np.zeros(scales.size)
     low, high = data.dtype.range
-    are_codes = (zero_points == np.clip(np.rint(zero_points), low, high)).all()
-    if not (are_codes and (scales >= np.finfo(np.float32).tiny).all() and np.isfinite(scales).all()):
+    are_in_range = (zero_points == np.clip(np.rint(zero_points), low, high)).all()
+    if not (are_in_range and (scales >= np.finfo(np.float32).tiny).all() and np.isfinite(scales).all()):
         return None
     return Scaling(tuple(scales.tolist()), tuple(zero_points.astype(int).tolist()), axes[0] if axes else 0)
 
@@ -57,12 +57,12 @@ def dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, *parameters: Value)
         dtype = INT4 if x.dtype.bits <= 4 else INT8
         offset = min(dtype.range[1] - x.dtype.range[1], 0)
         data, scaling = converted(x.const, dtype, offset), scaling.shifted(offset)
-        codes = Wire(dtype=dtype, shape=x.shape, name=x.name, data=data, scaling=scaling)
+        integers = Wire(dtype=dtype, shape=x.shape, name=x.name, data=data, scaling=scaling)
     else:
         qparams = declared_qparams(w.node)
         assert qparams is not None
-        codes = w.with_scaling(w.get(x), scaling_of(qparams))
-    return w.add("DEQUANTIZE", [codes], FLOAT32, x.shape)
+        integers = w.with_scaling(w.get(x), scaling_of(qparams))
+    return w.add("DEQUANTIZE", [integers], FLOAT32, x.shape)
 
 
 @RULES.rejects(ops.Rescale)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import limits, ops
-from irbridge.backends.tosa.constants import PackedBytes
+from irbridge.backends.stored_data import PackedBytes
 from irbridge.backends.tosa.element_types import HOLDERS
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
