@@ -13,13 +13,14 @@ from irbridge.backends.tflite.constants import rearrange_before_widening
 from irbridge.backends.tflite.draft import DraftGraph
 from irbridge.backends.tflite.functions import DraftFunction, draft_function
 from irbridge.backends.tflite.model_writer import build_model
+from irbridge.backends.tflite.npu import is_basic
 from irbridge.backends.tflite.rules import RULES, Dialect
-from irbridge.errors import Problem, quoted
+from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
 from irbridge.formats.tflite.c_array import write_array
 from irbridge.formats.tflite.writer import write_file
 from irbridge.ir import DType, Model
-from irbridge.ir.dtypes import INT32, INT64
+from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
 from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions, npus
@@ -43,7 +44,7 @@ class TfliteBackend(Backend[Dialect]):
             integer_ports=bool(options.integer_io or options.npu), npu=options.npu and npus.unit_of(options.npu)
         )
         self._keep_float = options.keep_float if options.quantize else None
-        self._is_quantized = False
+        self._is_quantized = self._is_pruned = False
         self._compressed_bytes = 0
 
     def stand_in(self, dtype: DType) -> DType:
@@ -52,6 +53,8 @@ class TfliteBackend(Backend[Dialect]):
         return INT32 if dtype is INT64 and self.dialect.integer_ports else wide
 
     def port_dtype(self, dtype: DType) -> DType:
+        if dtype is BOOL and is_basic(self.dialect.npu):  # Vela 5.2 fails on such a port, even for the CPU.
+            return INT8
         return element_types.port_dtype(self.stand_in(dtype))
 
     def prepare(self, model: Model) -> None:
@@ -62,6 +65,7 @@ class TfliteBackend(Backend[Dialect]):
         retag_widened_inputs(model, element_types.CARRIERS.get)
         if any(node.op.decompresses for node in model.graph.walk()):
             self._compressed_bytes = stored_bytes(model.graph)
+        self._is_pruned = any(isinstance(node.op, ops.Densify) for node in model.graph.walk())
         self._is_quantized = has_quantized_activations(model.graph)
         if self._is_quantized:
             from irbridge.backends.tflite.integer.preparation import prepare_quantized
@@ -88,6 +92,10 @@ class TfliteBackend(Backend[Dialect]):
             for name, value in zip(names, values)
             if value.dtype not in element_types.CARRIERS
         ]
+        is_float = any(y.dtype.is_float for node in model.graph.walk() for y in node.outputs)
+        if self.dialect.npu and is_float and not self._is_quantized:
+            remedy = f"add {Remedy('quantize', 'int8')} and {Remedy('calibration', 'FILE')}"
+            problems.append(Problem("the model", f"it computes in float, and an NPU has no floats; {remedy}"))
         empty = (port for port, y in zip(model.outputs, model.output_values) if 0 in y.shape)
         cause = "it is always empty, and LiteRT refuses to hand out an empty tensor"
         problems += [Problem(f"output {quoted(port.name)}", cause) for port in empty]
@@ -103,6 +111,11 @@ class TfliteBackend(Backend[Dialect]):
 
     def draft(self, model: Model, name: str) -> DraftFunction:
         function = draft_function(model, name, self.dialect)
+        if self._is_pruned and not self.dialect.integer_ports:  # TFLite Micro has no DENSIFY.
+            from irbridge.backends.tflite.sparse_weights import store_sparsely
+
+            for graph in function.graph.graphs():
+                store_sparsely(graph)
         if self._compressed_bytes:
             note_grown_weights(model, self.title, self._compressed_bytes, _constant_bytes(function.graph))
         return function

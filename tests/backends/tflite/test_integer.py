@@ -6,9 +6,9 @@ import pytest
 import irbridge
 from irbridge import ops
 from irbridge.formats.tflite.reader import read_file
-from irbridge.ir.dtypes import FLOAT32, INT8, INT16, UINT8
+from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT16, UINT8
 from irbridge.passes.quantization.core.parameters import QuantParams
-from tests.support.float_networks import NETWORKS, built, decibels
+from tests.support.float_networks import NETWORKS, FloatNet, built, decibels
 from tests.support.graphs import as_model, build
 from tests.support.litert import KERNELS, as_application, on_litert, on_micro, operators_in
 from tests.support.networks import normal
@@ -43,6 +43,23 @@ def test_a_network_runs_on_micro_or_the_report_says_why_not(tmp_path, name, quan
 def test_the_report_lists_what_vela_leaves_to_the_cpu(tmp_path, name, unit):
     _, _, report = quantized(name, path := tmp_path / "m.tflite", npu=unit)
     assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
+
+
+def test_a_boolean_port_is_int8_for_a_unit_without_booleans(tmp_path):
+    b = FloatNet()
+    keeps = b.feed(1, 6, dtype=BOOL, draw=lambda random, shape: random.random(shape) < 0.7)
+    model, samples = b.model(b.select(b.unsqueeze(keeps, 2), b.linear(b.feed(1, 6, 8), 4), 0)), b.samples(8)
+    report = irbridge.convert(
+        model, path := tmp_path / "m.tflite", quantize="int8", calibration=samples, npu="ethos-u55"
+    )
+    assert set(operators_in(compiled(path, "ethos-u55-128").read_bytes())) == set(report.requirements["register"])
+    results = as_application(on_micro, path.read_bytes(), report, samples[0])
+    assert decibels(results, irbridge.run(model, samples[0]).values()) > 30
+
+
+def test_a_float_model_is_refused_for_an_npu():
+    with pytest.raises(irbridge.UnsupportedError, match="an NPU has no floats; add quantize='int8'"):
+        irbridge.export(built("residual")[0], "tflite", npu="ethos-u85")
 
 
 def rounded(b, x, qparams):

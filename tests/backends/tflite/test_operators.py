@@ -184,6 +184,18 @@ def test_compressed_weights_stay_compressed(dtype, blocks, share):
     assert len(written(function, normal(2, 256), np.int32([5, 63]))) < share * 64 * 256 * 4 + 3000
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16])
+def test_pruned_weights_stay_sparse(dtype):
+    def function(b, x):
+        dense = normal(32, 64, 3, 3, scale=0.1)
+        mask = np.abs(dense) > 0.15
+        weight = b.apply(ops.Densify(), b.constant(mask, dtypes.UINT1), b.constant(dense[mask], dtype))
+        return b.apply(ops.Conv((1, 1), (1, 1), ((1, 1), (1, 1))), x, weight)
+
+    content = written(function, normal(1, 64, 4, 4).astype(dtype.numpy), tolerance=2e-3)
+    assert len(content) < 0.5 * dtype.byte_count(32 * 64 * 9)
+
+
 def test_an_output_that_is_always_empty_is_refused():
     model = as_model(build(lambda b, x: b.slice(x, 0, 0, 0), normal(3)))
     with pytest.raises(irbridge.UnsupportedError, match="'y0': it is always empty"):

@@ -26,7 +26,7 @@ from irbridge.passes.quantization.core.selection import candidates, choose, keep
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
 computes = ByOp()
-"""Holds rules `(request, op, *operands) -> Term | None`. A rule may give its result with other parameters than were asked."""
+"""Holds rules `(request, op, *operands) -> Term | None`. A result may have other parameters than were wanted."""
 _DEEPEST = 48
 
 

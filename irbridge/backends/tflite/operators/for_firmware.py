@@ -70,10 +70,12 @@ def _patches_as_channels(b: Lowerer, op: ops.Conv, x: Value, weight: Value, *bia
 
 @RULES.rejects(ops.ConvTranspose, priority=Priority.UNIT)
 def _transposed_strides(at: Site, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> str | None:
-    if not (is_basic(at.dialect.npu) and _is_on_image(op, x)):
+    if not (at.dialect.npu and _is_on_image(op, x)):
         return None
     is_row = op.strides == (1, 2) and x.shape[1] == weight.shape[1] == 1
-    return None if op.strides in ((1, 1), (2, 2)) or is_row else "the NPU has no such transposed convolution"
+    has_strides = op.strides in ((1, 1), (2, 2)) or is_row or not is_basic(at.dialect.npu)
+    has_gaps = any(map(dims.is_less, weight.shape[1:3], op.strides))
+    return None if has_strides and not has_gaps else "the NPU has no such transposed convolution"
 
 
 @RULES.lowers(ops.ConvTranspose, priority=Priority.UNIT)
