@@ -3,8 +3,9 @@ const SMALL_MODEL = 40;
 
 function boxOf(item) {
   if (item.box) return item.box;
-  const text = [...item.title.map(line => element("b", "", line)), ...item.subtitle.map(line => element("small", "", line))];
-  item.button = button("", () => item.children ? toggle(item) : select(item), ...text);
+  const title = item.title.map(line => element("b", "", line));
+  const subtitle = item.subtitle.map(line => element("small", "", line));
+  item.button = button("", () => item.children ? toggle(item) : select(item), ...title, ...subtitle);
   item.button.title = item.name ?? item.path.join("/");
   item.button.style.height = `${item.size[1] - 2}px`;
   item.button.addEventListener("focus", () => item.button.matches(":focus-visible") && bringIntoView(item));
@@ -36,6 +37,10 @@ function drawLines(group) {
   );
 }
 
+function setPixels(box, [left, top], [width, height]) {
+  for (const [name, pixels] of Object.entries({ left, top, width, height })) box.style[name] = `${pixels}px`;
+}
+
 // Measures a group and moves its children's boxes into place. The groups around it must be arranged after it.
 function arrange(group) {
   measure(group);
@@ -49,10 +54,8 @@ function arrange(group) {
   group.picture ??= shape("svg", { "aria-hidden": true });
   group.canvas ??= element("div", "canvas", ...group.children.map(boxOf), group.picture);
   if (!group.canvas.parentNode) box.append(group.canvas);
-  for (const { box: { style }, corner, shown } of group.children) {
-    Object.assign(style, { left: `${corner[0]}px`, top: `${corner[1]}px`, width: `${shown[0]}px`, height: `${shown[1]}px` });
-  }
-  if (!group.parent) Object.assign(stage.style, { width: `${root.shown[0]}px`, height: `${root.shown[1]}px` });
+  for (const child of group.children) setPixels(child.box, child.corner, child.shown);
+  if (!group.parent) setPixels(stage, [0, 0], root.shown);
   drawLines(group);
 }
 

@@ -1,6 +1,7 @@
 // Fills the panel beside the graph with the facts of the selected node or group.
 function definitions(pairs) {
-  return element("dl", "", ...pairs.flatMap(([term, ...text]) => [element("dt", "", term), element("dd", "", ...text)]));
+  const entry = ([term, ...text]) => [element("dt", "", term), element("dd", "", ...text)];
+  return element("dl", "", ...pairs.flatMap(entry));
 }
 
 function section(title, content) {

@@ -17,9 +17,9 @@ function pointOf(node, cx, cy) {
   const isOver = data.tolerance !== null && node.error > data.tolerance;
   const kind = node.marks.includes("divergence") ? "divergence" : isOver ? "over" : "within";
   const label = `${node.name} (${node.operator}): ${node.errorText}`;
-  const attributes = { cx, cy, r: PLOT.radius, class: `point ${kind}`, role: "button", tabindex: -1, "aria-label": label };
+  const attributes = { cx, cy, r: PLOT.radius, class: `point ${kind}`, role: "button", tabindex: -1 };
   node.plotted = [cx, cy];
-  node.point = shape("circle", attributes, shape("title", {}, label));
+  node.point = shape("circle", { ...attributes, "aria-label": label }, shape("title", {}, label));
   return node.point;
 }
 
@@ -69,7 +69,8 @@ function chooseNearestPoint(event) {
 
 function moveAmongPoints(event) {
   const at = measured.findIndex(node => node.point === event.target);
-  const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: measured.length - 1, Enter: at, " ": at }[event.key];
+  const moves = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: measured.length - 1, Enter: at, " ": at };
+  const next = moves[event.key];
   if (at < 0 || next === undefined) return;
   event.preventDefault();
   choosePoint(measured[clamp(next, 0, measured.length - 1)]);

@@ -12,7 +12,8 @@ function cellOf(node, { key, numeric }) {
 }
 
 function rowOf(node) {
-  const row = element("tr", node === selected ? "selected" : "", ...headings.map(({ dataset }) => cellOf(node, dataset)));
+  const cells = headings.map(({ dataset }) => cellOf(node, dataset));
+  const row = element("tr", node === selected ? "selected" : "", ...cells);
   row.addEventListener("click", () => select(node));
   return row;
 }
@@ -33,8 +34,8 @@ function sortBy(heading) {
   const { key, numeric } = heading.dataset;
   const first = numeric === undefined ? 1 : -1;
   const direction = listing.column !== heading ? first : listing.direction === first ? -first : 0;
-  const compare = (a, b) => numeric === undefined ? a[key].localeCompare(b[key], "en", { numeric: true }) : a[key] - b[key];
-  const known = layers.filter(node => node[key] !== undefined).sort((a, b) => direction * compare(a, b));
+  const compare = numeric === undefined ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+  const known = layers.filter(node => node[key] !== undefined).sort((a, b) => direction * compare(a[key], b[key]));
   listing.column?.removeAttribute("aria-sort");
   listing.rows = direction ? [...known, ...layers.filter(node => node[key] === undefined)] : layers;
   Object.assign(listing, { column: direction ? heading : null, direction });

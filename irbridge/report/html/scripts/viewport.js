@@ -40,7 +40,8 @@ function hideUnseen(group, x, y, width, height) {
   const isUnseen = x > width || y > height || x + wide < 0 || y + tall < 0 || tall < SMALLEST_GROUP_DRAWN;
   if (group.canvas.hidden !== isUnseen) group.canvas.hidden = isUnseen;
   for (const child of isUnseen ? [] : group.children) {
-    if (child.open) hideUnseen(child, x + child.corner[0] * view.scale, y + child.corner[1] * view.scale, width, height);
+    const [left, top] = child.corner.map(at => at * view.scale);
+    if (child.open) hideUnseen(child, x + left, y + top, width, height);
   }
 }
 
@@ -69,7 +70,8 @@ function bringIntoView(item, hasChanged = false) {
   const [left, top] = cornerOnCanvas(item);
   const [width, height] = frameSize();
   const [x, y] = [view.x + left * view.scale, view.y + top * view.scale];
-  const isInside = x >= 0 && y >= 0 && x + item.size[0] * view.scale <= width && y + item.size[1] * view.scale <= height;
+  const [wide, tall] = item.size.map(size => size * view.scale);
+  const isInside = x >= 0 && y >= 0 && x + wide <= width && y + tall <= height;
   if (isInside && view.scale >= 0.6 && !hasChanged) return panBy(0, 0);
   const scale = Math.max(view.scale, 0.75);
   return moveTo(width / 2 - (left + item.size[0] / 2) * scale, height / 2 - (top + item.size[1] / 2) * scale, scale);
