@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import_module("irbridge.verify")
 
 from irbridge._version import VERSION as __version__  # noqa: E402
-from irbridge.api import convert, export, inspect, load, register_operator, run, save, verify  # noqa: E402
+from irbridge.api import combine, convert, export, inspect, load, register_operator, run, save, verify  # noqa: E402
 from irbridge.errors import (  # noqa: E402
     InvalidModelError,
     IRBridgeError,
@@ -37,6 +37,7 @@ __all__ = [
     "Verification",
     "VerificationError",
     "__version__",
+    "combine",
     "convert",
     "custom",
     "export",

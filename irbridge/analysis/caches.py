@@ -14,7 +14,7 @@ from irbridge.ir import Dim, Graph, Model, Node, Shape, Value, dims
 from irbridge.ir.dtypes import BOOL
 
 TOKENS, POSITIONS = "input_ids", "position_ids"
-_POSITION_NAME = re.compile(r"(^|[^a-z])(positions?|pos)(_?(ids?|index|indices))?($|[^a-z_])")
+POSITION_NAME = re.compile(r"(^|[^a-z])(positions?|pos)(_?(ids?|index|indices))?($|[^a-z_])")
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
@@ -151,7 +151,7 @@ def _tokens(model: Model, graph: Graph, names: dict[int, str]) -> int:
     widths = {y.shape[-1] for y in graph.outputs if y.rank in (2, 3)}
 
     def likelihood(index: int) -> tuple[bool, ...]:
-        rows = [] if _POSITION_NAME.search(names[index]) else _table_rows(graph, graph.inputs[index])
+        rows = [] if POSITION_NAME.search(names[index]) else _table_rows(graph, graph.inputs[index])
         return names[index] == "input_ids", not widths.isdisjoint(rows), bool(rows)
 
     integers = [i for i in names if graph.inputs[i].rank == 2 and graph.inputs[i].dtype.is_integer]
@@ -184,7 +184,7 @@ def _mask(model: Model, graph: Graph, others: dict[int, str], count: Dim) -> int
         return dims.symbol_name(x.shape[-1]) not in (None, *meeting) and not shared
 
     rows = [i for i in names if graph.inputs[i].rank == 2 and has_own_length(graph.inputs[i])]
-    rows = [i for i in rows if not (_POSITION_NAME.search(names[i]) or _table_rows(graph, graph.inputs[i]))]
+    rows = [i for i in rows if not (POSITION_NAME.search(names[i]) or _table_rows(graph, graph.inputs[i]))]
     named = [i for i, name in names.items() if "mask" in name]
     for index in (index for index in named if index not in rows):
         needed = "[batch, past and new tokens], with an open length of its own"
@@ -202,7 +202,7 @@ def _positions(model: Model, graph: Graph, names: dict[int, str], tokens: int, a
     integers = [index for index in names if graph.inputs[index].dtype.is_integer]
     shape = graph.inputs[tokens].shape[:2]
     per_token = [index for index in integers if graph.inputs[index].shape in (shape, shape[1:], (1, shape[1]))]
-    named = [index for index in integers if _POSITION_NAME.search(names[index])]
+    named = [index for index in integers if POSITION_NAME.search(names[index])]
     rotating = [index for index in per_token if decoder_inputs.rotates_keys(graph, graph.inputs[index], appended)]
     bounding = [index for index in per_token if decoder_inputs.bounds_attention(graph, graph.inputs[index])]
     proven = {*rotating, *bounding, *(index for index in named if names[index] == POSITIONS)}

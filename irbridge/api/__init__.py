@@ -6,7 +6,7 @@ Each function imports what it needs when it is called, so that importing irbridg
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
@@ -65,6 +65,39 @@ def convert(
     the destination as it was.
     """
     from irbridge.api.conversion import run_conversion
+
+    return _written(run_conversion, source, destination, target_format, verify, report, options)
+
+
+@takes(ReadOptions, WriteOptions, VerifyOptions)
+def combine(
+    sources: Mapping[str, Source],
+    destination: FilePath,
+    *,
+    target_format: FormatName | None = None,
+    verify: bool = False,
+    report: Reports = None,
+    **options: Unpack[ConvertKeywords],
+) -> Report:
+    """Writes several models as the functions of one, with one copy of each weight. The first is the default.
+
+    Each option of `convert` applies to the sources that it suits, and a name in it such as "step:input_ids" to that
+    function alone. With `kv_cache`, a cache that one function makes and another reads is a state of both.
+    """
+    from irbridge.api.combination import run_combination
+
+    return _written(run_combination, sources, destination, target_format, verify, report, options)
+
+
+def _written(
+    run: Callable[..., Report],
+    source: Any,
+    destination: FilePath,
+    target_format: FormatName | None,
+    verify: bool,
+    report: Reports,
+    options: Any,
+) -> Report:
     from irbridge.driver.writing import Output
     from irbridge.ir.open_files import OpenFiles
 
@@ -76,7 +109,7 @@ def convert(
         raise UsageError(f"{' and '.join(idle)} would have no effect without {Remedy('verify', True)}")
     reports = _paths(report)
     with OpenFiles() as files:
-        return run_conversion(source, reading, output, writing, checking if verify else None, reports, files)
+        return run(source, reading, output, writing, checking if verify else None, reports, files)
 
 
 @overload
@@ -151,17 +184,12 @@ def verify(
     `data` and the options of `load` describe A; without `data` the inputs are seeded. Giving `rtol` or `atol`
     replaces the tolerance that follows the types. Without `own_runtimes`, both run on irbridge's evaluator.
     """
-    from irbridge.driver.reading import read_whole_model, with_presents
     from irbridge.ir.open_files import OpenFiles
-    from irbridge.verify.decoding import holds_cache
-    from irbridge.verify.verifier import Side, verify_models
+    from irbridge.verify.functions import verify_sources
 
     reading, checking = ReadOptions.taken_from(options), VerifyOptions(data=data, **options)
     with OpenFiles():
-        second = Side.of(read_whole_model(b, ReadOptions()), b if own_runtimes else None)
-        reading = with_presents(a, reading) if holds_cache(second.model) else reading
-        first = Side.of(read_whole_model(a, reading), a if own_runtimes and reading.is_whole else None)
-        return verify_models(first, second, checking)
+        return verify_sources(a, b, reading, checking, own_runtimes)
 
 
 @takes(ReadOptions, WriteOptions)
@@ -176,7 +204,7 @@ def inspect(
 
     `report` names a .html page, which draws the model's graph, or a .json file, or several.
     """
-    from irbridge.api.conversion import check_report_paths
+    from irbridge.api.trial import check_report_paths
     from irbridge.driver.formats import format_named
     from irbridge.driver.reading import read_model, with_presents
     from irbridge.ir.open_files import OpenFiles

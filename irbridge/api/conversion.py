@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from irbridge.driver.reading import errors_about, read_whole_model, with_presents
+from irbridge.api.trial import check_report_paths, failures, raise_for_mismatch, trial_path, verified
+from irbridge.driver.reading import errors_about, read_model, read_whole_model, with_presents
 from irbridge.driver.writing import Lowered, Output, lowered_for, write_lowered
-from irbridge.errors import UsageError, VerificationError, quoted
-from irbridge.formats.destination import lies_in
+from irbridge.errors import UsageError
 from irbridge.ir import Model
 from irbridge.ir.open_files import OpenFiles
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions
@@ -18,7 +17,6 @@ from irbridge.report import Report
 
 if TYPE_CHECKING:
     from irbridge.api.lossy import Lossy
-    from irbridge.verify.results import Verification
 
 
 def run_conversion(
@@ -31,7 +29,10 @@ def run_conversion(
     files: OpenFiles,
 ) -> Report:
     check_report_paths(report_paths, [output.path])
-    model = read_whole_model(source, with_presents(source, reading) if writing.kv_cache else reading)
+    if isinstance(model := _read(source, reading, output, writing), list):
+        from irbridge.api.combination import run_combination
+
+        return run_combination(dict.fromkeys(model, source), reading, output, writing, checking, report_paths, files)
     check_report_paths(report_paths, model.files)
     lossy = None
     if (checking and writing.weights) or (writing.quantize and (checking or report_paths)):
@@ -52,36 +53,34 @@ def run_conversion(
     if checking is None:
         report = Report(**vars(write_lowered(lowered, output, files.close)))
     else:
-        if writing.labels and model.labels:
-            from irbridge.passes.interface.labels import add_labels
-
-            add_labels(model, writing.labels)  # New labels are no difference, but the source's file has the old ones.
-            source = None
         side = source if reading.is_whole else None
-        report = _trial(model, side, lowered, output, checking, bool(report_paths), lossy, writing.npu)
-        if not _failed(report):
+        report = _trial(model, side, lowered, output, checking, bool(report_paths), lossy, writing)
+        if not failures(report):
             trial, report = report, Report(**vars(write_lowered(lowered, output, files.close)))
             report.verification, report.loss = trial.verification, trial.loss
             report.npu_verification, report.npu_estimate = trial.npu_verification, trial.npu_estimate
     if reporter:
         reporter.write(report)
-    for verification in _failed(report):
-        error = VerificationError(f"{verification}\n  {quoted(output.path)} was not written")
-        error.verification = verification
-        raise error
+    raise_for_mismatch(report, output)
     return report
 
 
-def _failed(report: Report) -> list[Verification]:
-    return [each for each in (report.verification, report.npu_verification) if each is not None and not each.ok]
+def _read(source: Any, reading: ReadOptions, output: Output, writing: WriteOptions) -> Model | list[str]:
+    """Returns the model, or else the names of the functions that the result will have."""
+    keeps_functions = output.format.has_functions and not (output.text_form or writing.npu or reading.function)
+    try:
+        model = read_whole_model(source, with_presents(source, reading) if writing.kv_cache else reading)
+    except UsageError:  # An option may suit another function than the default.
+        plain = ReadOptions(source_format=reading.source_format)
+        if isinstance(source, Model) or not (keeps_functions and (model := read_model(source, plain)).functions):
+            raise
+    if keeps_functions and model.functions and not isinstance(source, Model):
+        return list(model.functions)
+    if keeps_functions and writing.kv_cache:
+        from irbridge.passes.kv_cache.functions import merged_halves
 
-
-def check_report_paths(paths: Sequence[Path], models: Sequence[Path]) -> None:
-    for path in paths:
-        if path.suffix.lower() not in (".json", ".html", ".htm"):
-            raise UsageError(f"the report's name {quoted(path.name)} must end in .json or .html")
-        if any(lies_in(path, model) for model in models):
-            raise UsageError(f"the report {quoted(path)} would replace a model, or a part of one")
+        return ["first", "step"] if merged_halves(model) else model
+    return model
 
 
 def _trial(
@@ -92,27 +91,16 @@ def _trial(
     checking: VerifyOptions,
     trace: bool,
     lossy: Lossy | None,
-    npu: str | None,
+    writing: WriteOptions,
 ) -> Report:
-    """Verifies a copy written aside, so that a wrong result never reaches the destination, which gets equal bytes."""
-    from irbridge.verify.verifier import Side, verify_models
-
     checking = checking.replace(data=list(checking.data)) if isinstance(checking.data, Iterator) else checking
-    with errors_about(model.label, f"write {quoted(output.path)}"):
-        beside = next(folder for folder in output.path.absolute().parents if folder.is_dir())
-        scratch = tempfile.TemporaryDirectory(prefix=".irbridge-", dir=beside)
-    with scratch, OpenFiles():
-        path = Path(scratch.name, output.path.name)
+    with trial_path(model, output) as path:
         report = Report(**vars(write_lowered(lowered, output._replace(path=path))))
         result = read_whole_model(path, ReadOptions(source_format=output.format.name))
-        report.files = ()
-        sides = Side.of(model, source), Side(result, path)
-        if lossy:
-            report.verification, report.loss = lossy.verify(*sides, checking, trace)
-        else:
-            report.verification = verify_models(*sides, checking, trace=trace)
-        if npu and report.verification:
+        verified(report, (model, source), (result, path), writing, checking, trace, lossy)
+        if (npu := writing.npu) and report.verification:
             from irbridge.api.on_npu import verify_on_npu
+            from irbridge.verify.sessions import Side
 
             if output.text_form:  # Vela reads only the binary form.
                 write_lowered(lowered, output._replace(path=(path := path.with_suffix(output.format.suffix))))

@@ -36,6 +36,21 @@ class Backend(Target[Dialect]):
         """Writes a model in which every node is legal. What the user should know goes to `model.note`."""
         raise NotImplementedError
 
+    def write_functions(self, functions: Sequence[Function], destination: Destination) -> list[Written]:
+        """Writes several functions as one model, if the format `has_functions`. The first is the default.
+
+        Weights with equal bytes are stored once, and states of one name are one state.
+        """
+        raise NotImplementedError
+
+
+class Function(NamedTuple):
+    """A model that was lowered for its own backend, and the name under which it is written."""
+
+    name: str
+    model: Model
+    backend: Any
+
 
 def note_grown_weights(model: Model, target: str, compressed_bytes: int, written_bytes: int) -> None:
     """`compressed_bytes` is 0 if the source had no compression to lose."""

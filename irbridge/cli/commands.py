@@ -32,20 +32,53 @@ def _show(result: Any, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
 
 
+def _writing_flags(command: Any) -> Any:
+    """Adds the flags that `convert` and `combine` share."""
+    decorators = (
+        click.option(
+            "-o", "--output", "destination", required=True, metavar="DST", help="The file or package to write."
+        ),
+        click.option(
+            "--to", "target_format", type=flags.FORMAT, help="The target format, if the suffix does not show it."
+        ),
+        flags.of(ReadOptions),
+        plugins.option,
+        flags.of(WriteOptions),
+        click.option(
+            "--verify", is_flag=True, help="Compare the result with the source, and write it only if they agree."
+        ),
+        flags.of(VerifyOptions),
+        click.option("--report", multiple=True, metavar="FILE.json|FILE.html", help="Write a report. May be repeated."),
+        click.option("-q", "--quiet", is_flag=True, help="Print no summary."),
+    )
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
 @commands.command(cls=GroupedCommand, short_help="Convert a model to another format.")
 @click.argument("source")
-@click.option("-o", "--output", "destination", required=True, metavar="DST", help="The file or package to write.")
-@click.option("--to", "target_format", type=flags.FORMAT, help="The target format, if the suffix does not show it.")
-@flags.of(ReadOptions)
-@plugins.option
-@flags.of(WriteOptions)
-@click.option("--verify", is_flag=True, help="Compare the result with the source, and write it only if they agree.")
-@flags.of(VerifyOptions)
-@click.option("--report", multiple=True, metavar="FILE.json|FILE.html", help="Write a report. May be repeated.")
-@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
+@_writing_flags
 def convert(source: str, destination: str, quiet: bool, **options: Any) -> None:
     """Convert SOURCE to the format that DST ends in: .onnx, .textproto, .tosa, .json, .mlir, .mlpackage or .mil."""
     report = api.convert(source, destination, **options)
+    if not quiet:
+        click.echo(str(report))
+
+
+@commands.command(cls=GroupedCommand, short_help="Write several models as the functions of one.")
+@click.argument("sources", nargs=-1, required=True, metavar="NAME=SOURCE...")
+@_writing_flags
+def combine(sources: tuple[str, ...], destination: str, quiet: bool, **options: Any) -> None:
+    """Write each SOURCE as the function NAME of one .mlpackage or .tflite, with one copy of each weight.
+
+    The first function is the default. Each option applies to the sources that it suits; to address one function, put
+    its name in front, as in --dim step:tokens=1. With --kv-cache, the functions of a decoder share their caches.
+    """
+    named = {name: source for name, _, source in (each.partition("=") for each in sources)}
+    if not all(named.values()) or len(named) < len(sources):
+        raise UsageError("give each source as NAME=SOURCE, with a name of its own")
+    report = api.combine(named, destination, **options)
     if not quiet:
         click.echo(str(report))
 

@@ -30,6 +30,8 @@ class Format:
     load_object: Callable[[Path], Any]
     """Turns a written model into what `export` returns, which must not need that file."""
     runtime_module: str | None = None
+    has_functions: bool = False
+    """Its binary form can hold several functions, and its backend has `write_functions`."""
     other_suffixes: tuple[str, ...] = ()
     """They suggest this format for a source, but choose nothing for a destination."""
     unwritten_suffixes: Mapping[str, str] = field(default_factory=dict)
@@ -98,6 +100,7 @@ _RECORDS = (
         backend="irbridge.backends.coreml",
         load_object=objects.ml_model,
         runtime_module="irbridge.runtimes.core_ml",
+        has_functions=True,
         other_suffixes=(".mlmodel",),
         unwritten_suffixes=dict.fromkeys((".mlmodel", ".mlmodelc"), "write a .mlpackage, which Xcode compiles"),
     ),
@@ -110,6 +113,7 @@ _RECORDS = (
         backend="irbridge.backends.tflite",
         load_object=Path.read_bytes,
         runtime_module="irbridge.runtimes.litert",
+        has_functions=True,
         other_suffixes=(".lite",),
     ),
 )

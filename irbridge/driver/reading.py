@@ -9,7 +9,7 @@ from typing import Any
 from irbridge import ops
 from irbridge.driver.detection import detect, label_of
 from irbridge.driver.formats import FORMATS, format_named
-from irbridge.errors import InvalidModelError, IRBridgeError, UsageError, printable, quoted
+from irbridge.errors import InvalidModelError, IRBridgeError, Remedy, UsageError, printable, quoted
 from irbridge.ir import Model
 from irbridge.ir.liveness import remove_dead_nodes
 from irbridge.options import ReadOptions
@@ -45,6 +45,10 @@ def read_model(source: Any, options: ReadOptions) -> Model:
             FORMATS[found.format].check_options("source", options)
             model = FORMATS[found.format].reader.read(found, options)
         model.label = found.label
+        if model.functions and options.function is None:
+            listed = ", ".join(map(quoted, model.functions[:20]))
+            detail = f"read as the default among {listed}; choose another with {Remedy('function')}"
+            model.note("warning", f"function {quoted(model.function)}", detail)
         for noun, choice in (("function", options.function), ("stage", options.stage)):
             if choice is not None:
                 model.note("selected", f"{noun} {quoted(choice)}", "is the only one that was read")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from irbridge.backends.backend import Backend
+from irbridge.backends.backend import Backend, Written
 from irbridge.driver.formats import FORMATS, Format, format_named, referring_suffixes, usual_suffixes
 from irbridge.driver.reading import errors_about
 from irbridge.driver.summary import ModelSummary, size_on_disk, summarize
@@ -124,11 +124,17 @@ def write_model(model: Model, output: Output, options: WriteOptions) -> Conversi
 
 def write_lowered(ready: Lowered, output: Output, close_source: Callable[[], None] = lambda: None) -> Conversion:
     """`close_source` is called when the weights have been read, before the destination is replaced."""
-    source, backend = ready.source, ready.backend
     model = ready.model.with_graph(ready.model.graph)  # A writer may add notes, and change the records of ports.
     destination = Destination(output.path, model.files, output.text_form, referring_suffixes(), close_source)
     with errors_about(model.label, f"write {quoted(output.path)}"):
-        written = backend.write(model, destination)
+        written = ready.backend.write(model, destination)
+    return conversion_of(ready.source, model, written, output, destination)
+
+
+def conversion_of(
+    source: ModelSummary, model: Model, written: Written, output: Output, destination: Destination
+) -> Conversion:
+    """Describes a model, or one of its functions, once it is written."""
     lowered = summarize(model)
     inputs = tuple(replace(port, name=name) for port, name in zip(lowered.inputs, written.input_names))
     outputs = tuple(replace(port, name=name) for port, name in zip(lowered.outputs, written.output_names))

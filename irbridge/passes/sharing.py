@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+import numpy as np
+
+from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.ir import Graph, Node, Tensor, Value
 from irbridge.ir.tensors import FileTensor, ViewTensor
@@ -27,6 +30,19 @@ def identity(value: Value) -> Hashable:
     """Returns a key that is equal for constants that are the same arrangement of the same data."""
     assert value.const is not None
     return _storage(value.const), _arrangement(value), value.shape
+
+
+def tie_embeddings(graph: Graph) -> None:
+    """Makes the output layer's weight a view of the embedding table, where an exporter stored a transposed copy."""
+    tables = {node.inputs[0].const for node in graph.nodes if isinstance(node.op, ops.Gather)}
+    for node in (node for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Linear)):
+        x, weight, *bias = node.inputs
+        for table in (table for table in tables if table and len(table.shape) == 2 and table.nbytes >= _LEAST_BYTES):
+            view = table.transpose((1, 0)) if isinstance(node.op, ops.MatMul) else table
+            if (copy := weight.const) is None or (copy.dtype, copy.shape) != (view.dtype, view.shape):
+                continue
+            if _storage(copy) != _storage(table) and np.array_equal(copy.array(), view.array()):
+                node.inputs = (x, Value.of(view, weight.name), *bias)
 
 
 def share_constants(graph: Graph, target: Target) -> None:

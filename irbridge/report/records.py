@@ -71,6 +71,8 @@ class Report:
         """With `verify` and `npu`, where Vela is installed: the result against the command stream compiled from it."""
         self.npu_estimate: NpuEstimate | None = None
         """Vela's estimate for that command stream."""
+        self.functions: dict[str, Report] = {}
+        """The report on each function, if the result has several. The ports above are then those of the default."""
         self.loss: Loss | None = None
         """With `verify` and a lossy option, this is the loss of the written model against the float one."""
         self.origins = origins or {}
@@ -87,6 +89,7 @@ class Report:
             "source": self.source.to_dict(),
             "result": self.result.to_dict(),
             "requirements": dict(self.requirements),
+            **({"functions": {name: x.to_dict() for name, x in self.functions.items()}} if self.functions else {}),
             "notes": [note._asdict() for note in self.notes],
             "verification": None if self.verification is None else self.verification.to_dict(),
             "layers": [layer.to_dict() for layer in self.layers],

@@ -102,8 +102,19 @@ def npu_estimate_lines(estimate: NpuEstimate) -> Iterator[str]:
 
 def report_text(report: Report) -> str:
     result = report.result
-    facts = f"{format_title(result)}, {byte_size(result.size)}, {counted(sum(result.operators.values()), 'operator')}"
-    lines = [printable(f"wrote {result.name} ({facts})"), *interface_lines(result)]
+    content = counted(len(report.functions), "function") if report.functions else _operator_count(result)
+    lines = [printable(f"wrote {result.name} ({format_title(result)}, {byte_size(result.size)}, {content})")]
+    for name, own in report.functions.items():
+        lines += [printable(f"function {name} (from {own.source.name}, {_operator_count(own.result)})"), _details(own)]
+    return "\n".join(lines if report.functions else [*lines, _details(report)])
+
+
+def _operator_count(model: ModelSummary) -> str:
+    return counted(sum(model.operators.values()), "operator")
+
+
+def _details(report: Report) -> str:
+    lines = list(interface_lines(report.result))
     for name, needed in report.requirements.items():
         lines += labelled(name, filter(None, [needed if isinstance(needed, str) else ", ".join(needed)]))
     lines += labelled("warnings", shortened(note_lines(note for note in report.notes if note.kind in WARNING_KINDS)))

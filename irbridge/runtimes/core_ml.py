@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from irbridge.formats.coreml.description import described_function
 from irbridge.ir import Array, Model, Port
 from irbridge.options import VerifyOptions
 from irbridge.runtimes import Call, Runtime, stored_names
@@ -24,8 +25,10 @@ def _load(source: Path, model: Model, options: VerifyOptions) -> Call:
     import coremltools
 
     units = getattr(coremltools.ComputeUnit, _COMPUTE_UNITS[options.compute_units])
-    loaded = coremltools.models.MLModel(os.fspath(source), compute_units=units)
+    chosen = {"function_name": model.function} if model.function else {}
+    loaded = coremltools.models.MLModel(os.fspath(source), compute_units=units, **chosen)
     described = loaded.get_spec().description
+    described = described_function(described, model.function) if model.function else described
     kinds = {feature.name: feature.type.WhichOneof("Type") for feature in described.input}
 
     def call(inputs: list[Array]) -> list[Array]:

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from irbridge import ops
 from irbridge.analysis.caches import POSITIONS, find_decoder
+from irbridge.analysis.movement import look_through
+from irbridge.analysis.reachability import downstream
 from irbridge.driver.drawn_samples import sample_inputs
 from irbridge.driver.running import evaluate_model, fitted
-from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
-from irbridge.ir import Array, Graph, Model, dims
+from irbridge.errors import IRBridgeError, UnsupportedError, UsageError, quoted
+from irbridge.ir import Array, Graph, Model, Port, Value, dims
 from irbridge.options import VerifyOptions
 from irbridge.passes.kv_cache.branches import chosen_branch
-from irbridge.verify import ports
+from irbridge.verify import divergence, ports
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.outputs import compare_outputs
 from irbridge.verify.prompts import read_prompts
 from irbridge.verify.results import OutputComparison, Verification, worst_of
 from irbridge.verify.samples import choose_sizes
 from irbridge.verify.sessions import EVALUATOR, Session, Side
+from irbridge.verify.tracing import trace_models
 
 _PROMPT, _STEPS = 3, 2
 _OTHER_LENGTH = 5
@@ -31,19 +36,15 @@ def holds_cache(model: Model) -> bool:
     return bool(model.states) and any(port.capacity for port in model.inputs[1:2])
 
 
-def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
+def verify_decoders(a: Side, b: Side, options: VerifyOptions, trace: bool) -> Verification:
     """Compares two decoders, of which exactly one holds its cache as state."""
     plain, held = (b, a) if holds_cache(a.model) else (a, b)
     session = Session(plain, options)
     tolerance = Tolerance.suiting(a.model, b.model).overridden(options)
-    decoding = _Decoding(session, held.model, options, tolerance)
+    decoding = _Decoding(session, _with_read_states_as_inputs(held.model, plain.model), options, tolerance)
     outputs = decoding.compare()
     warnings = [*filter(None, [session.warning]), *decoding.warnings]
-    if not all(output.ok for output in outputs):
-        warnings.append(
-            f"layers are not traced across a cache; convert without {Remedy('kv_cache')} to find one that differs"
-        )
-    return Verification(
+    result = Verification(
         models=(a.model.label, b.model.label),
         runtimes=(session.title, EVALUATOR) if plain is a else (EVALUATOR, session.title),
         outputs=tuple(outputs),
@@ -52,6 +53,38 @@ def verify_decoders(a: Side, b: Side, options: VerifyOptions) -> Verification:
         samples=decoding.calls,
         lossy=tolerance.lossy,
     )
+    try:
+        return decoding.traced(result) if trace or not result.ok else result
+    except IRBridgeError as error:
+        cause = f"the layers could not be traced: {' '.join(str(error).split())}"
+        return replace(result, warnings=(*result.warnings, cause))
+
+
+def _with_read_states_as_inputs(held: Model, plain: Model) -> Model:
+    """A state that another function fills, and that this one leaves as it is, is an input of the plain model."""
+    old, new = held.graph.inputs[len(held.inputs) :], held.graph.outputs[len(held.outputs) :]
+    read = [index for index in range(len(old)) if look_through(new[index], ops.Cast, ops.Identity) is old[index]]
+    kept = [index for index in range(len(old)) if index not in read]
+
+    def place(entry: tuple[Port, Value]) -> int:
+        name = entry[0].former_name or entry[0].name
+        return next((at for at, port in enumerate(plain.inputs) if f"_{name}".endswith(f"_{port.name}")), 0)
+
+    entries = [*zip(held.inputs, held.input_values), *((Port(held.states[i].name), old[i]) for i in read)]
+    entries[2:] = sorted(entries[2:], key=place) if read else entries[2:]
+    inputs = [*(x for _, x in entries), *(old[i] for i in kept)]
+    view = held.with_graph(Graph(inputs, held.graph.nodes, [*held.output_values, *(new[i] for i in kept)]))
+    view.inputs, view.states = [port for port, _ in entries], [held.states[i] for i in kept]
+    return view
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Call:
+    inputs: list[Array]
+    states: list[Array]
+    """These two are what the model that holds its cache was given."""
+    pasts: list[Array]
+    outputs: list[OutputComparison]
 
 
 class _Decoding:
@@ -72,6 +105,8 @@ class _Decoding:
         self._plain, self._session, self._held = plain, session, held
         self._options, self._tolerance = options, tolerance
         self.calls = 0
+        self._shown: _Call | None = None
+        """The first call that failed, or else the last."""
         self.warnings: list[str] = []
         self._capacity = held.inputs[1].capacity or 0
         self._sizes = choose_sizes(held, held, range(len(held.inputs)))
@@ -100,11 +135,30 @@ class _Decoding:
         worst: list[OutputComparison] = []
         for given in read_prompts(self._plain, held, places, self._options.data, self.warnings):
             for start, lengths in ((0, counts), (self._capacity - step, [step])):
-                for want, got in self._text(noise, start, lengths, given):
-                    worst = worst_of(
-                        worst, compare_outputs(self._view, held, want, got, self._tolerance, self._options)
-                    )
+                for call in self._text(noise, start, lengths, given):
+                    self._shown = call if all(output.ok for output in worst) else self._shown
+                    worst = worst_of(worst, call.outputs)
         return [output for index, output in enumerate(worst) if index < len(self._view.outputs) or not output.ok]
+
+    def traced(self, result: Verification) -> Verification:
+        """Matches the two models' tensors in one call. Of the padded ones, only the part in use counts."""
+        if (call := self._shown) is None:
+            return result
+        decoder, graph = self._decoder, self._decoder.graph
+        tokens, positions, *others = self._originals(call.inputs)
+        plain, inputs = self._plain.with_graph(graph), self._arguments(tokens, positions, others, call.pasts)
+        in_use = {self._capacity: int(positions[0, -1]) + 1}
+        trace = trace_models(plain, self._held, (inputs, call.inputs + call.states), in_use=in_use)
+        # What follows from the mask and the positions alone is folded away or restated, and so has no counterpart.
+        data = (decoder.tokens, *decoder.other_inputs, *(cache.past for cache in decoder.caches))
+        for value in trace.errors.keys() - downstream(graph, (graph.inputs[index] for index in data)):
+            trace.errors[value] = 0.0
+            trace.mutual.discard(value)
+        places = (*decoder.other_outputs, *(cache.present for cache in decoder.caches))
+        failing = [graph.outputs[place] for place, output in zip(places, call.outputs) if not output.ok]
+        for value in (value for value in failing if trace.errors.get(value, 0.0) < self._tolerance.rounding):
+            trace.errors[value] = 1.0  # It was computed rightly, and then stored or returned wrongly.
+        return divergence.located(result, (plain, self._held), inputs, trace, failing, self._tolerance, self._options)
 
     def _other_inputs(self) -> str | None:
         """Describes how the inputs besides tokens, positions and mask differ between the models."""
@@ -146,19 +200,21 @@ class _Decoding:
 
     def _text(
         self, noise: list[Array], start: int, counts: Sequence[int], given: Mapping[int, Array]
-    ) -> Iterator[tuple[list[Array], list[Array]]]:
-        """Yields both models' outputs and caches after each call. Both begin with the noise before `start`."""
+    ) -> Iterator[_Call]:
+        """Compares the outputs and caches after each call. Both models begin with the noise before `start`."""
         held, caches = self._held, self._decoder.caches
         states = [x.astype(value.dtype.numpy) for x, value in zip(noise, held.graph.inputs[len(held.inputs) :])]
         pasts = [x.take(range(start), cache.axis) for x, cache in zip(noise, caches)]
         for count in counts:
             inputs = self._inputs(start, count, given)
             results = evaluate_model(held, inputs + states)
-            want, pasts = self._expected(self._originals(inputs), pasts)
-            start, states = start + count, results[len(held.outputs) :]
-            in_use = [x.take(range(start), cache.axis) for x, cache in zip(states, caches)]
+            want, presents = self._expected(self._originals(inputs), pasts)
+            start, updated = start + count, results[len(held.outputs) :]
+            got = results[: len(held.outputs)] + [x.take(range(start), c.axis) for x, c in zip(updated, caches)]
+            outputs = compare_outputs(self._view, held, want + presents, got, self._tolerance, self._options)
             self.calls += 1
-            yield want + pasts, results[: len(held.outputs)] + in_use
+            yield _Call(inputs=inputs, states=states, pasts=pasts, outputs=outputs)
+            states, pasts = updated, presents
 
     def _originals(self, inputs: list[Array]) -> list[Array]:
         return [each.to_original(x) for each, x in zip(ports.inputs_of(self._held), inputs)]
@@ -203,6 +259,9 @@ class _Decoding:
         return not (isinstance(decoder.token_count, int) or shares_tokens or is_carried)
 
     def _call(self, tokens: Array, positions: Array, others: list[Array], pasts: list[Array]) -> list[Array]:
+        return self._session.run(self._arguments(tokens, positions, others, pasts), forgives=True)
+
+    def _arguments(self, tokens: Array, positions: Array, others: list[Array], pasts: list[Array]) -> list[Array]:
         decoder, values = self._decoder, self._plain.graph.inputs
         before = pasts[0].shape[decoder.caches[0].axis]
         given = {decoder.tokens: tokens, **dict(zip(decoder.other_inputs, others))}
@@ -213,5 +272,4 @@ class _Decoding:
         if decoder.switch is not None:
             given[decoder.switch] = np.full((1,) * values[decoder.switch].rank, before > 0)
         names = (f"input {quoted(port.name)}" for port in self._plain.inputs)
-        inputs = [fitted(given[i], x.type, name, {}) for (i, x), name in zip(enumerate(values), names)]
-        return self._session.run(inputs, forgives=True)
+        return [fitted(given[i], x.type, name, {}) for (i, x), name in zip(enumerate(values), names)]

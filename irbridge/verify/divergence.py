@@ -7,19 +7,55 @@ a path of unmatched tensors leads to an output that differs.
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from irbridge import ops
 from irbridge.analysis.reachability import producers, upstream
-from irbridge.ir import Model, Node, Value
+from irbridge.driver.reading import errors_about
+from irbridge.ir import Array, Model, Node, Value
+from irbridge.options import VerifyOptions
 from irbridge.verify.comparison import Tolerance
-from irbridge.verify.results import Divergence, LayerError
+from irbridge.verify.counterparts import layer_errors
+from irbridge.verify.results import Divergence, LayerError, Verification
+from irbridge.verify.tracing import Trace
 
 Errors = Mapping[Value, float]
 _JUMP = 8
 _LONGEST_FUSION = 12
+
+
+def located(
+    result: Verification,
+    models: tuple[Model, Model],
+    inputs: Sequence[Array],
+    trace: Trace,
+    failing: Sequence[Value],
+    tolerance: Tolerance,
+    options: VerifyOptions,
+    fault: tuple[Node, Divergence] | None = None,
+) -> Verification:
+    """Adds the layers' errors and the first divergence. `inputs` are A's, and `fault` is one that is known already."""
+    (a, b), errors = models, trace.errors
+    nodes = suspects(a, errors, failing, tolerance)
+    result = replace(result, layers=layer_errors(a, trace, tolerance))
+    if not (nodes or fault):
+        unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
+        return replace(result, warnings=(*result.warnings, *unexplained * bool(failing)))
+    node, found = fault or earliest_beyond(
+        first_divergence(nodes, errors, b, tolerance), nodes, result.layers, result.tolerance
+    )
+    found, layers = reconciled(a, found, result.layers, result.tolerance)
+    if (folder := options.save_divergence) is not None:
+        from irbridge.verify.excerpt import save_excerpt
+
+        with errors_about(a.label, "save the node"):
+            save_excerpt(a, inputs, node.origin, Path(folder))
+        found = replace(found, saved=os.fspath(folder))
+    return replace(result, first_divergence=found, layers=layers)
 
 
 def suspects(model: Model, errors: Errors, failing: Iterable[Value], tolerance: Tolerance) -> list[Node]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -76,6 +76,16 @@ class Verification:
     """The number of samples that were run. The first on which the models differ is the last."""
     lossy: tuple[str, ...] = ()
     """The lossy options, such as "weights=int8", that made only one of the models. They set the tolerance."""
+
+    @classmethod
+    def of_functions(cls, results: Mapping[str, Verification]) -> Verification:
+        """Joins the verdicts on several functions. Its layers and divergence are those of the first that fails."""
+        return replace(
+            min(results.values(), key=bool),
+            outputs=tuple(replace(y, name=f"{name}: {y.name}") for name, each in results.items() for y in each.outputs),
+            warnings=tuple(f"{name}: {warning}" for name, each in results.items() for warning in each.warnings),
+            samples=sum(each.samples for each in results.values()),
+        )
 
     @property
     def ok(self) -> bool:

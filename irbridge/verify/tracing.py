@@ -6,7 +6,7 @@ to a count sketch: sums of its elements with random signs, which preserve distan
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -30,11 +30,11 @@ def _signs() -> Array:
 
 
 def _as_floats(array: Array) -> Array:
-    """Infinities, NaNs and the huge numbers that stand for them become ordinary large ones."""
+    """Infinities and NaNs become large numbers. Masked scores become zero, since they would drown the others."""
     with np.errstate(all="ignore"):
         values = array.astype(np.float32, copy=False)
     if values.size and not max(values.max(), -values.min()) < 1e15:
-        return np.where(np.abs(values) < 1e15, values, np.where(values < 0, -_INFINITE, _INFINITE)).astype(np.float32)
+        return np.where(np.abs(values) < 1e15, values, np.where(values < 0, 0, _INFINITE)).astype(np.float32)
     return values
 
 
@@ -88,12 +88,16 @@ def _unrounded(graph: Graph) -> set[Value]:
     return {x for x in found.difference(graph.outputs) if not x.made_by(ops.Dequantize)}
 
 
-def _sketches_by_size(model: Model, inputs: Sequence[Array], skipped: Set[Value]) -> dict[int, _Sketches]:
+def _sketches_by_size(
+    model: Model, inputs: Sequence[Array], skipped: Set[Value], in_use: Mapping[int, int]
+) -> dict[int, _Sketches]:
     found: dict[int, list[tuple[Array, str]]] = {}
 
     def add(array: Array) -> None:
-        values = _as_floats(array)
-        found.setdefault(array.size, []).append((_sketch(values), _identity(values)))
+        axes = (axis for axis, size in enumerate(array.shape) if size in in_use)
+        for part in (array, *(array.take(range(in_use[array.shape[axis]]), axis) for axis in axes)):
+            values = _as_floats(part)
+            found.setdefault(part.size, []).append((_sketch(values), _identity(values)))
 
     def observe(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> None:
         for value, array in zip(node.outputs, results):
@@ -118,10 +122,18 @@ class Trace(NamedTuple):
 
 
 def trace_models(
-    a: Model, b: Model, inputs: tuple[Sequence[Array], Sequence[Array]], *, skips_unrounded: bool = False
+    a: Model,
+    b: Model,
+    inputs: tuple[Sequence[Array], Sequence[Array]],
+    *,
+    skips_unrounded: bool = False,
+    in_use: Mapping[int, int] = {},
 ) -> Trace:
-    """With `skips_unrounded`, a tensor that B quantises is matched only in its quantised form."""
-    candidates = _sketches_by_size(b, inputs[1], _unrounded(b.graph) if skips_unrounded else set())
+    """With `skips_unrounded`, a tensor that B quantises is matched only in its quantised form.
+
+    `in_use` maps the length of an axis that B pads, as that of a cache, to the number of elements that count.
+    """
+    candidates = _sketches_by_size(b, inputs[1], _unrounded(b.graph) if skips_unrounded else set(), in_use)
     errors: dict[Value, float] = {}
     claims: dict[str, dict[Value, float]] = {}
 

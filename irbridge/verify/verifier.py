@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from irbridge.driver.reading import errors_about
 from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
-from irbridge.verify import decoding, divergence, layerwise, numerics, ports, ties, vacuous
+from irbridge.verify import decoding, divergence, first_call, layerwise, numerics, ports, ties, vacuous
 from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.compiled import tolerance_beside, verify_compiled
-from irbridge.verify.counterparts import layer_errors
 from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
@@ -34,9 +30,13 @@ def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = Fal
     if random := numerics.random_nodes(a.model) + numerics.random_nodes(b.model):
         return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
-        return decoding.verify_decoders(a, b, options)
+        return decoding.verify_decoders(a, b, options, trace)
     if is_compiled(a.model) != is_compiled(b.model):
         return verify_compiled(*((b, a) if is_compiled(a.model) else (a, b)), options, _verify_alike)
+    if first_call.fills_states(a.model, b.model):
+        a, b = first_call.comparable_calls(a, b.model)
+    elif first_call.fills_states(b.model, a.model):
+        b, a = first_call.comparable_calls(b, a.model)
     return _verify_alike(a, b, options, trace)
 
 
@@ -280,26 +280,10 @@ class _Verifier:
     def _traced(self, result: Verification, inputs: Arrays) -> Verification:
         a, b = self.a, self.b
         trace = trace_models(a, b, inputs, skips_unrounded=bool(self.tolerance.lossy))
-        errors = trace.errors
         compared = zip(a.graph.outputs, result.outputs)
         # Values that differ may show as another shape, where it depends on the data.
         failing = [x for x, output in compared if not output.ok and (output.tolerance or _is_resized(x, output))]
-        suspects = divergence.suspects(a, errors, failing, self.tolerance)
-        result = replace(result, layers=layer_errors(a, trace, self.tolerance))
-        if not (suspects or self.fault):
-            unexplained = ["on irbridge's evaluator, every result of the first model has its match in the second"]
-            return replace(result, warnings=(*result.warnings, *unexplained * bool(failing)))
-        node, found = self.fault or divergence.earliest_beyond(
-            divergence.first_divergence(suspects, errors, b, self.tolerance), suspects, result.layers, result.tolerance
-        )
-        found, layers = divergence.reconciled(a, found, result.layers, result.tolerance)
-        if (folder := self.options.save_divergence) is not None:
-            from irbridge.verify.excerpt import save_excerpt
-
-            with errors_about(a.label, "save the node"):
-                save_excerpt(a, inputs[0], node.origin, Path(folder))
-            found = replace(found, saved=os.fspath(folder))
-        return replace(result, first_divergence=found, layers=layers)
+        return divergence.located(result, (a, b), inputs[0], trace, failing, self.tolerance, self.options, self.fault)
 
 
 def _wrong_step(node: Node, error: float) -> tuple[Node, Divergence]:

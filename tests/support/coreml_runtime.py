@@ -28,8 +28,8 @@ def specification(path):
     return ct.utils.load_spec(str(path))
 
 
-def main_block(path):
-    function = specification(path).mlProgram.functions["main"]
+def main_block(path, name="main"):
+    function = specification(path).mlProgram.functions[name]
     return function.block_specializations[function.opset]
 
 
@@ -45,15 +45,19 @@ def operator_counts(path):
     return Counter(operation.type for operation in operations(main_block(path)) if operation.type != "const")
 
 
-def load(path):
+def _described(description, name):
+    return next((function for function in description.functions if function.name == name), description)
+
+
+def load(path, name="main"):
     """The type-checked function."""
     spec = specification(path)
     program = load_program(spec, spec.specificationVersion, str(Path(path) / "Data/com.apple.CoreML/weights"))
     program._check_early_error_out_for_invalid_program()
-    function = program.functions["main"]
-    assert [x.name for x in (*spec.description.input, *spec.description.state)] == list(function.inputs)
-    assert [y.name for y in spec.description.output] == [y.name for y in function.outputs]
-    _check_that_no_default_is_left_out(main_block(path), function)
+    function, described = program.functions[name], _described(spec.description, name)
+    assert [x.name for x in (*described.input, *described.state)] == list(function.inputs)
+    assert [y.name for y in described.output] == [y.name for y in function.outputs]
+    _check_that_no_default_is_left_out(main_block(path, name), function)
     return function
 
 
@@ -75,12 +79,12 @@ def admits(array, shape):
     return list(shape) in [list(array.shape), *(list(choice.shape) for choice in array.enumeratedShapes.shapes)]
 
 
-def run(path, feeds, state=None):
+def run(path, feeds, state=None, name="main"):
     """The outputs by name, in order. Feeds go by name if the names are the same, else by position.
 
     `state` is a dictionary that is kept between calls. It starts empty.
     """
-    description, function = specification(path).description, load(path)
+    description, function = _described(specification(path).description, name), load(path, name)
     names, state = [feature.name for feature in description.input], {} if state is None else state
     feeds = feeds if set(names) == set(feeds) else dict(zip(names, feeds.values(), strict=True))
     values = {}

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from irbridge import ops, progress
-from irbridge.backends.backend import Backend, Written, note_grown_weights
+from irbridge.backends.backend import Backend, Function, Written, note_grown_weights
 from irbridge.backends.coreml import boundary, legality, operators, pipeline, versions  # noqa: F401
 from irbridge.backends.coreml.flexibility import enumerates_several_inputs, largest_sizes
 from irbridge.backends.coreml.function import ModelBuilder
+from irbridge.backends.coreml.multifunction import joined
 from irbridge.backends.coreml.neural_engine import Obstacles
 from irbridge.backends.coreml.operators.compression import unpack_bfloat16_as_float32
 from irbridge.backends.coreml.rules import RULES, Dialect
 from irbridge.backends.coreml.storage import CARRIERS
+from irbridge.backends.stored_data import SharedData
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, rewrite
@@ -118,7 +120,7 @@ class CoreMLBackend(Backend[Dialect]):
         program = pipeline.first_stage(model, ending) if ending else model
         ios = self._given or self._oldest_version(program)
         boundary.warn_of_empty_ports(program)
-        builder = ModelBuilder(program, ios, destination.as_text, self._state_records)
+        builder = ModelBuilder(program, ios, destination.as_text, self._state_records, blobs.BlobWriter())
         builder.build(obstacles := Obstacles())
         message, weights = builder.message, builder.encoder.blobs
         written = Written(
@@ -142,6 +144,33 @@ class CoreMLBackend(Backend[Dialect]):
         else:
             with destination.bundle(package.MANIFEST, "rootModelIdentifier") as folder:
                 package.write_package(folder, message, weights)
+        return written
+
+    def write_functions(self, functions: Sequence[Function], destination: Destination) -> list[Written]:
+        for _, _, backend in functions:
+            if cause := versions.too_old("a model with several functions", 18, backend.dialect.ios):
+                raise UnsupportedError(cause)
+        ios = max(backend.dialect.ios for _, _, backend in functions)
+        weights, messages, written = blobs.BlobWriter(SharedData(compares_contents=True).canonical), {}, []
+        for name, model, backend in functions:
+            boundary.warn_of_empty_ports(model)
+            builder = ModelBuilder(model, ios, False, backend._state_records, weights)
+            builder.build(obstacles := Obstacles())
+            messages[name], needs = builder.message, {"engine": obstacles.summary(is_half=backend._is_half)}
+            counts = builder.encoder.operators
+            written.append(
+                Written(
+                    OPSETS[ios].tag,
+                    counts,
+                    builder.input_names,
+                    builder.output_names,
+                    needs,
+                    origins=builder.encoder.origins,
+                )
+            )
+        progress.begin("Writing", weights.total_bytes)
+        with destination.bundle(package.MANIFEST, "rootModelIdentifier") as folder:
+            package.write_package(folder, joined(messages), weights)
         return written
 
     def _oldest_version(self, model: Model) -> int:

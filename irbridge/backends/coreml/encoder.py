@@ -24,8 +24,8 @@ _BLOBS_SINCE_IOS_18 = (INT16, UINT16, INT32, UINT32)
 class Encoder:
     """Encodes one function. `names` holds those of the ports. Each constant is declared once, in the top block."""
 
-    def __init__(self, main: Message, names: UniqueNames, ios: int) -> None:
-        self.blobs = blobs.BlobWriter()
+    def __init__(self, main: Message, names: UniqueNames, ios: int, weights: blobs.BlobWriter) -> None:
+        self.blobs = weights
         self.operators: Counter[str] = Counter()
         self.origins: Counter[tuple[str, str]] = Counter()
         self._main, self._names, self._ios = main, names, ios

@@ -15,6 +15,7 @@ from irbridge.backends.coreml.program import Block, Operation, Variable, remove_
 from irbridge.errors import UsageError
 from irbridge.formats import boundary_record
 from irbridge.formats.coreml import description, types, values
+from irbridge.formats.coreml.blobs import BlobWriter
 from irbridge.formats.coreml.description import COLOR_SPACES, Flexibility
 from irbridge.formats.coreml.identifiers import sanitized
 from irbridge.formats.coreml.schema import OPSETS, Message, spec
@@ -27,7 +28,9 @@ from irbridge.ir.names import UniqueNames
 class ModelBuilder:
     """`state_records` says, by a state's name, how the source had it."""
 
-    def __init__(self, model: Model, ios: int, as_text: bool, state_records: dict[str, dict[str, Any]]) -> None:
+    def __init__(
+        self, model: Model, ios: int, as_text: bool, state_records: dict[str, dict[str, Any]], weights: BlobWriter
+    ) -> None:
         self.message = spec.Model(specificationVersion=OPSETS[ios].specification_version)
         self.message.mlProgram.version = 1
         self._function = self.message.mlProgram.functions["main"]
@@ -39,7 +42,7 @@ class ModelBuilder:
         self._writer, names = GraphWriter(ios), UniqueNames()
         sides = [[port.name for port in side] for side in (model.inputs, model.outputs, model.states)]
         self.input_names, self.output_names, self._state_names = _legal_names(names, sides)
-        self.encoder = Encoder(self._main, names, ios)
+        self.encoder = Encoder(self._main, names, ios, weights)
         self._extra: dict[str, Any] = {description.SYMBOLS_KEY: {}, "buffers": []}
         self._arguments: list[Variable] = []
         self._metadata, self._shapes = dict(model.metadata), PortShapes(model, ios)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from irbridge import ops
-from irbridge.backends.backend import Backend, Written, note_grown_weights
+from irbridge.backends.backend import Backend, Function, Written, note_grown_weights
 from irbridge.backends.stored_data import stored_bytes
 from irbridge.backends.tflite import element_types
 from irbridge.backends.tflite.constants import rearrange_before_widening
@@ -108,6 +108,9 @@ class TfliteBackend(Backend[Dialect]):
         source = model.native.get("tflite")
         function = self.draft(model, (source and source.signature_key) or _DEFAULT_SIGNATURE)
         return write_drafts([function], destination)[0]
+
+    def write_functions(self, functions: Sequence[Function], destination: Destination) -> list[Written]:
+        return write_drafts([backend.draft(model, name) for name, model, backend in functions], destination)
 
     def draft(self, model: Model, name: str) -> DraftFunction:
         function = draft_function(model, name, self.dialect)

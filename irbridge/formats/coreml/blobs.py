@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from irbridge.errors import InvalidModelError, quoted
@@ -29,7 +29,10 @@ _RECORD = struct.Struct("<IIQQQ32x")
 class BlobWriter:
     """Collects the tensors of a weight file. It assigns offsets at once, but reads no data until `write`."""
 
-    def __init__(self) -> None:
+    def __init__(self, canonical: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> None:
+        self._canonical = canonical
+        """Gives one tensor for all that have the same bytes."""
+        self._stored: dict[tuple[Tensor, DType, int], Tensor] = {}
         self.offsets: dict[Tensor, int] = {}
         self.total_bytes = 0
         """The size of the data without the records, which is what `write` reports as progress."""
@@ -37,6 +40,7 @@ class BlobWriter:
 
     def add(self, tensor: Tensor) -> int:
         """Adds a tensor, whose type must have a blob code, and returns the offset for its `BlobFileValue`."""
+        tensor = self._stored.setdefault((self._canonical(tensor), tensor.dtype, tensor.size), tensor)
         if tensor not in self.offsets:
             self.offsets[tensor] = offset = self._end + -self._end % _ALIGNMENT
             self._end = offset + _RECORD.size + tensor.nbytes

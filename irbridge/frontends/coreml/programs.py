@@ -20,22 +20,27 @@ from irbridge.frontends.coreml.interpreter import Interpreter, opset_named
 from irbridge.frontends.coreml.items import Environment, Item, walk
 from irbridge.frontends.coreml.ports import Ports
 from irbridge.frontends.scope import ModelScope, Scope, adopt_flexibility
-from irbridge.ir import Model, Note, Origin, Value
+from irbridge.ir import Model, Origin, Value
 from irbridge.ir.dtypes import UNKNOWN
 from irbridge.ir.types import UNKNOWN_TYPE
 from irbridge.options import ReadOptions
 
 
 def read_program(container: Container, options: ReadOptions) -> Model:
-    name, notes = _function_name(container, options.function)
+    names = _function_names(container)
+    if (name := names[0] if options.function is None else options.function) not in names:
+        listed = ", ".join(map(quoted, sorted(names)[:20]))
+        raise UsageError(f"{Remedy('function')} names {quoted(name)}, but the model has {listed}")
     function = _function(container, name)
     metadata = description.read_metadata(container.description.metadata)
-    record = boundary_record.decode(metadata.pop(boundary_record.KEY, None))
+    records = {key: metadata.pop(key) for key in list(metadata) if key.startswith(boundary_record.KEY)}
+    record = boundary_record.decode(records.get(f"{boundary_record.KEY}.{name}") or records.get(boundary_record.KEY))
     ports = Ports(function, description.described_function(container.description, name), record)
     model = _read_function(container, function, ports, options)
     model.metadata = metadata | model.metadata
     model.version = OPSET_BY_NAME[function.opset].tag if function.opset in OPSET_BY_NAME else "unknown"
-    model.notes += notes
+    if len(names) > 1:
+        model.function, model.functions = name, tuple(names)
     return model
 
 
@@ -47,7 +52,7 @@ def _function(container: Container, name: str) -> Message:
 
 
 def main_function(container: Container) -> Message:
-    return _function(container, _function_name(container, None)[0])
+    return _function(container, _function_names(container)[0])
 
 
 def run_program(stage: Container, scope: Scope, arguments: Mapping[str, Value]) -> StageResults:
@@ -77,18 +82,13 @@ def _missing(constants: Constants) -> tuple[str, ...]:
     return tuple(f"the weight file {quoted(name)} is missing" for name in constants.missing_files)
 
 
-def _function_name(container: Container, wanted: str | None) -> tuple[str, list[Note]]:
-    names = sorted(container.body.functions)
-    listed = ", ".join(map(quoted, names[:20]))
-    if not names:
+def _function_names(container: Container) -> list[str]:
+    """The default comes first, and the others follow as the description lists them."""
+    if not (functions := container.body.functions):
         raise InvalidModelError("the program has no function")
-    if wanted is not None:
-        if wanted not in names:
-            raise UsageError(f"{Remedy('function')} names {quoted(wanted)}, but the model has {listed}")
-        return wanted, []
-    name = next(name for name in (container.description.defaultFunctionName, "main", *names) if name in names)
-    detail = f"read as the default among {listed}; choose another with {Remedy('function')}"
-    return name, [Note("warning", f"function {quoted(name)}", detail)] if len(names) > 1 else []
+    described = container.description
+    order = (described.defaultFunctionName, "main", *(each.name for each in described.functions), *sorted(functions))
+    return [name for name in dict.fromkeys(order) if name in functions]
 
 
 def _read_function(container: Container, function: Message, ports: Ports, options: ReadOptions) -> Model:

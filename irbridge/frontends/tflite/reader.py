@@ -139,6 +139,8 @@ class _ModelReader:
         """Makes a state of each variable that the entry point changes, and a constant of each other."""
         program, variables, initial = self.program, self.reader.variables, self._initial_values()
         names, changed = UniqueNames([*self.inputs, *self.outputs]), program.assigned[program.entry]
+        if len(program.file.signatures) > 1:  # Another signature may assign what this one only reads.
+            changed = dict.fromkeys(program.declarations)
         states = [variable for variable in program.declarations if variable in changed or variable not in initial]
         for variable, record in program.declarations.items():
             name, data = names.claim(program.variable_name(variable)), initial.get(variable) or _reset_value(record)

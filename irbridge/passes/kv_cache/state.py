@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+
+from irbridge import ops
 from irbridge.analysis.caches import POSITIONS, TOKENS, Decoder, find_decoder
 from irbridge.build.builder import Builder
 from irbridge.build.replay import builder_after
@@ -17,28 +20,38 @@ from irbridge.passes.kv_cache.growing_axes import CacheSizes, Padding
 from irbridge.passes.kv_cache.lengths import Lengths
 from irbridge.passes.kv_cache.unmasking import Unmasking
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
+from irbridge.passes.sharing import tie_embeddings
 
 _PRECISIONS = {"fp16": FLOAT16, "fp32": FLOAT32}
 
 
-def hold_cache_as_state(model: Model, capacity: int, precision: str, target: Target) -> list[Problem]:
+def hold_cache_as_state(
+    model: Model, capacity: int, precision: str, target: Target, *, needs_mask: bool = False
+) -> list[Problem]:
+    """With `needs_mask`, the decoder may have been traced on one token, as the step of a merged export is."""
     if problems := unknown_inputs(model) + opaque_nodes(model.graph):
         return problems
     try:
         decoder = find_decoder(model, chosen_branch(model.graph))
-        lengths = _lengths(model, decoder, capacity)
+        tokens = bounded_tokens(model, decoder.token_count, capacity)
+        lengths = Lengths.of(builder_after(decoder.graph).new_symbol("past", 0, capacity), tokens, capacity)
         own = [decoder.graph.inputs[cache.past].dtype for cache in decoder.caches]
-        dtypes = [target.state_dtype(_PRECISIONS.get(precision, dtype)) for dtype in own]
-        graph = _padded(_unmasked(decoder, lengths), decoder, lengths, dtypes)
+        dtypes = [state_dtype(dtype, precision, target) for dtype in own]
+        graph = _padded(_unmasked(decoder, lengths), decoder, lengths, dtypes, needs_mask or decoder.switch is not None)
     except (UnsupportedError, InvalidModelError) as error:  # Its sizes may contradict each other only once related.
         return [Problem(str(Remedy("kv_cache")), str(error))]
     _note_changes(model, decoder, capacity, dtypes)
     _adopt(model, graph, decoder, lengths)
+    tie_embeddings(model.graph)
     return []
 
 
-def _lengths(model: Model, decoder: Decoder, capacity: int) -> Lengths:
-    count = decoder.token_count
+def state_dtype(dtype: DType, precision: str, target: Target) -> DType:
+    return target.state_dtype(_PRECISIONS.get(precision, dtype))
+
+
+def bounded_tokens(model: Model, count: Dim, capacity: int) -> Dim:
+    """Returns the number of tokens in a call, with the bounds that the user and the capacity set."""
     if name := dims.symbol_name(count):
         low, high = model.dim_ranges.get(name, (1, None))
         count = dims.symbol(name, max(low, 1), high or max(capacity, low))
@@ -47,7 +60,7 @@ def _lengths(model: Model, decoder: Decoder, capacity: int) -> Lengths:
             f"a call may have {most} tokens, but {Remedy('kv_cache')} holds {capacity}; "
             f"change {Remedy('dims')} or {Remedy('shapes')}"
         )
-    return Lengths.of(builder_after(decoder.graph).new_symbol("past", 0, capacity), count, capacity)
+    return count
 
 
 def _unmasked(decoder: Decoder, lengths: Lengths) -> Graph:
@@ -76,7 +89,7 @@ def _unmasked(decoder: Decoder, lengths: Lengths) -> Graph:
     return unmasked
 
 
-def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType]) -> Graph:
+def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType], needs_mask: bool) -> Graph:
     b, count = builder_after(graph), len(decoder.caches)
     _check(graph, decoder, lengths)
     arguments = [b.input(x.type, x.name) for x in graph.inputs[:-count]]
@@ -84,9 +97,10 @@ def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType
         b.origin = Origin(x.name)
         shape = dims.fixed_shape(replaced(x.shape, cache.axis, lengths.capacity))
         arguments.append(b.cast(b.input(TensorType(dtype, shape), x.name), x.dtype))
-    padding = Padding(CacheSizes(lengths, _start(b, arguments[1])), needs_mask=decoder.switch is not None)
+    padding = Padding(CacheSizes(lengths, start := _start(b, arguments[1])), needs_mask)
     results = padding.run(b, graph, arguments, {str(lengths.past): lengths.past})
-    padded = b.finish([*results[:-count], *map(b.cast, results[-count:], dtypes)])
+    states = list(map(b.cast, results[-count:], dtypes))
+    padded = b.finish([*_guarded(b, results[:-count], arguments[1], start, lengths), *states])
     remove_dead_nodes(padded)
     return padded
 
@@ -94,6 +108,19 @@ def _padded(graph: Graph, decoder: Decoder, lengths: Lengths, dtypes: list[DType
 def _start(b: Builder, positions: Value) -> Value:
     b.origin = Origin(POSITIONS)
     return b.reshape(b.cast(b.slice(positions, 1, 0, 1), INT32), ())
+
+
+def _guarded(b: Builder, outputs: list[Value], positions: Value, start: Value, lengths: Lengths) -> list[Value]:
+    """Makes the outputs NaN, or -1, unless the positions are consecutive and within the cache.
+
+    No format can raise an error, and runtimes wrap or clamp such indices, which would give plausible logits.
+    """
+    b.origin = Origin(POSITIONS)
+    first = b.minimum(b.maximum(start, 0), b.scalar(lengths.capacity - lengths.tokens, INT32))
+    is_right = b.equal(b.cast(positions, INT32), b.add(b.iota(lengths.tokens, axis=1, rank=2), first))
+    is_valid = b.reshape(b.apply(ops.ReduceAll((0, 1)), is_right), ())
+    fills = {"f": math.nan, "i": -1}
+    return [b.select(is_valid, y, fills[y.dtype.kind]) if y.dtype.kind in fills else y for y in outputs]
 
 
 def _check(graph: Graph, decoder: Decoder, lengths: Lengths) -> None:
@@ -144,9 +171,14 @@ def _adopt(model: Model, graph: Graph, decoder: Decoder, lengths: Lengths) -> No
         *kept,
     ]
     model.graph, model.outputs, model.states = graph, outputs, states
+    adopt_sizes(model, lengths.tokens)
+
+
+def adopt_sizes(model: Model, tokens: Dim = 0) -> None:
+    """Forgets the ranges of the dimensions that no input has any more, and declares that of the tokens."""
     left = symbols_of(model.input_values)
     model.dim_ranges = {name: bounds for name, bounds in model.dim_ranges.items() if name in left}
-    model.dim_ranges |= dict.fromkeys(dims.symbols_in([lengths.tokens]), dims.bounds(lengths.tokens))
+    model.dim_ranges |= dict.fromkeys(dims.symbols_in([tokens]), dims.bounds(tokens))
     model.dim_defaults = {name: size for name, size in model.dim_defaults.items() if name in left}
     choices = {tuple(item for item in choice.items() if item[0] in left): None for choice in model.dim_choices}
     model.dim_choices = [dict(choice) for choice in choices if choice]

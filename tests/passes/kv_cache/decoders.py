@@ -281,6 +281,63 @@ def with_running_sum():
     return model
 
 
+_CROSS = """
+    turned = Transpose<perm = [0, 2, 1]>({0})
+    likeness = MatMul(merged, turned)
+    attended = Softmax<axis = 2>(likeness)
+    heard = MatMul(attended, {0})
+    informed = Add(merged, heard)
+    logits = MatMul(informed, head)"""
+_CACHE, _MEMORY = f"float[batch, {HEADS}, {{}}, {SIZE}]", f"float[batch, heard, {WIDTH}]"
+
+
+def _translator(has_past):
+    """It attends to an encoder's result, whose projection is a cache that only the first call makes."""
+    body = _body("causal").replace("logits = MatMul(merged, head)", "")
+    body += " present_key = Identity(key) present_value = Identity(value)"
+    if has_past:
+        return body + _CROSS.format("past_memory")
+    body = body.replace("Shape<start = 2, end = 3>(past_key)", "Identity(axis0)")
+    body = body.replace("Concat<axis = 2>(past_key, k)", "Identity(k)").replace(
+        "Concat<axis = 2>(past_value, v)", "Identity(v)"
+    )
+    return body + " present_memory = MatMul(memory, wq)" + _CROSS.format("present_memory")
+
+
+def _presents(length):
+    return f"{_CACHE.format(length)} present_key, {_CACHE.format(length)} present_value"
+
+
+def first_call():
+    return _model(
+        _translator(False), pasts=f"{_MEMORY} memory", presents=f"{_presents('tokens')}, {_MEMORY} present_memory"
+    )
+
+
+def step():
+    return _model(_translator(True), more=f", {_MEMORY} past_memory", presents=_presents("total"))
+
+
+def merged_translator():
+    """As in Optimum's export, the branch with a past gives an empty constant for the encoder's cache."""
+    names = ("logits", "present_key", "present_value", "present_memory")
+    empty = f" present_memory = Constant<value = float[0, 1, {WIDTH}] {{}}>()"
+    branches = []
+    for branch, body in (("then", _translator(True) + empty), ("else", _translator(False))):
+        for name in names:
+            body = body.replace(name, f"{name}_{branch}")
+        branches.append(f"{branch}_branch = {branch} () => ({', '.join(f'{n}_{branch}' for n in names)}) {{ {body} }}")
+    more = f", {_MEMORY} past_memory, {_MEMORY} memory, bool[1] use_past"
+    presents = f"{_presents('total')}, float[a, b, {WIDTH}] present_memory"
+    return _model(f"{', '.join(names)} = If<{', '.join(branches)}>(use_past)", more=more, presents=presents)
+
+
+def with_swapped_outputs(model, first, second):
+    for node in model.graph.node:
+        node.output[:] = [{first: second, second: first}.get(name, name) for name in node.output]
+    return model
+
+
 def renamed(model, **names):
     for node in model.graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]

@@ -112,7 +112,17 @@ def test_verify_notices_a_cache_that_forgets(tmp_path):
             for side in (node.input, node.output):
                 side[:] = [f"whole {x}" if x == name else x for x in side]
         model.graph.node.append(helper.make_node("Mul", [f"whole {name}", "kept"], [name]))
-    assert not irbridge.verify(decoders.plain(), model)
+    assert irbridge.verify(decoders.plain(), model).first_divergence.node == "key"
+
+
+@pytest.mark.parametrize(("weight", "node"), [("wq", "q_flat"), ("wv", "v_flat"), ("head", "logits")])
+@pytest.mark.parametrize("name", ["m.onnx", "m.mlpackage"])
+def test_a_mismatch_is_traced_to_its_layer(tmp_path, name, weight, node):
+    spoiled = decoders.plain()
+    (tensor,) = (x for x in spoiled.graph.initializer if x.name == weight)
+    tensor.raw_data = (onnx.numpy_helper.to_array(tensor) * np.float32(1.3)).tobytes()
+    irbridge.convert(spoiled, tmp_path / name, kv_cache=CAPACITY)
+    assert irbridge.verify(decoders.plain(), tmp_path / name).first_divergence.node == node
 
 
 def test_a_decoder_s_data_is_used_or_refused(tmp_path):
@@ -176,6 +186,17 @@ def test_a_call_beyond_the_capacity_is_an_error(tmp_path):
     irbridge.convert(decoders.plain(), path := tmp_path / "m.mlpackage", kv_cache=CAPACITY)
     with pytest.raises(UsageError, match="2 elements from 7 do not lie within 8"):
         irbridge.run(path, {"input_ids": [[1, 2]], "position_ids": [[7, 8]]})
+
+
+@pytest.mark.parametrize("positions", [[-2, -1], [7, 8], [8, 9], [0, 2]])
+def test_positions_out_of_range_give_no_logits(tmp_path, positions):
+    irbridge.convert(decoders.plain(), path := tmp_path / "m.onnx", kv_cache=CAPACITY)
+    try:
+        logits = on_onnx_runtime(path)({"input_ids": np.array([[1, 2]]), "position_ids": np.array([positions])})
+    except Exception as error:  # The runtime's exceptions share no base class.
+        assert "ONNXRuntimeError" in str(error)
+    else:
+        assert np.isnan(logits).all()
 
 
 def with_output(model, name):
