@@ -74,6 +74,10 @@ def test_casts_between_all_types():
     written(lambda b, *inputs: [b.cast(x, to) for x in inputs for to in targets], *arrays)
 
 
+def test_the_reciprocal_root_of_zero_is_no_nan():
+    written(lambda b, x: b.minimum(b.rsqrt(x), 5), np.float32([0, 4]))
+
+
 def test_int64_quotients_are_exact():
     random = np.random.default_rng(0)
     x, y = (random.integers(-(2**62), 2**62, 500) >> random.integers(0, 62, 500) for _ in range(2))

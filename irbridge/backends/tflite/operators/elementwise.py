@@ -16,7 +16,7 @@ from irbridge.passes.quantization.core.parameters import QuantParams
 
 _PLAIN: dict[type[Op], str] = {
     ops.Abs: "ABS", ops.Neg: "NEG", ops.Sign: "SIGN", ops.Ceil: "CEIL", ops.Floor: "FLOOR", ops.Round: "ROUND",
-    ops.Exp: "EXP", ops.Log: "LOG", ops.Sqrt: "SQRT", ops.Rsqrt: "RSQRT", ops.Sin: "SIN", ops.Cos: "COS",
+    ops.Exp: "EXP", ops.Log: "LOG", ops.Sqrt: "SQRT", ops.Sin: "SIN", ops.Cos: "COS",
     ops.Tanh: "TANH", ops.Sigmoid: "LOGISTIC", ops.Elu: "ELU", ops.HardSwish: "HARD_SWISH",
     ops.Add: "ADD", ops.Sub: "SUB", ops.Mul: "MUL", ops.Div: "DIV", ops.FloorDiv: "FLOOR_DIV", ops.Mod: "FLOOR_MOD",
     ops.Pow: "POW", ops.Maximum: "MAXIMUM", ops.Minimum: "MINIMUM",
@@ -37,6 +37,15 @@ def plain(w: GraphWriter, op: Op, *operands: Value) -> Wire:
 @RULES.writes({ops.Reciprocal: "DIV"})
 def reciprocal(w: GraphWriter, op: ops.Reciprocal, x: Value) -> Wire:
     return w.result("DIV", w.number(1), x)
+
+
+@RULES.writes({ops.Rsqrt: "RSQRT"})
+def reciprocal_root(w: GraphWriter, op: ops.Rsqrt, x: Value) -> Wire:
+    """XNNPACK's RSQRT gives NaN at zero, so for floats it serves only where an epsilon was added."""
+    has_epsilon = x.made_by(ops.Add) and any((term.scalar() or 0) > 0 for term in x.operands)
+    if has_epsilon or not x.dtype.is_float:
+        return w.result("RSQRT", x)
+    return w.result("DIV", w.number(1), w.result("SQRT", x))
 
 
 @RULES.writes({ops.IsNan: "NOT_EQUAL"})
