@@ -113,7 +113,7 @@ class _GrowingNode(PaddedNode):
                 f"it may be right for one token at a time only; pin their number to 1 with {Remedy('shapes')}"
             )
         else:
-            return self.masked(scores, shape, scores.dtype.range[0], [axis])
+            seen = b.less(self.indices(shape[axis], axis, len(shape)), self.true_size(shape[axis]))
         return b.select(seen, scores, scores.dtype.range[0])
 
     def appended(self, parts: Sequence[tuple[Value, Dim]], axis: int) -> Value | None:
