@@ -38,7 +38,7 @@ _RELATIVE_ERROR = (
 )
 _CONTROLS = (
     "Drag or scroll to move, and pinch or hold Ctrl and scroll to zoom. The arrow keys, +, - and 0 do the same. "
-    "Click a group to open or close it, and a node for its facts."
+    "Click a group to open or close it, and a node for its facts. In the search, Enter goes to the next match."
 )
 _NAMED_OPERATORS = 6
 
@@ -215,7 +215,7 @@ def _tools(marks: set[str]) -> Markup:
     prompt = "Find nodes and groups"
     return tag(
         "div",
-        tag("input", id="search", type="search", placeholder=f"{prompt}; Enter for the next", aria_label=prompt),
+        tag("input", id="search", type="search", placeholder=prompt, aria_label=prompt),
         tag("span", id="found", role="status"),
         *(tag("button", text, class_=mark, data_mark=mark) for mark, text in _MARKS.items() if mark in marks),
         tag("button", "Open all", id="open-all"),

@@ -1,6 +1,11 @@
 // Fills the panel beside the graph with the facts of the selected node or group.
+function withWholeNumbers(part) {
+  if (typeof part !== "string") return [part];
+  return part.split(/(-?\d[\d.]*e-\d+)/).map((text, index) => index % 2 ? element("span", "whole", text) : text);
+}
+
 function definitions(pairs) {
-  const entry = ([term, ...text]) => [element("dt", "", term), element("dd", "", ...text)];
+  const entry = ([term, ...text]) => [element("dt", "", term), element("dd", "", ...text.flatMap(withWholeNumbers))];
   return element("dl", "", ...pairs.flatMap(entry));
 }
 
