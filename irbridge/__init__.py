@@ -12,6 +12,7 @@ import_module("irbridge.verify")
 from irbridge._version import VERSION as __version__  # noqa: E402
 from irbridge.api import combine, convert, export, inspect, load, register_operator, run, save, verify  # noqa: E402
 from irbridge.errors import (  # noqa: E402
+    AccuracyError,
     InvalidModelError,
     IRBridgeError,
     UnsupportedError,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from irbridge.verify.results import Verification
 
 __all__ = [
+    "AccuracyError",
     "IRBridgeError",
     "Inspection",
     "InvalidModelError",

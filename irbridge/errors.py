@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from irbridge.ir.loss import Quantization
     from irbridge.verify.results import Verification
 
 _LONGEST_QUOTE = 200
@@ -106,6 +107,13 @@ class VerificationError(IRBridgeError):
 
     exit_status = 1
     verification: Verification | None = None
+
+
+class AccuracyError(IRBridgeError):
+    """The quantised model has less signal to noise than `min_snr` asks. `quantization` has the figures."""
+
+    exit_status = 1
+    quantization: Quantization | None = None
 
 
 def group_by_cause(problems: Iterable[Problem]) -> list[str]:

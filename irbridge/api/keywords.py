@@ -28,6 +28,7 @@ class WriteKeywords(ReadKeywords, total=False):
     integer_io: bool
     quantize: Literal["int8", "int16"] | None
     calibration: Samples | None
+    min_snr: float
     keep_float: Names
     npu: (
         Literal[

@@ -13,10 +13,11 @@ from irbridge.ir import Model
 from irbridge.ir.loss import LOSSY_KEY, Loss
 from irbridge.options import VerifyOptions, WriteOptions
 from irbridge.passes.pipeline import Stage
-from irbridge.passes.quantization.calibration.loss import Noise
+from irbridge.passes.quantization.calibration.noise import Noise
 from irbridge.report.records import LayerComparison
 from irbridge.verify import ports
 from irbridge.verify.counterparts import compare_layers
+from irbridge.verify.parts import split_like
 from irbridge.verify.results import LayerError, Verification
 from irbridge.verify.sessions import RefusedError, Session, Side
 from irbridge.verify.trials import Trials
@@ -52,7 +53,9 @@ class Lossy:
         verification = verify_models(Side(quantized), result, options)
         if trace and verification:
             verification = replace(verification, layers=self._traced(kind, options))
-        return verification, _loss(source, result, options, kind) if verification else None
+        return verification, _loss(
+            split_like(source, result.model), result, options, kind, quantized
+        ) if verification else None
 
     def trace(self) -> tuple[LayerError, ...]:
         """Gives each layer's error against the float model, for a conversion that is not verified."""
@@ -89,11 +92,16 @@ def _data_for(shaped: Model, source: Model, options: VerifyOptions) -> Any:
     return [dict(zip(shaped.input_names, trial.inputs[1])) for trial in Trials(source, shaped, options).usual()]
 
 
-def _loss(source: Side, result: Side, options: VerifyOptions, kind: str) -> Loss:
+def _loss(source: Side, result: Side, options: VerifyOptions, kind: str, quantized: Model) -> Loss:
+    parts = {each.name: each.division for each in quantized.quantization.outputs} if quantized.quantization else {}
     sessions, count = (Session(source, options), Session(result, options)), 0
     first, second = ports.outputs_of(source.model), ports.outputs_of(result.model)
     places = ports.pair(first, second, options.port_map)[: len(source.model.outputs)]
-    pairs = [(index, place, Noise()) for index, place in enumerate(places) if place is not None]
+    pairs = [
+        (index, place, Noise(parts.get(first[index].port.name)))
+        for index, place in enumerate(places)
+        if place is not None
+    ]
     for trial in Trials(source.model, result.model, options).usual():
         try:
             wanted, got = (session.run(inputs, forgives=True) for session, inputs in zip(sessions, trial.inputs))
@@ -106,6 +114,6 @@ def _loss(source: Side, result: Side, options: VerifyOptions, kind: str) -> Loss
             own, other = first[index], second[place]
             want = ports.unpadded(own, ports.comparable(own, other, wanted[index]), first, wanted)
             have = ports.unpadded(other, ports.comparable(other, own, got[place]), second, got)
-            noise.add(ports.with_unit_axes(have, want.ndim), want)
+            noise.add(ports.with_unit_axes(have, want.ndim), want, trial.label)
     outputs = (noise.loss(first[i].port.name, first[i].type.dtype.is_float) for i, _, noise in pairs)
     return Loss(kind, count, tuple(outputs))

@@ -8,7 +8,7 @@ _TOPICS = {
     "Files and formats": ("destination target_format source_format function stage plugin", "-o model.tosa"),
     "Shapes and cuts": ("shapes dims constants inputs outputs fixed_size", "-o m.tosa --dim batch=1 --outputs logits"),
     "Quantising": (
-        "quantize calibration keep_float integer_io npu",
+        "quantize calibration min_snr keep_float integer_io npu",
         "-o m.tosa --quantize int8 --calibration samples.npz --npu ethos-u55",
     ),
     "Precision and compressed weights": (

@@ -39,7 +39,7 @@ class Calibrator:
         for label, sample in self._samples.labelled():
             self._labels.append(label)
             for name, array in sample.items():
-                if array.dtype.kind not in "biu" and not np.isfinite(array).all():
+                if array.dtype.kind not in "biu" and not (array < np.inf).all():  # A mask may hold minus infinity.
                     raise UsageError(f"{label}: input {quoted(name)} holds NaN or infinity, which has no range")
                 if self._spool:
                     np.save(self._spool, array)

@@ -26,6 +26,9 @@ class PortSummary:
     zero_point: int | None = None
     image: str | None = None
     """A port that is an image has this colour layout."""
+    part_of: str | None = None
+    axis: int | None = None
+    """An output that was split has its former name in `part_of`. Its parts join along this axis, in their order."""
 
     def to_dict(self) -> dict[str, Any]:
         known = {key: item for key, item in vars(self).items() if item is not None}
@@ -59,8 +62,17 @@ def summarize_port(port: Port, value: Value) -> PortSummary:
     shape = None if value.dtype is UNKNOWN else tuple(n if isinstance(n, int) else str(n) for n in value.shape)
     declared = port.declared_quantization if value.dtype.is_integer and not port.pixels else None
     scale, zero = port.quantization or declared or (None, None)
+    whole, axis = port.part_of or (None, None)
+    axis = port.perm.index(axis) if port.perm and axis in port.perm else axis
     return PortSummary(
-        name=port.name, dtype=value.dtype.name, shape=shape, scale=scale, zero_point=zero, image=port.image
+        name=port.name,
+        dtype=value.dtype.name,
+        shape=shape,
+        scale=scale,
+        zero_point=zero,
+        image=port.image,
+        part_of=whole,
+        axis=axis,
     )
 
 

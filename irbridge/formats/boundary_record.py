@@ -97,11 +97,18 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         max(int(fields["capacity"]), 1) if "capacity" in fields else None,
         tuple((output.encode().decode(), int(axis)) for output, axis in fields.get("counts", ())),
         _scale_and_zero_point(fields.get("declared_quantization")),
+        part_of=_part_of(*fields["part_of"]) if "part_of" in fields else None,
     )
 
 
 def _scale_and_zero_point(given: Sequence[float] | None) -> tuple[float, int] | None:
     return (float(given[0]), int(given[1])) if given else None
+
+
+def _part_of(name: str, axis: int) -> tuple[str, int]:
+    if axis < 0:
+        raise ValueError(axis)
+    return name.encode().decode(), int(axis)
 
 
 def _pixels(axis: int, mean: Sequence[float], std: Sequence[float]) -> Pixels:

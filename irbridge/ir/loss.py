@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from irbridge.ir.model import Model
@@ -15,12 +16,58 @@ def lossy_options(model: Model) -> list[str]:
     return model.metadata.get(LOSSY_KEY, "").split()
 
 
+class Parts(NamedTuple):
+    """Along this axis, a tensor has runs of indices that differ in scale. `bounds` has their starts, and the end."""
+
+    axis: int
+    bounds: tuple[int, ...]
+
+
+class PartLoss(NamedTuple):
+    axis: int
+    start: int
+    stop: int
+    snr_db: float | None
+    worst_snr_db: float | None
+
+
 class OutputLoss(NamedTuple):
     name: str
     snr_db: float | None
-    """Of a float output."""
+    """For a float output, this is the median over the samples, of the part for which that is lowest."""
     agreement: float | None
-    """Of any other: the share of its elements that are as in the float model."""
+    """For any other output, this is the share of its elements that are as in the float model."""
+    worst_snr_db: float | None = None
+    worst_sample: str = ""
+    top1_agreement: float | None = None
+    """For a classifier, this is the share of the samples for which it picks the float model's class."""
+    parts: tuple[PartLoss, ...] = ()
+    """These are given where the output has parts that differ in scale."""
+
+    @property
+    def division(self) -> Parts | None:
+        return Parts(self.parts[0].axis, (0, *(part.stop for part in self.parts))) if self.parts else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"parts": [each._asdict() for each in self.parts]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Widening:
+    """In an 8-bit model, some nodes read this tensor with 16 bits, or as floats where the target has no such type."""
+
+    tensor: str
+    node: str
+    """This node makes the tensor. It is empty for an input."""
+    readers: tuple[str, ...]
+    """It is empty where the tensor is an output, or is read by nodes that stay float."""
+    smoothed: bool
+    """The tensor is wide only until its channels have been evened out, and the readers get 8 bits."""
+    reason: Literal["gain", "min_snr"]
+    snr_db: float | None
+    """With 8 bits, this tensor alone would have left this at the outputs."""
+    cost: float
+    """This is an estimate of the time that it adds, as a share of the model's."""
 
 
 class LayerLoss(NamedTuple):
@@ -37,10 +84,14 @@ class Quantization(NamedTuple):
     """How many of the calibration samples the outputs were compared on."""
     outputs: tuple[OutputLoss, ...]
     costliest_layers: tuple[LayerLoss, ...]
+    widened: tuple[Widening, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {name: [each._asdict() for each in getattr(self, name)] for name in ("outputs", "costliest_layers")}
-        return self._asdict() | lists
+        return self._asdict() | {
+            "outputs": [each.to_dict() for each in self.outputs],
+            "costliest_layers": [each._asdict() for each in self.costliest_layers],
+            "widened": [vars(each) | {"readers": list(each.readers)} for each in self.widened],
+        }
 
 
 class Loss(NamedTuple):
@@ -52,4 +103,4 @@ class Loss(NamedTuple):
     outputs: tuple[OutputLoss, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"outputs": [each._asdict() for each in self.outputs]}
+        return self._asdict() | {"outputs": [each.to_dict() for each in self.outputs]}

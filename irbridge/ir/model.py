@@ -67,6 +67,8 @@ class Port(NamedTuple):
     """This output is the true size of these padded axes, each given as (the original output's name, its axis)."""
     declared_quantization: tuple[float, int] | None = None
     """The scale and zero point that the original gives an integer port. Unlike `quantization`, it was no float."""
+    part_of: tuple[str, int] | None = None
+    """This output is one of the consecutive parts of the original output of this name, along this axis of that."""
 
     @property
     def image_axis(self) -> int:

@@ -18,6 +18,10 @@ LastPass = Callable[[Model], list[Problem] | None]
 class QuantizationConstraints(NamedTuple):
     """A target states here what its quantised operators allow. The passes choose other forms that are as precise."""
 
+    activation_bits: tuple[int, ...] = (8, 16)
+    """Activations can be quantised to these widths. In an 8-bit model, a tensor that needs another stays float."""
+    products_keep_width: tuple[type[Op], ...] = ()
+    """These products are fast only if their result is as narrow as their operands."""
     short_blocks: bool = False
     """The last block of a compressed weight may be shorter than the others, at no cost."""
     scales_in_tables: bool = False

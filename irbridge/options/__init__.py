@@ -84,6 +84,10 @@ class WriteOptions(Options):
         None, "Samples of the inputs, for --quantize, --weights or --precision fp16.", "FILE.npz|FOLDER",
         check=values.checked_samples, needs=("quantize", "weights", "precision"), accepts="Samples | None",
     )  # fmt: skip
+    min_snr: float = option(
+        10.0, "The least signal to noise of each output after --quantize. More tensors get 16 bits until it is met.",
+        "DB", parse=float, check=values.checked_decibels, needs=("quantize",),
+    )  # fmt: skip
     keep_float: tuple[str, ...] | None = option(
         None, "Source nodes that --quantize, --weights and --precision fp16 leave alone. * stands for any text.",
         "NODE,...", parse_all=values.parse_names, check=values.checked_names,

@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from math import prod
+from numbers import Real
 from typing import Any
 
 from irbridge.errors import Remedy, UsageError, quoted
@@ -114,6 +115,12 @@ def checked_block_size(given: Any) -> int:
     if not (hasattr(given, "__index__") and given > 1):
         raise UsageError(f"{Remedy('block_size')} must be a whole number of 2 or more, not {quoted(given)}")
     return operator.index(given)
+
+
+def checked_decibels(given: Any) -> float:
+    if not (isinstance(given, Real) and abs(float(given)) <= 1000):
+        raise UsageError(f"{Remedy('min_snr')} must be a number of decibels, not {quoted(given)}")
+    return float(given)
 
 
 def checked_samples(given: Any) -> Any:

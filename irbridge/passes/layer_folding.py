@@ -35,8 +35,8 @@ def with_offset(b: Rewriter, y: Value, parameter: Value) -> Value | None:
     return offset and _rebuilt_layer(b, y, None, offset)
 
 
-def with_factor(b: Rewriter, y: Value, parameter: Value) -> Value | None:
-    factor = _channel_vector(b, y, parameter) if y.made_by(ops.Convolution) and y.dtype.bits >= 32 else None
+def with_factor(b: Rewriter, y: Value, parameter: Value, kind: type[Op] = ops.Convolution) -> Value | None:
+    factor = _channel_vector(b, y, parameter) if y.made_by(kind) and y.dtype.bits >= 32 else None
     return factor and _rebuilt_layer(b, y, factor, None)
 
 

@@ -63,7 +63,9 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
 
 def _raise(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     # Half precision and quantisation can keep a norm's squares wide only if they see the norm.
-    norms = {ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" or options.quantize else set()
+    quantizes = options.quantize or (target.integer_arithmetic and _has(model, ops.Quantize))
+    norms: set[type[Op]] = {ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" or quantizes else set()
+    norms |= {ops.Softmax} if options.quantize else set()
     run(recover_composites, model.graph, target.composites | norms)
 
 
@@ -86,7 +88,7 @@ def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) 
         from irbridge.passes.quantization.calibration.quantize import quantize_model
 
         assert run.calibrator, "quantising needs samples"
-        run(quantize_model, model, options.quantize, options.keep_float, run.calibrator)
+        run(quantize_model, model, options, target, run.calibrator)
     if options.weights:
         from irbridge.passes.quantization.weight_only.weights import compress_weights
 
@@ -99,8 +101,9 @@ def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if target.integer_arithmetic and options.images and _has(model, ops.Quantize):
         run(images.pixels_as_quantized, model)
     if target.integer_arithmetic and _has(model, ops.Quantize, ops.Dequantize):
-        from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
+        from irbridge.passes.quantization.to_integers.fuse import fuse_quantization, slice_constant_scatters
 
+        run(slice_constant_scatters, model.graph)
         run(fuse_quantization, model, target.quantization, options.keep_float if options.quantize else None)
     if options.precision != "keep":
         from irbridge.passes.precision import change_precision

@@ -69,11 +69,20 @@ def change_lines(notes: Iterable[Note]) -> list[str]:
 def output_loss(loss: OutputLoss) -> str:
     if loss.agreement is not None:
         return f"{loss.agreement:.1%} of the elements are equal"
-    return "no noise" if loss.snr_db is None else f"{loss.snr_db:.1f} dB"
+    words = _decibels(loss.snr_db, loss.worst_snr_db)
+    if loss.parts:
+        each = (f"{x.start}..{x.stop - 1} has {_decibels(x.snr_db, x.worst_snr_db)}" for x in loss.parts)
+        words = f"along axis {loss.parts[0].axis}, {'; '.join(each)}"
+    return words if loss.top1_agreement is None else f"{words}; top-1 agreement {loss.top1_agreement:.1%}"
+
+
+def _decibels(median: float | None, worst: float | None) -> str:
+    usual = "no noise" if median is None else f"{median:.1f} dB"
+    return usual if worst is None else f"{usual}, worst sample {worst:.1f} dB"
 
 
 def loss_title(samples: int, data: str) -> str:
-    return f"signal to noise against the float model, on {counted(samples, f'{data} sample')}"
+    return f"median signal to noise against the float model, on {counted(samples, f'{data} sample')}"
 
 
 def _loss_lines(title: str, outputs: Iterable[OutputLoss]) -> list[str]:

@@ -14,6 +14,7 @@ from irbridge.verify.comparison import Tolerance, compare
 from irbridge.verify.compiled import tolerance_beside, verify_compiled
 from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
+from irbridge.verify.parts import split_like
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
 from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, is_compiled, with_warmed_states
 from irbridge.verify.tracing import trace_models
@@ -27,6 +28,7 @@ Arrays = tuple[list[Array], list[Array]]
 
 def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = False) -> Verification:
     """With `trace`, the error of each layer is found even if the outputs agree."""
+    a, b = split_like(a, b.model), split_like(b, a.model)
     if random := numerics.random_nodes(a.model) + numerics.random_nodes(b.model):
         return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):

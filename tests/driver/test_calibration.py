@@ -84,7 +84,7 @@ def test_state_carries_over_from_sample_to_sample(tmp_path):
     x, old = b.feed(4), b.feed(4)
     total = b.add(x, old)
     model = Model(Graph([x, old], b.nodes, [total, total]), [Port("x")], [Port("sum")], [State("total")])
-    convert(model, tmp_path / "m.onnx", [{"x": np.ones(4, np.float32)}] * 10)
+    convert(model, tmp_path / "m.onnx", [{"x": np.float32([1, 1, 1, 0])}] * 10)
     state = {}
     sums = [irbridge.run(tmp_path / "m.onnx", {"x": np.ones(4)}, state=state)["sum"][0] for _ in range(10)]
     np.testing.assert_allclose(sums, np.arange(1, 11), atol=0.25)

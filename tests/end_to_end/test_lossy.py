@@ -7,7 +7,7 @@ import pytest
 
 import irbridge
 from irbridge.passes.quantization.to_integers import arithmetic
-from tests.support.float_networks import FloatNet, built, decibels, run_as_application
+from tests.support.float_networks import FloatNet, built, decibels_by_sample, run_as_application
 
 
 def test_the_loss_is_that_of_the_written_model_on_the_given_data(tmp_path):
@@ -23,7 +23,7 @@ def test_the_loss_is_that_of_the_written_model_on_the_given_data(tmp_path):
     wanted = zip(*(irbridge.run(model, feeds).values() for feeds in data))
     loss = json.loads(reports[0].read_text())["loss"]
     assert (loss["data"], loss["samples"]) == ("given", 2)
-    assert loss["outputs"][0]["snr_db"] == pytest.approx(decibels(got, wanted), abs=0.1)
+    assert loss["outputs"][0]["snr_db"] == pytest.approx(np.median(decibels_by_sample(*got, *wanted)), abs=0.1)
     for text in (str(report), reports[1].read_text()):
         assert (
             f"{report.loss.outputs[0].snr_db:.1f} dB" in text and report.quantization.costliest_layers[0].node in text

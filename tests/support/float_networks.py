@@ -208,6 +208,12 @@ def decibels(results, wanted):
     return min(10 * np.log10(np.square(want).sum() / (np.square(got - want).sum() + 1e-30)) for got, want in pairs)
 
 
+def decibels_by_sample(got, wanted):
+    """Each sample's signal-to-noise ratio about the mean of all, from stacks of results."""
+    got, wanted = (np.asarray(each, float).reshape(len(each), -1) for each in (got, wanted))
+    return 10 * np.log10(np.square(wanted - wanted.mean()).sum(1) / np.square(got - wanted).sum(1))
+
+
 def as_codes(port, real):
     if port.scale is None:
         return real

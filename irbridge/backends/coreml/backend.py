@@ -53,7 +53,7 @@ class CoreMLBackend(Backend[Dialect]):
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
         self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
-        self.quantization = self.quantization._replace(scales_in_tables=self.dialect.ios >= 18)
+        self.quantization = self.quantization._replace(activation_bits=(8,), scales_in_tables=self.dialect.ios >= 18)
         self._is_half, self._ends_in_suppression = options.precision == "fp16", False
         self._compressed_bytes = 0
         """This is the size of the source's constants, if some are compressed in a way that has no operator here."""

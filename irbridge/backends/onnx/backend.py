@@ -32,7 +32,7 @@ _FROM_OTHER_FORMATS = frozenset({ops.Gelu, ops.RmsNorm, ops.ReduceMean, ops.Dequ
 
 class OnnxBackend(Backend[Dialect]):
     rules = RULES
-    quantization = QuantizationConstraints(short_blocks=True)
+    quantization = QuantizationConstraints(products_keep_width=(ops.Convolution,), short_blocks=True)
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(model, options.opset)

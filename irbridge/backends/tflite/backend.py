@@ -22,7 +22,7 @@ from irbridge.formats.tflite.writer import write_file
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
-from irbridge.lowering.target import LastPass
+from irbridge.lowering.target import LastPass, QuantizationConstraints
 from irbridge.options import WriteOptions, npus
 from irbridge.passes.legalization import legalize_the_rest
 from irbridge.passes.quantization.islands import has_quantized_activations
@@ -33,6 +33,7 @@ _DEFAULT_SIGNATURE = "serving_default"
 class TfliteBackend(Backend[Dialect]):
     rules = RULES
     title = "TFLite"
+    quantization = QuantizationConstraints(products_keep_width=(ops.Convolution, ops.Linear, ops.MatMul))
     composites = frozenset(
         {ops.Softmax, ops.LogSoftmax, ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.ReduceMean}
         | {ops.Gelu, ops.HardSwish, ops.LeakyRelu, ops.Elu, ops.Round, ops.IsNan}

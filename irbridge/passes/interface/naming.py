@@ -14,7 +14,7 @@ from irbridge.options import WriteOptions
 def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
     """Renames all ports at once, so that two may swap. A port also answers to its name in the source's file."""
     ports, used = [*model.inputs, *model.outputs], set()
-    current = {port.name for port in ports}
+    current, renames = {port.name for port in ports}, _with_parts(model, renames)
 
     def renamed(side: str, port: Port) -> Port:
         others = [name for name in (port.alias, port.former_name) if name and name not in current]
@@ -35,6 +35,13 @@ def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
     for name in (name for name in renames.values() if holders[name] > 1):
         raise UsageError(f"{Remedy('rename')} would give two inputs, outputs or states the name {quoted(name)}")
     model.inputs, model.outputs = inputs, outputs
+
+
+def _with_parts(model: Model, renames: Mapping[str, str]) -> dict[str, str]:
+    """Renaming an output that has been split renames its parts."""
+    wholes = {port.name: port.part_of[0] for port in model.outputs if port.part_of and port.part_of[0] in renames}
+    of_parts = {name: renames[whole] + name.removeprefix(whole) for name, whole in wholes.items()}
+    return of_parts | {old: new for old, new in renames.items() if old not in wholes.values()}
 
 
 def add_metadata(model: Model, entries: Mapping[str, str]) -> None:

@@ -14,9 +14,12 @@ from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Model, Node, Port, TensorType, Value
 from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.ir.names import UniqueNames
 from irbridge.passes.boundary import Adapter, adapt_inputs
 from irbridge.passes.quantization.core.parameters import QuantParams, dequantized_from, qparams_of
 from irbridge.passes.quantization.core.selection import candidates, choose, keeps_to
+
+_MOST_PARTS = 8
 
 
 class Crossing(NamedTuple):
@@ -28,6 +31,7 @@ class Crossing(NamedTuple):
 
 def drop_boundary_quantization(model: Model, insists: bool = True) -> None:
     """A port gets the source's integer type, scale and zero point. A float port that has none is noted."""
+    _split_outputs(model)
     graph, users, results = model.graph, model.graph.users(), set(model.graph.outputs)
     inputs = {i: found for i, x in enumerate(model.input_values) if (found := _after_input(x, users, results))}
     outputs = {i: found for i, y in enumerate(model.output_values) if (found := _before_output(y))}
@@ -50,6 +54,25 @@ def drop_boundary_quantization(model: Model, insists: bool = True) -> None:
     for index in outputs:
         graph.outputs[index] = graph.outputs[index].operands[0]
     remove_dead_nodes(graph)
+
+
+def _split_outputs(model: Model) -> None:
+    """An integer port has one scale, so an output that joins parts with different scales becomes one for each part."""
+    names = UniqueNames([*model.input_names, *model.output_names])
+    for index, (port, y) in reversed(list(enumerate(zip(model.outputs, model.output_values)))):
+        concat = y.made_by(ops.Concat)
+        if concat is None or len(y.operands) > _MOST_PARTS or port.role or port.perm:
+            continue
+        found = {crossing and crossing.qparams for crossing in map(_before_output, y.operands)}
+        if None in found or len(found) == 1:
+            continue
+        part = port._replace(alias=None, former_name=None, part_of=(port.former_name or port.name, concat.axis))
+        parts = [part._replace(name=names.claim(f"{port.name}_{number}")) for number in range(len(y.operands))]
+        model.outputs[index : index + 1], model.graph.outputs[index : index + 1] = parts, y.operands
+        listed = ", ".join(quoted(each.name) for each in parts)
+        detail = f"is split along axis {concat.axis} into {listed}, which need different scales"
+        model.note("split", f"output {quoted(port.name)}", detail)
+    remove_dead_nodes(model.graph)
 
 
 def _is_integer_already(model: Model) -> bool:

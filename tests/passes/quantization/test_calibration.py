@@ -7,9 +7,9 @@ import pytest
 import irbridge
 from irbridge import ops
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT8
-from irbridge.passes.quantization.calibration import equalization, quantize
+from irbridge.passes.quantization.calibration import equalization, mixing, quantize
 from tests.support import coreml_runtime
-from tests.support.float_networks import FloatNet, built, decibels, run_as_application
+from tests.support.float_networks import FloatNet, built, decibels, decibels_by_sample, run_as_application
 from tests.support.onnx_runtime import DEFAULT_SESSION, run_onnx
 
 
@@ -68,11 +68,11 @@ def test_a_source_of_any_format_and_float_type(suffix, tmp_path):
 def test_the_report_has_the_true_loss(tmp_path):
     model, b = built("gated")
     report, samples = quantized(model, b, tmp_path / "m.onnx"), b.samples(16)
-    got, wanted = (zip(*(run(feeds).values() for feeds in samples)) for run in (
+    got, wanted = (np.array([run(feeds)["y0"] for feeds in samples], float) for run in (
         lambda feeds: run_onnx(tmp_path / "m.onnx", feeds), lambda feeds: irbridge.run(model, feeds)
     ))  # fmt: skip
-    (output,) = report.to_dict()["quantization"]["outputs"]
-    assert output["snr_db"] == pytest.approx(decibels(got, wanted), abs=0.1)
+    (output,), each = report.to_dict()["quantization"]["outputs"], decibels_by_sample(got, wanted)
+    assert [output["snr_db"], output["worst_snr_db"]] == pytest.approx([np.median(each), each.min()], abs=0.1)
     assert f"y0: {output['snr_db']:.1f} dB" in str(report)
 
 
@@ -81,27 +81,15 @@ def test_the_costliest_layer_is_found_and_can_be_kept(tmp_path):
     hidden = b.linear(b.linear(b.feed(8, 16), 16), 16)
     ruinous = b.constant(np.hstack([np.eye(16) * 0.3, np.full((16, 1), 100)]), FLOAT32)
     model = b.model(b.linear(b.apply(ops.Linear(), b.pad(hidden, {1: (0, 1)}), ruinous), 4))
-    report = quantized(model, b, tmp_path / "m.onnx")
-    assert report.quantization.costliest_layers[0][:2] == ("linear2", "Linear")
-    assert report.quantization.outputs[0].snr_db < 5 and "probably of no use" in str(report)
+    with pytest.raises(
+        irbridge.AccuracyError, match=r"(?s)'linear2' \(Linear\) alone.*keep_float=\['linear2'\]"
+    ) as caught:
+        quantized(model, b, tmp_path / "m.onnx")
+    assert caught.value.exit_status == 1 and not list(tmp_path.iterdir())
+    assert quantized(model, b, tmp_path / "m.onnx", min_snr=-10).quantization.outputs[0].snr_db < 5
     report = quantized(model, b, tmp_path / "m.tosa", keep_float=["linear2"])
     assert report.quantization.outputs[0].snr_db > 25
     assert [note.subject for note in report.notes if note.kind == "float_island"] == ["node 'linear2'"]
-
-
-def test_scores_that_share_a_scale_with_boxes_get_advice_that_works(tmp_path):
-    b, source, result = FloatNet(), tmp_path / "source.onnx", tmp_path / "m.onnx"
-    x = b.feed(8, 16)
-    irbridge.save(b.model(b.concat([b.mul(b.linear(x, 4), 200), b.sigmoid(b.linear(x, 3))], 1)), source)
-    (sample,) = b.samples(1, seed=2)
-    wanted = irbridge.run(source, sample)["y0"][:, 4:]
-    report = quantized(source, b, result)
-    (warning,) = (note for note in report.notes if note.kind == "warning")
-    assert report.quantization.outputs[0].snr_db > 30 and "leaves it 0 steps" in warning.detail
-    assert "outputs=['mul0_out', 'sigmoid0_out']" in warning.detail and "keep_float=['concat0']" in warning.detail
-    for advice in ({"outputs": ["mul0_out", "sigmoid0_out"]}, {"keep_float": ["concat0"]}):
-        assert not any(note.kind == "warning" for note in quantized(source, b, result, **advice).notes)
-        np.testing.assert_allclose([*irbridge.run(result, sample).values()][-1][:, -3:], wanted, atol=0.03)
 
 
 def test_rows_in_another_order_are_not_called_useless(tmp_path):
@@ -109,7 +97,7 @@ def test_rows_in_another_order_are_not_called_useless(tmp_path):
     _, order = b.emit(ops.TopK(0, 2000), b.sigmoid(b.feed(2000)))
     report = quantized(b.model(b.gather(b.feed(2000, 4), order, 0)), b, tmp_path / "m.onnx")
     assert report.quantization.outputs[0].snr_db < 5
-    assert "before the selection" in str(report) and "of no use" not in str(report)
+    assert "follows a ranking" in str(report) and report.quantization.outputs[1].snr_db > 30
 
 
 def test_a_small_part_that_a_layer_weighs_gets_no_warning(tmp_path):
@@ -135,6 +123,16 @@ def test_rare_outliers_are_clipped(tmp_path):
     assert 127 * report.result.inputs[0].scale < 0.85 * max(np.abs(each["x0"]).max() for each in samples)
 
 
+def test_rare_extremes_of_an_output_are_not_clipped(tmp_path):
+    b = FloatNet()
+    x = b.feed(1, 500_000, draw=lambda random, shape: random.laplace(size=shape))
+    samples = b.samples(2)
+    (port,) = quantized(
+        b.model(b.add(x, x)), b, tmp_path / "m.onnx", calibration=samples, integer_io=True
+    ).result.outputs
+    assert (127.5 - port.zero_point) * port.scale >= 2 * max(each["x0"].max() for each in samples)
+
+
 def test_pixels_keep_their_own_steps(tmp_path):
     b = FloatNet()
     x = b.feed(1, 3, 16, 16, draw=lambda random, shape: random.integers(20, 200, shape) / 255)
@@ -146,6 +144,7 @@ def test_equalisation_saves_weak_channels(tmp_path, monkeypatch):
     b, gains = FloatNet(), np.geomspace(1, 30, 8)
     x = b.clamp(b.conv(b.feed(1, 3, 16, 16), 8, gains=gains), 0)
     model = b.model(b.conv(x, 8, groups=8, gains=1 / gains))
+    monkeypatch.setattr(mixing, "cheap_steps", lambda *_: [])
     quantized(model, b, tmp_path / "with.onnx")
     monkeypatch.setattr(equalization, "find_groups", lambda *_: [])
     quantized(model, b, tmp_path / "without.onnx")

@@ -1,4 +1,7 @@
-"""Cross-layer equalisation: one layer stretches its weak channels to fill the range, and the next undo that."""
+"""Stretches a tensor's weak channels to fill its range, and shrinks the weights that read them to match.
+
+Between two layers this is known as cross-layer equalisation, and after a norm or an activation as smoothing.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.ir import Array, Graph, Node, Value, dims
 from irbridge.ir.dtypes import FLOAT32
 from irbridge.ir.tensors import ArrayTensor, DeferredTensor
 from irbridge.passes.quantization.calibration.layers import Layer
+from irbridge.passes.quantization.calibration.placement import Placement
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 _MOST_STRETCH = 16
@@ -52,7 +57,8 @@ class ChannelRanges:
 class LayerGroup(NamedTuple):
     """These layers alone read the first one's result, through ops that commute with stretching a channel."""
 
-    first: Layer
+    first: Layer | Node
+    """It is a layer, or a norm with a constant gain for each channel."""
     readers: list[tuple[Layer, ChannelRanges]]
 
 
@@ -66,15 +72,20 @@ def find_groups(graph: Graph, exempt: Set[Node]) -> list[LayerGroup]:
     groups = []
     for node, layer in layers.items():
         has_own_scales = node.inputs[1].shape[layer.axes.channels] == layer.channels.count > 1
-        if has_own_scales and (readers := _readers(graph, users, layers, layer)):
+        if has_own_scales and (readers := _readers(graph, users, layers, node.output, layer.channel_axis)):
             groups.append(LayerGroup(layer, [(each, ChannelRanges(each.channel_axis)) for each in readers]))
+    for node in graph.nodes:
+        is_norm = isinstance(node.op, ops.LayerNorm | ops.RmsNorm) and node not in exempt and len(node.inputs) > 1
+        has_gains = is_norm and all(x.const is not None and x.rank == 1 for x in node.inputs[1:])
+        if has_gains and (readers := _readers(graph, users, layers, node.output, node.output.rank - 1)):
+            groups.append(LayerGroup(node, [(each, ChannelRanges(each.channel_axis)) for each in readers]))
     return groups
 
 
 def _readers(
-    graph: Graph, users: Mapping[Value, list[Node]], layers: Mapping[Node, Layer], first: Layer
+    graph: Graph, users: Mapping[Value, list[Node]], layers: Mapping[Node, Layer], result: Value, axis: int
 ) -> list[Layer] | None:
-    readers, pending = [], [(first.node.output, first.channel_axis)]
+    readers, pending = [], [(result, axis)]
     while pending:
         x, axis = pending.pop()
         if x in graph.outputs:
@@ -109,22 +120,60 @@ def _axis_after(node: Node, axis: int) -> int | None:
     return axis if commutes else None
 
 
-def equalize(groups: list[LayerGroup], bits: int) -> int:
-    """Changes weights in place, and the graph's results by rounding only. Returns how many groups gained."""
-    changed = 0
+def equalize(groups: list[LayerGroup], bits: int) -> None:
+    """Changes weights in place, and the graph's results by rounding only."""
     for first, readers in groups:
-        reach = np.max([ranges.reach for _, ranges in readers], 0)
-        if not (np.isfinite(reach).all() and reach.all()):
-            continue
-        stretches = [np.ones_like(reach), *((reach.max() / reach) ** strength for strength in _STRENGTHS)]
-        noise = np.mean([_relative_noise(layer, ranges, stretches, bits) for layer, ranges in readers], 0)
-        if noise.min() < _WORTHWHILE:
-            stretch = stretches[int(noise.argmin())]
-            _multiply(first.node, stretch[first.channels.outputs], first.bias() * stretch)
-            for layer, _ in readers:
-                _multiply(layer.node, 1 / stretch[layer.channels.inputs], None)
-            changed += 1
-    return changed
+        if found := _best_smoothing(readers, bits):
+            if isinstance(first, Layer):
+                _multiply(first.node, found.stretch[first.channels.outputs], first.bias() * found.stretch)
+            else:
+                _multiply(first, found.stretch, first.inputs[2].array() * found.stretch if first.inputs[2:] else None)
+            _shrink_weights(found)
+
+
+class Smoothing(NamedTuple):
+    """Stretching the channels of these layers' input by these factors leaves this share of their noise."""
+
+    layers: list[Layer]
+    stretch: Array
+    remaining_noise: float
+
+
+def find_smoothing(placement: Placement, nodes: list[Node], ranges: Mapping[Node, ChannelRanges]) -> Smoothing | None:
+    """Finds factors for the input of layers where its maker cannot absorb them, so that they need a product."""
+    layers = [layer for node in nodes if (layer := Layer.of(node)) and len(placement.users[node.inputs[1]]) == 1]
+    if len(layers) < len(nodes) or len({layer.channel_axis for layer in layers}) > 1:
+        return None
+    return _best_smoothing([(layer, ranges[layer.node]) for layer in layers], 8)
+
+
+def smooth(graph: Graph, smoothing: Smoothing) -> Node:
+    """Puts the product before the layers, and returns it."""
+    b, first = Builder(literal=True), smoothing.layers[0]
+    x = first.node.inputs[0]
+    b.origin = x.producer.origin if x.producer else first.node.origin
+    shape = [-1 if axis == first.channel_axis else 1 for axis in range(x.rank)]
+    smoothed = b.mul(x, b.constant(smoothing.stretch.reshape(shape), FLOAT32))
+    graph.nodes.insert(min(graph.nodes.index(layer.node) for layer in smoothing.layers), b.nodes[-1])
+    for layer in smoothing.layers:
+        layer.node.inputs = (smoothed, *layer.node.inputs[1:])
+    _shrink_weights(smoothing)
+    return b.nodes[-1]
+
+
+def _best_smoothing(readers: list[tuple[Layer, ChannelRanges]], bits: int) -> Smoothing | None:
+    reach = np.max([ranges.reach for _, ranges in readers], 0)
+    if not (np.isfinite(reach).all() and reach.all()):
+        return None
+    stretches = [np.ones_like(reach), *((reach.max() / reach) ** strength for strength in _STRENGTHS)]
+    noise = np.mean([_relative_noise(layer, ranges, stretches, bits) for layer, ranges in readers], 0)
+    found = Smoothing([layer for layer, _ in readers], stretches[int(noise.argmin())], float(noise.min()))
+    return found if found.remaining_noise < _WORTHWHILE else None
+
+
+def _shrink_weights(smoothing: Smoothing) -> None:
+    for layer in smoothing.layers:
+        _multiply(layer.node, 1 / smoothing.stretch[layer.channels.inputs], None)
 
 
 def _relative_noise(layer: Layer, ranges: ChannelRanges, stretches: list[Array], bits: int) -> Array:

@@ -25,23 +25,24 @@ class HistogramObserver:
         """These are the largest distances below zero, and above it, that single samples reach."""
         self.distinct: Array | None = np.zeros(0, np.float32)
         """This holds all values that occurred, while they are few."""
-        self.sample_count = 0
+        self.shape: tuple[int, ...] = ()
+        """This is the tensor's shape in the first sample."""
 
     def add(self, array: Array) -> None:
+        self.shape = self.shape or array.shape
         flat = np.ascontiguousarray(array, np.float32).reshape(-1)
         low, high = flat.min(initial=0), flat.max(initial=0)
         if not (np.isfinite(low) and np.isfinite(high)):
             return self.add(flat[np.isfinite(flat)])
         counts = np.bincount(flat.view(np.uint32) >> 16, minlength=_BINS)
         counts[self._bins] += self._counts
-        self._bins = np.flatnonzero(counts).astype(np.uint16)
+        self._bins = np.flatnonzero(counts > 0).astype(np.uint16)
         self._counts = counts[self._bins]
         for reaches, reach in zip(self._extremes, (-float(low), float(high))):
             reaches[:] = heapq.nlargest(_EXTREMES_KEPT, [*reaches, reach])
         if self.distinct is not None:
             merged = np.union1d(self.distinct, flat) if len(self._bins) <= _MOST_DISTINCT + 1 else None
             self.distinct = merged if merged is not None and len(merged) <= _MOST_DISTINCT else None
-        self.sample_count += 1
 
     @property
     def count(self) -> int:

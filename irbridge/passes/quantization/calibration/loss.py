@@ -2,107 +2,179 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from irbridge import ops, progress
+from irbridge.analysis.masks import MASKED, find_sums_before_softmax
+from irbridge.analysis.movement import look_through
+from irbridge.analysis.reachability import downstream, upstream
 from irbridge.build.builder import Builder
 from irbridge.errors import UsageError, quoted
-from irbridge.ir import Array, Graph, Model, TensorType, Value, dims
+from irbridge.ir import Array, Graph, Model, Node, TensorType, Value
 from irbridge.ir.dtypes import BOOL
 from irbridge.ir.graph import Origin
-from irbridge.ir.loss import LayerLoss, OutputLoss
+from irbridge.ir.loss import LayerLoss, OutputLoss, Parts
 from irbridge.passes.quantization.calibration.insertion import Plan, build
+from irbridge.passes.quantization.calibration.noise import Noise, decibels
 from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
 
-_MOST_SAMPLES = 128
-_PRODUCTS_FOR_LAYERS = 1e11
-"""Finding the costliest layers takes a run for each layer and sample, and may use this many products."""
-_COST_OF_SWITCHING = 100
-"""Switching a weight takes about as long as multiplying by it this often."""
+_MOST_SAMPLES, _KEPT_BYTES = 128, 64 << 20
+_WORK_FOR_LAYERS = 5e10
+"""Finding the costliest layers takes a run for each layer and sample, and may use this many multiplications."""
 _FEWEST_LAYERS, _MOST_LAYERS, _MOST_SAMPLES_PER_LAYER, _LISTED_LAYERS = 12, 64, 8, 10
 
 
-class Noise:
-    """Sums the signal and the error of one output over samples."""
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """A tensor on which the quantised model is compared with the float one."""
 
-    def __init__(self) -> None:
-        self.signal = self.error = 0.0
-        self.equal = self.count = 0
-
-    def add(self, got: Array, wanted: Array) -> None:
-        self.count += wanted.size
-        if got.shape != wanted.shape:  # The size depends on the data, so nothing can be paired.
-            got = np.zeros_like(wanted)
-        got, wanted = (x.astype(np.float64)[np.isfinite(wanted)] for x in (got, wanted))
-        self.signal += float(np.square(wanted).sum())
-        self.error += float(np.square(np.nan_to_num(got, nan=0, posinf=0, neginf=0) - wanted).sum())
-        self.equal += int((got == wanted).sum())
-
-    @property
-    def share(self) -> float:
-        return self.error / self.signal if self.signal else 0.0
-
-    def loss(self, name: str, is_float: bool) -> OutputLoss:
-        return (
-            OutputLoss(name, decibels(self.share), None)
-            if is_float
-            else OutputLoss(name, None, self.equal / max(self.count, 1))
-        )
+    name: str
+    value: Value
+    is_decisive: bool
+    """Its signal to noise says how good the model is. That is not so for integers, nor for rows after a ranking."""
 
 
-def decibels(share: float) -> float | None:
-    return round(10 * math.log10(1 / share), 2) if share else None
-
-
-def output_losses(model: Model, quantized: Graph, calibration: Calibration) -> tuple[list[OutputLoss], int]:
-    """Returns the loss of each output, and the number of samples that it was measured on."""
-    count = len(model.outputs)
-    exact, rounded = (Recorder(model, graph, graph.outputs[:count], calibration) for graph in (model.graph, quantized))
-    noises, done = [Noise() for _ in model.outputs], 0
-    for label, sample in calibration.samples("Measuring the loss", _MOST_SAMPLES):
-        for port, noise, got, wanted in zip(model.outputs, noises, rounded(sample), exact(sample)):
-            if wanted.dtype.kind == "f" and np.isnan(wanted).any():
-                raise UsageError(f"{label}: the float model gives NaN for it in output {quoted(port.name)}")
-            noise.add(got, wanted)
-        done += 1
-    ends = zip(model.outputs, model.output_values, noises)
-    return [noise.loss(port.name, x.dtype.is_float) for port, x, noise in ends], done
-
-
-def layer_losses(model: Model, plan: Plan, products: int, calibration: Calibration) -> list[LayerLoss]:
-    """The layers with the most noise of their own are quantised one at a time, and judged at the outputs."""
-    weights = sum(dims.fixed(x.size) for x in model.graph.constants())
-    runs = int(_PRODUCTS_FOR_LAYERS / max(products + _COST_OF_SWITCHING * weights, 1))
-    ranked = sorted(plan.noise, key=lambda layer: -plan.noise[layer])
-    suspects = ranked[: min(max(runs // 2, _FEWEST_LAYERS), _MOST_LAYERS)]
-    switches = _Switches(suspects)
-    graph = build(plan, switches)
-    floats = [x for x in graph.outputs[: len(model.outputs)] if x.dtype.is_float]
-    if not (floats and (layers := list(switches.inputs))):
-        return []
-    recorder, noises = (
-        Recorder(model, graph, floats, calibration),
-        {layer: [Noise() for _ in floats] for layer in layers},
-    )
-    for _, sample in calibration.samples(
-        "Ranking the layers", min(max(runs // len(layers), 1), _MOST_SAMPLES_PER_LAYER)
-    ):
-        states = recorder.states
-        wanted = recorder(sample, [np.array(False)] * len(layers))
-        next_states = recorder.states
-        for layer in layers:
-            recorder.states = states
-            for noise, *pair in zip(
-                noises[layer], recorder(sample, [np.array(each is layer) for each in layers]), wanted
-            ):
-                noise.add(*pair)
-        recorder.states = next_states
-    worst = sorted(((max(noise.share for noise in noises[layer]), layer) for layer in layers), reverse=True)
-    return [
-        LayerLoss(*layer, found) for share, layer in worst[:_LISTED_LAYERS] if (found := decibels(share)) is not None
+def compared_tensors(model: Model, graph: Graph) -> list[Compared]:
+    """Lists the outputs, and then the scores from which the outputs that are not decisive are chosen."""
+    outputs = graph.outputs[: len(model.outputs)]
+    chosen = downstream(graph, (y for node in graph.nodes if _ranks(node) for y in node.outputs))
+    found = [
+        Compared(name=port.name, value=y, is_decisive=y.dtype.is_float and y not in chosen)
+        for port, y in zip(model.outputs, outputs)
     ]
+    undecided = [each.value for each in found if not each.is_decisive]
+    needed, flags = upstream(graph, undecided), {look_through(y, ops.Movement, ops.Cast) for y in undecided}
+    for node in (node for node in graph.nodes if not needed.isdisjoint(node.outputs)):
+        if _ranks(node) or isinstance(node.op, ops.ArgExtreme) or (node.op.is_comparison and node.output in flags):
+            varying = [x for x in node.inputs if x.dtype.is_float and x not in chosen and x.size != 1]
+            found += [Compared(name=f"before {node.origin.name}", value=x, is_decisive=True) for x in varying]
+    return found
+
+
+def _ranks(node: Node) -> bool:
+    return isinstance(node.op, ops.DataDependent | ops.TopK) and node.op.is_discontinuous
+
+
+class Reference(NamedTuple):
+    """Holds one sample, with the states before it and what the float model makes of it."""
+
+    label: str
+    sample: list[Array]
+    states: list[Array]
+    wanted: list[Array]
+    counts: list[Array | None]
+    """This marks the elements of each compared tensor that are neither masked nor in a padded row."""
+
+
+class Judge:
+    """Compares quantised graphs with the float one, as that was before anything was changed for the quantiser."""
+
+    def __init__(
+        self,
+        model: Model,
+        calibration: Calibration,
+        parts: Sequence[Parts | None],
+        first_masked: int | None,
+        masks: bool,
+    ) -> None:
+        """`first_masked` is the position of the softmax that shows which rows are padding, among all softmaxes."""
+        self.model, self.calibration, self._parts, self._has_masks = model, calibration, parts, masks
+        graph, b = model.graph, Builder()
+        self.compared = compared_tensors(model, graph)
+        self._kept: dict[str, Reference] = {}
+        values = [each.value for each in self.compared]
+        scores = None if first_masked is None else find_sums_before_softmax(graph, set())[first_masked].scores
+        if scores and scores.rank > 2 and scores.shape[-1] == scores.shape[-2]:
+            values.append(b.reduce(ops.ReduceMax, scores, range(1, scores.rank - 1), keep=False))
+        self._recorder = Recorder(model, Graph(graph.inputs, graph.nodes + b.nodes, graph.outputs), values, calibration)
+
+    def references(self, activity: str, most: int) -> Iterator[Reference]:
+        self._recorder.states = self.calibration.initial_states()
+        for label, sample in self.calibration.samples(activity, most):
+            yield self._kept.get(label) or self._reference(label, sample)
+
+    def _reference(self, label: str, sample: list[Array]) -> Reference:
+        states, results = self._recorder.states, self._recorder(sample)
+        wanted, keys = results[: len(self.compared)], results[len(self.compared) :]
+        found = Reference(label, sample, states, wanted, [self._counts(array, *keys) for array in wanted])
+        for each, array, counts in zip(self.compared, wanted, found.counts):
+            if array.dtype.kind == "f" and (np.isnan(array) & (True if counts is None else counts)).any():
+                raise UsageError(f"{label}: the float model gives NaN for it in output {quoted(each.name)}")
+        if not states and len(self._kept) * sum(array.nbytes for array in (*sample, *wanted)) < _KEPT_BYTES:
+            self._kept[label] = found
+        return found
+
+    def _counts(self, array: Array, keys: Array | None = None) -> Array | None:
+        """A row is padding if no query of any head may attend to its position."""
+        counts = ~(array < MASKED) if self._has_masks and array.dtype.kind == "f" else None
+        if keys is None or array.ndim < 3 or array.shape[1] != keys.shape[1] or len(keys) % len(array):
+            return counts
+        rows = (keys.reshape(len(array), -1, keys.shape[1]) >= MASKED).any(1)
+        return rows.reshape(*rows.shape, *[1] * (array.ndim - 2)) & (True if counts is None else counts)
+
+    def noises(self) -> list[Noise]:
+        roles = [port.role for port in self.model.outputs] + [None] * len(self.compared)
+        ends = zip(self.compared, self._parts, roles)
+        return [Noise(parts, is_classifier=bool(role) or _is_classifier(each.value)) for each, parts, role in ends]
+
+    def recorder_for(self, graph: Graph) -> Recorder:
+        values = [each.value for each in compared_tensors(self.model, graph)]
+        return Recorder(self.model, graph, values, self.calibration)
+
+    def losses(self, quantized: Graph) -> tuple[list[OutputLoss], int]:
+        """Returns the loss of each compared tensor, and the number of samples that it was measured on."""
+        recorder, noises, count = self.recorder_for(quantized), self.noises(), 0
+        for each in self.references("Measuring the loss", _MOST_SAMPLES):
+            for noise, got, wanted, counts in zip(noises, recorder(each.sample), each.wanted, each.counts):
+                noise.add(got, wanted, each.label, counts)
+            count += 1
+        return [noise.loss(each.name, each.value.dtype.is_float) for each, noise in zip(self.compared, noises)], count
+
+
+def _is_classifier(y: Value) -> bool:
+    """A classifier ends in a layer or a softmax, and gives one row of scores for each sample."""
+    node = look_through(y, ops.Reshape, ops.Cast).producer
+    is_rows = y.rank > 0 and isinstance(y.shape[-1], int) and y.shape[-1] > 1 and y.rank <= 2
+    return is_rows and node is not None and isinstance(node.op, ops.Linear | ops.Conv | ops.Softmax | ops.LogSoftmax)
+
+
+class Switchboard:
+    """Runs a graph in which inputs switch roundings on, and measures the noise that those cause by themselves."""
+
+    def __init__(self, judge: Judge, graph: Graph, switches: Sequence[Hashable], references: list[Reference]) -> None:
+        self._judge, self._switches, self._references = judge, switches, references
+        self._recorder = judge.recorder_for(graph)
+
+    def shares(self, on: Collection[Hashable]) -> list[float]:
+        """Returns the noise of each decisive tensor, as a share of its signal."""
+        noises, settings = self._judge.noises(), [np.array(each in on) for each in self._switches]
+        for each in self._references:
+            self._recorder.states = each.states
+            for noise, got, wanted, counts in zip(
+                noises, self._recorder(each.sample, settings), each.wanted, each.counts
+            ):
+                noise.add(got, wanted, counts=counts)
+        progress.advance(1)
+        return [noise.share for noise, each in zip(noises, self._judge.compared) if each.is_decisive]
+
+
+def layer_losses(judge: Judge, plan: Plan, work: float) -> list[LayerLoss]:
+    """The layers with the most noise of their own are quantised one at a time, and judged at the outputs."""
+    runs = int(_WORK_FOR_LAYERS / max(work, 1))
+    ranked = sorted(plan.noise, key=lambda layer: -plan.noise[layer])
+    switches = _Switches(ranked[: min(max(runs // 2, _FEWEST_LAYERS), _MOST_LAYERS)])
+    graph = build(plan, switches)
+    if not (any(each.is_decisive for each in judge.compared) and (layers := list(switches.inputs))):
+        return []
+    count = min(max(runs // len(layers), 1), _MOST_SAMPLES_PER_LAYER)
+    board = Switchboard(judge, graph, layers, list(judge.references("Running the float model", count)))
+    progress.begin("Ranking the layers", len(layers))
+    worst = sorted(((max(board.shares([layer])), layer) for layer in layers), reverse=True)
+    return [LayerLoss(*layer, db) for share, layer in worst[:_LISTED_LAYERS] if (db := decibels(share)) is not None]
 
 
 class _Switches:

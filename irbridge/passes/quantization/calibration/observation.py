@@ -22,6 +22,12 @@ class Calibration(Protocol):
     def compiled(self, graph: Graph) -> Program: ...
 
 
+class Observer(Protocol):
+    """Summarises a tensor's values over the samples."""
+
+    def add(self, array: Array) -> None: ...
+
+
 class Recorder:
     """Computes some values of a graph. States carry over from each sample to the next, as in use."""
 

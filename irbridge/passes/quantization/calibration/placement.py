@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Set
 
 from irbridge import ops
-from irbridge.analysis.reachability import producers, upstream
+from irbridge.analysis.rounding import index_arithmetic
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import BOOL, FLOAT32
 from irbridge.passes.quantization.core.chains import ElementwiseChain
@@ -48,7 +48,9 @@ class Placement:
         self.exempt = set(exempt)
         """These nodes stay float: the given ones, and every node that only selects from their results."""
         self._places = {node: place for place, node in enumerate(graph.nodes)}
-        counting = _index_arithmetic(graph)
+        counting = set(
+            index_arithmetic(graph, lambda node: node.op.is_elementwise or node.op.moves_data, is_activation)
+        )
         for node in graph.nodes:
             sources = [x.producer for x in chosen_from(node) if x.const is None]
             if sources and all(source in self.exempt for source in sources):
@@ -103,14 +105,3 @@ def _has_integer_form(node: Node) -> bool:
 
 def is_activation(x: Value) -> bool:
     return x.dtype is FLOAT32 and x.const is None
-
-
-def _index_arithmetic(graph: Graph) -> set[Node]:
-    """Floats that become wide integers, such as positions, must be exact."""
-
-    def follow(node: Node) -> Iterable[Value]:
-        return filter(is_activation, node.inputs) if node.op.is_elementwise or node.op.moves_data else ()
-
-    casts = (n for n in graph.nodes if isinstance(n.op, ops.Cast) and n.op.to.is_integer and n.op.to.bits > 8)
-    exact = upstream(graph, (x for node in casts for x in node.inputs if is_activation(x)), follow)
-    return {node for node in producers(graph, exact) if node.op.is_elementwise or node.op.moves_data}

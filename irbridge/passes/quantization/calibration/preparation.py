@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
 
 from irbridge import ops
@@ -11,20 +11,54 @@ from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import FLOAT32
+from irbridge.lowering.constant_scatters import scatter_as_slices
 from irbridge.lowering.decompositions import decompose
 from irbridge.lowering.decompositions.recurrent import by_steps
+from irbridge.passes import layer_folding
 from irbridge.passes.exemptions import exempt_nodes
+from irbridge.passes.quantization.calibration.pixels import fold_normalization
+from irbridge.passes.quantization.calibration.spelled_norms import as_norm
 from irbridge.passes.simplification import simplify
 
 LONGEST_UNROLLED = 1024
-_COMPOSITES = (ops.Attention, ops.LogSoftmax, ops.LocalResponseNorm, ops.Stft, ops.Fft2d, ops.Rfft2d)
+_COMPOSITES = (ops.Attention, ops.LocalResponseNorm, ops.Stft, ops.Fft2d, ops.Rfft2d)
 
 
 def prepare(graph: Graph, keep_float: Sequence[str] | None, bits: int) -> None:
     kept = {node.origin for node in exempt_nodes(graph, keep_float)}
+    rewrite(graph, lambda b, node: None if node.origin in kept else as_norm(b, node) or fold_normalization(b, node))
     rewrite(graph, lambda b, node: None if node.origin in kept else _plainer(b, node, bits), again=True)
     rewrite(graph, partial(_as_constant, graph))
+    rewrite(graph, lambda b, node: None if node.origin in kept else _shorter(b, node))
     simplify(graph)
+
+
+def finish_softmaxes(graph: Graph, exempt: Set[Node]) -> None:
+    """Once its masks are bounded, a log-softmax can be decomposed, and a softmax needs no guard against NaN."""
+
+    def rule(b: Rewriter, node: Node) -> Replacement:
+        if isinstance(node.op, ops.LogSoftmax) and node not in exempt:
+            return decompose(b, node.op, *node.inputs)
+        if isinstance(node.op, ops.Select) and node.inputs[0].made_by(ops.IsNan):
+            (tested,), weights = node.inputs[0].operands, node.inputs[2]
+            is_guard = tested is weights and weights.made_by(ops.Softmax) and weights.shape == node.output.shape
+            return weights if is_guard and weights.producer not in exempt else None
+        return None
+
+    rewrite(graph, rule, literal=True)
+
+
+def _shorter(b: Rewriter, node: Node) -> Replacement:
+    """Removes steps that cost little in floats, but would each round a tensor once more."""
+    if not isinstance(node.op, ops.Add | ops.Mul):
+        return None
+    for x, constant in (node.inputs, node.inputs[::-1]):
+        if constant.const is None or x.shape != node.output.shape or x.dtype is not FLOAT32:
+            continue
+        if isinstance(node.op, ops.Add):
+            return None if constant.array().any() else x
+        return layer_folding.with_factor(b, x, constant, ops.Linear) if constant.size != 1 else None
+    return None
 
 
 def _as_constant(graph: Graph, b: Rewriter, node: Node) -> Replacement:
@@ -48,7 +82,9 @@ def _plainer(b: Rewriter, node: Node, bits: int) -> Replacement:
         return b.mul(node.inputs[0], b.reciprocal(node.inputs[1]))  # Only 8-bit divisors can be looked up exactly.
     if isinstance(op, ops.Slice):
         return _from_one_part(b, op, node.inputs[0])
-    return None
+    if isinstance(op, ops.Exp) and (logarithm := node.inputs[0].made_by(ops.LogSoftmax)):
+        return b.softmax(node.inputs[0].operands[0], logarithm.axis)
+    return scatter_as_slices(b, op, *node.inputs)
 
 
 def _from_one_part(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:

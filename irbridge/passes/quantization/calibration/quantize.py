@@ -1,37 +1,46 @@
-"""The pass that quantises a float model: it prepares, calibrates, rounds, and measures the loss."""
+"""The pass that quantises a float model: it prepares, calibrates, chooses widths, rounds, and measures the loss."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 
-from irbridge import ops
-from irbridge.analysis.masks import find_sums_before_softmax
-from irbridge.analysis.reachability import downstream
-from irbridge.errors import Problem, Remedy, UsageError, counted, printable, quoted
-from irbridge.ir import Model, Value, dtypes
-from irbridge.ir.loss import Quantization
+from irbridge.analysis.reachability import upstream
+from irbridge.errors import Problem, Remedy, UsageError, printable
+from irbridge.ir import Graph, Model, Node, Value, dtypes
+from irbridge.ir.liveness import remove_dead_nodes
+from irbridge.ir.loss import OutputLoss, Quantization
+from irbridge.lowering.target import Target
+from irbridge.options import WriteOptions
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.obstacles import opaque_nodes, unknown_inputs
 from irbridge.passes.precision import as_float32
-from irbridge.passes.quantization.calibration import equalization, loss, masks
+from irbridge.passes.quantization.calibration import equalization, findings, mixing, pixels
 from irbridge.passes.quantization.calibration.correction import correct_biases
-from irbridge.passes.quantization.calibration.insertion import Plan, build
-from irbridge.passes.quantization.calibration.joins import warn_of_lost_parts
-from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
+from irbridge.passes.quantization.calibration.costs import Costs
+from irbridge.passes.quantization.calibration.insertion import Plan, build, coarsen_for_integers
+from irbridge.passes.quantization.calibration.loss import Judge, compared_tensors, layer_losses
+from irbridge.passes.quantization.calibration.masks import Masks
+from irbridge.passes.quantization.calibration.observation import Calibration, Observer, Recorder
+from irbridge.passes.quantization.calibration.parts import PartObserver, split_output
 from irbridge.passes.quantization.calibration.placement import Placement
-from irbridge.passes.quantization.calibration.preparation import LONGEST_UNROLLED, prepare
-from irbridge.passes.quantization.calibration.sharing import SharedQuantParams, observe
+from irbridge.passes.quantization.calibration.preparation import finish_softmaxes, prepare
+from irbridge.passes.quantization.calibration.samples import SampleSurvey
+from irbridge.passes.quantization.calibration.sensitivity import Sensitivity
+from irbridge.passes.quantization.calibration.sharing import Observed, SharedQuantParams
+from irbridge.passes.quantization.calibration.weights import WeightRounder
+from irbridge.passes.quantization.calibration.widths import NARROW, WIDE, Read, Widths, find_uses
 from irbridge.passes.quantization.islands import has_quantized_activations
 from irbridge.passes.retyping import types_in
 
-_FEW_SAMPLES, _POOR_SNR = 8, 10
-_UNPAIRED = "which one changed row can cause; to measure the loss, end before the selection with"
+_MARGINS = (1.3, 2.0, math.inf)
+"""Each attempt to reach the least signal to noise widens this many times what seems to be needed."""
 
 
 def quantize_model(
-    model: Model, activations: str, keep_float: Sequence[str] | None, calibrator: Callable[[Model], Calibration]
+    model: Model, options: WriteOptions, target: Target, calibrator: Callable[[Model], Calibration]
 ) -> list[Problem]:
-    """Activations get the type of that name, and weights int8. What it costs goes to `model.quantization`."""
+    """Quantises the activations as the options say, and the weights to int8. The loss goes to `model.quantization`."""
     if has_quantized_activations(model.graph):
         raise UsageError(
             f"{printable(model.label)} is quantised already; leave out {Remedy('quantize')} and {Remedy('calibration')}"
@@ -39,69 +48,127 @@ def quantize_model(
     others = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT64} & types_in(model.graph)
     if problems := unknown_inputs(model) + opaque_nodes(model.graph) or as_float32(model, others):
         return problems
-    dtype, calibration = dtypes.INT8 if activations == "int8" else dtypes.INT16, calibrator(model)
-    prepare(model.graph, keep_float, dtype.bits)
-    reference = model.clone()
-    _condition(model, keep_float, dtype.bits, calibration)
-    placement = Placement(model.graph, exempt_nodes(model.graph, keep_float))
-    if not placement.rounded:
-        raise UsageError(f"{printable(model.label)} has no float layer that {Remedy('quantize')} could quantise")
-    observed = observe(model, placement, calibration)
-    plan = Plan(placement, SharedQuantParams(placement, observed, dtype), dtype)
-    warn_of_lost_parts(model, placement, observed, plan.shared)
-    products = correct_biases(model, plan, calibration)
-    quantized = build(plan)
-    outputs, count = loss.output_losses(reference, quantized, calibration)
-    costliest = loss.layer_losses(model, plan, products, calibration)
-    _note_float_layers(model, keep_float)
-    model.graph, model.quantization = quantized, Quantization(activations, count, tuple(outputs), tuple(costliest))
-    _warn_of_doubtful_results(model, model.quantization)
+    _Quantizer(model, options, target, calibrator(model)).run()
     return []
 
 
-def _condition(model: Model, keep_float: Sequence[str] | None, bits: int, calibration: Calibration) -> None:
-    """Makes the tensors inside the graph easier to quantise, and leaves its float results as they are."""
-    graph, exempt = model.graph, exempt_nodes(model.graph, keep_float)
-    groups, sums = equalization.find_groups(graph, exempt), find_sums_before_softmax(graph, exempt)
-    extents = {x: masks.Extent() for node in sums for x in node.inputs}
-    records: list[tuple[Value, masks.Extent | equalization.ChannelRanges]] = [*extents.items()]
-    records += [(layer.node.inputs[0], ranges) for group in groups for layer, ranges in group.readers]
-    if not records:
-        return
-    recorder = Recorder(model, graph, [x for x, _ in records], calibration)
-    for _, sample in calibration.samples("Surveying the ranges"):
-        for (_, record), array in zip(records, recorder(sample)):
-            record.add(array)
-    equalization.equalize(groups, bits)
-    masks.bound_masks(graph, sums, extents)
+class _Quantizer:
+    """It changes the float graph in place and keeps its nodes, so that what it has observed stays valid."""
 
+    def __init__(self, model: Model, options: WriteOptions, target: Target, calibration: Calibration) -> None:
+        self.model, self.options, self.target, self.calibration = model, options, target, calibration
+        self.bits = NARROW if options.quantize == "int8" else WIDE
+        prepare(model.graph, options.keep_float, self.bits)
+        self.exempt = exempt_nodes(model.graph, options.keep_float)
+        self.masks, self.samples = Masks(model.graph, self.exempt), SampleSurvey(model)
+        self.judge = self._condition()
+        self.placement = Placement(model.graph, self.exempt)
+        if not self.placement.rounded:
+            raise UsageError(f"{printable(model.label)} has no float layer that {Remedy('quantize')} could quantise")
+        self.samples.refuse_unusable(upstream(model.graph, self.placement.rounded), self.masks.sources)
+        self.observed, self.rounder = Observed(), WeightRounder()
+        self._observe()
+        shapes = {x: seen.shape for x, seen in self.observed.histograms.items()}
+        self.costs = Costs(self.placement, shapes, target.quantization)
+        normalized = pixels.normalized_pixels(model.graph)
+        self.wide: set[Read] = {read for read in find_uses(self.placement) if read[1] in normalized}
+        self.steps: list[mixing.Step] | None = None
+        self.taken: list[mixing.Step] = []
 
-def _note_float_layers(model: Model, keep_float: Sequence[str] | None) -> None:
-    exempt = exempt_nodes(model.graph, keep_float)
-    for node in model.graph.nodes:
-        if node in exempt:
-            model.note("kept_float", str(node.origin), f"stays float, as {Remedy('keep_float')} asks")
-        elif isinstance(node.op, ops.Recurrent):
-            detail = f"stays float, since only a fixed number of up to {LONGEST_UNROLLED} steps is unrolled"
-            model.note(
-                "warning", str(node.origin), f"{detail}; pin the length with {Remedy('dims')} or {Remedy('shapes')}"
+    def _condition(self) -> Judge:
+        """Makes the tensors inside the graph easier to quantise, and leaves its float results as they are."""
+        model, graph, reference = self.model, self.model.graph, self.model.clone()
+        groups, compared = equalization.find_groups(graph, self.exempt), compared_tensors(model, graph)
+        watchers = [PartObserver(each.value, self.exempt) if each.is_decisive else None for each in compared]
+        observers: list[tuple[Value, Observer]] = [*self.masks.observers]
+        observers += [(layer.node.inputs[0], ranges) for group in groups for layer, ranges in group.readers]
+        observers += [(each.value, watcher) for each, watcher in zip(compared, watchers) if watcher]
+        recorder = Recorder(model, graph, [x for x, _ in observers], self.calibration) if observers else None
+        for label, sample in self.calibration.samples("Surveying the ranges"):
+            self.samples.add(label, sample)
+            for (_, observer), array in zip(observers, recorder(sample) if recorder else ()):
+                observer.add(array)
+        equalization.equalize(groups, self.bits)
+        self.masks.bound()
+        self.exempt |= self.masks.float_nodes
+        parts = [watcher.parts() if watcher else None for watcher in watchers]
+        for index, each in enumerate(parts[: len(model.outputs)]):
+            if each and graph.outputs[index].producer not in self.exempt:
+                self.exempt.add(split_output(graph, index, each, self.exempt))
+        finish_softmaxes(graph, self.exempt)
+        remove_dead_nodes(graph)
+        return Judge(
+            reference, self.calibration, parts, self.masks.first_masked, bool(self.masks.sources or self.masks.unseen)
+        )
+
+    def _observe(self) -> None:
+        self.observed.observe(self.model, self.placement, self.calibration, self.masks.unseen)
+
+    def run(self) -> None:
+        outlier, least = self.samples.outlier(self.masks.sources), self.options.min_snr
+        may_widen = self.bits == NARROW and outlier is None  # Wider tensors would only hide a wrong sample.
+        sensitivity = self._sensitivity() if may_widen else None
+        if sensitivity and sensitivity.total > mixing.GOOD_NOISE:
+            self._take(mixing.cheap_steps(self._steps(sensitivity), sensitivity.total))
+        cheap = len(self.taken)
+        plan, quantized, losses, count = self._attempt()
+        for margin in _MARGINS if sensitivity else ():
+            assert sensitivity is not None
+            excess = sum(max(10 ** (-db / 10) - 10 ** (-least / 10), 0) for db in self._figures(losses))
+            if not (excess and (more := mixing.further_steps(self._steps(sensitivity), self.taken, margin * excess))):
+                break
+            self._take(more)
+            plan, quantized, losses, count = self._attempt()
+        if outlier and min(self._figures(losses), default=math.inf) < max(least, findings.TRUSTED_BESIDE_OUTLIER):
+            raise findings.outlier_error(outlier)
+        costliest = layer_losses(self.judge, plan, self.costs.work)
+        found = Quantization(
+            str(self.options.quantize), count, tuple(losses), tuple(costliest), findings.widened(self.taken, cheap)
+        )
+        if min(self._figures(losses), default=math.inf) < least:
+            raise findings.accuracy_error(self.model, found, self.judge, self.options)
+        findings.note_all(self.model, found, self.judge, self.options, self.target, outlier)
+        findings.note_float_layers(self.model, self.options.keep_float, self.masks.float_nodes)
+        self.model.float_graph = self.model.graph
+        self.model.graph, self.model.quantization = quantized, found
+
+    def _figures(self, losses: list[OutputLoss]) -> list[float]:
+        pairs = zip(self.judge.compared, losses)
+        return [loss.snr_db for each, loss in pairs if each.is_decisive and loss.snr_db is not None]
+
+    def _sensitivity(self) -> Sensitivity | None:
+        self._uses = find_uses(self.placement)
+        if not (self._uses and any(each.is_decisive for each in self.judge.compared)):
+            return None
+        narrow = SharedQuantParams(self.placement, self.observed, Widths(self.placement))
+        return Sensitivity(self.judge, self.placement, self._uses, narrow, self.costs.work)
+
+    def _steps(self, sensitivity: Sensitivity) -> list[mixing.Step]:
+        def smoothing_for(nodes: list[Node]) -> equalization.Smoothing | None:
+            return equalization.find_smoothing(self.placement, nodes, self.observed.channels)
+
+        if self.steps is None:
+            self.steps = mixing.possible_steps(
+                self.placement, self._uses, sensitivity.by_use(), self.costs, smoothing_for
             )
-        elif any(x.dtype.is_float for graph in node.op.graphs for inner in graph.walk() for x in inner.outputs):
-            model.note("warning", str(node.origin), "stays float, since branches and loops are not quantised")
+        return self.steps
 
+    def _take(self, steps: list[mixing.Step]) -> None:
+        self.taken += steps
+        for step in steps:
+            if step.smoothing:
+                self.wide.add((equalization.smooth(self.model.graph, step.smoothing), step.use.value))
+            else:  # A layer that has been smoothed reads another value by now.
+                self.wide |= {(node, node.inputs[0] if step.widens_layer and node else x) for node, x in step.reads}
+        if any(step.smoothing for step in steps):
+            self.placement = Placement(self.model.graph, self.exempt)
+            self._observe()
 
-def _warn_of_doubtful_results(model: Model, found: Quantization) -> None:
-    if found.samples < _FEW_SAMPLES:
-        detail = f"has only {counted(found.samples, 'sample')}, so other inputs may lose much more than is reported"
-        model.note("warning", str(Remedy("calibration")), f"{detail}; give 32 or more")
-    remedy = f"{Remedy('quantize', 'int16')} or " * (found.activations == "int8") + str(Remedy("keep_float"))
-    graph = model.graph
-    rankings = (n for n in graph.nodes if isinstance(n.op, ops.DataDependent | ops.TopK) and n.op.is_discontinuous)
-    chosen = downstream(graph, (y for node in rankings for y in node.outputs))
-    for output, x in zip(found.outputs, model.output_values):
-        if output.snr_db is not None and output.snr_db < _POOR_SNR:
-            verdict = (
-                f"{_UNPAIRED} {Remedy('outputs')}" if x in chosen else f"so it is probably of no use; try {remedy}"
-            )
-            detail = f"has under {_POOR_SNR} dB of signal to noise, {verdict}"
-            model.note("warning", f"output {quoted(output.name)}", detail)
+    def _attempt(self) -> tuple[Plan, Graph, list[OutputLoss], int]:
+        shared = SharedQuantParams(self.placement, self.observed, Widths(self.placement, self.wide, self.bits))
+        leaves_float = self.bits == NARROW and WIDE not in self.target.quantization.activation_bits
+        plan = Plan(self.placement, shared, self.rounder, leaves_wide_float=leaves_float)
+        coarsen_for_integers(plan, self.target.quantization)
+        correct_biases(self.model, plan, self.calibration, self.costs.work)
+        quantized = build(plan)
+        return plan, quantized, *self.judge.losses(quantized)

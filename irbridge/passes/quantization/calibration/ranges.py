@@ -29,6 +29,8 @@ class ErrorModel(NamedTuple):
     """This is the mean square of the results' slope. Zero is always exact, so it does not count."""
     limits: tuple[float, float]
     distinct: Array | None
+    kept: tuple[float, float] = 0, 0
+    """Nothing between these two may be clipped."""
 
     @classmethod
     def of(cls, seen: HistogramObserver, function: Callable[[Array], Array] | None = None) -> ErrorModel:
@@ -50,16 +52,16 @@ class ErrorModel(NamedTuple):
         """Returns the model for a tensor that is this many times smaller."""
         limits = self.limits[0] / factor, self.limits[1] / factor
         distinct = None if self.distinct is None else self.distinct / factor
-        return ErrorModel(
-            self.points / factor, self.shares, self.results, self.sensitivity * factor**2, limits, distinct
-        )
+        kept, sensitivity = (self.kept[0] / factor, self.kept[1] / factor), self.sensitivity * factor**2
+        return ErrorModel(self.points / factor, self.shares, self.results, sensitivity, limits, distinct, kept)
 
     def clipping(self, bounds: Array, sign: int) -> Array:
         """Returns, for each bound, the error of cutting off what lies beyond it on that side."""
         points, shares, results = (array[::sign] for array in (sign * self.points, self.shares, self.results))
         at_bound, first = np.interp(sign * bounds, points, results), np.searchsorted(points, sign * bounds, "right")
         mass, total, squares = (np.append(np.cumsum((shares * results**n)[::-1])[::-1], 0)[first] for n in range(3))
-        return np.maximum(squares - 2 * at_bound * total + at_bound**2 * mass, 0)
+        errors = np.maximum(squares - 2 * at_bound * total + at_bound**2 * mass, 0)
+        return np.where(sign * bounds < sign * self.kept[sign > 0] * (1 - 1e-9), np.inf, errors)
 
 
 def _results(function: Callable[[Array], Array] | None, points: Array) -> Array:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Mapping, Set
 
 import numpy as np
 
 from irbridge import ops
 from irbridge.analysis.masks import MASKED, negligible_distance
 from irbridge.build.builder import Builder
-from irbridge.ir import DType, Graph, Model, Node, Value
+from irbridge.ir import DType, Graph, Model, Node, Value, dtypes
 from irbridge.ir.dtypes import BOOL, FLOAT32
+from irbridge.passes.quantization.calibration.equalization import ChannelRanges
 from irbridge.passes.quantization.calibration.histogram import HistogramObserver
-from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
+from irbridge.passes.quantization.calibration.layers import Layer
+from irbridge.passes.quantization.calibration.observation import Calibration, Observer, Recorder
+from irbridge.passes.quantization.calibration.pixels import pixel_values
 from irbridge.passes.quantization.calibration.placement import Placement, chosen_from, scale_factor
 from irbridge.passes.quantization.calibration.ranges import Choice, ErrorModel, choose_qparams
+from irbridge.passes.quantization.calibration.widths import NARROW, WIDE, Widths
 from irbridge.passes.quantization.core.chains import ElementwiseChain
 from irbridge.passes.quantization.core.parameters import QuantParams
 from irbridge.passes.quantization.core.selection import candidates
@@ -23,24 +28,56 @@ _SHARING_COST = 1.1
 """Sharing parameters may multiply the noise of the tensors by at most this."""
 
 
-class Observed(NamedTuple):
-    histograms: dict[Value, HistogramObserver]
-    before_softmax: dict[Node, HistogramObserver]
-    """These observe a softmax's input, without what lies so far below its row's maximum that it has no effect."""
+Form = tuple[Value, int]
+"""A tensor may exist with 16 bits and with 8. This names one of the two."""
 
 
-def observe(model: Model, placement: Placement, calibration: Calibration) -> Observed:
-    graph, b = model.graph, Builder()
-    found = Observed(
-        {x: HistogramObserver() for x in placement.rounded},
-        {node: HistogramObserver() for node in placement.nodes if isinstance(node.op, ops.Softmax)},
-    )
-    records = found.histograms | {_effective_input(b, node): seen for node, seen in found.before_softmax.items()}
-    recorder = Recorder(model, Graph(graph.inputs, graph.nodes + b.nodes, graph.outputs), list(records), calibration)
-    for _, sample in calibration.samples("Calibrating"):
-        for array, seen in zip(recorder(sample), records.values()):
-            seen.add(array)
-    return found
+class Observed:
+    """Holds the observers of the quantised tensors."""
+
+    def __init__(self) -> None:
+        self.histograms: dict[Value, HistogramObserver] = {}
+        self.before_softmax: dict[Node, HistogramObserver] = {}
+        """These observe a softmax's input, without what lies so far below its row's maximum that it has no effect."""
+        self.channels: dict[Node, ChannelRanges] = {}
+        """These observe each layer's input by channel."""
+
+    def observe(
+        self, model: Model, placement: Placement, calibration: Calibration, masked: Mapping[Value, float]
+    ) -> None:
+        """Observes what has not been observed yet. `masked` has the number that some tensors hold where masked."""
+        graph, b = model.graph, Builder()
+        fresh = {x: HistogramObserver() for x in placement.rounded if x not in self.histograms}
+        observers: list[tuple[Value, Observer]] = [*fresh.items()]
+        by_input: dict[tuple[Value, int], ChannelRanges] = {}
+        for node in placement.nodes:
+            if isinstance(node.op, ops.Softmax) and node not in self.before_softmax:
+                observers.append((_effective_input(b, node), self.before_softmax.setdefault(node, HistogramObserver())))
+            elif (layer := Layer.of(node)) and node not in self.channels:
+                key = node.inputs[0], layer.channel_axis
+                self.channels[node] = by_input.setdefault(key, ChannelRanges(layer.channel_axis))
+        observers += [(x, ranges) for (x, _), ranges in by_input.items()]
+        values = list(dict.fromkeys(x for x, _ in observers))
+        recorder = Recorder(model, Graph(graph.inputs, graph.nodes + b.nodes, graph.outputs), values, calibration)
+        for _, sample in calibration.samples("Calibrating"):
+            arrays = dict(zip(values, recorder(sample)))
+            for x, observer in observers:
+                observer.add(arrays[x])
+        self.histograms |= fresh
+        self._add_unseen(fresh, masked, pixel_values(graph))
+
+    def _add_unseen(
+        self, fresh: Mapping[Value, HistogramObserver], masked: Mapping[Value, float], pixels: Set[Value]
+    ) -> None:
+        """Adds what is known to occur though no sample held it: a mask's number, and every value of a pixel."""
+        for x, seen in fresh.items():
+            if x in pixels:
+                seen.add(np.tile(np.arange(256), 8))
+            elif x in masked and max(map(abs, seen.limits)) < abs(masked[x]) / 2:
+                unseen = np.full(min(seen.count // 8 + 1, 1 << 16), masked[x])
+                softmaxes = (each for node, each in self.before_softmax.items() if node.inputs[0] is x)
+                for observer in (seen, *softmaxes):
+                    observer.add(unseen)
 
 
 def _effective_input(b: Builder, softmax: Node) -> Value:
@@ -56,47 +93,69 @@ class SharedQuantParams:
     Each group is a tree, whose root holds the error models of all its members.
     """
 
-    def __init__(self, placement: Placement, observed: Observed, dtype: DType) -> None:
-        self._placement, self._observed, self._dtype = placement, observed, dtype
-        self._parents: dict[Value, tuple[Value, float]] = {}
-        self._error_models: dict[Value, dict[object, ErrorModel]] = {x: {} for x in placement.rounded}
-        self._choices: dict[Value, Choice] = {}
+    def __init__(self, placement: Placement, observed: Observed, widths: Widths) -> None:
+        self._placement, self._observed, self.widths = placement, observed, widths
+        self._parents: dict[Form, tuple[Form, float]] = {}
+        self._error_models: dict[Form, dict[object, ErrorModel]] = defaultdict(dict)
+        self._choices: dict[Form, Choice] = {}
         self._joins: list[tuple[Node, Value]] = []
         self._compared: list[Node] = []
         for node in placement.nodes:
             self._connect(node)
         for x in placement.rounded:
-            if x in placement.graph.outputs or any(user not in placement.nodes for user in placement.users[x]):
-                self._add_error_model(x, x, ErrorModel.of(observed.histograms[x]))
-        self.makers = {x: self._root(x)[0] for x in placement.rounded}
-        """This maps each tensor to the earliest one that it is selected from and shares its parameters with."""
+            leaves = x in placement.graph.outputs or any(user not in placement.nodes for user in placement.users[x])
+            if leaves:
+                seen = observed.histograms[x]  # Rare extremes, such as detections, may be all that the reader is after.
+                self._add_error_model(self._read(None, x), (x, None), ErrorModel.of(seen)._replace(kept=seen.limits))
+        for x in reversed(placement.rounded):
+            if len(widths.forms(x)) > 1:  # The narrow form is made from the wide one, which must therefore hold it.
+                for key, error_model in self._error_models[x, NARROW].items():
+                    self._add_error_model((x, WIDE), (key, NARROW), error_model)
+        self.makers = {(x, bits): self._root((x, bits))[0] for x in placement.rounded for bits in widths.forms(x)}
+        """This maps each form to the earliest one that it is selected from and shares its parameters with."""
         for node, x in reversed(self._joins):
             self._join_if_cheap(node, x)
         for node in self._compared:
-            self._join(*node.inputs)
+            self._join(*(self._read(node, x) for x in node.inputs))
 
-    def __getitem__(self, x: Value) -> QuantParams:
-        root, factor = self._root(x)
+    def of(self, x: Value, bits: int) -> QuantParams:
+        root, factor = self._root((x, bits))
         qparams = self._choice(root).qparams
         return qparams._replace(scale=float(np.float32(qparams.scale * factor)))
 
-    def noise(self, x: Value) -> float:
-        return self._choice(self._root(x)[0]).noise
+    def noise(self, x: Value, bits: int) -> float:
+        return self._choice(self._root((x, bits))[0]).noise
 
-    def _choice(self, root: Value) -> Choice:
+    def coarsen(self, factors: Mapping[Form, float]) -> None:
+        """Multiplies the scales of these forms, and of all that share them."""
+        by_root: dict[Form, float] = {}
+        for form, factor in factors.items():
+            root = self._root(form)[0]
+            by_root[root] = max(by_root.get(root, 1), factor)
+        for root, factor in by_root.items():
+            qparams, noise = self._choice(root)
+            self._choices[root] = Choice(qparams._replace(scale=qparams.scale * factor), noise * factor**2)
+
+    def _read(self, reader: Node | None, x: Value) -> Form:
+        return x, self.widths.read(reader, x)
+
+    def _result(self, x: Value) -> Form:
+        return x, self.widths.of(x)
+
+    def _choice(self, root: Form) -> Choice:
         if root not in self._choices:
-            self._choices[root] = choose_qparams(list(self._error_models[root].values()), self._dtype)
+            self._choices[root] = choose_qparams(list(self._error_models[root].values()), _dtype(root))
         return self._choices[root]
 
-    def _root(self, x: Value) -> tuple[Value, float]:
+    def _root(self, form: Form) -> tuple[Form, float]:
         total = 1.0
-        while x in self._parents:
-            x, factor = self._parents[x]
+        while form in self._parents:
+            form, factor = self._parents[form]
             total *= factor
-        return x, total
+        return form, total
 
-    def _add_error_model(self, x: Value, key: object, error_model: ErrorModel) -> None:
-        root, factor = self._root(x)
+    def _add_error_model(self, form: Form, key: object, error_model: ErrorModel) -> None:
+        root, factor = self._root(form)
         self._error_models[root][key] = error_model.divided(factor)
 
     def _connect(self, node: Node) -> None:
@@ -104,42 +163,42 @@ class SharedQuantParams:
         if chain := placement.chains.get(node.output):
             self._connect_chain(node.output, chain)
             return
-        if node.output.dtype is BOOL and all(x in seen for x in node.inputs):
+        if node.output.dtype is BOOL and all(x in placement.rounded for x in node.inputs):
             self._compared.append(node)
         chosen = chosen_from(node) if node.output in placement.rounded else ()
-        varying = [x for x in dict.fromkeys(chosen) if x in seen]
-        for x in (x for x in node.inputs if x in seen and x not in varying):
+        varying = [x for x in dict.fromkeys(chosen) if x in placement.rounded]
+        for x in (x for x in node.inputs if x in placement.rounded and x not in varying):
             softened = self._observed.before_softmax.get(node)
-            self._add_error_model(x, node if softened else x, ErrorModel.of(softened or seen[x]))
+            self._add_error_model(self._read(node, x), node if softened else x, ErrorModel.of(softened or seen[x]))
         if len(varying) == 1 and len(chosen) == 1:
-            self._parents[node.output] = varying[0], 1.0
+            self._parents[self._result(node.output)] = self._read(node, varying[0]), 1.0
             if not candidates(node):  # Interpolation narrows the range, but a clipped operand still shows in it.
-                self._add_error_model(varying[0], varying[0], ErrorModel.of(seen[varying[0]]))
+                self._add_error_model(self._read(node, varying[0]), varying[0], ErrorModel.of(seen[varying[0]]))
             return
         for x in varying:
-            self._add_error_model(x, (node, x), ErrorModel.of(seen[x]))
+            self._add_error_model(self._read(node, x), (node, x), ErrorModel.of(seen[x]))
             self._joins.append((node, x))
         if isinstance(node.op, ops.Indexing) and node.inputs[0].const is not None and chosen:
             # Other rows of the table will be looked up than the samples did.
-            self._add_error_model(node.output, node, error_model_of_constant(node.inputs[0]))
+            self._add_error_model(self._result(node.output), node, error_model_of_constant(node.inputs[0]))
 
     def _connect_chain(self, result: Value, chain: ElementwiseChain) -> None:
         placement, seen = self._placement, self._observed.histograms
-        if all(placement.continues_chain(user, result) for user in placement.users.get(result, [])) and (
-            result not in placement.rounded
-        ):
+        is_inside = all(placement.continues_chain(user, result) for user in placement.users.get(result, []))
+        if is_inside and result not in placement.rounded:
             return
-        if result in placement.rounded and (factor := scale_factor(chain)):
-            self._parents[result] = chain.source, factor
+        source = self._read(chain.nodes[0], chain.source)
+        if result in placement.rounded and (factor := scale_factor(chain)) and source[1] == self.widths.of(result):
+            self._parents[self._result(result)] = source, factor
         elif result.dtype is FLOAT32:
-            self._add_error_model(chain.source, chain, ErrorModel.of(seen[chain.source], chain.results))
+            self._add_error_model(source, chain, ErrorModel.of(seen[chain.source], chain.results))
         else:
-            self._add_error_model(chain.source, chain.source, ErrorModel.of(seen[chain.source]))
+            self._add_error_model(source, chain.source, ErrorModel.of(seen[chain.source]))
 
-    def _join(self, x: Value, y: Value) -> None:
+    def _join(self, x: Form, y: Form) -> None:
         """Merges two groups, since only values with equal parameters can be compared exactly."""
         (own, own_factor), (other, other_factor) = self._root(x), self._root(y)
-        if own is not other:
+        if own != other:
             self._parents[own] = other, other_factor / own_factor
             self._error_models[other] |= {
                 k: each.divided(other_factor / own_factor) for k, each in self._error_models[own].items()
@@ -148,8 +207,11 @@ class SharedQuantParams:
 
     def _join_if_cheap(self, node: Node, x: Value) -> None:
         """An operand with the parameters of the result that is selected from it is rounded once, not twice."""
-        (own, own_factor), (other, other_factor) = self._root(x), self._root(node.output)
-        if own is other:
+        (own, own_factor), (other, other_factor) = (
+            self._root(self._read(node, x)),
+            self._root(self._result(node.output)),
+        )
+        if own == other:
             self._error_models[own].pop((node, x))
             self._choices.pop(own, None)
             return
@@ -157,10 +219,14 @@ class SharedQuantParams:
         rest = {key: each.divided(factor) for key, each in self._error_models[own].items() if key != (node, x)}
         both = {**self._error_models[other], **rest}
         apart = self._choice(own).noise + self._choice(other).noise
-        together = choose_qparams(list(both.values()), self._dtype)
+        together = choose_qparams(list(both.values()), _dtype(other))
         if not rest or together.noise <= _SHARING_COST * apart:
             self._parents[own] = other, factor
             self._error_models[other], self._choices[other] = both, together
+
+
+def _dtype(form: Form) -> DType:
+    return dtypes.integer(form[1], signed=True)
 
 
 def error_model_of_constant(constant: Value) -> ErrorModel:

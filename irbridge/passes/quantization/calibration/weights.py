@@ -29,12 +29,12 @@ class RoundedWeight(NamedTuple):
     """This is the power of the errors, as a share of the weight's."""
 
     @classmethod
-    def of(cls, weight: Value, axes: WeightAxes, least_scale: Array | float = 0) -> RoundedWeight:
+    def of(cls, weight: Value, axes: WeightAxes) -> RoundedWeight:
         array, axis = weight.array(), axes.channels
         rows = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
         scales, errors = best_scales(rows, 8)
         shape = [-1 if other == axis else 1 for other in range(array.ndim)]
-        scale = np.maximum(scales.reshape(shape), least_scale).astype(np.float32)
+        scale = scales.reshape(shape).astype(np.float32)
         return cls(weight, axes, scale, float(errors.sum() / (np.square(rows).sum(dtype=np.float64) or 1)))
 
     def quantized(self, array: Array) -> Array:
@@ -52,17 +52,24 @@ class RoundedWeight(NamedTuple):
         )
 
 
-def round_weight(layer: Layer, qparams: QuantParams) -> RoundedWeight:
-    """A nearly dead channel gets a coarser scale, so that its bias fits the accumulator."""
-    weight, axis = layer.node.inputs[1], layer.axes.channels
-    if not all(np.isfinite(x.array()).all() for x in layer.node.inputs[1:]):
-        raise UnsupportedError(
-            f"{layer.node.origin}: a weight is not finite; exempt the node with {Remedy('keep_float')}"
-        )
-    least = np.abs(layer.bias())[layer.channels.outputs] / (
-        qparams.scale * _LARGEST_BIAS * (1 << qparams.dtype.bits - 8)
-    )
-    return RoundedWeight.of(weight, layer.axes, least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True))
+class WeightRounder:
+    """Searches the scales of each weight once, however many plans are tried."""
+
+    def __init__(self) -> None:
+        self._searched: dict[tuple[Value, int], RoundedWeight] = {}
+
+    def rounded(self, layer: Layer, qparams: QuantParams) -> RoundedWeight:
+        """A nearly dead channel gets a coarser scale, so that its bias fits the accumulator."""
+        weight, axis = layer.node.inputs[1], layer.axes.channels
+        if (weight, axis) not in self._searched:
+            if not all(np.isfinite(x.array()).all() for x in layer.node.inputs[1:]):
+                way_out = f"exempt the node with {Remedy('keep_float')}"
+                raise UnsupportedError(f"{layer.node.origin}: a weight is not finite; {way_out}")
+            self._searched[weight, axis] = RoundedWeight.of(weight, layer.axes)
+        found, steps = self._searched[weight, axis], _LARGEST_BIAS << qparams.dtype.bits - 8
+        least = np.abs(layer.bias())[layer.channels.outputs] / (qparams.scale * steps)
+        least = least.max(tuple(set(range(weight.rank)) - {axis}), keepdims=True)
+        return found._replace(scale=np.maximum(found.scale, least).astype(np.float32))
 
 
 def corrected_bias(layer: Layer, weight: RoundedWeight, mean: Array, rounded_mean: Array) -> Array:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Sequence, Set
 
 from irbridge import ops
 from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
-from irbridge.ir import Model, Node, Value, dtypes
+from irbridge.ir import Graph, Model, Node, Value, dtypes
+from irbridge.ir.graph import Origin
+from irbridge.lowering.constant_scatters import scatter_as_slices
 from irbridge.lowering.target import QuantizationConstraints
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core.parameters import (
@@ -53,9 +56,28 @@ def fuse_quantization(
     """Each result stays within one step. What has no integer form stays float, and is noted with the reason."""
     if not has_quantized_activations(model.graph):
         return
-    exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
-    regions: dict[Rewriter, Region] = {}
     reasons: dict[Node, str] = {}
+    exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
+    for node, failure in _fuse(model.graph, constraints, exempt).items():
+        reasons.setdefault(failure.node or node, str(failure))
+    note_islands(model, reasons)
+
+
+def slice_constant_scatters(graph: Graph) -> None:
+    """Slices and concatenations have an integer form on every target, which scatters do not."""
+    if has_quantized_activations(graph):
+        rewrite(graph, lambda b, node: scatter_as_slices(b, node.op, *node.inputs), again=True, literal=True)
+
+
+def too_fine_scales(graph: Graph, constraints: QuantizationConstraints) -> dict[Node, float]:
+    """Finds each Quantize whose integer form needs a coarser scale, and by what factor. It uses the graph up."""
+    failures = _fuse(graph, constraints, set())
+    return {node: failure.excess for node, failure in failures.items() if 1 < failure.excess < math.inf}
+
+
+def _fuse(graph: Graph, constraints: QuantizationConstraints, exempt: Set[Origin]) -> dict[Node, StaysFloat]:
+    regions: dict[Rewriter, Region] = {}
+    failures: dict[Node, StaysFloat] = {}
     biases: dict[tuple[Value, bytes], Value] = {}
 
     def fuse(b: Rewriter, node: Node) -> Value | None:
@@ -68,11 +90,11 @@ def fuse_quantization(
         try:
             return regions[b].attempt(node.op.to.bits, lambda: _integer_form(regions[b], node))
         except StaysFloat as failure:
-            reasons.setdefault(failure.node or node, str(failure))
+            failures[node] = failure
             return None
 
-    rewrite(model.graph, fuse, again=True, share=True)
-    note_islands(model, reasons)
+    rewrite(graph, fuse, again=True, share=True)
+    return failures
 
 
 def _with_known_bias(b: Rewriter, node: Node, biases: dict[tuple[Value, bytes], Value]) -> Value | None:

@@ -16,6 +16,14 @@ from irbridge.passes.quantization.to_integers.wide_range import headroom_for, re
 _MOST_HEADROOM = {8: 18, 16: 12}
 
 
+def fits_16_bits(node: Node) -> bool:
+    """It is False for a norm over so many elements that it has an integer form only with 8 bits."""
+    if not isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.InstanceNorm):
+        return True
+    axis = 2 if isinstance(node.op, ops.InstanceNorm) else node.op.axis
+    return not dims.is_less(1 << _MOST_HEADROOM[16], dims.product(node.output.shape[axis:]))
+
+
 @scales(ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm)
 def _norm(r: Region, node: Node) -> Scaled:
     op, b, x = node.op, r.b, r.operand(node.inputs[0], "its input")

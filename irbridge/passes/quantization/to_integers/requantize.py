@@ -31,7 +31,9 @@ def requantize(b: Builder, x: Scaled, qparams: QuantParams) -> Value:
         (steps,) = arithmetic.aligned(b, [steps])
     steps = _within_rescale_range(b, steps, span)
     if not steps.error.max() <= MOST_ERROR:
-        raise StaysFloat("32-bit arithmetic cannot keep it within one step, since its scales lie too far apart")
+        failure = StaysFloat("32-bit arithmetic cannot keep it within one step, since its scales lie too far apart")
+        failure.excess = float(steps.error.max()) / MOST_ERROR
+        raise failure
     return arithmetic.rescale(b, steps, steps.scale, qparams.dtype, zero_point)
 
 

@@ -19,6 +19,8 @@ class StaysFloat(Exception):
     """A computation has no integer form. The text says why, and `node` where; no node means that it never was one."""
 
     node: Node | None = None
+    excess = 0.0
+    """If it is above 1, a result whose scale is this many times coarser would have an integer form."""
 
 
 class Scaled(NamedTuple):

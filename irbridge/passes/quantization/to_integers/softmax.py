@@ -22,6 +22,13 @@ _NEGLIGIBLE = 30
 _EXPONENT_BITS = 22
 
 
+def fits_16_bits(node: Node) -> bool:
+    """It is False for a softmax over so many elements that it has an integer form only with 8 bits."""
+    return not (
+        isinstance(node.op, ops.Softmax) and dims.is_less(1 << _MOST_HEADROOM[16], node.output.shape[node.op.axis])
+    )
+
+
 @scales(ops.Softmax)
 def _softmax(r: Region, node: Node) -> Scaled:
     assert isinstance(node.op, ops.Softmax)
