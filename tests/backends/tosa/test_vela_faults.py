@@ -8,6 +8,7 @@ import pytest
 
 import irbridge
 from irbridge import ops
+from irbridge.backends.tosa.npu.stream_size import unrolled_bytes
 from irbridge.ir import Model, Port
 from irbridge.ir.dtypes import INT8, INT16, INT32
 from irbridge.runtimes import vela
@@ -206,6 +207,28 @@ def test_what_vela_refuses_is_written_in_another_form(build, configuration, tmp_
     model, feeds = modelled(build)
     irbridge.save(model, tmp_path / "m.tosa", npu=configuration)
     assert gives_same_bits(compiled(tmp_path / "m.tosa", configuration), model, feeds)
+
+
+UNROLLED = {
+    "product": lambda b: b.product_of(b.feed((2, 20, 16), INT8), b.feed((2, 16, 100), INT8)),
+    "batch": lambda b: b.apply(ops.MaxPool((1, 1), (1, 1), NO_PADS, LAST, (2, 2)), b.image(shape=(100, 6, 6, 4))),
+    "inner axes": lambda b: b.transpose(b.image(shape=(10, 30, 5, 7)), (0, 1, 3, 2)),
+    "all axes": lambda b: b.transpose(b.image(shape=(5, 15, 25, 8)), (3, 2, 1, 0)),
+}
+
+
+@pytest.mark.parametrize("name", UNROLLED)
+def test_the_foreseen_size_of_a_command_stream_is_near_but_not_above_the_true_one(name, tmp_path):
+    irbridge.save(modelled(UNROLLED[name])[0], path := tmp_path / "m.tosa", npu=U55)
+    foreseen = sum(unrolled_bytes(node, is_u55=True) for node in irbridge.load(path).graph.nodes)
+    (node,) = irbridge.load(compiled(path, U55)).graph.nodes
+    assert foreseen <= node.op.program.content.stream.words.nbytes < 3 * foreseen
+
+
+def test_a_command_stream_above_16_mib_is_refused(tmp_path):
+    model, _ = modelled(lambda b: b.product_of(b.feed((1, 2, 2), INT8), b.feed((1, 2, 101_000), INT8)))
+    with pytest.raises(irbridge.UnsupportedError, match="16 MiB of commands or more"):
+        irbridge.save(model, tmp_path / "m.tosa", npu=U55)
 
 
 @pytest.mark.parametrize("configuration", ["ethos-u55-64", "ethos-u85-512"])

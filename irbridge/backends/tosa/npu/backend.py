@@ -12,6 +12,7 @@ from irbridge.backends.tosa.backend import TosaBackend
 from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, sizes, strides, transposing, windows  # noqa: F401
 from irbridge.backends.tosa.npu.faults import Family
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unstorable_tensors
+from irbridge.backends.tosa.npu.stream_size import overlong_stream
 from irbridge.backends.tosa.npu.units import UNITS
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem, Remedy, quoted
@@ -37,7 +38,12 @@ class NpuBackend(TosaBackend):
         given = (port for port, x in zip(model.outputs, model.output_values) if x.dtype.is_float and not x.producer)
         cause = f"no quantised node computes it, and {FLOATS}; leave it out of {Remedy('outputs')}"
         floats = [Problem(f"output {quoted(port.name)}", cause) for port in given]
-        return super().boundary_problems(model) + unstorable + floats
+        return (
+            super().boundary_problems(model)
+            + unstorable
+            + floats
+            + overlong_stream(model.graph, self._unit.is_u55_or_u65)
+        )
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
         """There is no fall-back to the CPU, so the model must be cut where the NPU's part ends."""
