@@ -1,17 +1,16 @@
-"""From a float ONNX model to a command stream for an Ethos-U NPU.
+"""From a float ONNX model to firmware for an Ethos-U NPU.
 
     pip install ethos-u-vela
     python examples/int8_to_vela.py [FOLDER]
 
-It makes a small network with random weights, quantises it to integer TOSA in one call, runs that as the
-application on the device would, and compiles it with Vela if Vela is installed.
+It makes a small network with random weights, quantises it, compiles it with Vela, and runs the command stream on
+irbridge's executor. It leaves model.h for TensorFlow Lite Micro, and model_raw.h for bare_driver.c.
 """
 
 from __future__ import annotations
 
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +30,7 @@ classifier (float[1, 3, 32, 32] image) => (float[1, 10] scores) {
     scores = Gemm <transB = 1> (flat, head_weight, head_bias)
 }"""
 WEIGHT_SHAPES = {"stem": (16, 3, 3, 3), "branch": (16, 16, 3, 3), "head": (10, 16)}
+NPU = "ethos-u55-128"
 
 
 def make_float_model(path: Path, random: np.random.Generator) -> None:
@@ -42,33 +42,55 @@ def make_float_model(path: Path, random: np.random.Generator) -> None:
     onnx.save(model, path)
 
 
-def as_on_the_device(path: Path, report: irbridge.Report, image: np.ndarray) -> np.ndarray:
+def compile_with_vela(path: Path, output_format: str) -> None:
+    options = ["--accelerator-config", NPU, "--output-format", output_format, "--output-dir", str(path.parent)]
+    subprocess.run([sys.executable, "-m", "ethosu.vela", str(path), *options], check=True, timeout=300)
+
+
+def as_on_the_device(compiled: Path, image: np.ndarray) -> np.ndarray:
     """The application quantises the image, puts its channels last, and dequantises the scores."""
-    (given,), (scores,) = report.result.inputs, report.result.outputs
+    model = irbridge.inspect(compiled).model
+    (given,), (scores,) = model.inputs, model.outputs
     codes = np.clip(np.rint(image / given.scale) + given.zero_point, -128, 127).astype(np.int8)
-    result = irbridge.run(path, {"image": codes.transpose(0, 2, 3, 1)})["scores"]
+    result = irbridge.run(compiled, {"image": codes.transpose(0, 2, 3, 1)})["scores"]
     return scores.scale * (result.astype(np.float32) - scores.zero_point)
+
+
+def write_raw_header(raw: Path, header: Path) -> None:
+    """Writes what the bare driver needs of Vela's raw output, for a model with one input and one output."""
+    with np.load(raw) as arrays:
+        lines = [f"#define SCRATCH_BYTES {arrays['scratch_size']}"]
+        for side in ("input", "output"):
+            size = arrays[f"{side}_shape"][0].prod() * arrays[f"{side}_elem_size"][0]
+            lines += [f"#define {side.upper()}_OFFSET {arrays[f'{side}_offset'][0]}"]
+            lines += [f"#define {side.upper()}_BYTES {size}"]
+        for name in ("cmd_data", "weight_data"):
+            numbers = ", ".join(map(str, arrays[name].tobytes()))
+            lines += [f"alignas(16) static const uint8_t {name}[] = {{{numbers}}};"]
+    header.write_text("\n".join(lines) + "\n")
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    source, result, random = folder / "float.onnx", folder / "int8.tosa", np.random.default_rng(0)
+    source, integer, random = folder / "float.onnx", folder / "int8.tflite", np.random.default_rng(0)
     make_float_model(source, random)
     new_image, *images = random.standard_normal((33, 1, 3, 32, 32), np.float32)  # Use real ones for a real model.
 
-    samples = ({"image": image} for image in images)
-    report = irbridge.convert(source, result, quantize="int8", calibration=samples, npu="ethos-u55", io_layout="nhwc")
-    print(report)
+    samples = [{"image": image} for image in images]
+    print(irbridge.convert(source, integer, quantize="int8", calibration=samples, npu=NPU, io_layout="nhwc"))
 
+    compile_with_vela(integer, "tflite")
+    compiled = folder / "int8_vela.tflite"
+    print(verification := irbridge.verify(integer, compiled))
+    if not verification:
+        sys.exit("The command stream computes something else than the model that Vela was given.")
     wanted = irbridge.run(source, {"image": new_image})["scores"]
-    error = np.abs(as_on_the_device(result, report, new_image) - wanted).max() / np.abs(wanted).max()
+    error = np.abs(as_on_the_device(compiled, new_image) - wanted).max() / np.abs(wanted).max()
     print(f"Largest error on a new image: {error:.1%} of the largest score")
 
-    if find_spec("ethosu") is None:
-        print("Vela is not installed. To compile for the NPU: pip install ethos-u-vela")
-        return
-    options = ["--accelerator-config", "ethos-u55-128", "--output-format", "raw", "--output-dir", str(folder)]
-    subprocess.run([sys.executable, "-m", "ethosu.vela", str(result), *options], check=True, timeout=300)
+    print(irbridge.convert(compiled, folder / "model.h"))
+    compile_with_vela(integer, "raw")
+    write_raw_header(folder / "int8_vela.npz", folder / "model_raw.h")
 
 
 if __name__ == "__main__":

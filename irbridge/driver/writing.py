@@ -108,6 +108,11 @@ def lowered_for(
 ) -> Lowered:
     """Lowers the model in place, or raises an error that lists what prevents that."""
     source = summarize(model)
+    if model.format == output.format.name == "tflite" and not options.given:
+        from irbridge.backends.tflite.compiled import writer_of_compiled
+
+        if writer := writer_of_compiled(model):
+            return Lowered(source, model, writer)
     backend, problems = prepare(model, output.format, options, output.text_form is not None, after_stage)
     if problems:
         raise UnsupportedError.listing(f"{printable(model.label)} cannot be written as {backend.title}", problems)

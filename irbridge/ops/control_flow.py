@@ -130,7 +130,7 @@ class Opaque(Unfoldable):
 
 
 class Compiled(Opaque):
-    """A part of a model that a compiler has turned into code for a device. No format can write it.
+    """A part of a model that a compiler has turned into code for a device. No pass can lower it.
 
     `run` executes `program`. The reader leaves it unset, and the driver attaches the device's executor.
     """

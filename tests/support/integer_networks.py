@@ -16,6 +16,7 @@ LAYERS = (
     *("conv", "conv", "conv", "pool", "pool", "rescale", "rescale", "sum_of_two", "sum_of_two", "product", "wide"),
     *("wide", "bounded", "table", "regroup", "regroup", "permute", "permute", "part", "part", "join", "join"),
     *("padding", "padding", "repeat", "flip", "reduction", "matrix_product", "resize", "convert", "choose"),
+    *("unstack", "stack"),
 )
 
 
@@ -172,6 +173,18 @@ class IntegerNetwork(Builder):
     def join(self, x):
         parts = [x, self.pick(x, self.other(x), self.other(x), self.other(x))]
         return self.concat(parts[:: self.pick(1, -1)], self.axis(x))
+
+    def unstack(self, x):
+        """Takes one of several tensors, as attention takes its queries, keys and values."""
+        leading = self.pick((3,), (3, 1), (1, 3))[: max(6 - x.rank, 0)]
+        if 3 not in leading:
+            return x
+        whole = self.feed((*leading, *x.shape), x.dtype)
+        return self.reshape(self.slice(whole, leading.index(3), self.pick(0, 1, 2), 1), x.shape)
+
+    def stack(self, x):
+        shape = (*self.pick((1,), (1, 1))[: max(6 - x.rank, 0)], *x.shape)
+        return self.concat([self.reshape(part, shape) for part in (self.other(x), x)], self.pick(0, 0, len(shape) - 1))
 
     def padding(self, x):
         axes = (1, 2) if x.rank == 4 and self.pick(True, False) else [self.axis(x)]

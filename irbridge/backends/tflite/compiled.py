@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.backend import Backend, Written
-from irbridge.backends.tflite.backend import write_record
 from irbridge.formats.destination import Destination
+from irbridge.formats.tflite.c_array import write_in_any_form
 from irbridge.formats.tflite.records import ModelRecord
 from irbridge.ir import Model
 
@@ -17,7 +17,7 @@ class CompiledFileWriter(Backend[None]):
         self._file = file
 
     def write(self, model: Model, destination: Destination) -> Written:
-        write_record(self._file, destination)
+        write_in_any_form(self._file, destination)
         requirements = {"register": sorted(model.operators)}
         return Written("3", model.operators, list(model.input_names), list(model.output_names), requirements)
 

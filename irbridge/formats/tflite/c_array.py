@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from irbridge.errors import InvalidModelError
+from irbridge.formats.destination import Destination
 from irbridge.formats.tflite.records import ModelRecord, TensorRecord
 from irbridge.formats.tflite.schema import ALIGNMENT
 from irbridge.formats.tflite.writer import write_file
@@ -16,6 +17,15 @@ _ARRAY_START = r"(?i:\{\s*+(?:0x[0-9a-f]{1,2}\s*+,\s*+){4}0x54\s*+,\s*+0x46\s*+,
 """Matches the start of a list of hexadecimal bytes that has TFLite's identifier, as `xxd -i` also writes it."""
 _BYTES_IN_A_LINE = 16
 _BYTE_TEXTS = np.array([list(b" 0x%02x," % byte) for byte in range(256)], np.uint8)
+
+
+def write_in_any_form(model: ModelRecord, destination: Destination) -> None:
+    """Writes a binary file or C source, as the destination's suffix says."""
+    with destination.single() as file:
+        if destination.text_form:
+            write_array(model, file, destination.path.stem, is_header=destination.text_form == "h")
+        else:
+            write_file(model, file)
 
 
 def write_array(model: ModelRecord, file: BinaryIO, name: str, *, is_header: bool) -> None:

@@ -79,6 +79,8 @@ class Program:
     """Gives the bytes of each region that the NPU may write."""
     inputs: Sequence[Placement]
     outputs: Sequence[Placement]
+    file: ModelRecord | None = None
+    """The whole file that holds the program."""
     keeps_memory: bool = False
     """A later program may read what this one leaves in the scratch memory, without listing it among its inputs."""
 
@@ -126,6 +128,7 @@ def read_program(model: ModelRecord, subgraph: int, operator: Operator) -> Progr
         region_sizes=sizes,
         inputs=inputs,
         outputs=outputs,
+        file=model,
         keeps_memory=any(other.name == OPERATOR for other in later),
     )
 

@@ -52,6 +52,11 @@ def doubly_rounded_resize(b):
     return b.times(sums, 1 / 16, INT8, rounding="double")
 
 
+def unstacked_product(b):
+    queries = b.reshape(b.slice(b.feed((3, 1, 3, 5, 4), INT8), 0, 1, 1), (3, 5, 4))
+    return b.product_of(queries, b.feed((3, 4, 6), INT8))
+
+
 def folded_pad(b):
     padded = b.pad(b.image(), {1: (1, 1), 2: (1, 1)})
     return b.convolved(padded, ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (4, 3, 3, 4), zero_point=-30)
@@ -125,6 +130,8 @@ FAULTS = {
         [U55],
         lambda b: b.product_of(b.slice(b.feed((2, 5, 6), INT8), 1, 2, 2), b.feed((2, 6, 4), INT8)),
     ),
+    "unstacked product": ([U85], unstacked_product),
+    "slice at rank 5": ([U85], lambda b: b.cast(b.with_rank(b.slice(b.image(shape=(3, 7, 6, 4)), 0, 0, 1), 5), INT32)),
     "joined product": ([U55], joined_product),
     "joined magnitude": ([U85], joined_magnitude),
     "joined reduction": (

@@ -152,10 +152,22 @@ def merge_batches_of_averages(graph: Graph) -> None:
 
 def _batched_slice(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Vela recurses without end if it must split the batch of a region that has more leading ones than its reader."""
-    if isinstance(node.op, ops.Slice) and math.prod(dims.fixed_shape(node.output.shape)[:-3]) > 1:
-        shapes = (x.shape for _, x in around.reads(node.output) if x.rank != node.output.rank)
-        if any(_without_leading_ones(shape) == _without_leading_ones(node.output.shape) for shape in shapes):
-            yield Barrier(node)
+    is_batched = isinstance(node.op, ops.Slice) and math.prod(dims.fixed_shape(node.output.shape)[:-3]) > 1
+    if is_batched and _other_ranks(around, node.output):
+        yield Barrier(node)
+
+
+def _slice_of_high_rank(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An Ethos-U85 reads too little of a region that is seen at two ranks, if one of them is above 4."""
+    ranks = _other_ranks(around, node.output) if isinstance(node.op, ops.Slice) else []
+    if ranks and max(node.output.rank, *ranks) > 4:
+        yield Barrier(node)
+
+
+def _other_ranks(around: Neighbours, x: Value) -> list[int]:
+    """Lists the ranks at which a value is read with more or fewer leading axes of size 1."""
+    views = (view for _, view in around.reads(x) if view.rank != x.rank)
+    return [view.rank for view in views if _without_leading_ones(view.shape) == _without_leading_ones(x.shape)]
 
 
 def _without_leading_ones(shape: Shape) -> Shape:
@@ -171,4 +183,5 @@ FAULTS = (
     Fault(_joined_window),
     Fault(_joined_unary, Family.U85),
     Fault(_batched_slice),
+    Fault(_slice_of_high_rank, Family.U85),
 )
