@@ -35,19 +35,20 @@ def verify_on_npu(
         return
     configuration, options = npus.configuration_of(npu), options_for(source, written.model, options)
     options = options.replace(rtol=None, atol=None)  # A tolerance for the source is none for the compiler.
-    found, report.npu_estimate = _compiled_and_compared(written, configuration, options)
+    found, report.npu_estimate = _compiled_and_compared(source, written, configuration, options)
     if not found and written.model.format == "tosa" and not written.model.states:
         found = replace(found, first_divergence=_first_wrong_node(written, output, configuration, options))
     report.npu_verification = found
 
 
 def _compiled_and_compared(
-    written: Side, configuration: str, options: VerifyOptions
+    source: Model, written: Side, configuration: str, options: VerifyOptions
 ) -> tuple[Verification, NpuEstimate]:
     model = written.model
     with tempfile.TemporaryDirectory(dir=written.source.parent) as folder, OpenFiles():
         path = vela.compile_file(written.source, configuration, Path(folder))
-        estimate = vela.read_estimate(Path(folder), configuration, model)
+        # A TOSA operator records its source node, whereas a TFLite tensor is only named after it.
+        estimate = vela.read_estimate(Path(folder), configuration, model if model.format == "tosa" else source)
         try:
             # TOSA's result has already been held to Arm's reference model, and the evaluator is quicker.
             expected = Side(model) if model.format == "tosa" else written
@@ -69,7 +70,7 @@ def _first_wrong_node(written: Side, output: Output, configuration: str, options
             with OpenFiles():
                 write_model(_beginning(written.model, end), output._replace(path=path), WriteOptions())
                 part = Side(read_whole_model(path, ReadOptions()), path)
-                return not _compiled_and_compared(part, configuration, options)[0]
+                return not _compiled_and_compared(part.model, part, configuration, options)[0]
         except IRBridgeError:
             return False
 

@@ -53,8 +53,8 @@ def compile_file(source: Path, configuration: str, folder: Path) -> Path:
     return compiled
 
 
-def read_estimate(folder: Path, configuration: str, written: Model) -> NpuEstimate:
-    """Reads the tables that `compile_file` left in a folder. `written` is the model that was compiled."""
+def read_estimate(folder: Path, configuration: str, model: Model) -> NpuEstimate:
+    """Reads the tables that `compile_file` left in a folder. The model tells from which source node a name comes."""
     (summary,), layers = _rows(folder, "*_summary_*.csv"), _rows(folder, "*_per-layer.csv")
 
     def used(memory: str) -> int:
@@ -67,7 +67,7 @@ def read_estimate(folder: Path, configuration: str, written: Model) -> NpuEstima
         sram_bytes=used("sram"),
         flash_bytes=used("on_chip_flash") + used("off_chip_flash"),
         dram_bytes=used("dram"),
-        layer_cycles=_by_source_node(layers, written),
+        layer_cycles=_by_source_node(layers, model),
     )
 
 
@@ -76,9 +76,10 @@ def _rows(folder: Path, pattern: str) -> list[dict[str, str]]:
     return [row for text in texts for row in csv.DictReader(text.splitlines(keepends=True))]
 
 
-def _by_source_node(rows: list[dict[str, str]], written: Model) -> dict[str, int]:
+def _by_source_node(rows: list[dict[str, str]], model: Model) -> dict[str, int]:
     """A row is named after its result, perhaps with a suffix. Any other row is a step towards the next named one."""
-    nodes = {y.name: node.origin.name for node in written.graph.walk() for y in node.outputs if y.name}
+    nodes = {node.origin.name: node.origin.name for node in model.graph.walk()}
+    nodes |= {y.name: node.origin.name for node in model.graph.walk() for y in node.outputs if y.name}
     cycles, pending = Counter[str](), 0
     for row in rows:
         name, pending = row["Name"] or "", pending + round(float(row["Op Cycles"]))

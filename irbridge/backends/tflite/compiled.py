@@ -26,4 +26,7 @@ def writer_of_compiled(model: Model) -> CompiledFileWriter | None:
     """Returns None unless the model is the whole of a compiled file."""
     programs = (node.op.program for node in model.graph.walk() if isinstance(node.op, ops.Compiled))
     program, facts = next(programs, None), model.native.get("tflite")
-    return CompiledFileWriter(program.content.file) if program and facts and facts.describes(model) else None
+    if not (program and facts):
+        return None
+    is_whole = [*model.input_names, *model.output_names] == [*facts.described_inputs, *facts.described_outputs]
+    return CompiledFileWriter(program.content.file) if is_whole else None
