@@ -92,7 +92,8 @@ def test_command_streams_share_memory_around_an_operator_on_the_cpu(tmp_path):
     joined = b.tensor((1, 6, 6, 16), like=x)
     b.graph.operators.append(Operator(code="CONCATENATION", inputs=[kept, sine], outputs=[joined], options={"axis": 3}))
     source = b.save(joined, tmp_path / "m.tflite")
-    assert irbridge.inspect(result := compiled(source, U55)).model.operators["ethos-u"] == 2
+    result = compiled(source, U55)
+    assert irbridge.inspect(result).model.operators["ethos-u"] == 2
     (got,) = irbridge.run(result, {"t0": b.feeds[0]}).values()
     np.testing.assert_array_equal(got, on_reference_kernels(source, b.feeds))
 
