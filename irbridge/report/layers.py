@@ -25,10 +25,6 @@ class LayerRecorder:
         self.quantization = _quantization(source)
         """This gives, by the name of a node, the quantisation parameters of its operands and its result."""
         self.noted_nodes = source.noted_nodes
-        self._users: dict[SourceNode, list[SourceNode]] = {node: [] for node in self.nodes}
-        for node in self.nodes:
-            for source_node in node.sources:
-                self._users[source_node].append(node)
         self._named = {node.name: node for node in self.nodes if not node.is_port}
         self._hosts: dict[str, str | None] = {}
         """For each node whose ops are gone, this names the node whose ops took its place at that stage."""
@@ -70,7 +66,7 @@ class LayerRecorder:
         for _ in range(_FARTHEST_FUSION):
             if pending:
                 yield pending[0]
-                pending += self._users[pending.popleft()]
+                pending += pending.popleft().users
 
     def layers(
         self, written: Mapping[tuple[str, str], int], errors: Mapping[str, float], cycles: Mapping[str, int]

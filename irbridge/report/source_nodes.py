@@ -47,6 +47,7 @@ class SourceNode:
     moves_data: bool = False
     quantizes: bool = False
     operands: list[Operand] = field(default_factory=list)
+    users: list[SourceNode] = field(default_factory=list)
     attributes: list[tuple[str, str]] = field(default_factory=list)
     multiply_accumulates: int | None = 0
     """This is None where the count depends on a size that is not fixed."""
@@ -56,6 +57,11 @@ class SourceNode:
     @property
     def sources(self) -> list[SourceNode]:
         return list(dict.fromkeys(source for operand in self.operands for source in operand.sources))
+
+    def join_sources(self) -> None:
+        """Lists this node among the users of those that give its operands."""
+        for source in self.sources:
+            source.users.append(self)
 
     @property
     def weight_bytes(self) -> int:
@@ -71,6 +77,7 @@ def source_nodes(model: Model) -> tuple[list[SourceNode], list[SourceNode], list
     outputs = [_port(name, "output", y) for name, y in zip(model.output_names, graph.outputs)]
     for port, y in zip(outputs, graph.outputs):
         port.operands.append(reader.operand(y))
+        port.join_sources()
     return inputs, nodes, outputs
 
 
@@ -125,6 +132,7 @@ class _Reader:
         for node in run:
             for label, graph in zip(_BODY_LABELS.get(type(node.op), ()), node.op.graphs):
                 self._read_body(found, label, graph, node)
+        found.join_sources()
         self.sources.update((y, (found,)) for y in made)
         return found
 

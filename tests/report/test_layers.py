@@ -52,7 +52,7 @@ def test_quantised_layers_have_their_error_against_float_with_or_without_a_page(
     irbridge.convert(convolutional(), tmp_path / "m.tosa", npu="ethos-u55", **options)
     errors = {name: layer["error"] for name, layer in layers(tmp_path).items() if layer["error"]}
     assert errors == {layer["node"]: layer["error"] for layer in content(on_npu)["verification"]["layers"]}
-    assert all(0.001 < errors[f"/block{index}/{name}"] < 0.1 for index in range(3) for name in ("Add",))
+    assert all(0.001 < errors[f"/block{index}/{name}"] < 0.1 for index in range(3) for name in ("Relu", "Add"))
     irbridge.convert(convolutional(), tmp_path / "m.onnx", **options)
     sample = {"x": CALIBRATION["x"][0]}
     (exact,), (rounded,) = (run_onnx(model, sample).values() for model in (convolutional(), tmp_path / "m.onnx"))

@@ -98,17 +98,17 @@ def test_text_plot_and_panel_agree_on_the_first_divergence(opened, reported, mon
 
 
 def test_drift_blames_no_one_node_and_starts_where_the_plot_crosses_the_tolerance(opened, reported):
-    """The logistic map about doubles the rounding error of float16 in each step."""
+    """The logistic map magnifies the rounding by which a product with a reciprocal differs from a division."""
     nodes, last = [], "x"
-    for step in range(14):
+    for step in range(40):
         nodes += [
             make_node("Sub", ["one", last], [f"r{step}"], f"rest{step}"),
             make_node("Mul", [last, f"r{step}"], [f"p{step}"], f"product{step}"),
-            make_node("Mul", [f"p{step}", "rate"], [last := f"x{step}"], f"step{step}"),
+            make_node("Div", [f"p{step}", "rate"], [last := f"x{step}"], f"step{step}"),
         ]
     x = np.random.default_rng(0).uniform(0.1, 0.9, 500).astype(np.float32)
-    model = make_model(nodes, {"x": x}, [last], {"one": np.float32(1), "rate": np.float32(3.875)})
-    page = opened(reported(model, "m.mlpackage", precision="fp16", verify=True, data={"x": x}))
+    model = make_model(nodes, {"x": x}, [last], {"one": np.float32(1), "rate": np.float32(0.257)})
+    page = opened(reported(model, "m.tosa", verify=True, data={"x": x}))
     assert "No one node is at fault" in page.inner_text("#verdict")
     assert "divergence" in page.locator(".point:not(.within)").first.get_attribute("class")
 

@@ -26,10 +26,6 @@ class Boxes:
     def __init__(self, marks: Mapping[SourceNode, Sequence[str]]) -> None:
         self._marks = marks
         self._numbers = {node: number for number, node in enumerate(marks)}
-        self._users: dict[SourceNode, list[SourceNode]] = {node: [] for node in marks}
-        for node in marks:
-            for source in node.sources:
-                self._users[source].append(node)
 
     def of_group(self, group: Group) -> dict[str, Any]:
         children = [self.of_group(each) if isinstance(each, Group) else self._of_node(each) for each in group.children]
@@ -39,7 +35,7 @@ class Boxes:
             for node in (child.nodes() if isinstance(child, Group) else [child])
         }
         entries = list(dict.fromkeys(source for node in places for source in node.sources if source not in places))
-        exits = [node for node in places if any(user not in places for user in self._users[node])]
+        exits = [node for node in places if any(user not in places for user in node.users)]
         gates = {node: place for place, node in enumerate((*entries, *exits), len(children))}
         lines = [(places.get(x, gates.get(x, 0)), place, x) for node, place in places.items() for x in node.sources]
         edges: dict[tuple[int, int], dict[int, None]] = {}

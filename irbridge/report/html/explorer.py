@@ -5,14 +5,13 @@ The markup here is a frame. The script fills it from the data that is embedded b
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from irbridge.driver.summary import ModelSummary
 from irbridge.errors import counted, printable, quoted
 from irbridge.ir import Note, Origin
 from irbridge.report.html.boxes import Boxes
+from irbridge.report.html.counts import listed
 from irbridge.report.html.markup import Markup, joined, json_block, tag
 from irbridge.report.inspection import Inspection
 from irbridge.report.layers import LayerRecorder
@@ -40,7 +39,6 @@ _CONTROLS = (
     "Drag or scroll to move, and pinch or hold Ctrl and scroll to zoom. The arrow keys, +, - and 0 do the same. "
     "Click a group to open or close it, and a node for its facts. In the search, Enter goes to the next match."
 )
-_NAMED_OPERATORS = 6
 
 
 class Explorer:
@@ -53,7 +51,7 @@ class Explorer:
         layers: Sequence[Layer] = (),
         comparison: LayerComparison | None = None,
     ) -> None:
-        self._recorder, self._comparison = recorder, comparison
+        self.nodes, self._recorder, self._comparison = recorder.nodes, recorder, comparison
         self._layers = {layer.node: layer for layer in layers}
         self._measured_parts = {x.part_of: x.node for x in layers if x.error is not None}
         self._numbers = {node: number for number, node in enumerate(recorder.nodes)}
@@ -83,7 +81,7 @@ class Explorer:
         return joined([name]) if node is None else tag("button", name, class_="link", data_node=self._numbers[node])
 
     def markup(self) -> Markup:
-        marks = {node: self._marks(node) for node in self._recorder.nodes}
+        marks = {node: self._marks(node) for node in self.nodes}
         data = {
             "nodes": [self._node_data(node) for node in marks],
             "root": Boxes(marks).of_group(self._recorder.root),
@@ -96,33 +94,6 @@ class Explorer:
         explorer = tag("div", _tools(used), viewer, id="explorer")
         parts = [*self._plot("divergence" in used), explorer, tag("p", _CONTROLS, class_="hint"), *self._table()]
         return tag("section", tag("h2", "Layers"), *parts, json_block(data, id="model-data"))
-
-    def source_counts(self, source: ModelSummary) -> str:
-        """Explains the difference between the operators that the file has and the nodes that the graph shows."""
-        nodes = [node for node in self._recorder.nodes if not node.is_port]
-        shown = Counter(operator for _, operator in {(node.name, node.operator) for node in nodes})
-        hidden = Counter(source.operators) - shown
-        text = (
-            f"The source has {counted(sum(source.operators.values()), 'operator')}, and the graph shows {len(nodes):,}."
-        )
-        if hidden:
-            text += (
-                f" It leaves out {hidden.total():,} that only compute constants or shapes, change nothing, or reach no"
-                f" output ({_listed(hidden)})."
-            )
-        if extra := len(nodes) + hidden.total() - sum(source.operators.values()):
-            text += f" It has {extra:,} more for inlined or repeated nodes, and for the handling of inputs and outputs."
-        return text
-
-    def result_counts(self, result: ModelSummary) -> str:
-        own = sum((Counter(layer.became) for layer in self._layers.values()), Counter[str]())
-        text = f"The result has {counted(sum(result.operators.values()), 'operator')}."
-        if others := Counter(result.operators) - own:
-            text += (
-                f" The graph's nodes became {own.total():,} of them. The other {others.total():,} prepare inputs,"
-                f" outputs, weights or sizes ({_listed(others)})."
-            )
-        return text
 
     def _notes_on(self, node: SourceNode) -> Iterable[Note]:
         return self._notes.get(f"{node.operator} {quoted(node.name)}" if node.is_port else str(Origin(node.name)), ())
@@ -139,7 +110,7 @@ class Explorer:
             fields |= {"error": layer.error, "cycles": layer.cycles}
             fields["errorText"] = None if layer.error is None else f"{layer.error:.2g}"
             if layer.part_of is None:
-                fields["became"] = _listed(layer.became, len(layer.became)) or "no operator of its own"
+                fields["became"] = listed(layer.became, len(layer.became)) or "no operator of its own"
             else:
                 fields["host"] = self._numbers[self._by_name[layer.part_of]]
         facts = [
@@ -190,7 +161,7 @@ class Explorer:
         yield tag("ul", *(tag("li", text, class_=kind) for kind, text in entries.items()), id="legend")
 
     def _table(self) -> Iterator[Markup]:
-        layers, nodes = self._layers.values(), self._recorder.nodes
+        layers, nodes = self._layers.values(), self.nodes
         numbers = [
             ("error", "Relative error", any(layer.error is not None for layer in layers)),
             ("weight", "Weights", True),
@@ -225,11 +196,6 @@ def _tools(marks: set[str]) -> Markup:
         tag("button", "Fit", id="fit"),
         class_="tools",
     )
-
-
-def _listed(counts: Any, most: int = _NAMED_OPERATORS) -> str:
-    ranked = [f"{count:,} {name}" if count > 1 else name for name, count in Counter(counts).most_common()]
-    return ", ".join(ranked[:most]) + " and others" * (len(ranked) > most)
 
 
 def _texts(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:

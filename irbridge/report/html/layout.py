@@ -8,6 +8,8 @@ from typing import NamedTuple
 import graphlay
 
 Point = tuple[float, float]
+_GATE = {"width": 12, "height": 1}
+"""From a narrower box, graphlay lets the lines of a fork leave at a slant."""
 _OPTIONS = {
     "direction": "topbottom",
     "spacing": {"layer_gap": 26, "node_gap": 20, "isolated_gap": 20, "dummy_gap": 14, "stub": 10, "port_gap": 14},
@@ -31,7 +33,7 @@ def laid_out(sizes: tuple[Point, ...], entries: int, exits: int, edges: tuple[tu
     Most modules of a network repeat, so the results are cached.
     """
     boxes: list[dict[str, object]] = [{"size": {"width": width, "height": height}} for width, height in sizes]
-    boxes += [{"size": {"width": 1, "height": 1}, "rank": rank} for rank in ["first"] * entries + ["last"] * exits]
+    boxes += [{"size": _GATE, "rank": rank} for rank in ["first"] * entries + ["last"] * exits]
     lines = [{"source": start, "target": end} for start, end in edges]
     drawing = graphlay.layout({"nodes": boxes, "edges": lines}, options=_OPTIONS)
 

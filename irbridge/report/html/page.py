@@ -13,6 +13,7 @@ from irbridge.driver.summary import ModelSummary
 from irbridge.errors import counted, group_by_cause
 from irbridge.ir import Note
 from irbridge.ir.loss import OutputLoss
+from irbridge.report.html.counts import result_counts, source_counts
 from irbridge.report.html.explorer import Explorer
 from irbridge.report.html.markup import Markup, bullets, joined, table, tag
 from irbridge.report.html.verdict import comparison_verdict, is_uncompared, verdict
@@ -104,7 +105,9 @@ def _conversion_sections(report: Report, explorer: Explorer) -> Iterator[Markup]
     yield from [tag("p", _COMPARISON_TERMS, class_="hint")] * bool(checks)
     yield explorer.markup()
     yield tag("h2", "Operators")
-    yield tag("p", explorer.source_counts(report.source), " ", explorer.result_counts(report.result), id="counts")
+    yield tag(
+        "p", source_counts(report.source, explorer.nodes), " ", result_counts(report.result, report.layers), id="counts"
+    )
     yield tag("div", _operators("Before", report.source), _operators("After", report.result), class_="sides")
 
 
@@ -119,7 +122,7 @@ def _inspection_sections(found: Inspection, explorer: Explorer) -> Iterator[Mark
     yield _listing("As it was read", note_lines(note for note in found.notes if note.kind not in WARNING_KINDS))
     yield explorer.markup()
     yield tag("h2", "Operators")
-    yield tag("p", explorer.source_counts(found.model), id="counts")
+    yield tag("p", source_counts(found.model, explorer.nodes), id="counts")
     yield _operators("Operator", found.model)
     yield _listing("Metadata", [f"{key[:60]}: {text[:300]}" for key, text in found.metadata.items()])
 

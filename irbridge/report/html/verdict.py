@@ -8,6 +8,7 @@ from irbridge.errors import Remedy, counted, quoted
 from irbridge.ir.loss import OutputLoss
 from irbridge.report.html.markup import Markup, joined, tag
 from irbridge.report.records import Report
+from irbridge.report.text import output_loss
 from irbridge.verify.results import Divergence, OutputComparison, Verification
 
 _LOSSY_KINDS = ("quantized", "compressed", "requantized")
@@ -58,7 +59,8 @@ def _losses(report: Report) -> Iterator[str]:
     if checked is not None and not checked.ok:
         return
     if measured := [each for each in (report.loss, report.quantization) if each]:
-        yield from _worst_outputs([output for each in measured for output in each.outputs])
+        # After the outputs, the quantiser lists the tensors on which integer outputs depend.
+        yield from _worst_outputs([x for each in measured for x in each.outputs[: len(report.source.outputs)]])
     elif any(note.kind in _LOSSY_KINDS for note in report.notes) and checked is None:
         yield "The conversion is lossy, and its effect on the outputs was not measured."
     elif checked is not None:
@@ -68,7 +70,8 @@ def _losses(report: Report) -> Iterator[str]:
 
 
 def _worst_outputs(outputs: Sequence[OutputLoss]) -> Iterator[str]:
-    for ratio, name in sorted((x.snr_db, x.name) for x in outputs if x.snr_db is not None)[:1]:
-        yield f"Against the float model, the worst output, {quoted(name)}, has a signal to noise of {ratio:.1f} dB."
+    for worst in sorted((x for x in outputs if x.snr_db is not None), key=lambda x: x.snr_db or 0)[:1]:
+        figures = f"has this signal to noise: {output_loss(worst)}"
+        yield f"Against the float model, the worst output, {quoted(worst.name)}, {figures}."
     for share, name in sorted((x.agreement, x.name) for x in outputs if x.agreement is not None)[:1]:
         yield f"In output {quoted(name)}, {share:.1%} of the elements equal those of the float model."

@@ -38,6 +38,7 @@ function drawPlot() {
   picture.append(shape("circle", { id: "halo", r: 2 * PLOT.radius + 1 }));
   measured.forEach((node, index) => picture.append(pointOf(node, PLOT.side + index * spacing, level(node.error))));
   byId("plot").replaceChildren(picture);
+  byId("legend").classList.toggle("overflows", width > byId("plot").clientWidth);
   showInPlot(selected);
 }
 
