@@ -32,7 +32,6 @@ _DEFAULT_SIGNATURE = "serving_default"
 
 class TfliteBackend(Backend[Dialect]):
     rules = RULES
-    title = "TFLite"
     quantization = QuantizationConstraints(products_keep_width=(ops.Convolution, ops.Linear, ops.MatMul))
     composites = frozenset(
         {ops.Softmax, ops.LogSoftmax, ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.ReduceMean}
@@ -44,6 +43,7 @@ class TfliteBackend(Backend[Dialect]):
         self.dialect = Dialect(
             integer_ports=bool(options.integer_io or options.npu), npu=options.npu and npus.unit_of(options.npu)
         )
+        self.title = "TFLite with integer ports" if self.dialect.integer_ports else "TFLite"
         self._keep_float = options.keep_float if options.quantize else None
         self._is_quantized = self._is_pruned = False
         self._compressed_bytes = 0

@@ -62,14 +62,9 @@ def test_a_float_model_is_refused_for_an_npu():
         irbridge.export(built("residual")[0], "tflite", npu="ethos-u85")
 
 
-def rounded(b, x, qparams):
-    parameters = b.scalar(qparams.scale, FLOAT32, x.rank), b.scalar(qparams.zero_point, qparams.dtype, x.rank)
-    return b.apply(ops.Quantize((0,) * x.rank, qparams.dtype), x, *parameters)
-
-
 def steps_off(function, given, result, integers, **options):
     """Returns the greatest difference from the float ops' rounded result, and the file's operators."""
-    model = as_model(build(lambda b, x: rounded(b, function(b, given.dequantize(b, x, FLOAT32)), result), integers))
+    model = as_model(build(lambda b, x: result.quantize(b, function(b, given.dequantize(b, x))), integers))
     content, (wanted,) = irbridge.export(model, "tflite", **options), irbridge.run(model, {"x0": integers}).values()
     results = [on_litert(content, [integers], kernels)[0] for kernels in KERNELS]
     return np.abs(np.int32(results) - wanted).max(), operators_in(content)
@@ -97,6 +92,12 @@ def test_values_that_the_model_leaves_unrounded_cost_at_most_a_step(name, bits):
     error, operators = steps_off(FUNCTIONS[name], given, result, integers)
     assert error <= (1 if bits == 8 else 32)
     assert "DEQUANTIZE" not in operators or (name in ("exp", "softmax") and bits == 16)
+
+
+def test_a_root_of_a_tensor_that_may_be_negative_runs():
+    given, result, integers = QuantParams(INT8, 0.05, 0), QuantParams(INT8, 0.02, -128), np.int8([-3, 5, 100])
+    model = as_model(build(lambda b, x: result.quantize(b, b.rsqrt(b.clamp(given.dequantize(b, x), -1, 4))), integers))
+    assert on_litert(irbridge.export(model, "tflite"), [integers])[0][1:].tolist() == [-28, -103]
 
 
 def test_any_function_of_8_bits_is_an_exact_table():
@@ -128,7 +129,7 @@ def test_uint8_becomes_int8_inside_and_weights_lose_their_zero_point(tmp_path):
 
     def function(b, x):
         stored = QuantParams(UINT8, 0.005, 90).dequantize(b, b.constant(weight, UINT8), FLOAT32)
-        return rounded(b, b.apply(ops.Linear(), given.dequantize(b, x, FLOAT32), stored), result)
+        return result.quantize(b, b.apply(ops.Linear(), given.dequantize(b, x), stored))
 
     model = as_model(build(function, x := given.quantized(normal(3, 16))))
     report = irbridge.convert(model, path := tmp_path / "m.tflite")

@@ -11,7 +11,7 @@ from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
 from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Op, Value, dims
-from irbridge.ir.dtypes import INT8, INT16
+from irbridge.ir.dtypes import BOOL, INT8, INT16, holds
 from irbridge.passes.quantization.core.parameters import QuantParams
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
@@ -38,15 +38,12 @@ _INTERPOLATED = (ops.Exp, ops.Log, ops.Rsqrt)
 @computes(ops.Add, ops.Sub)
 def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
     for kept, other in (operands, operands[::-1])[: 1 + op.commutes]:
-        if (
-            kept.shape == at.node.output.shape
-            and (dense := is_constant(other) and at.b.dense(other))
-            and dense.scalar() == 0
-        ):
+        constant = at.b.dense(other) if is_constant(other) else None
+        if constant and constant.scalar() == 0 and kept.shape == at.node.output.shape:
             return at.instead(kept)  # Zeros have no scale, and a coarse one would cost the other operand its digits.
     x, y = at.terms(*operands)
-    low, high = y.estimate[:2] if isinstance(op, ops.Add) else (-y.estimate.high, -y.estimate.low)
-    estimate = Estimate(x.estimate.low + low, x.estimate.high + high, x.estimate.error + y.estimate.error)
+    corners = op.evaluate(np.array(x.estimate.ends)[:, None], np.array(y.estimate.ends))
+    estimate = Estimate((corners.min(), corners.max()), x.estimate.error + y.estimate.error)
     qparams = at.qparams(estimate, x.bits)
     if max(x.qparams.scale, y.qparams.scale) >= _SUM_HEADROOM[x.bits] * qparams.scale:
         raise StaysFloat("the scales of its operands and its result are too far apart")
@@ -54,15 +51,15 @@ def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
 
 
 def _of_product(x: Estimate, y: Estimate) -> Estimate:
-    corners = [left * right for left in x[:2] for right in y[:2]]
-    return Estimate(min(corners), max(corners), x.peak * y.error + y.peak * x.error + x.error * y.error)
+    corners = [left * right for left in x.ends for right in y.ends]
+    return Estimate((min(corners), max(corners)), x.peak * y.error + y.peak * x.error + x.error * y.error)
 
 
 @computes(ops.Mul)
 def _product(at: Request, op: ops.Mul, *operands: Value) -> Term:
     x, y = at.terms(*operands)
     estimate = _of_product(x.estimate, y.estimate)
-    estimate = estimate._replace(low=0) if operands[0] is operands[1] else estimate
+    estimate = estimate._replace(ends=(0, estimate.peak)) if operands[0] is operands[1] else estimate
     for term, number in ((x, operands[1].scalar()), (y, operands[0].scalar())):
         if at.wanted is None and number and number > 0:  # Under a scale with that factor, the integers stay.
             qparams = term.qparams._replace(scale=float(np.float32(term.qparams.scale * number)))
@@ -81,6 +78,17 @@ def _quotient(at: Request, op: ops.Div, x: Value, y: Value) -> Term | None:
     return at.instead(b.mul(x, b.rsqrt(y.operands[0]))) if y.made_by(ops.Sqrt) else None
 
 
+@computes(ops.Cast)
+def _integers(at: Request, op: ops.Cast, x: Value) -> Term | None:
+    """Integers are quantised with a scale of 1. Wide ones can be clamped if the result saturates before they do."""
+    if x.dtype is BOOL or (x.dtype.is_integer and holds(INT16, x.dtype)):
+        dtype = INT8 if holds(INT8, x.dtype) else INT16
+        return Term(at.b.cast(x, dtype), QuantParams(dtype, 1.0, 0), Estimate(x.dtype.range))
+    if not (x.dtype.is_integer and at.wanted and Estimate(extent(at.wanted)).peak < INT16.range[1]):
+        return None
+    return Term.exact(at.b.cast(at.b.clamp(x, *INT16.range), INT16), QuantParams(INT16, 1.0, 0))
+
+
 @computes(ops.Neg)
 def _negative(at: Request, op: ops.Neg, x: Value) -> Term:
     return at.instead(at.b.mul(x, -1))
@@ -91,16 +99,17 @@ def _parametric_relu(at: Request, op: ops.PRelu, x: Value, slope: Value) -> Term
     b, (term, factor) = at.b, at.terms(x, slope)
     if term.bits > 8 or x.rank > 4:
         return at.instead(b.add(b.clamp(x, 0), b.mul(b.clamp(x, None, 0), slope)))
-    below = _of_product(term.estimate._replace(high=0, low=min(term.estimate.low, 0)), factor.estimate)
-    estimate = Estimate(below.low, max(below.high, term.estimate.high), max(below.error, term.estimate.error))
+    (low, high), error = term.estimate
+    below = _of_product(Estimate((min(low, 0), 0), error), factor.estimate)
+    estimate = Estimate((below.ends[0], max(below.ends[1], high)), max(below.error, error))
     return at.apply(op, [term, factor], estimate)
 
 
 @computes(ops.Sigmoid, ops.Tanh, ops.Abs, ops.LeakyRelu, *_ONLY_8_BITS, *_INTERPOLATED)
 def _function(at: Request, op: Op, x: Value) -> Term | None:
     dialect = at.region.dialect
-    if isinstance(op, ops.Rsqrt) and not x.made_by(ops.Clamp):  # The kernel fails on a negative number.
-        return at.instead(at.b.rsqrt(at.b.clamp(x, 0)))
+    if isinstance(op, ops.Rsqrt) and (positive := at.b.clamp(x, 0)) is not x:  # The kernel fails below zero.
+        return at.instead(at.b.rsqrt(positive))
     (term,) = at.terms(x)
     is_missing = isinstance(op, _NOT_IN_MICRO) and dialect.integer_ports and not dialect.npu
     if is_missing or (isinstance(op, _ONLY_8_BITS) and term.bits > 8):
@@ -130,8 +139,8 @@ def _gelu_by_sigmoid(at: Request, x: Value) -> Value:
 
 
 def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
-    """Evaluates the function at each value that can occur, and at the ends of that code's error."""
-    scale, (low, high, error) = x.qparams.scale, x.estimate
+    """Evaluates the function at each value that can occur, and at the ends of that value's error."""
+    scale, ((low, high), error) = x.qparams.scale, x.estimate
     points = np.arange(round(low / scale), round(high / scale) + 1) * scale
 
     def function(points: Array) -> Array:
@@ -142,7 +151,7 @@ def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
         knots = np.linspace(-32768, 32768, _TABLE_SEGMENTS + 1) * scale
         computed = np.interp(points, knots, function(np.maximum(knots, 0) if op != ops.Exp() else knots))
     errors = [np.abs(function(points + shift) - computed) for shift in (-error, error)]
-    return Estimate(float(np.nanmin(exact)), float(np.nanmax(exact)), float(np.nanmax(errors)))
+    return Estimate((float(np.nanmin(exact)), float(np.nanmax(exact))), float(np.nanmax(errors)))
 
 
 def _with_kernel_error(estimate: Estimate, qparams: QuantParams) -> Estimate:
@@ -154,18 +163,18 @@ def _softmax(at: Request, op: ops.Softmax, x: Value) -> Term:
     """A probability changes by at most half of the change of the scores."""
     (term,) = at.terms(x)
     qparams = _UNIT_QPARAMS[term.bits]
-    return at.apply(op, [term], _with_kernel_error(Estimate(0, 1, term.estimate.error / 2), qparams), qparams)
+    return at.apply(op, [term], _with_kernel_error(Estimate((0, 1), term.estimate.error / 2), qparams), qparams)
 
 
 @computes(ops.ReduceMean, ops.ReduceSum)
 def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
     """Rounding errors are independent, so in a sum they grow with the root of its length."""
     (term,), count = at.terms(x), dims.product(x.shape[axis] for axis in op.axes)
-    low, high, error = term.estimate
+    (low, high), error = term.estimate
     if isinstance(op, ops.ReduceMean):
-        return at.apply(op, [term], Estimate(low, high, error / math.sqrt(max(dims.bounds(count)[0], 1))))
+        return at.apply(op, [term], Estimate((low, high), error / math.sqrt(max(dims.bounds(count)[0], 1))))
     most = dims.bounds(count)[1]
-    return at.apply(op, [term], Estimate(min(low, 0) * most, max(high, 0) * most, error * math.sqrt(most)))
+    return at.apply(op, [term], Estimate((min(low, 0) * most, max(high, 0) * most), error * math.sqrt(most)))
 
 
 @computes(ops.AvgPool, ops.Resize)

@@ -70,7 +70,7 @@ def _operand(at: Request, x: Value) -> Term:
 def _result_qparams(at: Request, bits: int, product_scales: Array | float, reach: Callable[[], float]) -> QuantParams:
     """`reach` gives a bound on the result, which is needed where that is a part of a longer sum."""
     peak = 0 if at.wanted else reach()
-    qparams = at.qparams(Estimate(-peak, peak), bits)
+    qparams = at.qparams(Estimate((-peak, peak)), bits)
     if np.max(product_scales) >= _LARGEST_MULTIPLIER * qparams.scale:
         raise StaysFloat("the scales of its operands and its result are too far apart")
     return qparams
@@ -81,7 +81,7 @@ def _scaling(scales: Array, axis: int) -> Scaling:
 
 
 def _rounded(integers: Value, qparams: QuantParams) -> Term:
-    return Term(integers, qparams, Estimate(*extent(qparams), qparams.scale / 2))
+    return Term(integers, qparams, Estimate(extent(qparams), qparams.scale / 2))
 
 
 @computes(ops.Convolution, ops.Linear)
@@ -120,4 +120,4 @@ def _matrix_product(at: Request, op: ops.MatMul, *operands: Value) -> Term:
     left, right = at.terms(*operands)
     reach = left.estimate.peak * right.estimate.peak * dims.bounds(operands[0].shape[-1])[1]
     qparams = _result_qparams(at, left.bits, left.qparams.scale * right.qparams.scale, lambda: reach)
-    return at.apply(ops.MatMul(), [left, right], Estimate(*extent(qparams)), qparams)
+    return at.apply(ops.MatMul(), [left, right], Estimate(extent(qparams)), qparams)

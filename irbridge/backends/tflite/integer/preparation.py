@@ -12,7 +12,6 @@ from irbridge.backends.tflite.integer.norms import normalized, with_parameters
 from irbridge.backends.tflite.integer.terms import Term
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
-from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.errors import quoted
@@ -21,7 +20,7 @@ from irbridge.ir.dtypes import INT8, UINT8
 from irbridge.passes.boundary import adapt_inputs, adapt_output
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.interface.images import pixels_as_quantized
-from irbridge.passes.quantization.core.parameters import QuantParams, is_sign_change, to_signed, with_sign_of
+from irbridge.passes.quantization.core.parameters import is_sign_change, to_signed, with_sign_of
 from irbridge.passes.quantization.core.selection import before_dequantize
 from irbridge.passes.quantization.to_integers.selection import before_sign_change
 
@@ -59,11 +58,6 @@ def _sign_ports(model: Model) -> None:
             model.outputs[index] = signed("output", port)
 
 
-def _quantized(b: Builder, x: Value, qparams: QuantParams) -> Value:
-    parameters = b.scalar(qparams.scale, x.dtype, x.rank), b.scalar(qparams.zero_point, qparams.dtype, x.rank)
-    return b.apply(ops.Quantize((0,) * x.rank, qparams.dtype), x, *parameters)
-
-
 def _with_signed_codes(b: Rewriter, node: Node) -> Value | None:
     """Changes of sign cancel in pairs, so they remain only where uint8 is asked for."""
     if isinstance(node.op, ops.Rescale) and is_sign_change(node.output) and is_sign_change(node.inputs[0]):
@@ -72,7 +66,7 @@ def _with_signed_codes(b: Rewriter, node: Node) -> Value | None:
     if qparams is None or qparams.dtype is not UINT8 or is_compressed_constant(node.output):
         return before_sign_change(b, node)
     if isinstance(node.op, ops.Quantize):
-        return with_sign_of(b, _quantized(b, node.inputs[0], qparams.signed), UINT8)
+        return with_sign_of(b, qparams.signed.quantize(b, node.inputs[0]), UINT8)
     return qparams.signed.dequantize(b, to_signed(b, node.inputs[0]), node.output.dtype)
 
 

@@ -8,6 +8,7 @@ from irbridge import ops
 from irbridge.backends.tflite.integer.terms import (
     Estimate,
     Term,
+    clipped,
     constant_term,
     extent,
     qparams_over,
@@ -80,11 +81,11 @@ class Region:
         """Rounding keeps order, so an op that selects among its operands can select among their integers."""
         op, sources = node.op, candidates(node)
         terms = [self.term(x, qparams) for x in sources]
-        low, high = min(x.estimate.low for x in terms), max(x.estimate.high for x in terms)
+        ends = [end for x in terms for end in x.estimate.ends]
         if isinstance(op, ops.Clamp):
-            low, high = (min(max(end, op.limits[0]), op.limits[1]) for end in (low, high))
+            low, high = clipped((min(ends), max(ends)), op.limits)
         else:
-            low, high = min([low, *literals(op)]), max([high, *literals(op)])
+            low, high = min(ends + literals(op)), max(ends + literals(op))
         if qparams is None:
             qparams = terms[0].qparams
             least, most = extent(qparams)
@@ -93,7 +94,7 @@ class Region:
                 terms = [self.term(x, qparams) for x in sources]
         integers = choose(self.b, node, [x.integers for x in terms], qparams.quantized_number)
         error = max(0 if keeps_to(qparams, op) else qparams.scale / 2, *(x.estimate.error for x in terms))
-        return Term(integers, qparams, Estimate(low, high, error))
+        return Term(integers, qparams, Estimate((low, high), error))
 
 
 class Request:
@@ -115,7 +116,7 @@ class Request:
     def qparams(self, estimate: Estimate, bits: int) -> QuantParams:
         """Returns the result's parameters: those wanted, or their range in more bits, or the estimate's range."""
         if self.wanted is None:
-            return qparams_over(estimate.low, estimate.high, bits)
+            return qparams_over(*estimate.ends, bits)
         return self.wanted if self.wanted.dtype.bits == bits else qparams_over(*extent(self.wanted), bits)
 
     def apply(self, op: Op, operands: Sequence[Term], estimate: Estimate, qparams: QuantParams | None = None) -> Term:

@@ -21,23 +21,19 @@ _LARGEST_RESCALING = 1 << 14
 
 
 class Estimate(NamedTuple):
-    """Says that a computed value lies from `low` to `high`, and within `error` of the value that it stands for."""
+    """Says that a computed value lies between the two `ends`, and within `error` of the value that it stands for."""
 
-    low: float
-    high: float
+    ends: tuple[float, float]
     error: float = 0
 
     @property
     def peak(self) -> float:
-        return max(abs(self.low), abs(self.high))
+        return max(map(abs, self.ends))
 
     def rounded(self, qparams: QuantParams) -> Estimate:
         """Saturation is no error, since the parameters either cover the range or are the model's own."""
-        least, most = extent(qparams)
-        low, high = (
-            min(max(end, least), most) for end in (self.low - qparams.scale / 2, self.high + qparams.scale / 2)
-        )
-        return Estimate(low, high, self.error + qparams.scale / 2)
+        (low, high), half = self.ends, qparams.scale / 2
+        return Estimate(clipped((low - half, high + half), extent(qparams)), self.error + half)
 
 
 class Term(NamedTuple):
@@ -47,7 +43,7 @@ class Term(NamedTuple):
 
     @classmethod
     def exact(cls, integers: Value, qparams: QuantParams) -> Term:
-        return cls(integers, qparams, Estimate(*extent(qparams)))
+        return cls(integers, qparams, Estimate(extent(qparams)))
 
     @property
     def bits(self) -> int:
@@ -57,6 +53,11 @@ class Term(NamedTuple):
 def extent(qparams: QuantParams) -> tuple[float, float]:
     low, high = qparams.dtype.range
     return qparams.scale * (low - qparams.zero_point), qparams.scale * (high - qparams.zero_point)
+
+
+def clipped(ends: tuple[float, float], limits: tuple[float, float]) -> tuple[float, float]:
+    low, high = (min(max(end, limits[0]), limits[1]) for end in ends)
+    return low, high
 
 
 def qparams_over(low: float, high: float, bits: int) -> QuantParams:
@@ -104,4 +105,4 @@ def constant_term(b: Builder, tensor: Tensor, bits: int, name: str = "") -> Term
     qparams = qparams_over(low, high, bits)
     integers = qparams.quantized(array)
     error = float(np.abs(qparams.scale * (integers - float(qparams.zero_point)) - array).max())
-    return Term(b.constant(integers, qparams.dtype, name), qparams, Estimate(low, high, error))
+    return Term(b.constant(integers, qparams.dtype, name), qparams, Estimate((low, high), error))
