@@ -175,7 +175,7 @@ class _SubgraphWriter:
         return self._names.claim(wire.name or made or "constant")
 
     def _quantization(self, wire: Wire) -> Quantization | None:
-        needs_one = self._scales_all_integers and wire.dtype and wire.dtype.is_integer and wire not in self._ports
+        needs_one = self._scales_all_integers and wire.dtype and wire.dtype.is_integer
         if (scaling := wire.scaling or (UNIT_SCALING if needs_one else None)) is None:
             return None
         scale, zero_point = np.array(scaling.scales, np.float32), np.array(scaling.zero_points, np.int64)
