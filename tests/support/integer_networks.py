@@ -16,7 +16,7 @@ LAYERS = (
     *("conv", "conv", "conv", "pool", "pool", "rescale", "rescale", "sum_of_two", "sum_of_two", "product", "wide"),
     *("wide", "bounded", "table", "regroup", "regroup", "permute", "permute", "part", "part", "join", "join"),
     *("padding", "padding", "repeat", "flip", "reduction", "matrix_product", "resize", "convert", "choose"),
-    *("unstack", "stack"),
+    *("unstack", "stack", "fork"),
 )
 
 
@@ -173,6 +173,13 @@ class IntegerNetwork(Builder):
     def join(self, x):
         parts = [x, self.pick(x, self.other(x), self.other(x), self.other(x))]
         return self.concat(parts[:: self.pick(1, -1)], self.axis(x))
+
+    def fork(self, x):
+        """Reads a rescaled tensor twice in another shape, as a norm or a gate does."""
+        y = self.pick(self.regroup, self.regroup, self.part, self.permute)(self.rescale(x))
+        first, second = (self.part(y) if self.pick(True, False, False) else y for _ in range(2))
+        self.values.append(getattr(self, self.pick(*LAYERS[:14]))(first))
+        return getattr(self, self.pick(*LAYERS[5:14]))(second)
 
     def unstack(self, x):
         """Takes one of several tensors, as attention takes its queries, keys and values."""

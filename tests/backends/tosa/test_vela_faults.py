@@ -10,7 +10,7 @@ import irbridge
 from irbridge import ops
 from irbridge.backends.tosa.npu.stream_size import unrolled_bytes
 from irbridge.ir import Model, Port
-from irbridge.ir.dtypes import INT8, INT16, INT32
+from irbridge.ir.dtypes import INT8, INT16, INT32, INT48
 from irbridge.runtimes import vela
 from tests.support.integer_networks import LAST, IntegerNetwork, integer_network
 from tests.support.vela import compiled, gives_same_bits
@@ -55,6 +55,20 @@ def doubly_rounded_resize(b):
 def unstacked_product(b):
     queries = b.reshape(b.slice(b.feed((3, 1, 3, 5, 4), INT8), 0, 1, 1), (3, 5, 4))
     return b.product_of(queries, b.feed((3, 4, 6), INT8))
+
+
+def long_multiplier_after_48_bits(b):
+    conv, zeros = ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (b.constant([0], INT16), b.constant([0], INT8))
+    sums = b.apply(
+        ops.IntegerConv(conv, INT48), b.image(INT16), b.constant(b.numbers((4, 1, 1, 4), INT8), INT8), *zeros
+    )
+    narrow = b.apply(ops.Rescale(INT32), sums, b.constant([1 << 14], INT16), b.constant([14], INT8))
+    return b.times(narrow, [0.0021, 0.0022, 0.0023, 0.0024], INT16)
+
+
+def copied_rescale(b):
+    rows = b.reshape(b.times(b.image(), 0.7, INT8), (48, 4))
+    return b.cast(b.slice(rows, 0, 0, 3), INT32), b.cast(b.slice(rows, 0, 3, 9), INT32)
 
 
 def folded_pad(b):
@@ -119,6 +133,8 @@ FAULTS = {
     "rescaled minimum": ([U55], lambda b: b.times(b.reduce(ops.ReduceMin, b.image(), [2]), 3, INT16)),
     "scales of a product": ([U85], lambda b: b.times(b.matrices(), [0.001, 0.002, 0.003, 0.004], INT8)),
     "doubly rounded resize": ([U85], doubly_rounded_resize),
+    "long multiplier after 48 bits": ([U85], long_multiplier_after_48_bits),
+    "copied rescale": ([U55, U85], copied_rescale),
     "folded pad": ([U55, U85], folded_pad),
     "wide rescale of a slice": ([U55], lambda b: b.times(b.slice(b.image(), 1, 1, 3), 0.75, INT32)),
     "wide rescale in a join": ([U55], lambda b: b.concat([b.image(), b.times(b.image(INT32), 0.002, INT8)], 1)),

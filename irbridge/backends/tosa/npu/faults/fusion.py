@@ -12,7 +12,7 @@ from irbridge import ops
 from irbridge.analysis.movement import look_through
 from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours
 from irbridge.ir import Node, Value
-from irbridge.ir.dtypes import INT16, INT32
+from irbridge.ir.dtypes import INT16, INT32, INT48
 
 _ACTIVATIONS = (ops.Clamp, ops.Table)
 _SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
@@ -96,6 +96,12 @@ def _scales_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
         yield Barrier(node, 0)
 
 
+def _shortened_multiplier(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """After a rescale of 48 bits by 1, Vela moves the next one into the product too, where only 16 bits of it fit."""
+    if isinstance(node.op, ops.Rescale) and _factor(x := around.source(node.inputs[0])) == 1:
+        yield from [Barrier(node, 0)] if x.operands[0].dtype is INT48 else ()
+
+
 def _double_rounding_of_a_resize(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Moved into a resize, a rescale rounds only once."""
     rounds_twice = isinstance(node.op, ops.Rescale) and node.op.rounding == "double"
@@ -125,6 +131,7 @@ FAULTS = (
     Fault(_clipped_widening, Family.U85),
     Fault(_rescaled_minimum, Family.U55),
     Fault(_scales_of_a_product, Family.U85),
+    Fault(_shortened_multiplier, Family.U85),
     Fault(_double_rounding_of_a_resize, Family.U85),
     Fault(_reversed_product, Family.U85),
     Fault(_folded_pad),

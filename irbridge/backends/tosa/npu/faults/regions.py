@@ -68,6 +68,23 @@ def _is_fused_addition(around: Neighbours, total: Value) -> bool:
     return is_narrowed and all(map(around.is_private, total.operands)) and is_fused_sum(*total.operands)
 
 
+def _copied_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela copies a rescale for each elementwise reader, with the reader's shape and region but the operand's own."""
+    if isinstance(node.op, ops.Rescale) and not _is_fused(around, node):
+        reads = list(around.reads(node.output))
+        is_reshaped = any(view.shape != node.output.shape for _, view in reads)
+        is_kept = any(isinstance(user.op, ops.IntegerConv) for user, _ in reads)
+        if is_reshaped and not is_kept and _reader_count(around, node.output) > 1:
+            yield Barrier(node)
+
+
+def _reader_count(around: Neighbours, x: Value) -> int:
+    """Counts the readers that a value has once Vela has dropped the slices and copied the rescales after it."""
+    while len(reads := list(around.reads(x))) == 1 and isinstance(reads[0][0].op, ops.Slice | ops.Rescale):
+        x = reads[0][0].output
+    return len(reads)
+
+
 def _scales_of_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Vela gives each part of a rescale's operand a rescale of its own, with the multipliers of the first channels."""
     is_per_channel = isinstance(node.op, ops.Rescale) and node.op.axis is not None
@@ -176,6 +193,7 @@ def _without_leading_ones(shape: Shape) -> Shape:
 
 FAULTS = (
     Fault(_wide_rescale, Family.U55),
+    Fault(_copied_rescale),
     Fault(_scales_of_parts),
     Fault(_sliced_window),
     Fault(_regions_of_a_reduction),
