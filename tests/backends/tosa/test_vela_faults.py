@@ -71,6 +71,15 @@ def copied_rescale(b):
     return b.cast(b.slice(rows, 0, 0, 3), INT32), b.cast(b.slice(rows, 0, 3, 9), INT32)
 
 
+def with_other_biases(conv, shape, count=2):
+    def build(b):
+        operands = b.image(), b.constant(b.numbers(shape, INT8), INT8), *[b.constant([3], INT8)] * 2
+        sums = [b.apply(ops.IntegerConv(conv), *operands, b.constant(b.numbers(4, INT16), INT32)) for _ in range(count)]
+        return tuple(b.times(x, 0.002, INT8) for x in sums)
+
+    return build
+
+
 def folded_pad(b):
     padded = b.pad(b.image(), {1: (1, 1), 2: (1, 1)})
     return b.convolved(padded, ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (4, 3, 3, 4), zero_point=-30)
@@ -135,6 +144,11 @@ FAULTS = {
     "doubly rounded resize": ([U85], doubly_rounded_resize),
     "long multiplier after 48 bits": ([U85], long_multiplier_after_48_bits),
     "copied rescale": ([U55, U85], copied_rescale),
+    "other bias": ([U55, U85], with_other_biases(ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (4, 1, 1, 4), 10)),
+    "other depthwise bias": (
+        [U55, U85],
+        with_other_biases(ops.Conv((2, 2), (2, 2), NO_PADS, ops.Layout.DEPTHWISE_LAST, 4), (2, 2, 4, 1)),
+    ),
     "folded pad": ([U55, U85], folded_pad),
     "wide rescale of a slice": ([U55], lambda b: b.times(b.slice(b.image(), 1, 1, 3), 0.75, INT32)),
     "wide rescale in a join": ([U55], lambda b: b.concat([b.image(), b.times(b.image(INT32), 0.002, INT8)], 1)),
@@ -252,6 +266,13 @@ def test_a_command_stream_above_16_mib_is_refused(tmp_path):
     model, _ = modelled(lambda b: b.product_of(b.feed((1, 2, 2), INT8), b.feed((1, 2, 101_000), INT8)))
     with pytest.raises(irbridge.UnsupportedError, match="16 MiB of commands or more"):
         irbridge.save(model, tmp_path / "m.tosa", npu=U55)
+
+
+@pytest.mark.parametrize("configuration", [U55, U85])
+def test_transposed_convolutions_keep_their_biases(configuration, tmp_path):
+    model, feeds = modelled(with_other_biases(ops.ConvTranspose((2, 2), (1, 1), NO_PADS, LAST), (4, 2, 2, 4)))
+    irbridge.save(model, tmp_path / "m.tosa", npu=configuration)
+    assert gives_same_bits(compiled(tmp_path / "m.tosa", configuration), model, feeds)
 
 
 @pytest.mark.parametrize("configuration", ["ethos-u55-64", "ethos-u85-512"])

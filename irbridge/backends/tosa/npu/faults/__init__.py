@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from irbridge.backends.tosa.npu.faults import arithmetic, fusion, regions, reshapes
+from irbridge.backends.tosa.npu.faults import arithmetic, fusion, regions, reshapes, weights
 from irbridge.backends.tosa.npu.faults.barriers import Family, Fault, insert_barriers
 from irbridge.ir import Graph
 
@@ -31,3 +31,4 @@ def avoid_faults(graph: Graph, families: Collection[Family]) -> None:
         # A barrier may stop a fusion that kept another fault away.
         while insert_barriers(each, [fault for fault in FAULTS if fault.family is None or fault.family in families]):
             pass
+        weights.tell_weights_apart(each)
