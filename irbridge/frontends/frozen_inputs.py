@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irbridge.errors import Remedy, UsageError, printable, quoted
-from irbridge.ir import Array, DType, Shape
+from irbridge.ir import Array, DType, Shape, dims
 from irbridge.ir.dtypes import UNKNOWN, held_exactly
 from irbridge.ir.types import shapes_fit
 from irbridge.ir.user_arrays import as_array
@@ -39,6 +39,7 @@ def frozen_value(name: str, given: Any, dtype: DType, shape: Shape | None) -> Ar
     fills = count and not converted.size % count if -1 in known else converted.size == count
     if converted.ndim <= 1 and known.count(-1) <= 1 and fills:
         return converted.reshape(known)
-    raise UsageError(
-        f"input {quoted(name)} has shape {list(shape)}, but {Remedy('constants')} gives {list(converted.shape)}"
-    )
+    cause = f"input {quoted(name)} has shape {list(shape)}, but {Remedy('constants')} gives {list(converted.shape)}"
+    if converted.size == 1 and (names := dims.symbols_in(shape)):
+        cause += f"; one number fills only a fixed shape, so pass {dims.pin(names)}"
+    raise UsageError(cause)

@@ -16,6 +16,7 @@ from irbridge.options import ReadOptions, VerifyOptions
 from irbridge.passes.quantization.integer_ports import drop_boundary_quantization
 from irbridge.runtimes.litert import REFERENCE_KERNELS
 from irbridge.verify.comparison import Tolerance
+from irbridge.verify.parts import split_like
 from irbridge.verify.results import Verification
 from irbridge.verify.sessions import Session, Side
 from irbridge.verify.trials import Trials
@@ -43,7 +44,7 @@ def verify_compiled(source: Side, result: Side, options: VerifyOptions, verify: 
         return _by_scales_of_source(source, compiled, options, verify)
     options = options.replace(data=list(options.data)) if isinstance(options.data, Iterator) else options
     found = verify(Side(tosa), Side(alike), _exact(options_for(source.model, tosa, options)))
-    found = verify(source, Side(alike), options) if found else found
+    found = verify(split_like(source, alike), Side(alike), options) if found else found
     warning = f"Vela keeps no scales of TOSA's ports, so they were taken from {quoted(path)}"
     return replace(found, warnings=(*found.warnings, warning))
 

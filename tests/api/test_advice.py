@@ -82,6 +82,14 @@ def test_an_unsuitable_constant_is_an_error(tmp_path, constants, message):
         irbridge.load(source, constants=constants)
 
 
+def test_one_number_for_a_flexible_input_asks_for_its_sizes(tmp_path):
+    source = saved(tmp_path, [make_node("Add", ["x", "k"], ["y"])], dict.fromkeys("xk", (np.float32, ["m", "n"])))
+    with pytest.raises(irbridge.UsageError, match=r"pass dims=\{'m': N, 'n': N\}"):
+        irbridge.load(source, constants={"k": 2})
+    model = irbridge.load(source, constants={"k": 2}, dims={"m": 1, "n": 2})
+    assert irbridge.run(model, {"x": np.ones((1, 2))})["y"].tolist() == [[3, 3]]
+
+
 def test_a_constant_pins_the_dimensions_that_it_shares(tmp_path):
     source = saved(tmp_path, [make_node("Add", ["x", "k"], ["y"])], dict.fromkeys("xk", (np.float32, ["n"])))
     model = irbridge.load(source, constants={"k": [1, 2, 3]})

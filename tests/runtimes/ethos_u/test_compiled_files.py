@@ -157,3 +157,18 @@ def test_a_fault_of_vela_is_traced_to_its_source_node(tmp_path, monkeypatch):
         irbridge.convert(modelled(build)[0], tmp_path / "m.tosa", npu=U85, verify=True)
     assert raised.value.verification.first_divergence.node == "culprit"
     assert not (tmp_path / "m.tosa").exists()
+
+
+def test_a_source_agrees_with_a_compiled_file_whose_output_was_split(tmp_path):
+    source = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        detector (float[1, 4, 4] x) => (float[1, 8, 4] y) {
+            size = Constant <value_float = 500.0> ()
+            boxes = Mul(x, size)
+            scores = Sigmoid(x)
+            y = Concat <axis = 1> (boxes, scores)
+        }""")
+    samples = [{"x": x} for x in np.random.default_rng(0).uniform(-2, 2, (32, 1, 4, 4)).astype(np.float32)]
+    irbridge.convert(source, tmp_path / "m.tosa", quantize="int8", calibration=samples, npu=U55)
+    found = irbridge.verify(source, compiled(tmp_path / "m.tosa", U55), samples[:2])
+    assert [(output.name, output.ok) for output in found.outputs] == [("y_0", True), ("y_1", True)]
