@@ -8,7 +8,7 @@ import pytest
 import irbridge
 from irbridge import ops
 from irbridge.ir.dtypes import BOOL, INT8, INT16, INT32, UINT8, UINT16
-from irbridge.passes.quantization.calibration import loss
+from irbridge.passes.quantization.calibration import quantize
 from tests.passes.quantization.judges import on_onnx_runtime, on_reference_model, steps_apart
 from tests.passes.quantization.layers import Net
 from tests.support import tosa_reference
@@ -42,7 +42,7 @@ IN_16_BITS = [
     ("name", "kind"), [*((name, "int8") for name in NETWORKS), *((n, "int16") for n in IN_16_BITS)]
 )
 def test_float_networks_reach_the_smallest_unit(name, kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(loss, "layer_losses", lambda *_: [])
+    monkeypatch.setattr(quantize, "layer_losses", lambda *_: [])
     (model, b), path = built(name), tmp_path / "m.tosa"
     samples = b.samples(8)
     report = irbridge.convert(model, path, quantize=kind, calibration=samples, npu="ethos-u55")
@@ -60,7 +60,7 @@ def test_float_networks_reach_the_smallest_unit(name, kind, tmp_path, monkeypatc
 @pytest.mark.parametrize("unit", ["ethos-u65", "ethos-u85"])
 @pytest.mark.parametrize("name", ["residual", "bilinear_by_2", "transposed_by_2", "transformer", "compared", "gru"])
 def test_float_networks_reach_the_larger_units(name, unit, tmp_path, monkeypatch):
-    monkeypatch.setattr(loss, "layer_losses", lambda *_: [])
+    monkeypatch.setattr(quantize, "layer_losses", lambda *_: [])
     model, b = built(name)
     irbridge.convert(model, tmp_path / "m.tosa", quantize="int8", calibration=b.samples(8), npu=unit)
     assert_vela_compiles(tmp_path / "m.tosa", unit)
