@@ -23,7 +23,10 @@ class Parts(NamedTuple):
     bounds: tuple[int, ...]
 
 
-class PartLoss(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class PartLoss:
+    """Holds the median and the worst figure for one run of indices along an axis of an output."""
+
     axis: int
     start: int
     stop: int
@@ -49,7 +52,7 @@ class OutputLoss(NamedTuple):
         return Parts(self.parts[0].axis, (0, *(part.stop for part in self.parts))) if self.parts else None
 
     def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"parts": [each._asdict() for each in self.parts]}
+        return self._asdict() | {"parts": [dict(vars(each)) for each in self.parts]}
 
 
 @dataclass(frozen=True, kw_only=True)

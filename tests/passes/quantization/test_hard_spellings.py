@@ -115,7 +115,7 @@ def test_a_float_output_stays_whole_and_keeps_its_scores(tmp_path):
     report = irbridge.convert(model, tmp_path / "m.onnx", quantize="int8", calibration=b.samples(8), verify=True)
     got, wanted = run_onnx(tmp_path / "m.onnx", feeds)["y0"], irbridge.run(model, feeds)["y0"]
     np.testing.assert_allclose(got[:, 4:], wanted[:, 4:], atol=0.03)
-    assert [part[:3] for part in report.loss.outputs[0].parts] == [(1, 0, 4), (1, 4, 7)]
+    assert [(part.axis, part.start, part.stop) for part in report.loss.outputs[0].parts] == [(1, 0, 4), (1, 4, 7)]
 
 
 @pytest.mark.parametrize(

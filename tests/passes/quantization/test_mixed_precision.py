@@ -31,7 +31,7 @@ def with_outlier_in_its_residual(blocks=1):
 @pytest.mark.parametrize("suffix", [".onnx", ".tosa", ".mlpackage"])
 def test_a_residual_stream_gets_16_bits_and_the_layers_keep_8(suffix, tmp_path):
     (model, b), path = with_outlier_in_its_residual(), tmp_path / f"m{suffix}"
-    report, (feeds,) = quantized(model, b, path, integer_io=suffix == ".tosa"), b.samples(1, seed=2)
+    report, (feeds,) = quantized(model, b, path, integer_io=suffix == ".tosa", verify=True), b.samples(1, seed=2)
     if suffix == ".tosa":
         got = run_as_application(path, report, feeds)
         assert [port.dtype for port in (*report.result.inputs, *report.result.outputs)] == ["int8", "int8"]

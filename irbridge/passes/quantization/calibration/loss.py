@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops, progress
-from irbridge.analysis.masks import MASKED, find_sums_before_softmax
+from irbridge.analysis.masks import MASKED
 from irbridge.analysis.movement import look_through
 from irbridge.analysis.reachability import downstream, upstream
 from irbridge.build.builder import Builder
@@ -19,6 +19,7 @@ from irbridge.ir.dtypes import BOOL
 from irbridge.ir.graph import Origin
 from irbridge.ir.loss import LayerLoss, OutputLoss, Parts
 from irbridge.passes.quantization.calibration.insertion import Plan, build
+from irbridge.passes.quantization.calibration.masks import Masks
 from irbridge.passes.quantization.calibration.noise import Noise, decibels
 from irbridge.passes.quantization.calibration.observation import Calibration, Recorder
 
@@ -73,21 +74,13 @@ class Reference(NamedTuple):
 class Judge:
     """Compares quantised graphs with the float one, as that was before anything was changed for the quantiser."""
 
-    def __init__(
-        self,
-        model: Model,
-        calibration: Calibration,
-        parts: Sequence[Parts | None],
-        first_masked: int | None,
-        masks: bool,
-    ) -> None:
-        """`first_masked` is the position of the softmax that shows which rows are padding, among all softmaxes."""
-        self.model, self.calibration, self._parts, self._has_masks = model, calibration, parts, masks
+    def __init__(self, model: Model, calibration: Calibration, parts: Sequence[Parts | None], masks: Masks) -> None:
+        self.model, self.calibration, self._parts, self._has_masks = model, calibration, parts, masks.reach_outputs
         graph, b = model.graph, Builder()
         self.compared = compared_tensors(model, graph)
         self._kept: dict[str, Reference] = {}
         values = [each.value for each in self.compared]
-        scores = None if first_masked is None else find_sums_before_softmax(graph, set())[first_masked].scores
+        scores = None if masks.padded_scores is None else graph.nodes[masks.padded_scores].outputs[0]
         if scores and scores.rank > 2 and scores.shape[-1] == scores.shape[-2]:
             values.append(b.reduce(ops.ReduceMax, scores, range(1, scores.rank - 1), keep=False))
         self._recorder = Recorder(model, Graph(graph.inputs, graph.nodes + b.nodes, graph.outputs), values, calibration)

@@ -61,19 +61,23 @@ class Masks:
         """These values reach this number where they are masked, though no sample showed it."""
         self.float_nodes: set[Node] = set()
         """These bring masks to an output, which can hold them only as floats."""
-        self.first_masked: int | None = None
-        """This is the position among all softmaxes of the first whose mask changes with the inputs."""
+        self.reach_outputs = False
+        """An output may hold a mask's huge numbers, directly or through a log-softmax."""
+        self.padded_scores: int | None = None
+        """The node at this position of the unchanged graph makes the first scores whose mask depends on the inputs."""
+        self._places = {y: place for place, node in enumerate(graph.nodes) for y in node.outputs}
+        self._logarithmic = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.LogSoftmax)}
 
     def bound(self) -> None:
         bounds: dict[tuple[Node, int], float] = {}
-        for position, each in enumerate(self._sums):
+        for each in self._sums:
             if not (masks := [term for term in each.terms if self._is_mask(term)]):
                 continue
             span = sum(abs(t.gain) * (self._extents[_key(t)].high - self._extents[_key(t)].low) for t in each.terms)
             low = -span - negligible_distance(each.row_length)
             for term in masks:
                 bounds[term[:2]] = max(bounds.get(term[:2], 0), low / term.gain, key=abs)
-            self._remember(position, each, masks, low)
+            self._remember(each, masks, low)
         for (node, place), bound in bounds.items():
             self._clamp(node, place, bound)
         for each in self._at_outputs:
@@ -85,12 +89,13 @@ class Masks:
         is_unused = extent.low == extent.high and may_mask(term.value) and term.value.const is None
         return (extent.has_masked or is_unused) and (node is None or _is_simple(node))
 
-    def _remember(self, position: int, scores: ScoreSum, masks: list[Term], low: float) -> None:
+    def _remember(self, scores: ScoreSum, masks: list[Term], low: float) -> None:
         conditions = [term.node.inputs[0] for term in masks if isinstance(term.node.op, ops.Select)]
         varying = [x for x in (*(term.value for term in masks), *conditions) if x.const is None]
         self.sources |= upstream(self._graph, varying, lambda node: node.inputs if _is_simple(node) else ())
-        if varying and self.first_masked is None:
-            self.first_masked = position
+        if varying and self.padded_scores is None:
+            self.padded_scores = self._places.get(scores.scores)
+        self.reach_outputs |= scores.scores in self._logarithmic
         masked = _after(self._graph, masks, scores)
         self.unseen |= {node.output: low / gain for node, gain in scores.nodes.items() if node.output in masked}
         for node in scores.nodes:
@@ -116,6 +121,7 @@ class Masks:
         masks = list(filter(is_flags, scores.terms))
         before = upstream(self._graph, (t.value for t in masks), lambda node: node.inputs if _is_simple(node) else ())
         self.sources |= before
+        self.reach_outputs |= bool(masks)
         self.float_nodes |= set(filter(_is_simple, producers(self._graph, before | _after(self._graph, masks, scores))))
 
 

@@ -50,8 +50,14 @@ class Noise:
         shares = [seen.shares() if seen.labels else np.zeros(1) for seen in self._seen]
         worst = max(range(len(shares)), key=lambda part: shares[part].max())
         parts = [
-            PartLoss(self._parts.axis, *bounds, decibels(float(np.median(each))), decibels(float(each.max())))
-            for bounds, each in zip(self._bounds, shares)
+            PartLoss(
+                axis=self._parts.axis,
+                start=start,
+                stop=stop,
+                snr_db=decibels(float(np.median(each))),
+                worst_snr_db=decibels(float(each.max())),
+            )
+            for (start, stop), each in zip(self._bounds, shares)
             if self._parts
         ]
         return OutputLoss(

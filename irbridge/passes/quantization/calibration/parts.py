@@ -35,7 +35,7 @@ def _sources(node: Node, axis: int) -> list[_Source] | None:
     if len(node.outputs) != 1 or not node.inputs:
         return None
     x, shape = node.inputs[0], node.output.shape
-    if isinstance(op, ops.Concat):
+    if isinstance(op, ops.Concat) and all(isinstance(part.shape[axis], int) for part in node.inputs):
         sizes = (dims.fixed(part.shape[axis]) * (op.axis == axis) for part in node.inputs)
         return [_Source(part, axis, offset) for part, offset in zip(node.inputs, accumulate(sizes, initial=0))]
     if isinstance(op, ops.Transpose):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from irbridge.analysis.reachability import upstream
 from irbridge.errors import Problem, Remedy, UsageError, printable
@@ -52,6 +53,13 @@ def quantize_model(
     return []
 
 
+class _Attempt(NamedTuple):
+    plan: Plan
+    graph: Graph
+    losses: list[OutputLoss]
+    samples: int
+
+
 class _Quantizer:
     """It changes the float graph in place and keeps its nodes, so that what it has observed stays valid."""
 
@@ -71,7 +79,8 @@ class _Quantizer:
         shapes = {x: seen.shape for x, seen in self.observed.histograms.items()}
         self.costs = Costs(self.placement, shapes, target.quantization)
         normalized = pixels.normalized_pixels(model.graph)
-        self.wide: set[Read] = {read for read in find_uses(self.placement) if read[1] in normalized}
+        self.uses = find_uses(self.placement)
+        self.wide: set[Read] = {read for read in self.uses if read[1] in normalized}
         self.steps: list[mixing.Step] | None = None
         self.taken: list[mixing.Step] = []
 
@@ -97,51 +106,51 @@ class _Quantizer:
                 self.exempt.add(split_output(graph, index, each, self.exempt))
         finish_softmaxes(graph, self.exempt)
         remove_dead_nodes(graph)
-        return Judge(
-            reference, self.calibration, parts, self.masks.first_masked, bool(self.masks.sources or self.masks.unseen)
-        )
+        return Judge(reference, self.calibration, parts, self.masks)
 
     def _observe(self) -> None:
         self.observed.observe(self.model, self.placement, self.calibration, self.masks.unseen)
 
     def run(self) -> None:
-        outlier, least = self.samples.outlier(self.masks.sources), self.options.min_snr
-        may_widen = self.bits == NARROW and outlier is None  # Wider tensors would only hide a wrong sample.
-        sensitivity = self._sensitivity() if may_widen else None
+        model, options, outlier = self.model, self.options, self.samples.outlier(self.masks.sources)
+        # Wider tensors would only hide a wrong sample.
+        sensitivity = self._sensitivity() if self.bits == NARROW and outlier is None else None
         if sensitivity and sensitivity.total > mixing.GOOD_NOISE:
             self._take(mixing.cheap_steps(self._steps(sensitivity), sensitivity.total))
-        cheap = len(self.taken)
-        plan, quantized, losses, count = self._attempt()
-        for margin in _MARGINS if sensitivity else ():
-            assert sensitivity is not None
-            excess = sum(max(10 ** (-db / 10) - 10 ** (-least / 10), 0) for db in self._figures(losses))
-            if not (excess and (more := mixing.further_steps(self._steps(sensitivity), self.taken, margin * excess))):
-                break
-            self._take(more)
-            plan, quantized, losses, count = self._attempt()
-        if outlier and min(self._figures(losses), default=math.inf) < max(least, findings.TRUSTED_BESIDE_OUTLIER):
+        cheap, attempt = len(self.taken), self._attempt()
+        attempt = self._widened_to_least_snr(attempt, sensitivity) if sensitivity else attempt
+        lowest = min(self._figures(attempt.losses), default=math.inf)
+        if outlier and lowest < max(options.min_snr, findings.TRUSTED_BESIDE_OUTLIER):
             raise findings.outlier_error(outlier)
-        costliest = layer_losses(self.judge, plan, self.costs.work)
-        found = Quantization(
-            str(self.options.quantize), count, tuple(losses), tuple(costliest), findings.widened(self.taken, cheap)
+        costliest, widened = (
+            layer_losses(self.judge, attempt.plan, self.costs.work),
+            findings.widened(self.taken, cheap),
         )
-        if min(self._figures(losses), default=math.inf) < least:
-            raise findings.accuracy_error(self.model, found, self.judge, self.options)
-        findings.note_all(self.model, found, self.judge, self.options, self.target, outlier)
-        findings.note_float_layers(self.model, self.options.keep_float, self.masks.float_nodes)
-        self.model.float_graph = self.model.graph
-        self.model.graph, self.model.quantization = quantized, found
+        found = Quantization(str(options.quantize), attempt.samples, tuple(attempt.losses), tuple(costliest), widened)
+        if lowest < options.min_snr:
+            raise findings.accuracy_error(model, found, self.judge, options)
+        findings.note_all(model, found, self.judge, options, self.target, outlier)
+        findings.note_float_layers(model, options.keep_float, self.masks.float_nodes)
+        model.float_graph, model.graph, model.quantization = model.graph, attempt.graph, found
+
+    def _widened_to_least_snr(self, attempt: _Attempt, sensitivity: Sensitivity) -> _Attempt:
+        allowed = 10 ** (-self.options.min_snr / 10)
+        for margin in _MARGINS:
+            excess = sum(max(10 ** (-db / 10) - allowed, 0) for db in self._figures(attempt.losses))
+            if excess and (more := mixing.further_steps(self._steps(sensitivity), self.taken, margin * excess)):
+                self._take(more)
+                attempt = self._attempt()
+        return attempt
 
     def _figures(self, losses: list[OutputLoss]) -> list[float]:
         pairs = zip(self.judge.compared, losses)
         return [loss.snr_db for each, loss in pairs if each.is_decisive and loss.snr_db is not None]
 
     def _sensitivity(self) -> Sensitivity | None:
-        self._uses = find_uses(self.placement)
-        if not (self._uses and any(each.is_decisive for each in self.judge.compared)):
+        if not (self.uses and any(each.is_decisive for each in self.judge.compared)):
             return None
         narrow = SharedQuantParams(self.placement, self.observed, Widths(self.placement))
-        return Sensitivity(self.judge, self.placement, self._uses, narrow, self.costs.work)
+        return Sensitivity(self.judge, self.placement, self.uses, narrow, self.costs.work)
 
     def _steps(self, sensitivity: Sensitivity) -> list[mixing.Step]:
         def smoothing_for(nodes: list[Node]) -> equalization.Smoothing | None:
@@ -149,7 +158,7 @@ class _Quantizer:
 
         if self.steps is None:
             self.steps = mixing.possible_steps(
-                self.placement, self._uses, sensitivity.by_use(), self.costs, smoothing_for
+                self.placement, self.uses, sensitivity.by_use(), self.costs, smoothing_for
             )
         return self.steps
 
@@ -164,11 +173,11 @@ class _Quantizer:
             self.placement = Placement(self.model.graph, self.exempt)
             self._observe()
 
-    def _attempt(self) -> tuple[Plan, Graph, list[OutputLoss], int]:
+    def _attempt(self) -> _Attempt:
         shared = SharedQuantParams(self.placement, self.observed, Widths(self.placement, self.wide, self.bits))
         leaves_float = self.bits == NARROW and WIDE not in self.target.quantization.activation_bits
         plan = Plan(self.placement, shared, self.rounder, leaves_wide_float=leaves_float)
         coarsen_for_integers(plan, self.target.quantization)
         correct_biases(self.model, plan, self.calibration, self.costs.work)
         quantized = build(plan)
-        return plan, quantized, *self.judge.losses(quantized)
+        return _Attempt(plan, quantized, *self.judge.losses(quantized))
