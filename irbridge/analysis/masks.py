@@ -76,15 +76,19 @@ def _gains(node: Node) -> Mapping[int, float]:
 
 
 def find_sums_before_softmax(graph: Graph, exempt: Set[Node]) -> list[ScoreSum]:
-    """Describes the input of each softmax or log-softmax, as far back as nothing but such ops depends on it."""
-    kinds = ops.Softmax, ops.LogSoftmax
-    sinks = {node: node.op.axis for node in graph.nodes if isinstance(node.op, kinds) and node not in exempt}
+    """Describes the input of each softmax, and of each masked sigmoid, as far back as nothing else depends on it."""
+    sinks: dict[Node, Dim] = {}
+    for node in (node for node in graph.nodes if node not in exempt):
+        if isinstance(node.op, ops.Softmax | ops.LogSoftmax):
+            sinks[node] = node.output.shape[node.op.axis]
+        elif isinstance(node.op, ops.Sigmoid) and may_mask(node.inputs[0], depth=4):
+            sinks[node] = _LONG_ROW
     users, private = graph.users(), set[Node]()
     for node in reversed(graph.nodes):
         is_plain = _gains(node) and node not in exempt and node.output not in graph.outputs
         if is_plain and all(user in sinks or user in private for user in users.get(node.output, ())):
             private.add(node)
-    return [_score_sum(Term(node, 0, 1), node.output.shape[axis], private) for node, axis in sinks.items()]
+    return [_score_sum(Term(node, 0, 1), length, private) for node, length in sinks.items()]
 
 
 def find_sums_at_outputs(graph: Graph) -> list[ScoreSum]:

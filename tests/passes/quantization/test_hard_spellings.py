@@ -48,6 +48,12 @@ def test_masks(name, tmp_path):
     assert decibels(got, wanted) > 25
 
 
+def test_a_mask_before_a_sigmoid(tmp_path):
+    b = FloatNet()
+    model = b.model(b.sigmoid(MASKS["subtracted"](b, b.linear(b.feed(6, 8), 6))))
+    assert decibels(*on_npu(model, b, tmp_path / "m.tosa")[1:]) > 25
+
+
 def test_a_mask_before_a_log_softmax(tmp_path):
     b = FloatNet()
     model = b.model(b.apply(ops.LogSoftmax(1), MASKS["subtracted"](b, b.linear(b.feed(6, 8), 6))))
