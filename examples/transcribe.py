@@ -20,7 +20,7 @@ import transformers
 
 import irbridge
 
-NAME, SENTENCE = "openai/whisper-tiny", "The weather is nice today, so we will walk to the station."
+NAME, SENTENCE = "openai/whisper-tiny", "Good morning. How are you today?"
 PROMPT = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
 
 

@@ -37,7 +37,7 @@ jobs:
         with:
           python-version: "3.12"
           cache: pip
-      - run: python -m pip install -e ".[dev]" torch onnxscript
+      - run: python -m pip install -e ".[dev]" torch onnxscript transformers
       - if: runner.os == 'Linux'
         run: |
           ruff check .

@@ -12,10 +12,11 @@ from irbridge.api.lossy import Lossy
 from irbridge.api.reporting import Reporter
 from irbridge.api.trial import check_report_paths, raise_for_mismatch, trial_path, verified
 from irbridge.driver.formats import FORMATS
-from irbridge.driver.functions import Part, read_parts, write_functions
+from irbridge.driver.functions import Part, read_parts
 from irbridge.driver.reading import read_whole_model
 from irbridge.driver.summary import summarize
 from irbridge.driver.writing import Lowered, Output, prepare
+from irbridge.driver.writing_functions import write_functions
 from irbridge.errors import Remedy, UnsupportedError, UsageError, printable, quoted
 from irbridge.ir.open_files import OpenFiles
 from irbridge.options import ReadOptions, VerifyOptions, WriteOptions

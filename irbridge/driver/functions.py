@@ -1,4 +1,4 @@
-"""Reads several models as the functions of one, gives each the options that suit it, and writes them together."""
+"""Reads several models as the functions of one, and gives each the options that suit it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from irbridge.backends.backend import Function
-from irbridge.driver.formats import Format, referring_suffixes
-from irbridge.driver.reading import errors_about, read_model, read_whole_model, with_presents
-from irbridge.driver.writing import Conversion, Lowered, Output, conversion_of
+from irbridge.driver.formats import Format
+from irbridge.driver.reading import read_model, read_whole_model, with_presents
 from irbridge.errors import Remedy, UnsupportedError, UsageError, quoted
-from irbridge.formats.destination import Destination
-from irbridge.ir import Model, TensorType
+from irbridge.ir import Model
 from irbridge.ir.liveness import symbols_of
 from irbridge.options import Options, ReadOptions, VerifyOptions, WriteOptions
 from irbridge.passes.exemptions import exempt_nodes
@@ -28,7 +25,7 @@ Tests = Mapping[str, Callable[[str], object]]
 
 @dataclass(kw_only=True)
 class Part:
-    """One function on its way into the result."""
+    """Holds one function of the result, from reading until it is lowered."""
 
     name: str
     source: Any
@@ -86,6 +83,7 @@ def read_parts(
     for name, source in sources.items():
         own = _reading_for(name, source, reading, choice)
         model = read_whole_model(source, with_presents(source, own) if writing.kv_cache else own)
+        model.notes = [note for note in model.notes if note[:2] != ("selected", f"function {quoted(name)}")]
         whole = source if own.replace(function=None).is_whole else None
         parts.append(Part(name=name, source=whole, model=model, writing=writing, checking=checking))
     if writing.kv_cache:
@@ -185,32 +183,3 @@ def samples_by_function(samples: Any, names: Sequence[str]) -> dict[str, Any]:
         if found:
             return {name: found.get(name) for name in names}
     return dict.fromkeys(names, list(samples) if isinstance(samples, Iterator) else samples)
-
-
-def write_functions(
-    ready: Mapping[str, Lowered], output: Output, close_source: Callable[[], None] = lambda: None
-) -> dict[str, Conversion]:
-    """Writes the functions as one model, with the first as its default."""
-    functions = [Function(name, x.model.with_graph(x.model.graph), x.backend) for name, x in ready.items()]
-    _check_shared_states(functions)
-    files = list(dict.fromkeys(file for function in functions for file in function.model.files))
-    destination = Destination(output.path, files, output.text_form, referring_suffixes(), close_source)
-    with errors_about(functions[0].model.label, f"write {quoted(output.path)}"):
-        written = functions[0].backend.write_functions(functions, destination)
-    return {
-        name: conversion_of(ready[name].source, model, each, output, destination)
-        for (name, model, _), each in zip(functions, written, strict=True)
-    }
-
-
-def _check_shared_states(functions: Sequence[Function]) -> None:
-    """States of one name are one state."""
-    seen: dict[str, tuple[str, TensorType]] = {}
-    for name, model, _ in functions:
-        for state, x in zip(model.states, model.graph.inputs[len(model.inputs) :]):
-            owner, type = seen.setdefault(state.name, (name, x.type))
-            if type != x.type:
-                raise UnsupportedError(
-                    f"the state {quoted(state.name)} is {type} in function {quoted(owner)} and {x.type} in "
-                    f"{quoted(name)}, so they cannot share it; convert them apart"
-                )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from irbridge.driver.reading import read_whole_model, with_presents
+from irbridge.errors import quoted
 from irbridge.ir import Model
 from irbridge.options import ReadOptions, VerifyOptions
 from irbridge.verify.decoding import holds_cache
@@ -34,8 +35,8 @@ def verify_sources(a: Any, b: Any, reading: ReadOptions, options: VerifyOptions,
         firsts = dict(zip(others, map(Side, halves)))
     else:
         result = verify_models(first, second, options)
-        unread = [(x.model.label, x.model.function) for x, all in ((first, names), (second, others)) if all]
-        notes = (f"only the function '{name}' of {label} was compared" for label, name in unread)
+        unread = [(x.model.label, x.model.function) for x, several in ((first, names), (second, others)) if several]
+        notes = (f"only the function {quoted(name)} of {label} was compared" for label, name in unread)
         return replace(result, warnings=(*result.warnings, *notes))
     from irbridge.driver.functions import samples_by_function
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from irbridge.driver.drawn_samples import seeded_data
 from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, Node, Origin, Value
@@ -32,14 +33,29 @@ def verify_models(a: Side, b: Side, options: VerifyOptions, *, trace: bool = Fal
     if random := numerics.random_nodes(a.model) + numerics.random_nodes(b.model):
         return _verify_random(a, b, options, trace, random[0])
     if decoding.holds_cache(a.model) != decoding.holds_cache(b.model):
-        return decoding.verify_decoders(a, b, options, trace)
+        result = decoding.verify_decoders(a, b, options, trace)
+        return _with_own_runtime(result, (a, b), options)
     if is_compiled(a.model) != is_compiled(b.model):
         return verify_compiled(*((b, a) if is_compiled(a.model) else (a, b)), options, _verify_alike)
-    if first_call.fills_states(a.model, b.model):
-        a, b = first_call.comparable_calls(a, b.model)
-    elif first_call.fills_states(b.model, a.model):
-        b, a = first_call.comparable_calls(b, a.model)
+    for order in (1, -1):
+        plain, held = (a, b)[::order]
+        if first_call.fills_states(plain.model, held.model):
+            first, second = first_call.comparable_calls(plain, held.model)[::order]
+            return _with_own_runtime(_verify_alike(first, second, options, trace), (a, b), options)
     return _verify_alike(a, b, options, trace)
+
+
+def _with_own_runtime(result: Verification, sides: tuple[Side, Side], options: VerifyOptions) -> Verification:
+    """Only the evaluator can be given a cache, so the runtime of the model that holds one is compared with that."""
+    index = int(bool(sides[1].model.states))
+    if not result.ok or Session(held := sides[index], options).title == EVALUATOR:
+        return result
+    once = options.replace(data=seeded_data(held.model, options.seed), port_map={})
+    if not (check := _verify_alike(Side(held.model), held, once)):
+        return check
+    titles = list(result.runtimes)
+    titles[index] = " and ".join(dict.fromkeys(check.runtimes))
+    return replace(result, runtimes=(titles[0], titles[1]), warnings=(*result.warnings, *check.warnings))
 
 
 def _verify_alike(a: Side, b: Side, options: VerifyOptions, trace: bool = False) -> Verification:

@@ -140,7 +140,7 @@ class _ModelReader:
         program, variables, initial = self.program, self.reader.variables, self._initial_values()
         names, changed = UniqueNames([*self.inputs, *self.outputs]), program.assigned[program.entry]
         if len(program.file.signatures) > 1:  # Another signature may assign what this one only reads.
-            changed = dict.fromkeys(program.declarations)
+            changed = changed | {x: None for (at, _), x in program.handles.items() if at not in program.initialisers}
         states = [variable for variable in program.declarations if variable in changed or variable not in initial]
         for variable, record in program.declarations.items():
             name, data = names.claim(program.variable_name(variable)), initial.get(variable) or _reset_value(record)

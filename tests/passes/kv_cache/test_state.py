@@ -166,6 +166,11 @@ def test_quantisation_leaves_the_positions_alone(tmp_path):
     assert_generates(source, lambda feeds: step({k: np.int32(x) for k, x in feeds.items()}), [1] * CAPACITY, atol=1)
 
 
+def test_the_result_also_runs_on_its_own_runtime(tmp_path):
+    report = irbridge.convert(decoders.plain(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
+    assert report.verification.runtimes[1] == "irbridge's evaluator and ONNX Runtime"
+
+
 def test_an_encoder_s_mask_stays_an_input(tmp_path):
     report = irbridge.convert(decoders.with_encoder(), tmp_path / "m.onnx", kv_cache=CAPACITY, verify=True)
     assert [port.name for port in report.result.inputs] == ["input_ids", "position_ids", "memory", "valid"]
