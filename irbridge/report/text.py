@@ -155,7 +155,7 @@ def inspection_text(found: Inspection) -> str:
     lines += labelled("weights", weights)
     count = found.multiply_accumulates
     work = f"{count:,}" if isinstance(count, int) else count if len(count) <= _LONGEST_FORMULA else "size-dependent"
-    lines += labelled("work", [f"{work} multiply-accumulates"])
+    lines += labelled("work", [f"{work} multiply-accumulates"] if count else [])
     lines += labelled("metadata", shortened([f"{key[:60]}: {text[:120]}" for key, text in found.metadata.items()], 30))
     lines += labelled("warnings", note_lines(note for note in found.notes if note.kind in WARNING_KINDS))
     lines += labelled("as read", note_lines(note for note in found.notes if note.kind not in WARNING_KINDS))

@@ -36,7 +36,7 @@ def unrolled_bytes(node: Node, is_u55: bool) -> int:
     if isinstance(op, ops.Transpose) and is_u55:
         return _BYTES_OF_A_SLICE * _slices(shape, op.perm)
     is_window = isinstance(op, ops.IntegerConv | ops.MaxPool) and node.inputs[0].shape[1:3] != shape[1:3]
-    return _BYTES_OF_A_SLICE * shape[0] * is_window
+    return _BYTES_OF_A_SLICE * shape[0] if is_window else 0
 
 
 def _slices(result: tuple[int, ...], perm: tuple[int, ...]) -> int:

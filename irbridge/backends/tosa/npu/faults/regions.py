@@ -69,12 +69,16 @@ def _is_fused_addition(around: Neighbours, total: Value) -> bool:
 
 
 def _copied_rescale(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Vela copies a rescale for each elementwise reader, with the reader's shape and region but the operand's own."""
+    """Vela copies a rescale for each elementwise reader, with the reader's shape and region but the operand's own.
+
+    A copy for a range of channels also keeps the multipliers of the first ones.
+    """
     if isinstance(node.op, ops.Rescale) and not _is_fused(around, node):
         reads = list(around.reads(node.output))
         is_reshaped = any(view.shape != node.output.shape for _, view in reads)
+        is_split = node.op.axis is not None and any(isinstance(user.op, ops.Slice) for user, _ in reads)
         is_kept = any(isinstance(user.op, ops.IntegerConv) for user, _ in reads)
-        if is_reshaped and not is_kept and _reader_count(around, node.output) > 1:
+        if (is_reshaped or is_split) and not is_kept and _reader_count(around, node.output) > 1:
             yield Barrier(node)
 
 
