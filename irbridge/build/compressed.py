@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from irbridge import ops
-from irbridge.build.constness import is_constant
+from irbridge.analysis.constness import is_constant
 from irbridge.ir import dims
 from irbridge.ir.dims import Dim, Shape
 from irbridge.ir.graph import Value

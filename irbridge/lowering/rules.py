@@ -34,7 +34,7 @@ class Lowerer(Builder, Generic[Dialect]):
         self.origin, self.nodes, self._scalars = outer.origin, outer.nodes, outer._scalars
 
     @property
-    def site(self) -> NodeContext[Dialect]:
+    def context(self) -> NodeContext[Dialect]:
         return NodeContext(self.node, self.dialect)
 
 

@@ -55,7 +55,7 @@ class Target(Generic[Dialect]):
     composites: frozenset[type[Op]] = frozenset()
     """These composite ops are worth recovering from their spelled-out forms."""
 
-    def stand_in(self, dtype: DType) -> DType:
+    def replacement_dtype(self, dtype: DType) -> DType:
         """Returns the narrower type that replaces, throughout the graph, one which the target lacks altogether."""
         return dtype
 

@@ -20,7 +20,7 @@ from tests.support.graphs import Permissive
 
 
 class Small(Permissive):
-    def stand_in(self, dtype):
+    def replacement_dtype(self, dtype):
         return dtypes.INT32 if dtype is dtypes.INT64 else dtype
 
     def objection(self, node):

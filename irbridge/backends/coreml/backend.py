@@ -27,7 +27,7 @@ from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.legalization import legalize_the_rest
 
-_STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
+_REPLACEMENT_DTYPES = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
 
 
 class CoreMLBackend(Backend[Dialect]):
@@ -56,8 +56,8 @@ class CoreMLBackend(Backend[Dialect]):
             state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16
         }
 
-    def stand_in(self, dtype: DType) -> DType:
-        return _STAND_INS.get(dtype, dtype)
+    def replacement_dtype(self, dtype: DType) -> DType:
+        return _REPLACEMENT_DTYPES.get(dtype, dtype)
 
     def largest_sizes(self, model: Model) -> dict[str, int]:
         return largest_sizes(model)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.coreml import unsigned
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED, MAX_RANK
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement
@@ -28,7 +28,7 @@ def _escaping_type(node: Node) -> DType | None:
 
 
 @RULES.rejects(Op, priority=Priority.TENSORS)
-def _beyond_all_operators(at: Site, op: Op, *operands: Value) -> str | None:
+def _beyond_all_operators(at: NodeContext, op: Op, *operands: Value) -> str | None:
     node = at.node
     for value in (*operands, *node.outputs):
         if value.dtype not in CARRIERS:

@@ -13,5 +13,5 @@ class Dialect(NamedTuple):
 
 
 RULES = rules.TargetRules[Dialect]()
-Site = rules.NodeContext[Dialect]
+NodeContext = rules.NodeContext[Dialect]
 Lowerer = rules.Lowerer[Dialect]

@@ -56,7 +56,7 @@ def _opset_or_kernel(at: NodeContext, op: Op, *operands: Value) -> str | None:
 
 def _has_kernel(b: Lowerer, dtype: DType, working: DType) -> bool:
     """Says whether the operator lacks a kernel for `dtype`, and has one for `working`."""
-    return dtype is _type_without_kernel(b.site) and b.dialect.has_kernel(RULES.operator(b.node.op), working)
+    return dtype is _type_without_kernel(b.context) and b.dialect.has_kernel(RULES.operator(b.node.op), working)
 
 
 def _holding(working: DType) -> Retyping:
@@ -83,9 +83,9 @@ _ROUNDED = Retyping({FLOAT64: FLOAT32}.get, lambda b, _: isinstance(b.node.op, _
 
 @RULES.lowers(Op, priority=Priority.LATE)
 def _in_working_type(b: Lowerer, op: Op, *operands: Value) -> Replacement:
-    if _type_without_kernel(b.site) is None or RULES.operator(op) not in OPERATORS:
+    if _type_without_kernel(b.context) is None or RULES.operator(op) not in OPERATORS:
         return None
-    if RULES.objection(b.node, b.dialect) != _opset_or_kernel(b.site, op):  # Another type would not help.
+    if RULES.objection(b.node, b.dialect) != _opset_or_kernel(b.context, op):  # Another type would not help.
         return None
     if (results := retype(b, _WORKING_TYPES)) is None and (results := retype(b, [_ROUNDED])):
         b.dialect.narrowed[b.node.origin.name] = RULES.operator(op)

@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.tosa import lowering  # noqa: F401
 from irbridge.backends.tosa.constants import stored_bytes
-from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
+from irbridge.backends.tosa.element_types import HOLDERS, REPLACEMENT_DTYPES, stored
 from irbridge.backends.tosa.legality import tensor_objection
 from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors
 from irbridge.backends.tosa.rules import RULES, Dialect
@@ -38,14 +38,14 @@ class TosaBackend(Backend[Dialect]):
         self.dialect = Dialect(is_cautious=not self._from_tosa or options.precision != "keep")
         self._accepted: dict[Node, tuple[Value, ...]] = {}
 
-    def stand_in(self, dtype: DType) -> DType:
-        return STAND_INS.get(dtype, dtype)
+    def replacement_dtype(self, dtype: DType) -> DType:
+        return REPLACEMENT_DTYPES.get(dtype, dtype)
 
     def port_dtype(self, dtype: DType) -> DType:
         # TOSA can only copy int4, or use it as a weight, so only a TOSA source is sure to do nothing else with it.
         if dtype is INT4 and self._from_tosa:
             return dtype
-        return HOLDERS.get(dtype) or stored(self.stand_in(dtype))
+        return HOLDERS.get(dtype) or stored(self.replacement_dtype(dtype))
 
     def state_dtype(self, dtype: DType) -> DType:
         """Variables are int8, float16 or float32."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge.ir import DType, Value, dtypes
 from irbridge.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32
 
-STAND_INS = {dtypes.INT64: INT32, dtypes.UINT64: UINT32, dtypes.FLOAT64: FLOAT32}
+REPLACEMENT_DTYPES = {dtypes.INT64: INT32, dtypes.UINT64: UINT32, dtypes.FLOAT64: FLOAT32}
 
 SIGNED = {UINT8: INT8, UINT16: INT16, UINT32: INT32}
 """An unsigned tensor is stored as the signed type with the same bits."""

@@ -14,7 +14,7 @@ from irbridge.backends.tosa import level
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
 from irbridge.backends.tosa.element_types import SIGNED, is_tosa_int4, stored
 from irbridge.backends.tosa.operator_choice import OPERATORS, GuardedPow, convolution_of, only_relabels, signature_types
-from irbridge.backends.tosa.rules import RULES, Site
+from irbridge.backends.tosa.rules import RULES, NodeContext
 from irbridge.errors import Remedy
 from irbridge.formats.tosa.records import TYPE_NAMES
 from irbridge.formats.tosa.signatures import is_legal
@@ -54,7 +54,7 @@ def type_objection(node: Node) -> str | None:
 
 
 @RULES.rejects(Op, priority=Priority.TENSORS)
-def _tensors_and_types(at: Site, op: Op, *operands: Value) -> str | None:
+def _tensors_and_types(at: NodeContext, op: Op, *operands: Value) -> str | None:
     for value in (*at.node.outputs, *operands):
         if reason := tensor_objection(value.type):
             return reason
@@ -62,7 +62,7 @@ def _tensors_and_types(at: Site, op: Op, *operands: Value) -> str | None:
 
 
 @RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
-def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
+def _custom(at: NodeContext, op: ops.Opaque, *operands: Value) -> str | None:
     if op.format != "tosa" or op.payload is None:
         return op.cause or f"{op.operator} has an operand of unknown type"
     return _lists(operands, at.node.outputs)
@@ -74,7 +74,7 @@ def _lists(*lists: Sequence[Any]) -> str | None:
 
 
 @RULES.rejects(ops.If, ops.While)
-def _control_flow(at: Site, op: ops.If | ops.While, *operands: Value) -> str | None:
+def _control_flow(at: NodeContext, op: ops.If | ops.While, *operands: Value) -> str | None:
     if _depth(op.graphs) > level.MAX_NESTING:
         return f"control flow is nested more than {level.MAX_NESTING} deep, which TOSA does not allow"
     ends = (value.type for graph in op.graphs for value in (*graph.inputs, *graph.outputs))
@@ -89,14 +89,14 @@ def _depth(graphs: Sequence[Graph]) -> int:
 
 
 @RULES.rejects(ops.Concat)
-def _concat(at: Site, op: ops.Concat, *operands: Value) -> str | None:
+def _concat(at: NodeContext, op: ops.Concat, *operands: Value) -> str | None:
     if stored(at.node.output.dtype) is INT16:
         return "Arm's validator takes no CONCAT of int16"
     return _lists(operands)
 
 
 @RULES.rejects(ops.Slice)
-def _slice(at: Site, op: ops.Slice, *operands: Value) -> str | None:
+def _slice(at: NodeContext, op: ops.Slice, *operands: Value) -> str | None:
     if not all(type(start) is int for start in op.starts):
         return "the slice's start depends on the data"
     if any(step > 1 and size != 1 for step, size in zip(op.steps, op.sizes)):
@@ -105,40 +105,40 @@ def _slice(at: Site, op: ops.Slice, *operands: Value) -> str | None:
 
 
 @RULES.rejects(ops.Slice, ops.Pad, ops.Tile, ops.Broadcast, ops.Transpose)
-def _not_scalar(at: Site, op: ops.Movement, *operands: Value) -> str | None:
+def _not_scalar(at: NodeContext, op: ops.Movement, *operands: Value) -> str | None:
     return None if at.node.outputs[0].shape else f"TOSA has no {op.name} of a scalar"
 
 
 @RULES.rejects(ops.Pad)
-def _pad(at: Site, op: ops.Pad, *operands: Value) -> str | None:
+def _pad(at: NodeContext, op: ops.Pad, *operands: Value) -> str | None:
     if op.symbols():
         return "the amount of padding depends on the data"
     return None if op.mode == "constant" else f"TOSA has no {op.mode} padding"
 
 
 @RULES.rejects(ops.Gather)
-def _gather(at: Site, op: ops.Gather, data: Value, indices: Value) -> str | None:
+def _gather(at: NodeContext, op: ops.Gather, data: Value, indices: Value) -> str | None:
     fits = (data.rank, indices.rank, op.axis, op.batch_dims) == (3, 2, 1, 1) and not op.wraps
     return None if fits else "GATHER takes [N, K, C] by [N, W], with no negative index"
 
 
 @RULES.rejects(ops.Gather, ops.ScatterRows)
-def _indices(at: Site, op: ops.Indexing, *operands: Value) -> str | None:
+def _indices(at: NodeContext, op: ops.Indexing, *operands: Value) -> str | None:
     return None if operands[1].dtype is INT32 else "TOSA's indices are int32"
 
 
 @RULES.rejects(ops.ArgMax)
-def _argmax(at: Site, op: ops.ArgMax, *operands: Value) -> str | None:
+def _argmax(at: NodeContext, op: ops.ArgMax, *operands: Value) -> str | None:
     return None if op.dtype is INT32 else "TOSA's indices are int32"
 
 
 @RULES.rejects(ops.Reduce)
-def _reduce(at: Site, op: ops.Reduce, *operands: Value) -> str | None:
+def _reduce(at: NodeContext, op: ops.Reduce, *operands: Value) -> str | None:
     return None if len(op.axes) == 1 else "TOSA reduces one axis at a time"
 
 
 @RULES.rejects(ops.Cast)
-def _cast(at: Site, op: ops.Cast, *operands: Value) -> str | None:
+def _cast(at: NodeContext, op: ops.Cast, *operands: Value) -> str | None:
     source = operands[0].dtype
     if op.saturate and op.to.is_float:
         return "CAST does not saturate floats"
@@ -150,12 +150,12 @@ def _cast(at: Site, op: ops.Cast, *operands: Value) -> str | None:
 
 
 @RULES.rejects(ops.Bitcast)
-def _bitcast(at: Site, op: ops.Bitcast, *operands: Value) -> str | None:
+def _bitcast(at: NodeContext, op: ops.Bitcast, *operands: Value) -> str | None:
     return None if only_relabels(at.node) else f"TOSA cannot see the bits of {operands[0].dtype} as {op.to}"
 
 
 @RULES.rejects(ops.MatMul, ops.IntegerMatMul)
-def _matmul(at: Site, op: ops.MatMul | ops.IntegerMatMul, *operands: Value) -> str | None:
+def _matmul(at: NodeContext, op: ops.MatMul | ops.IntegerMatMul, *operands: Value) -> str | None:
     a, b = operands[:2]
     if a.rank != 3 or a.shape[0] != b.shape[0] or a.dtype is not b.dtype:
         return "MATMUL takes two stacks of equally many matrices of one type"
@@ -163,7 +163,7 @@ def _matmul(at: Site, op: ops.MatMul | ops.IntegerMatMul, *operands: Value) -> s
 
 
 @RULES.rejects(ops.IntegerMatMul, ops.IntegerConv)
-def _zero_points(at: Site, op: ops.IntegerMatMul | ops.IntegerConv, *operands: Value) -> str | None:
+def _zero_points(at: NodeContext, op: ops.IntegerMatMul | ops.IntegerConv, *operands: Value) -> str | None:
     for zero_point in operands[2:4]:
         if zero_point.shape != (1,) or zero_point.const is None:
             return "a zero point in TOSA is one constant"
@@ -173,14 +173,14 @@ def _zero_points(at: Site, op: ops.IntegerMatMul | ops.IntegerConv, *operands: V
 
 
 @RULES.rejects(ops.AvgPool, ops.QuantizedNegate)
-def _attribute_zero_points(at: Site, op: ops.AvgPool | ops.QuantizedNegate, *operands: Value) -> str | None:
+def _attribute_zero_points(at: NodeContext, op: ops.AvgPool | ops.QuantizedNegate, *operands: Value) -> str | None:
     if (op.input_zp or op.output_zp) and at.node.output.dtype is not INT8:
         return "only int8 has zero points in TOSA"
     return None
 
 
 @RULES.rejects(ops.FixedMul)
-def _fixed_mul(at: Site, op: ops.FixedMul, *operands: Value) -> str | None:
+def _fixed_mul(at: NodeContext, op: ops.FixedMul, *operands: Value) -> str | None:
     return "MUL shifts only int32" if op.shift and operands[0].dtype is not INT32 else None
 
 
@@ -192,7 +192,7 @@ def takes_zero_point(dtype: DType, zero_point: int) -> bool:
 
 
 @RULES.rejects(ops.Rescale)
-def _rescale(at: Site, op: ops.Rescale, x: Value, multiplier: Value, _: Value) -> str | None:
+def _rescale(at: NodeContext, op: ops.Rescale, x: Value, multiplier: Value, _: Value) -> str | None:
     if op.axis not in (None, x.rank - 1):
         return "RESCALE has its channels last"
     if not (takes_zero_point(x.dtype, op.input_zp) and takes_zero_point(op.to, op.output_zp)):
@@ -204,7 +204,7 @@ def _rescale(at: Site, op: ops.Rescale, x: Value, multiplier: Value, _: Value) -
 
 
 @RULES.rejects(ops.Convolution, ops.IntegerConv)
-def _convolution(at: Site, op: ops.Convolution | ops.IntegerConv, *operands: Value) -> str | None:
+def _convolution(at: NodeContext, op: ops.Convolution | ops.IntegerConv, *operands: Value) -> str | None:
     conv, (x, weight) = convolution_of(op), operands[:2]
     assert conv is not None
     depthwise, transposed = conv.layout is ops.Layout.DEPTHWISE_LAST, isinstance(conv, ops.ConvTranspose)
@@ -221,7 +221,7 @@ def _convolution(at: Site, op: ops.Convolution | ops.IntegerConv, *operands: Val
 
 
 @RULES.rejects(ops.Pool)
-def _pool(at: Site, op: ops.Pool, *operands: Value) -> str | None:
+def _pool(at: NodeContext, op: ops.Pool, *operands: Value) -> str | None:
     x, pads = operands[0], fixed_pads(op)
     if not op.channels_last or x.rank != 4 or max(op.dilations) > 1:
         return "TOSA pools over two axes, with no dilation"
@@ -256,7 +256,7 @@ def _uneven(window: ops.Windowed, spatial: Sequence[Any], kernel: Sequence[int])
 
 
 @RULES.rejects(ops.Fft2d, ops.Rfft2d)
-def _fourier(at: Site, op: ops.Fft2d | ops.Rfft2d, *operands: Value) -> str | None:
+def _fourier(at: NodeContext, op: ops.Fft2d | ops.Rfft2d, *operands: Value) -> str | None:
     sizes = dims.fixed_shape(operands[0].shape[1:])
     if any(size.bit_count() != 1 or size > level.MAX_KERNEL for size in sizes):
         return f"TOSA's Fourier transforms take powers of two up to {level.MAX_KERNEL}"
@@ -276,31 +276,31 @@ def is_resize_axis(size: int, numerator: int, denominator: int, offset: int, bor
 
 
 @RULES.rejects(ops.RationalResize)
-def _resize(at: Site, op: ops.RationalResize, *operands: Value) -> str | None:
+def _resize(at: NodeContext, op: ops.RationalResize, *operands: Value) -> str | None:
     sizes = dims.fixed_shape(operands[0].shape[1:3])
     legal = all(map(is_resize_axis, sizes, op.numerators, op.denominators, op.offsets, op.borders))
     return None if legal else "the sizes or the scale are beyond RESIZE's limits"
 
 
 @RULES.rejects(ops.Pow, priority=Priority.LATE)
-def _pow(at: Site, op: ops.Pow, *operands: Value) -> str | None:
+def _pow(at: NodeContext, op: ops.Pow, *operands: Value) -> str | None:
     is_risky = at.dialect.is_cautious and not isinstance(op, GuardedPow)
     return "POW is undefined for negative, infinite and NaN operands" if is_risky else None
 
 
 @RULES.rejects(ops.ReduceSum, ops.MatMul, priority=Priority.LATE)
-def _half_sums(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+def _half_sums(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     is_half = x.dtype is FLOAT16 and at.node.output.dtype is FLOAT16
     return "the sum would be accumulated in float16" if is_half and at.dialect.is_cautious else None
 
 
 @RULES.rejects(ops.IntegerConv, priority=Priority.LATE)
-def _int4_weight(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+def _int4_weight(at: NodeContext, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     is_misread = at.dialect.is_cautious and weight.dtype is INT4 and not is_tosa_int4(weight)
     return "TOSA's int4 ends at -7" if is_misread else None
 
 
 @RULES.rejects(ops.Rescale, priority=Priority.LATE)
-def _apart_from_product(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+def _apart_from_product(at: NodeContext, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
     is_apart = at.dialect.is_cautious and is_moved_accumulator(x, op.axis)
     return "RESCALE belongs right after its product" if is_apart else None

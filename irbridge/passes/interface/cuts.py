@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 
+from irbridge.analysis.constness import is_constant
 from irbridge.analysis.reachability import downstream, producers, readers, upstream
-from irbridge.build.constness import is_constant
 from irbridge.errors import Remedy
 from irbridge.ir import DType, Graph, Node
 from irbridge.ir.graph import Origin

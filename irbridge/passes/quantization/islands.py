@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.analysis.reachability import downstream
-from irbridge.build.constness import is_constant
 from irbridge.ir import Graph, Model, Node, Value
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import limits, ops
-from irbridge.build.constness import is_constant
+from irbridge.analysis.constness import is_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Array, DType, Graph, Node, Tensor, Value, dims, dtypes
 from irbridge.ir.dtypes import INT4, INT8, UINT4, UINT8

@@ -98,9 +98,12 @@ class _Padder(Replay):
         most = {key: max(map(self.sizes.bound, sizes)) for key, sizes in true.items()}
 
         def arm(b: Builder, graph: Graph) -> list[Value]:
-            results, site = self.run(b, graph, operands[1:]), PaddedNode(b, at.node, self.sizes)
+            results, branch = self.run(b, graph, operands[1:]), PaddedNode(b, at.node, self.sizes)
             shapes = [[most.get((i, a), size) for a, size in enumerate(y.shape)] for i, y in enumerate(results)]
-            return [*map(site.fitted, results, shapes), *(site.true_size(graph.outputs[i].shape[a]) for i, a in axes)]
+            return [
+                *map(branch.fitted, results, shapes),
+                *(branch.true_size(graph.outputs[i].shape[a]) for i, a in axes),
+            ]
 
         made = at.b.branch(operands[0], lambda b: arm(b, op.then), lambda b: arm(b, op.otherwise))
         for (i, a), size in zip(axes, made[count:]):

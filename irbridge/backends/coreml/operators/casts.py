@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import CARRIERS, COMPUTED
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Value, dtypes
@@ -14,7 +14,7 @@ from irbridge.lowering.retype import Retag
 
 
 @RULES.rejects(ops.Cast)
-def cast_form(at: Site, op: ops.Cast, x: Value) -> str | None:
+def cast_form(at: NodeContext, op: ops.Cast, x: Value) -> str | None:
     if op.keeps_storage and x.const is not None and not _is_constexpr(at.dialect.ios, op, x):
         return f"Core ML cannot keep a {x.dtype} constant narrow"
     if op.to is BOOL or (dtypes.holds(op.to, x.dtype) and not op.saturate):

@@ -10,7 +10,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Operation, Variable
-from irbridge.backends.coreml.rules import RULES, Dialect, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Dialect, Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import DType, Op, Value, dims, dtypes
@@ -56,7 +56,7 @@ def _is_blockwise(ios: int, op: ops.Dequantize, x: Value, scale: Value, *zero_po
 
 
 @RULES.rejects(ops.Dequantize)
-def dequantize_form(at: Site, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
+def dequantize_form(at: NodeContext, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
     if _is_blockwise(at.dialect.ios, op, x, *parameters):
         return None
     if _is_affine(x.dtype, x, *parameters):
@@ -65,7 +65,7 @@ def dequantize_form(at: Site, op: ops.Dequantize, x: Value, *parameters: Value) 
 
 
 @RULES.rejects(ops.Quantize)
-def quantize_form(at: Site, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> str | None:
+def quantize_form(at: NodeContext, op: ops.Quantize, x: Value, scale: Value, *zero_point: Value) -> str | None:
     if not _is_affine(op.to, x, scale, *zero_point) or not scale.array().all():
         return "Core ML has no such quantisation"
     return versions.too_old("8-bit data", 17, at.dialect.ios)
@@ -145,7 +145,7 @@ def _bit_stream(x: Value, dtype: DType) -> Variable:
 
 
 @RULES.rejects(ops.Palette)
-def palette_form(at: Site, op: Op, indices: Value, table: Value) -> str | None:
+def palette_form(at: NodeContext, op: Op, indices: Value, table: Value) -> str | None:
     entries = table.shape[-2]
     if entries not in _INDEX_TYPES or table.dtype not in (*_BYTES, *_FLOATS) or not indices.rank:
         return "Core ML has no such palette"
@@ -169,7 +169,7 @@ def palette(w: GraphWriter, op: ops.Palette, indices: Value, table: Value) -> Va
 
 
 @RULES.rejects(ops.Densify)
-def sparse_form(at: Site, op: Op, mask: Value, values: Value) -> str | None:
+def sparse_form(at: NodeContext, op: Op, mask: Value, values: Value) -> str | None:
     if (
         mask.const is None
         or not _is_constexpr(at.dialect.ios, values)

@@ -8,7 +8,7 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Block, Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
 from irbridge.build.builder import Builder
 from irbridge.build.replay import Replay
@@ -46,7 +46,7 @@ def _loosened(w: GraphWriter, x: Variable, shape: Shape, flag: Variable) -> Vari
 
 
 @RULES.rejects(ops.While)
-def loop_form(at: Site, op: ops.While, *operands: Value) -> str | None:
+def loop_form(at: NodeContext, op: ops.While, *operands: Value) -> str | None:
     return "the loop changes nothing" if op.body.inputs == op.body.outputs else None
 
 
@@ -93,7 +93,7 @@ def over_flat_values(b: Lowerer, op: ops.If | ops.While, *operands: Value) -> li
 
 
 @RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
-def foreign_form(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
+def foreign_form(at: NodeContext, op: ops.Opaque, *operands: Value) -> str | None:
     if op.format != NATIVE_KEY or op.payload is None:
         return op.cause or "an operand's type is not known"
     return None

@@ -13,7 +13,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
@@ -83,17 +83,17 @@ def equal(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     ops.MaxPool,
     priority=Priority.EARLY,
 )
-def nan_mode(at: Site, op: Op, x: Value, *_: Value) -> str | None:
+def nan_mode(at: NodeContext, op: Op, x: Value, *_: Value) -> str | None:
     return "Core ML has no operator that ignores NaN" if ignores_nan(op, x) else None
 
 
 @RULES.rejects(ops.Div, ops.Pow, ops.Remainder, ops.PRelu)
-def floats_only(at: Site, op: Op, x: Value, y: Value) -> str | None:
+def floats_only(at: NodeContext, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.is_float else f"Core ML has {op.name} for floats only"
 
 
 @RULES.rejects(ops.FloorDiv)
-def integers_only(at: Site, op: Op, x: Value, y: Value) -> str | None:
+def integers_only(at: NodeContext, op: Op, x: Value, y: Value) -> str | None:
     return None if x.dtype.is_integer else "Core ML does not say whether it rounds a quotient before its floor"
 
 
@@ -176,7 +176,7 @@ def with_coefficients(w: GraphWriter, op: Op, x: Value) -> Variable:
 
 
 @RULES.rejects(ops.PRelu)
-def prelu_form(at: Site, op: Op, x: Value, slope: Value) -> str | None:
+def prelu_form(at: NodeContext, op: Op, x: Value, slope: Value) -> str | None:
     is_per_channel = x.rank == 4 and slope.const is not None and slope.shape == (1, x.shape[1], 1, 1)
     return None if is_per_channel else "Core ML's prelu takes rank 4 and a constant slope for each channel"
 

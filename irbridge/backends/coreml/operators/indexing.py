@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
 from irbridge.build.builder import Builder
 from irbridge.ir import Op, Value, dims
@@ -20,7 +20,7 @@ _BY_COORDINATES = (ops.GatherND, ops.ScatterND)
 
 
 @RULES.rejects(ops.Indexing)
-def index_form(at: Site, op: Any, data: Value, indices: Value, *updates: Value) -> str | None:
+def index_form(at: NodeContext, op: Any, data: Value, indices: Value, *updates: Value) -> str | None:
     if isinstance(op, ops.GatherND) and indices.const is None:
         return "devices misread the computed indices of gather_nd (microsoft/onnxruntime, change 28598)"
     if getattr(op, "wraps", False):
@@ -48,7 +48,7 @@ def simpler_indices(
         return b.apply(op.replace(wraps=False), data, indices, *updates)
     if isinstance(op, _BY_COORDINATES) and indices.rank == 1:
         return b.reshape(b.apply(op, data, *(b.unsqueeze(x, 0) for x in (indices, *updates))), b.node.output.shape)
-    if isinstance(op, _BY_COORDINATES) or index_form(b.site, op, *operands) is None:
+    if isinstance(op, _BY_COORDINATES) or index_form(b.context, op, *operands) is None:
         return None
     if isinstance(op, ops.GatherElements):
         return b.apply(op, covered_part(b, data, indices, op.axis), indices)

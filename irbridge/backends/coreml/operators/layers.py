@@ -12,7 +12,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Expr, Op, Value, dims
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import replaced
@@ -28,12 +28,12 @@ _NORM_PARAMETERS = ("gamma", "beta", "mean", "variance")
 
 
 @RULES.rejects(ops.MatMul, ops.Convolution, priority=Priority.EARLY)
-def wider_result(at: Site, op: ops.MatMul, x: Value, *_: Value) -> str | None:
+def wider_result(at: NodeContext, op: ops.MatMul, x: Value, *_: Value) -> str | None:
     return f"Core ML's products of {x.dtype} are {x.dtype}" if op.result not in (None, x.dtype) else None
 
 
 @RULES.rejects(ops.MatMul)
-def integer_product(at: Site, op: Op, x: Value, y: Value) -> str | None:
+def integer_product(at: NodeContext, op: Op, x: Value, y: Value) -> str | None:
     """MIL's type rule allows int32, but such a model does not load (apple/coremltools, report 2575)."""
     return None if x.dtype.is_float else "Core ML multiplies matrices of floats only"
 
@@ -65,7 +65,7 @@ def linear(w: GraphWriter, op: Op, x: Value, weight: Value, bias: Value | None =
 
 
 @RULES.rejects(ops.Attention)
-def attention_form(at: Site, op: Op, query: Value, key: Value, value: Value, *mask: Value) -> str | None:
+def attention_form(at: NodeContext, op: Op, query: Value, key: Value, value: Value, *mask: Value) -> str | None:
     if mask and not (mask[0].type.is_static and isinstance(key.shape[-2], int)):
         return "Apple's own test of attention with a flexible mask is marked as failing"
     if isinstance(query.shape[-1], Expr):
@@ -91,7 +91,7 @@ def softmax(w: GraphWriter, op: ops.Softmax, x: Value) -> Variable:
 
 
 @RULES.rejects(*_NORM_RANKS)
-def norm_form(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
+def norm_form(at: NodeContext, op: Op, x: Value, *parameters: Value) -> str | None:
     if x.rank not in _NORM_RANKS[type(op)]:
         return f"Core ML has no {RULES.operator(op)} of rank {x.rank}"
     if any(parameter.const is None for parameter in parameters):
@@ -133,7 +133,7 @@ def norm(w: GraphWriter, op: Any, x: Value, *parameters: Value) -> Variable:
 
 
 @RULES.rejects(ops.LocalResponseNorm)
-def response_norm_form(at: Site, op: ops.LocalResponseNorm, x: Value) -> str | None:
+def response_norm_form(at: NodeContext, op: ops.LocalResponseNorm, x: Value) -> str | None:
     """MIL does not say to which side a window of even size leans."""
     return None if x.rank <= 4 and op.size % 2 else "Core ML's response norm takes rank 3 or 4 and an odd size"
 

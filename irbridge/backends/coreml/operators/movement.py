@@ -9,7 +9,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Site
+from irbridge.backends.coreml.rules import RULES, NodeContext
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Dim, Expr, Op, Value, dims
 from irbridge.ir.dtypes import INT32
@@ -120,7 +120,7 @@ def slice_by_index(w: GraphWriter, x: Variable, bounds: Bounds) -> Variable:
 
 
 @RULES.rejects(ops.SliceUpdate)
-def update_version(at: Site, op: Op, *operands: Value) -> str | None:
+def update_version(at: NodeContext, op: Op, *operands: Value) -> str | None:
     return versions.too_old("slice_update", 18, at.dialect.ios)
 
 
@@ -143,7 +143,7 @@ def slice_update(w: GraphWriter, op: ops.SliceUpdate, x: Value, update: Value, *
 
 
 @RULES.rejects(ops.Pad)
-def pad_form(at: Site, op: ops.Pad, x: Value) -> str | None:
+def pad_form(at: NodeContext, op: ops.Pad, x: Value) -> str | None:
     if not x.dtype.is_float:
         return "Core ML pads floats only"
     if op.symbols() and x.rank > 1:
@@ -169,7 +169,7 @@ def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Variable:
 
 
 @RULES.rejects(ops.BlockShuffle)
-def shuffled_type(at: Site, op: Op, x: Value) -> str | None:
+def shuffled_type(at: NodeContext, op: Op, x: Value) -> str | None:
     fits = x.dtype.is_float and isinstance(x.shape[1], int)
     return None if fits else "Core ML moves blocks of floats only, among a fixed number of channels"
 

@@ -12,7 +12,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
@@ -39,7 +39,7 @@ def _has_no_form(ios: int, op: Op, x: Value) -> str | None:
 
 
 @RULES.rejects(*_GATES)
-def recurrent_form(at: Site, op: ops.Recurrent, x: Value, *operands: Value) -> str | None:
+def recurrent_form(at: NodeContext, op: ops.Recurrent, x: Value, *operands: Value) -> str | None:
     if not all(weight.const is not None or is_compressed_constant(weight) for weight in operands[:3]):
         return "the weights of Core ML's recurrent layers must be constants"
     if op.gates != _GATES[type(op)]:

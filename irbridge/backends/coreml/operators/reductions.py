@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.operators.movement import slice_by_index
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Site
+from irbridge.backends.coreml.rules import RULES, NodeContext
 from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import BOOL, INT32
@@ -33,7 +33,7 @@ def cumsum(w: GraphWriter, op: ops.CumSum, x: Value) -> Variable:
 
 
 @RULES.rejects(ops.ArgExtreme, ops.TopK)
-def ties_among_integers(at: Site, op: ops.ArgExtreme | ops.TopK, x: Value) -> str | None:
+def ties_among_integers(at: NodeContext, op: ops.ArgExtreme | ops.TopK, x: Value) -> str | None:
     """Among floats a tie is a matter of rounding. Among integers, such as a mask, models rely on the first."""
     return "Core ML does not say which of equal elements it picks" if x.dtype.is_integer else None
 

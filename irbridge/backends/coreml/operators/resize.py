@@ -11,7 +11,7 @@ from irbridge import ops
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Dim, Value, dims
 from irbridge.ir.types import inverse_permutation, replaced
 
@@ -66,7 +66,7 @@ def _upsampling_factors(op: ops.Resize, x: Value) -> list[Fraction] | None:
 
 
 @RULES.rejects(ops.Resize)
-def resize_form(at: Site, op: ops.Resize, x: Value) -> str | None:
+def resize_form(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     axes = op.resized_axes(x.shape)
     if not x.dtype.is_float or x.rank < 3 or min(axes, default=x.rank) < x.rank - 2:
         return "Core ML resizes floats of rank 3 or more, along their last two axes"
@@ -88,7 +88,7 @@ def resized_axes_last(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
     if perm == tuple(range(x.rank)):
         return None
     moved, operand = op.permuted(perm), b.transpose(x, perm)
-    if not isinstance(moved, ops.Resize) or resize_form(b.site, moved, operand) is not None:
+    if not isinstance(moved, ops.Resize) or resize_form(b.context, moved, operand) is not None:
         return None
     return b.transpose(b.apply(moved, operand), inverse_permutation(perm))
 

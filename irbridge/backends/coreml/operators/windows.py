@@ -7,7 +7,7 @@ from typing import Any
 from irbridge import ops
 from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Expr, Op, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32
@@ -26,7 +26,7 @@ def _is_weight(weight: Value) -> bool:
 
 
 @RULES.rejects(ops.Windowed)
-def window_form(at: Site, op: ops.Windowed, *_: Value) -> str | None:
+def window_form(at: NodeContext, op: ops.Windowed, *_: Value) -> str | None:
     if op.channels_last:
         return "Core ML's windows take channels first"
     if _has_plain_pads(op):
@@ -36,7 +36,7 @@ def window_form(at: Site, op: ops.Windowed, *_: Value) -> str | None:
 
 
 @RULES.rejects(ops.Convolution)
-def weight_form(at: Site, op: ops.Convolution, x: Value, weight: Value, bias: Value | None = None) -> str | None:
+def weight_form(at: NodeContext, op: ops.Convolution, x: Value, weight: Value, bias: Value | None = None) -> str | None:
     if bias and (bias.const is None or bias.shape != op.split_weight(weight.shape)[:1]):
         return "the bias of Core ML's convolutions is a constant for each channel"
     # Apple's converters give run-time weights to plain convolutions over one or two axes, and to no others.
@@ -46,7 +46,7 @@ def weight_form(at: Site, op: ops.Convolution, x: Value, weight: Value, bias: Va
 
 
 @RULES.rejects(ops.Pool)
-def pool_form(at: Site, op: ops.Pool, x: Value) -> str | None:
+def pool_form(at: NodeContext, op: ops.Pool, x: Value) -> str | None:
     if not x.dtype.is_float:
         return "Core ML pools floats only"
     if any(isinstance(size, int) and size >= k for k, pair in zip(op.kernel, op.pads) for size in pair):

@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tosa.npu.integers import saturated
 from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.ir import Op, Value, dims
@@ -75,7 +75,7 @@ def _complement(b: Lowerer, op: Op, x: Value) -> Value | None:
 
 
 @u55_reject(ops.ArgMax)
-def _long_argmax(at: Site, op: ops.ArgMax, x: Value) -> str | None:
+def _long_argmax(at: NodeContext, op: ops.ArgMax, x: Value) -> str | None:
     is_last = op.axis == x.rank - 1 and dims.product(x.shape[:-3]) == 1
     is_native = is_last and x.dtype is INT8 and x.shape[-1] in range(_DEEPEST_NATIVE_ARGMAX + 1)
     return None if is_native or has_floats(at.node) else lacking(at, "such search for a maximum")
@@ -84,7 +84,7 @@ def _long_argmax(at: Site, op: ops.ArgMax, x: Value) -> str | None:
 @u55_lower(ops.ArgMax)
 def _argmax(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
     """Scores each maximum by its distance from the end, so that the highest score marks the first one."""
-    if op.dtype is not INT32 or _long_argmax(b.site, op, x) is None:
+    if op.dtype is not INT32 or _long_argmax(b.context, op, x) is None:
         return None
     size = dims.fixed(x.shape[op.axis])
     if x.dtype is INT8 and size <= _DEEPEST_NATIVE_ARGMAX:

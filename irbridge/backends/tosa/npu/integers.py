@@ -8,7 +8,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tosa.lowering.unsigned import with_zero_points
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.ir import DType, Op, Value, dtypes
 from irbridge.ir.dtypes import INT32
@@ -40,7 +40,7 @@ def _bounds(x: Value, depth: int = _DEEPEST_SEARCH) -> tuple[int, int]:
 
 
 @u55_reject(ops.ShiftLeft, ops.ShiftRight)
-def _narrow_shift(at: Site, op: Op, x: Value, amount: Value) -> str | None:
+def _narrow_shift(at: NodeContext, op: Op, x: Value, amount: Value) -> str | None:
     return lacking(at, "shift of fewer than 32 bits") if x.dtype.bits < 32 else None
 
 
@@ -50,7 +50,7 @@ def _wide_shift(b: Lowerer, op: Op, x: Value, amount: Value) -> Value | None:
 
 
 @u55_reject(ops.ShiftRight)
-def _truncating_shift(at: Site, op: ops.ShiftRight, x: Value, amount: Value) -> str | None:
+def _truncating_shift(at: NodeContext, op: ops.ShiftRight, x: Value, amount: Value) -> str | None:
     return None if op.round else lacking(at, "right shift that rounds down")
 
 
@@ -70,7 +70,7 @@ def _less_half(b: Lowerer, op: ops.ShiftRight, x: Value, amount: Value) -> Value
 
 
 @u55_reject(ops.Cast, priority=Priority.TYPES)
-def _narrowing(at: Site, op: ops.Cast, x: Value) -> str | None:
+def _narrowing(at: NodeContext, op: ops.Cast, x: Value) -> str | None:
     is_narrowing = x.dtype.is_integer and op.to.is_integer and op.to.bits in (8, 16) and op.to.bits < x.dtype.bits <= 32
     return lacking(at, "cast to a narrower type") if is_narrowing else None
 
@@ -78,7 +78,7 @@ def _narrowing(at: Site, op: ops.Cast, x: Value) -> str | None:
 @u55_lower(ops.Cast, priority=Priority.TYPES)
 def _wrapped(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
     """Subtracts the nearest multiple of the type's period, in two halves since the whole may be 2**31."""
-    if _narrowing(b.site, op, x) is None:
+    if _narrowing(b.context, op, x) is None:
         return None
     signed, x = dtypes.integer(op.to.bits, signed=True), b.bitcast(x, dtypes.integer(x.dtype.bits, signed=True))
     low, high = _bounds(x)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.integers import saturated
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
-from irbridge.build.constness import is_constant
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.errors import Problem, UnsupportedError, quoted
 from irbridge.ir import Model, Node, Op, Value, dtypes
 from irbridge.ir.dtypes import BOOL, INT32, INT48
@@ -36,7 +36,7 @@ def refuse(b: Lowerer, objection: str | None) -> None:
 
 
 @npu_reject(Op)
-def _floats(at: Site, op: Op, *operands: Value) -> str | None:
+def _floats(at: NodeContext, op: Op, *operands: Value) -> str | None:
     return FLOATS if has_floats(at.node) and not isinstance(op, ops.Opaque) else None
 
 
@@ -50,12 +50,12 @@ def _refuse_floats(b: Lowerer, op: Op, *operands: Value) -> list[Value | None] |
 
 
 @npu_reject(ops.Opaque)
-def _custom(at: Site, op: ops.Opaque, *operands: Value) -> str:
+def _custom(at: NodeContext, op: ops.Opaque, *operands: Value) -> str:
     return "an NPU runs no custom operator"
 
 
 @u55_reject(*(kind for kinds in _MISSING for kind in kinds))
-def _missing(at: Site, op: Op, *operands: Value) -> str | None:
+def _missing(at: NodeContext, op: Op, *operands: Value) -> str | None:
     what = next(what for kinds, what in _MISSING.items() if isinstance(op, kinds))
     return None if has_floats(at.node) else lacking(at, what)
 
@@ -79,33 +79,33 @@ def _change_of_sign(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
 
 @u55_lower(*(kind for kinds in _MISSING for kind in kinds))
 def _refuse_missing(b: Lowerer, op: Op, *operands: Value) -> None:
-    refuse(b, _missing(b.site, op, *operands))
+    refuse(b, _missing(b.context, op, *operands))
 
 
 @u55_reject(ops.Cast, ops.Select, ops.ReduceProd, ops.BitNot)
-def _without_kernel(at: Site, op: Op, *operands: Value) -> str | None:
+def _without_kernel(at: NodeContext, op: Op, *operands: Value) -> str | None:
     if has_floats(at.node) or (isinstance(op, ops.Cast) and BOOL not in (op.to, operands[0].dtype)):
         return None
     return lacking(at, "booleans" if isinstance(op, ops.Cast | ops.Select) else op.name)
 
 
 @u55_reject(ops.ReduceMax, ops.ReduceMin)
-def _wide_extremes(at: Site, op: ops.Reduce, x: Value) -> str | None:
+def _wide_extremes(at: NodeContext, op: ops.Reduce, x: Value) -> str | None:
     return lacking(at, "reduction of int32 to its extreme") if x.dtype.is_integer and x.dtype.bits > 16 else None
 
 
 @u55_reject(ops.IntegerMatMul)
-def _wide_product(at: Site, op: ops.IntegerMatMul, x: Value, *others: Value) -> str | None:
+def _wide_product(at: NodeContext, op: ops.IntegerMatMul, x: Value, *others: Value) -> str | None:
     return lacking(at, "product of 16-bit matrices") if x.dtype.bits > 8 else None
 
 
 @u55_lower(ops.IntegerMatMul)
 def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) -> None:
-    refuse(b, _wide_product(b.site, op, *operands))
+    refuse(b, _wide_product(b.context, op, *operands))
 
 
 @u55_reject(ops.AvgPool)
-def _large_padded_pool(at: Site, op: ops.AvgPool, x: Value) -> str | None:
+def _large_padded_pool(at: NodeContext, op: ops.AvgPool, x: Value) -> str | None:
     is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
 

@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.errors import UnsupportedError
 from irbridge.ir import Array, Value, dims
@@ -54,7 +54,7 @@ def interleaved(b: Builder, phases: list[Value], axis: int) -> Value:
 
 
 @u55_reject(ops.Gather)
-def _no_gather(at: Site, op: ops.Gather, *operands: Value) -> str | None:
+def _no_gather(at: NodeContext, op: ops.Gather, *operands: Value) -> str | None:
     return None if has_floats(at.node) else lacking(at, "lookup by indices that are computed at run time")
 
 
@@ -63,7 +63,7 @@ def _gather(b: Lowerer, op: ops.Gather, x: Value, indices: Value) -> Value | Non
     if has_floats(b.node) or b.dense(b.node.output) is not None:
         return None
     if (constant := b.dense(indices)) is None:
-        raise UnsupportedError(str(_no_gather(b.site, op)))
+        raise UnsupportedError(str(_no_gather(b.context, op)))
     batch, size = dims.fixed(dims.product(x.shape[: op.batch_dims])), dims.fixed(x.shape[op.axis])
     rows = constant.array().reshape(batch, -1).astype(np.int64) % size
     if not (rows == rows[0]).all():
@@ -74,7 +74,7 @@ def _gather(b: Lowerer, op: ops.Gather, x: Value, indices: Value) -> Value | Non
 
 
 @u55_reject(ops.Reverse)
-def _reversed_channels(at: Site, op: ops.Reverse, x: Value) -> str | None:
+def _reversed_channels(at: NodeContext, op: ops.Reverse, x: Value) -> str | None:
     is_native = x.rank in (3, 4) and op.axis in (x.rank - 3, x.rank - 2) and x.dtype.bits <= 16
     return None if is_native or has_floats(at.node) else lacking(at, "such reversal")
 
@@ -82,7 +82,7 @@ def _reversed_channels(at: Site, op: ops.Reverse, x: Value) -> str | None:
 @u55_lower(ops.Reverse)
 def _reverse(b: Lowerer, op: ops.Reverse, x: Value) -> Value | None:
     """Reshapes so that the reversed axis is the width. A type of more than 16 bits is left to become a gather."""
-    if x.dtype.bits > 16 or _reversed_channels(b.site, op, x) is None:
+    if x.dtype.bits > 16 or _reversed_channels(b.context, op, x) is None:
         return None
     image = b.reshape(x, (1, dims.product(x.shape[: op.axis]), x.shape[op.axis], -1))
     return b.reshape(b.reverse(image, 2), x.shape)

@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.analysis.movement import look_through
 from irbridge.backends.tosa.accumulators import is_moved_accumulator
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT16, INT32, UINT16
 
@@ -14,7 +14,7 @@ _WRITTEN_IN_PARTS = (ops.Concat, ops.Pad, ops.Tile, ops.Broadcast)
 
 
 @npu_reject(ops.Rescale)
-def _misplaced(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+def _misplaced(at: NodeContext, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
     assert at.dialect.unit is not None
     if is_moved_accumulator(x, op.axis) or x.dtype.bits > 32 or x.dtype.kind != "i":
         return None
@@ -27,20 +27,20 @@ def _misplaced(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | No
 
 @npu_lower(ops.Rescale)
 def _after_a_copy(b: Lowerer, op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
-    if _misplaced(b.site, op, x) is None:
+    if _misplaced(b.context, op, x) is None:
         return None
     copy = b.maximum(x, INT32.range[0]) if x.dtype is INT32 else b.cast(x, INT32)
     return b.apply(op.replace(input_zp=0), b.sub(copy, op.input_zp), *factors)
 
 
 @npu_reject(ops.Rescale, ops.Table)
-def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
+def _computed_parameters(at: NodeContext, op: Op, x: Value, *parameters: Value) -> str | None:
     is_fixed = all(each.const is not None for each in parameters)
     return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"
 
 
 @u55_reject(ops.Rescale)
-def _wide_unsigned(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+def _wide_unsigned(at: NodeContext, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
     return lacking(at, "arithmetic on uint16") if UINT16 in (x.dtype, op.to) else None
 
 

@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tosa.npu.limits import has_floats
 from irbridge.backends.tosa.npu.picking import interleaved
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, Value, dims
 from irbridge.ir.dtypes import INT8, INT16, INT32, INT48
@@ -19,7 +19,7 @@ _POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST
 
 
 @u55_reject(ops.RationalResize)
-def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
+def _other_resize(at: NodeContext, op: ops.RationalResize, x: Value) -> str | None:
     """Vela's own bilinear resize is open to TensorFlow Lite's alone, since TOSA's does not divide its sums."""
     forms = [ops.RationalResize((2 * f,) * 2, (2, 2), (1 - f,) * 2, (f - 1,) * 2, False) for f in (2, 4, 8)]
     is_native = op in forms and x.shape[0] == 1 and x.shape[1:3] != (1, 1)
@@ -28,7 +28,7 @@ def _other_resize(at: Site, op: ops.RationalResize, x: Value) -> str | None:
 
 @u55_lower(ops.RationalResize)
 def _resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
-    if _other_resize(b.site, op, x) is None:
+    if _other_resize(b.context, op, x) is None:
         return None
     if op.bilinear:
         return (_by_phases(b, op, x) or _sums(b, op, x)) if x.dtype is INT8 else None

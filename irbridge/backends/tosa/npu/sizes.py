@@ -10,7 +10,7 @@ from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.limits import refuse
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32, INT48
 from irbridge.lowering.by_op import Priority
@@ -27,7 +27,7 @@ def _kernel(op: ops.IntegerConv, weight: Value) -> tuple[int, ...]:
 
 
 @u55_reject(ops.IntegerConv, priority=Priority.TENSORS)
-def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+def _large_kernel(at: NodeContext, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     kernel = _kernel(op, weight)
     if len(kernel) != 2 or (kernel[0] <= _MOST_KERNEL_ROWS and math.prod(kernel) <= _MOST_KERNEL_TAPS):
         return None
@@ -38,7 +38,7 @@ def _large_kernel(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
 def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Adds the convolutions with the two halves of the kernel. TOSA cannot add 48-bit sums."""
     conv, zero = op.conv, others[0].scalar()
-    if not conv.channels_last or (objection := _large_kernel(b.site, op, x, weight)) is None:
+    if not conv.channels_last or (objection := _large_kernel(b.context, op, x, weight)) is None:
         return None
     if not isinstance(conv, ops.Conv) or op.result is not INT32 or zero is None:
         refuse(b, objection)
@@ -57,7 +57,7 @@ def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *oth
 
 
 @u55_reject(ops.IntegerConv, priority=Priority.TENSORS)
-def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+def _wide_sums(at: NodeContext, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     """The unit keeps the sums of 16-bit activations, and their biases, in 40 bits where TOSA has 48."""
     if op.result is not INT48 or weight.const is None:
         return None
@@ -72,11 +72,11 @@ def _wide_sums(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: 
 
 @u55_lower(ops.IntegerConv, priority=Priority.TENSORS)
 def _refuse_wide_sums(b: Lowerer, op: ops.IntegerConv, *operands: Value) -> None:
-    refuse(b, _wide_sums(b.site, op, *operands))
+    refuse(b, _wide_sums(b.context, op, *operands))
 
 
 @u55_reject(ops.Pool)
-def _large_pool(at: Site, op: ops.Pool, x: Value) -> str | None:
+def _large_pool(at: NodeContext, op: ops.Pool, x: Value) -> str | None:
     if len(op.kernel) != 2 or (op.kernel[0] <= _MOST_POOL_ROWS and math.prod(op.kernel) <= _LONGEST_AXIS):
         return None
     return lacking(at, f"pool of more than {_MOST_POOL_ROWS} rows or {_LONGEST_AXIS} elements")
@@ -85,7 +85,7 @@ def _large_pool(at: Site, op: ops.Pool, x: Value) -> str | None:
 @u55_lower(ops.Pool)
 def _axis_by_axis(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     """Pools along the width twice, with the image transposed in between. An average must round only once."""
-    if not op.channels_last or (objection := _large_pool(b.site, op, x)) is None:
+    if not op.channels_last or (objection := _large_pool(b.context, op, x)) is None:
         return None
     if isinstance(op, ops.AvgPool) and op.kernel[1] > 1:
         refuse(b, objection)
@@ -99,7 +99,7 @@ def _axis_by_axis(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
 
 
 @u55_reject(ops.ReduceSum)
-def _long_sum(at: Site, op: ops.ReduceSum, x: Value) -> str | None:
+def _long_sum(at: NodeContext, op: ops.ReduceSum, x: Value) -> str | None:
     if len(op.axes) != 1 or x.dtype is not INT32 or _longest_extent(x, op.axes[0]) <= _LONGEST_AXIS:
         return None
     return lacking(at, f"sum over or across more than {_LONGEST_AXIS} elements")
@@ -113,7 +113,7 @@ def _longest_extent(x: Value, axis: int) -> int:
 
 @u55_lower(ops.ReduceSum)
 def _sum_in_parts(b: Lowerer, op: ops.ReduceSum, x: Value) -> Value | None:
-    if _long_sum(b.site, op, x) is None:
+    if _long_sum(b.context, op, x) is None:
         return None
     (axis,), shape = op.axes, b.node.output.shape
     size = dims.fixed(x.shape[axis])

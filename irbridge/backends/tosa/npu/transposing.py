@@ -6,7 +6,7 @@ import math
 
 from irbridge import ops
 from irbridge.backends.tosa.npu.units import lacking, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Value, dims
 
 
@@ -22,7 +22,7 @@ def _longest_merged_axis(x: Value) -> int:
 
 
 @u55_reject(ops.Transpose)
-def _too_large(at: Site, op: ops.Transpose, x: Value) -> str | None:
+def _too_large(at: NodeContext, op: ops.Transpose, x: Value) -> str | None:
     return lacking(at, "transpose of this size") if _longest_merged_axis(x) > _longest_axis(x) else None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
-from irbridge.backends.tosa.rules import RULES, Lowerer, Site
+from irbridge.backends.tosa.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op
 from irbridge.lowering.by_op import ByOp, Function, Priority
 from irbridge.lowering.target import QuantizationConstraints
@@ -31,7 +31,7 @@ UNITS = {
 }
 
 
-def lacking(at: Site | Lowerer, what: str) -> str:
+def lacking(at: NodeContext | Lowerer, what: str) -> str:
     assert at.dialect.unit is not None
     return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
 

@@ -6,12 +6,12 @@ from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.picking import interleaved
 from irbridge.backends.tosa.npu.units import lacking, npu_reject, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Value, dims
 
 
 @u55_reject(ops.IntegerConv)
-def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
+def _long_strides(at: NodeContext, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> str | None:
     conv = op.conv
     if not (isinstance(conv, ops.ConvTranspose) and conv.channels_last and x.rank == 4 and conv.groups == 1):
         return None  # TOSA's own rules come first.
@@ -24,7 +24,7 @@ def _long_strides(at: Site, op: ops.IntegerConv, x: Value, weight: Value, *other
 def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Writes one plain convolution for each output position modulo the stride, and interleaves their results."""
     conv, zero = op.conv, others[1].scalar()
-    if _long_strides(b.site, op, x, weight) is None or max(conv.dilations) > 1 or zero is None:
+    if _long_strides(b.context, op, x, weight) is None or max(conv.dilations) > 1 or zero is None:
         return None
     shape, pads, starts = dims.fixed_shape(b.node.output.shape), [], [0] * 4
     for axis, (stride, (cut, _)) in enumerate(zip(conv.strides, fixed_pads(conv)), 1):
@@ -44,7 +44,7 @@ def _phase_by_phase(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *o
 
 
 @u55_reject(ops.IntegerConv)
-def _three_axes(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
+def _three_axes(at: NodeContext, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
     is_plain = isinstance(op.conv, ops.Conv) and op.conv.layout is ops.Layout.CHANNELS_LAST and op.conv.groups == 1
     return lacking(at, "convolution over three axes") if is_plain and x.rank == 5 else None
 
@@ -53,7 +53,7 @@ def _three_axes(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> str 
 def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Computes each output plane as one 2-D convolution, with its input planes side by side as channels."""
     conv, zero = op.conv, others[0].scalar()
-    if _three_axes(b.site, op, x) is None or zero is None:
+    if _three_axes(b.context, op, x) is None or zero is None:
         return None
     shape, padded = b.node.output.shape, b.pad(x, {1: conv.pads[0]}, value=zero)
     starts = (tap * conv.dilations[0] for tap in range(dims.fixed(weight.shape[1])))
@@ -64,7 +64,7 @@ def _depth_among_channels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Val
 
 
 @npu_reject(ops.IntegerConv)
-def _computed_weights(at: Site, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
+def _computed_weights(at: NodeContext, op: ops.IntegerConv, x: Value, *parameters: Value) -> str | None:
     assert at.dialect.unit is not None
     is_plain = isinstance(op.conv, ops.Conv) and x.rank <= 4 and not at.dialect.unit.is_u55_or_u65
     is_fixed = all(each.const is not None for each in parameters)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.build.compressed import is_compressed_constant
-from irbridge.build.constness import is_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value
 from irbridge.ir.dtypes import FLOAT32

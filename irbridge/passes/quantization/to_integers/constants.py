@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.build.builder import Builder
-from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat, compact
 

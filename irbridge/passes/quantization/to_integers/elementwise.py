@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
-from irbridge.build.constness import is_constant
+from irbridge.analysis.constness import is_constant
 from irbridge.ir import Array, Node, Value
 from irbridge.ir.dtypes import BOOL, INT8, INT32
 from irbridge.lowering.by_op import Priority

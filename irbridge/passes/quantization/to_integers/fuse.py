@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irbridge import ops
-from irbridge.build.constness import is_constant
+from irbridge.analysis.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Model, Node, Value, dtypes
 from irbridge.lowering.target import QuantizationConstraints

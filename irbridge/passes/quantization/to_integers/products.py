@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.analysis.movement import look_through
 from irbridge.build.builder import Builder
-from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48
 from irbridge.passes.quantization.core.channels import Channels

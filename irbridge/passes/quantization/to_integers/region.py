@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.build.builder import Builder
-from irbridge.build.constness import is_constant
 from irbridge.errors import Remedy
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.build.builder import Builder
-from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT48
 from irbridge.passes.quantization.core.parameters import (
