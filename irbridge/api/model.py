@@ -14,6 +14,7 @@ from irbridge.ir.open_files import OpenFiles
 from irbridge.ir.printer import format_graph
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Port(ir.Port):
     """Describes an input or output, with the attributes that it has in a report."""
 
@@ -24,12 +25,9 @@ class Port(ir.Port):
 
     @classmethod
     def of(cls, port: ir.Port, value: ir.Value) -> Self:
-        typed, facts = cls(*port), summarize_port(port, value)
-        vars(typed).update(dtype=facts.dtype, shape=facts.shape, scale=facts.scale, zero_point=facts.zero_point)
-        return typed
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("a port is read-only")
+        facts = summarize_port(port, value)
+        own = vars(port.plain())
+        return cls(**own, dtype=facts.dtype, shape=facts.shape, scale=facts.scale, zero_point=facts.zero_point)
 
     def __repr__(self) -> str:
         return f"Port(name={self.name!r}, dtype={self.dtype!r}, shape={self.shape!r})"

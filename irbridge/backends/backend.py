@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from irbridge.formats.destination import Destination
 from irbridge.ir import Model
@@ -15,7 +16,8 @@ _SLACK = 512
 """These bytes allow for the small constants that lowering adds."""
 
 
-class Written(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Written:
     version: str
     """This is the format's version or opset, for people to read."""
     operators: Mapping[str, int]
@@ -23,7 +25,7 @@ class Written(NamedTuple):
     input_names: Sequence[str]
     output_names: Sequence[str]
     """These are the names in the file. The pipeline reports each that differs from its port's name."""
-    requirements: Mapping[str, Any] = {}
+    requirements: Mapping[str, Any] = field(default_factory=dict)
     """These are what a runtime needs for the file, such as profiles and extensions, as strings or lists of them."""
 
 

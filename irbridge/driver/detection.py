@@ -38,7 +38,7 @@ def detect(source: Any, stated: Format | None) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if path.is_dir():
-            return Source(_bundle_format(path, stated).name, label, path)
+            return Source(format=_bundle_format(path, stated).name, label=label, path=path)
         if path.exists() and not path.is_file():
             raise UsageError("it is no regular file")
         with open(path, "rb") as file:
@@ -46,7 +46,7 @@ def detect(source: Any, stated: Format | None) -> Source:
     classes = {kind.__name__ for kind in type(source).__mro__}
     for format in FORMATS.values():
         if format.recogniser.native_class in classes:
-            return Source(format.name, label, native=source)
+            return Source(format=format.name, label=label, native=source)
     raise UsageError(f"a source is a path, bytes, a ModelProto, an MLModel or a Model, not {type(source).__name__}")
 
 
@@ -76,12 +76,17 @@ def _from_content(content: bytes, path: Path | None, label: str, stated: Format 
             _refuse_other_binary(head)
             if format is None and path and _by_suffix(path).text_form(path.suffix.lower()):
                 raise InvalidModelError(f"it holds control characters, and a {path.suffix} file must be text")
-        return Source((stated or format or _by_suffix(path)).name, label, path, content=None if path else content)
+        return Source(
+            format=(stated or format or _by_suffix(path)).name,
+            label=label,
+            path=path,
+            content=None if path else content,
+        )
     start = decoded(head, errors="replace")
     if re.match(r"\s*<(!doctype|html|head|body|\?xml|!--)", start, re.IGNORECASE):
         raise InvalidModelError("it is an HTML or XML page, perhaps an error from a download, and not a model")
     format = stated or _likeliest(start)[1] or _by_suffix(path)
-    return Source(format.name, label, path, text=decoded(path.read_bytes() if path else content))
+    return Source(format=format.name, label=label, path=path, text=decoded(path.read_bytes() if path else content))
 
 
 def _likeliest(head: bytes | str) -> tuple[int, Format | None]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
 
 from irbridge.errors import InvalidModelError, UnsupportedError
 from irbridge.ir import Model, Port, dtypes
@@ -19,10 +20,11 @@ KEY = "irbridge.boundary"
 _VERSION = 1
 
 
-class BoundaryRecord(NamedTuple):
-    inputs: dict[str, Port] = {}
-    outputs: dict[str, Port] = {}
-    extra: dict[str, Any] = {}
+@dataclass(frozen=True, kw_only=True)
+class BoundaryRecord:
+    inputs: dict[str, Port] = field(default_factory=dict)
+    outputs: dict[str, Port] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
     """The keys that a format adds. They are not checked here."""
 
     def input(self, stored_name: str) -> Port:
@@ -43,10 +45,12 @@ def encode(model: Model, input_names: Sequence[str], output_names: Sequence[str]
 
 
 def _fields(port: Port, stored_name: str) -> dict[str, Any]:
-    plain = Port(stored_name)._asdict()
-    fields = {key: item for key, item in port._replace(alias=None)._asdict().items() if item != plain[key]}
+    plain = vars(Port(stored_name))
+    fields = {key: item for key, item in vars(replace(port.plain(), alias=None)).items() if item != plain[key]}
     if port.original_dtype:
         fields["original_dtype"] = port.original_dtype.name
+    if port.pixels:
+        fields["pixels"] = astuple(port.pixels)
     return fields
 
 
@@ -63,7 +67,7 @@ def decode(text: str | None) -> BoundaryRecord:
         )
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise InvalidModelError(f"the metadata entry '{KEY}' is damaged; remove it, or convert again") from None
-    return BoundaryRecord(inputs, outputs, record)
+    return BoundaryRecord(inputs=inputs, outputs=outputs, extra=record)
 
 
 def _port(stored_name: str, fields: dict[str, Any]) -> Port:
@@ -72,22 +76,22 @@ def _port(stored_name: str, fields: dict[str, Any]) -> Port:
         raise ValueError(perm)
     return Port(
         name.encode().decode(),
-        dtypes.named(fields["original_dtype"]) if "original_dtype" in fields else None,
-        bool(fields.get("was_scalar")),
-        tuple(map(int, perm)) if perm else None,
-        (float(quantization[0]), int(quantization[1])) if quantization else None,
-        fields["image"].encode().decode() if "image" in fields else None,
-        stored_name if name != stored_name else None,
-        fields["former_name"].encode().decode() if "former_name" in fields else None,
-        _pixels(*fields["pixels"]) if "pixels" in fields else None,
-        bool(fields.get("softmax")),
-        fields["role"] if fields.get("role") in ("probabilities", "label") else None,
-        max(int(fields["capacity"]), 1) if "capacity" in fields else None,
-        tuple((output.encode().decode(), int(axis)) for output, axis in fields.get("counts", ())),
+        original_dtype=dtypes.named(fields["original_dtype"]) if "original_dtype" in fields else None,
+        was_scalar=bool(fields.get("was_scalar")),
+        perm=tuple(map(int, perm)) if perm else None,
+        quantization=(float(quantization[0]), int(quantization[1])) if quantization else None,
+        image=fields["image"].encode().decode() if "image" in fields else None,
+        alias=stored_name if name != stored_name else None,
+        former_name=fields["former_name"].encode().decode() if "former_name" in fields else None,
+        pixels=_pixels(*fields["pixels"]) if "pixels" in fields else None,
+        softmax=bool(fields.get("softmax")),
+        role=fields["role"] if fields.get("role") in ("probabilities", "label") else None,
+        capacity=max(int(fields["capacity"]), 1) if "capacity" in fields else None,
+        counts=tuple((output.encode().decode(), int(axis)) for output, axis in fields.get("counts", ())),
     )
 
 
 def _pixels(axis: int, mean: Sequence[float], std: Sequence[float]) -> Pixels:
     if axis not in range(4) or len(mean) != len(std) or not all(std) or not all(map(math.isfinite, (*mean, *std))):
         raise ValueError(axis, mean, std)
-    return Pixels(int(axis), tuple(map(float, mean)), tuple(map(float, std)))
+    return Pixels(axis=int(axis), mean=tuple(map(float, mean)), std=tuple(map(float, std)))

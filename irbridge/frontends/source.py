@@ -6,8 +6,9 @@ import io
 import json
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.ir.source_file import SourceFile
@@ -15,7 +16,8 @@ from irbridge.ir.source_file import SourceFile
 LFS_POINTER = b"version https://git-lfs"
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Source:
     """One of `text`, `content` and `native` is set, or else `path` is a binary file or a bundle's folder."""
 
     format: str

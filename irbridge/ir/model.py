@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -21,7 +22,8 @@ LABELS_KEY = "class_labels"
 """The key in `Model.metadata` that holds the labels of the classes, as a JSON list."""
 
 
-class Pixels(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Pixels:
     """An input takes pixels of 0..255 where the original took `(pixel / 255 - mean) / std`."""
 
     axis: int
@@ -35,13 +37,15 @@ class Pixels(NamedTuple):
         return not any(self.mean) and set(self.std) == {1 / 255}
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An input or output. Its type is that of its value in the graph.
 
     The other fields say how it differs from the port of the model that it was first converted from.
     """
 
     name: str
+    _: KW_ONLY
     original_dtype: DType | None = None
     """The original element type, if it was changed. With `quantization`, it is that of the quantised values."""
     was_scalar: bool = False
@@ -65,6 +69,10 @@ class Port(NamedTuple):
     """This input gives the tokens' consecutive positions in a cache that holds so many."""
     counts: tuple[tuple[str, int], ...] = ()
     """This output is the true size of these padded axes, each given as (the original output's name, its axis)."""
+
+    def plain(self) -> Port:
+        """Returns the port without the fields that a subclass adds."""
+        return Port(**{field.name: getattr(self, field.name) for field in fields(Port)})
 
     @property
     def image_axis(self) -> int:
@@ -169,7 +177,7 @@ class Model:
         """Returns a copy of the model that has another graph, and its own lists and dictionaries."""
         other = Model.__new__(Model)
         other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
-        other.inputs, other.outputs = ([Port(*port) for port in side] for side in (self.inputs, self.outputs))
+        other.inputs, other.outputs = (list(map(Port.plain, side)) for side in (self.inputs, self.outputs))
         return other
 
     def clone(self) -> Model:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Generic, cast
 
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import Replacement
@@ -15,7 +16,8 @@ from irbridge.lowering.rules import Dialect, Lowerer, TargetRules
 LastPass = Callable[[Model], list[Problem] | None]
 
 
-class QuantizationConstraints(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class QuantizationConstraints:
     """A target states here what its quantised operators allow. The passes choose other forms that are as precise."""
 
     short_blocks: bool = False

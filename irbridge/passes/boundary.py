@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from irbridge.build.builder import Builder
 from irbridge.build.replay import builder_after
@@ -93,8 +94,8 @@ def _recorded(model: Model, side: str, port: Port, old: TensorType, new: TensorT
         same_bits = are_integers_of_one_width(old.dtype, new.dtype)
         model.note("retyped", subject, f"{old.dtype} became {new.dtype}{' with the same bits' * same_bits}")
         original = port.original_dtype or old.dtype
-        port = port._replace(original_dtype=None if original is new.dtype else original)
+        port = replace(port, original_dtype=None if original is new.dtype else original)
     if old.rank != new.rank:
         model.note("retyped", subject, "a scalar became shape [1]")
-        port = port._replace(was_scalar=True)
+        port = replace(port, was_scalar=True)
     return port

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,12 +81,12 @@ def carried(source: TypedPort, target: TypedPort, array: Array) -> Array:
     """Converts the data of one model's input for the other's. Two image inputs get the same picture."""
     if not (source.port.image and target.port.image):
         return target.from_original(source.to_original(array))
-    source, target = (each._replace(port=each.port._replace(pixels=_as_is(each.port))) for each in (source, target))
+    source, target = (each._replace(port=replace(each.port, pixels=_as_is(each.port))) for each in (source, target))
     return target.from_original(in_colours_of(target, source, source.to_original(array)))
 
 
 def _as_is(port: Port) -> Pixels | None:
-    return port.pixels and Pixels(port.pixels.axis, (0.0,), (1 / 255,))
+    return port.pixels and Pixels(axis=port.pixels.axis, mean=(0.0,), std=(1 / 255,))
 
 
 def in_colours_of(own: TypedPort, other: TypedPort, array: Array) -> Array:

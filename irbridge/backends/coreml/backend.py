@@ -115,7 +115,12 @@ class CoreMLBackend(Backend[Dialect]):
         builder = ModelBuilder(program, ios, destination.as_text, self._state_records)
         builder.build()
         message, weights = builder.message, builder.encoder.blobs
-        written = Written(OPSETS[ios].tag, builder.encoder.operators, builder.input_names, builder.output_names)
+        written = Written(
+            version=OPSETS[ios].tag,
+            operators=builder.encoder.operators,
+            input_names=builder.input_names,
+            output_names=builder.output_names,
+        )
         if ending:
             message, written = pipeline.assemble(model, ending, message, written)
         note_grown_weights(model, f"iOS {ios}", self._compressed_bytes, weights.total_bytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK
@@ -59,7 +60,7 @@ def warn_of_empty_ports(model: Model) -> None:
 
 def keep_port_type(model: Model, port: Port) -> None:
     """Records that an input is written with its original type after all."""
-    model.inputs[model.inputs.index(port)] = port._replace(original_dtype=None)
+    model.inputs[model.inputs.index(port)] = replace(port, original_dtype=None)
     model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -177,7 +178,7 @@ class ModelBuilder:
         }
         recorded = self._model.with_graph(self._model.graph)
         if self.message.description.predictedFeatureName:  # The description has the roles, so the record need not.
-            recorded.outputs = [port._replace(role=None) for port in recorded.outputs]
+            recorded.outputs = [replace(port, role=None) for port in recorded.outputs]
         if record := boundary_record.encode(recorded, self.input_names, self.output_names, **self._extra):
             self._metadata[boundary_record.KEY] = record
         description.write_metadata(self.message.description.metadata, self._metadata)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from irbridge import ops
@@ -94,7 +95,7 @@ def assemble(model: Model, ending: Ending, front: Message, written: Written) -> 
     inputs, outputs = ([x.name for x in side] for side in (whole.description.input, whole.description.output))
     _move_metadata(model, program, whole.description, inputs, outputs)
     operators = {**written.operators, "nonMaximumSuppression": 1}
-    return whole, written._replace(operators=operators, input_names=inputs, output_names=outputs)
+    return whole, replace(written, operators=operators, input_names=inputs, output_names=outputs)
 
 
 def _restore_descriptions(model: Model, whole: Message) -> None:
@@ -141,6 +142,6 @@ def _describe_suppression(
 def _restore_thresholds(model: Model, ending: Ending) -> None:
     for index, (port, x) in enumerate(zip(model.inputs, model.graph.inputs)):
         if x in ending.thresholds:
-            model.inputs[index] = port._replace(original_dtype=None, was_scalar=False)
+            model.inputs[index] = replace(port, original_dtype=None, was_scalar=False)
             model.graph.inputs[index] = Value(TensorType(FLOAT64, ()), x.name)
             model.notes[:] = [note for note in model.notes if note.subject != f"input {quoted(port.name)}"]

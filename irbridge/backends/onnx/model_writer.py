@@ -43,7 +43,11 @@ def write_model(model: Model, dialect: Dialect, destination: Destination) -> Wri
     domains = sorted(builder.opsets.keys() - {""})
     requirements = {"domains": domains} if domains else {}
     return Written(
-        f"opset {dialect.opset}", builder.operators, inputs[:count], outputs[: len(model.outputs)], requirements
+        version=f"opset {dialect.opset}",
+        operators=builder.operators,
+        input_names=inputs[:count],
+        output_names=outputs[: len(model.outputs)],
+        requirements=requirements,
     )
 
 
@@ -110,7 +114,7 @@ def _header(dialect: Dialect, builder: MessageBuilder) -> Message:
 
 def _add_metadata(header: Message, model: Model, inputs: list[str], outputs: list[str]) -> None:
     ends = zip(model.states, inputs[len(model.inputs) :], outputs[len(model.outputs) :])
-    pairs = [StatePair(state.name, old, new, state.initial is None) for state, old, new in ends]
+    pairs = [StatePair(name=state.name, input=old, output=new, zeros=state.initial is None) for state, old, new in ends]
     sizes = {"dim_ranges": model.dim_ranges, "dim_defaults": model.dim_defaults, "dim_choices": model.dim_choices}
     record = boundary_record.encode(model, inputs, outputs, **encode_states(pairs), **sizes)
     for key, text in (model.metadata | {boundary_record.KEY: record}).items():

@@ -38,7 +38,13 @@ def write_model(model: Model, destination: Destination) -> Written:
     blocks, main = list(blocks_in(regions)), regions[0].blocks[0]
     counts = Counter(operator.op for block in blocks for operator in block.operators)
     operators = {name: count for name, count in counts.items() if name not in ("CONST", "CONST_SHAPE")}
-    return Written("1.0.0", operators, main.inputs, main.outputs, _requirements(blocks))
+    return Written(
+        version="1.0.0",
+        operators=operators,
+        input_names=main.inputs,
+        output_names=main.outputs,
+        requirements=_requirements(blocks),
+    )
 
 
 def _regions(model: Model) -> list[Region]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irbridge.formats.coreml.schema import Message, Opset
@@ -21,7 +22,8 @@ _METADATA_FIELDS = {
 }
 
 
-class Classifier(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Classifier:
     """Names the two outputs that `classify` computes. In the IR, both are tensors."""
 
     labels: tuple[str, ...] | tuple[int, ...]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irbridge.formats.onnx.protos import Message, NodeProto
 
 
-class SourceFacts(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class SourceFacts:
     """The facts about an ONNX source that are kept in `model.native["onnx"]`."""
 
     header: Message

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
@@ -88,7 +89,7 @@ class Ports:
         layout = values.read_plain(tensor_type.attributes[types.PIXEL_FORMAT])
         dtype, channels = self._unpacked_type(name, str(layout))
         front = self.symbols.shape(f"{name}_channels", (channels,), Flexibility())
-        return DeclaredInput(name, port._replace(image=port.image or str(layout) or None), dtype, front + shape)
+        return DeclaredInput(name, replace(port, image=port.image or str(layout) or None), dtype, front + shape)
 
     def _unpacked_type(self, name: str, layout: str) -> tuple[DType, int | None]:
         """The pixel formats are not documented, so the declared result of unpacking says what a pixel holds."""
@@ -116,7 +117,7 @@ class Ports:
         if name not in self._features:
             return port
         self.features[port.name] = feature = self._features[name]
-        return port._replace(image=port.image or _IMAGE_LAYOUTS.get(feature.type.imageType.colorSpace))
+        return replace(port, image=port.image or _IMAGE_LAYOUTS.get(feature.type.imageType.colorSpace))
 
 
 def _in_order(names: Sequence[str], features: Iterable[Message]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from irbridge import ops
@@ -141,4 +142,4 @@ def adopt_classifier(model: Model, classifier: Classifier | None) -> None:
     model.labels = classifier.labels
     if {label, scores} <= set(names.values()):
         roles: dict[str, Any] = {label: "label", scores: "probabilities"}
-        model.outputs = [port._replace(role=roles.get(port.name)) for port in model.outputs]
+        model.outputs = [replace(port, role=roles.get(port.name)) for port in model.outputs]

@@ -177,4 +177,10 @@ class _ModelReader:
             for ports, values in ((model.inputs, model.graph.inputs), (model.outputs, model.graph.outputs))
         )
         name = self.graph.name if isinstance(self.graph.name, str) else ""
-        return SourceFacts(header, name, self.context.opsets, input_types, output_types)
+        return SourceFacts(
+            header=header,
+            graph_name=name,
+            opsets=self.context.opsets,
+            input_types=input_types,
+            output_types=output_types,
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
@@ -41,7 +41,8 @@ _TOKEN = os.urandom(16)
 _MARKER = struct.Struct("<16sBQQ")
 
 
-class Extent(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Extent:
     """Says where the content of one of a TensorProto's data fields lies in the source."""
 
     field: int
@@ -51,7 +52,8 @@ class Extent(NamedTuple):
 
 def extent_of(raw_data: bytes) -> Extent | None:
     if len(raw_data) == _MARKER.size and raw_data.startswith(_TOKEN):
-        return Extent(*_MARKER.unpack(raw_data)[1:])
+        _, field, offset, length = _MARKER.unpack(raw_data)
+        return Extent(field=field, offset=offset, length=length)
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -56,10 +57,12 @@ def _take_pixels(model: Model, index: int, image: ImageInput, may_fold: bool) ->
     color = image.color or ("RGB" if channels == 3 else "GRAYSCALE")
     mean = _per_channel(image.mean or (0.0,), channels, "mean", subject)
     std = _per_channel(image.std or (1 / 255 if is_pixels else 1.0,), channels, "std", subject)
-    model.inputs[index] = port._replace(image=color, pixels=Pixels(port.perm[axis] if port.perm else axis, mean, std))
+    model.inputs[index] = replace(
+        port, image=color, pixels=Pixels(axis=port.perm[axis] if port.perm else axis, mean=mean, std=std)
+    )
     if is_pixels:
         return
-    model.inputs[index] = model.inputs[index]._replace(original_dtype=None)
+    model.inputs[index] = replace(model.inputs[index], original_dtype=None)
     model.note("image", subject, f"takes {color} pixels of 0..255")
     if max(*mean, *std) > 2:
         model.note(
@@ -188,5 +191,5 @@ def _as_float_planes(model: Model, index: int, port: Port, axis: int) -> None:
         node.inputs = (floats[0],)
     remove_dead_nodes(graph)
     total = tuple((port.perm or identity)[each] for each in perm)
-    model.inputs[index] = port._replace(perm=None if total == identity else total, original_dtype=None)
+    model.inputs[index] = replace(port, perm=None if total == identity else total, original_dtype=None)
     model.notes = [note for note in model.notes if note[:2] != ("transposed", f"input {quoted(port.name)}")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -50,7 +51,7 @@ def _transposing(perm: Perm) -> Adapter:
 def _recorded(model: Model, side: str, port: Port, perm: Perm, layout: str) -> Port:
     model.note("transposed", f"{side} {quoted(port.name)}", f"is now {layout.upper()}")
     total = tuple((port.perm or _IDENTITY)[axis] for axis in perm)
-    return port._replace(perm=None if total == _IDENTITY else total, image=port.image if port.pixels else None)
+    return replace(port, perm=None if total == _IDENTITY else total, image=port.image if port.pixels else None)
 
 
 def channel_axis(port: Value, users: dict[Value, list[Node]]) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -27,14 +28,14 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
     if scores.dtype is UNKNOWN:  # The node that was not read is reported later.
         return
     axis = _class_axis(port, scores, len(labels))
-    model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
+    model.labels, model.outputs[index] = labels, replace(port, role="probabilities")
     if not (port.role or port.softmax or holds_probabilities(model.graph, scores)):
         if len(labels) == 1:
             raise UsageError(
                 f"{Remedy('labels')} has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid"
             )
         adapt_output(model.graph, index, lambda b, x: b.softmax(x, axis))
-        model.outputs[index] = model.outputs[index]._replace(softmax=True)
+        model.outputs[index] = replace(model.outputs[index], softmax=True)
         model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
     if "label" in roles:
         _set_label(model, roles.index("label"), model.graph.outputs[index])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Model, Port
@@ -24,7 +25,7 @@ def rename_ports(model: Model, renames: Mapping[str, str]) -> None:
         new, first = renames[old], port.former_name or port.name
         if new != port.name:
             model.note("renamed", f"{side} {quoted(port.name)}", f"is called {quoted(new)}")
-        return port._replace(name=new, alias=None, former_name=None if new == first else first)
+        return replace(port, name=new, alias=None, former_name=None if new == first else first)
 
     inputs, outputs = [renamed("input", x) for x in model.inputs], [renamed("output", y) for y in model.outputs]
     for name in (name for name in renames if name not in used):

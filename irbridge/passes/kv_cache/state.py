@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from irbridge.analysis.caches import POSITIONS, TOKENS, Decoder, find_decoder
 from irbridge.build.builder import Builder
 from irbridge.build.replay import builder_after
@@ -134,13 +136,13 @@ def _adopt(model: Model, graph: Graph, decoder: Decoder, lengths: Lengths) -> No
     names = UniqueNames([*(port.name for port in (*kept, *outputs)), *(state.name for state in states)])
 
     def called(port: Port, name: str) -> Port:
-        return port if port.name == name else port._replace(name=names.claim(name), former_name=port.name, alias=None)
+        return port if port.name == name else replace(port, name=names.claim(name), former_name=port.name, alias=None)
 
     tokens = model.inputs[decoder.tokens]
     positions = model.inputs[decoder.positions[0]] if decoder.positions else Port(POSITIONS)
     model.inputs = [
         called(tokens, TOKENS) if graph.inputs[0].dtype.is_integer else tokens,
-        called(positions, POSITIONS)._replace(capacity=lengths.capacity),
+        replace(called(positions, POSITIONS), capacity=lengths.capacity),
         *kept,
     ]
     model.graph, model.outputs, model.states = graph, outputs, states

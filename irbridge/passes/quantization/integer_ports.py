@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -93,7 +94,7 @@ def _record(model: Model, side: str, ports: list[Port], values: list[Value], fou
         if index in found:
             dtype, scale, zero_point = found[index].qparams
             # `original_dtype` is left for the quantised type, in case the target has to widen or reinterpret them.
-            ports[index] = port._replace(original_dtype=None, quantization=(scale, zero_point))
+            ports[index] = replace(port, original_dtype=None, quantization=(scale, zero_point))
             detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
             model.note("retyped", subject, detail)
         elif value.dtype.is_float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -101,7 +102,8 @@ def _product(b: Rewriter, x: Value, y: Value, x_zp: Value, y_zp: Value) -> Value
     return b.reshape(sums, sums.shape[rank - x.rank :]) if y.rank == 2 else sums
 
 
-class _Product(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Product:
     """Describes an integer product with a constant matrix [K, N]. `x` is [..., K]."""
 
     x: Value
@@ -125,7 +127,9 @@ def _matrix_product(b: Rewriter, sums: Value) -> _Product | None:
         matrix = b.reshape(weight, weight.shape[-2:])
     else:
         return None
-    return _Product(b.reshape(x, (*sums.shape[:-1], x.shape[-1])), matrix, x_zp, b.reshape(weight_zp, (-1,)))
+    return _Product(
+        x=b.reshape(x, (*sums.shape[:-1], x.shape[-1])), matrix=matrix, x_zp=x_zp, matrix_zp=b.reshape(weight_zp, (-1,))
+    )
 
 
 def _with_zero_point(b: Rewriter, sums: Value, correction: Value) -> Value | None:
@@ -143,7 +147,7 @@ def _with_zero_point(b: Rewriter, sums: Value, correction: Value) -> Value | Non
 def _with_input_zero_point(b: Rewriter, sums: Value, totals: Value, zero_point: Value) -> Value | None:
     if (product := _matrix_product(b, sums)) is None:
         return _convolution_with_zero_point(b, sums, totals, zero_point)
-    x, matrix, x_zp, matrix_zp = product
+    x, matrix, x_zp, matrix_zp = product.x, product.matrix, product.x_zp, product.matrix_zp
     if x_zp.scalar() != 0 or matrix_zp.const is None or not (pair := _data_and_zero_point(b, x, zero_point)):
         return None
     columns = matrix.array().sum(0, np.int64) - matrix_zp.array().astype(np.int64) * dims.fixed(matrix.shape[0])
@@ -157,7 +161,7 @@ def _with_weight_zero_point(b: Rewriter, sums: Value, totals: Value, zero_point:
     product, ones = _matrix_product(b, sums), _matrix_product(b, totals)
     if not (product and ones and zero_point.size == zero_point.shape[-1] == sums.shape[-1]):
         return None
-    same_input = all(_origin(mine) is _origin(theirs) for mine, theirs in zip(product[::2], ones[::2]))
+    same_input = _origin(product.x) is _origin(ones.x) and _origin(product.x_zp) is _origin(ones.x_zp)
     if not same_input or product.matrix_zp.scalar() != 0 or ones.matrix_zp.scalar() != 0:
         return None
     offsets, (low, high) = zero_point.array().ravel(), product.matrix.dtype.range

@@ -45,7 +45,7 @@ def seeds(encoding, folder):
 
 def read(encoding, data):
     content = {"content": data} if encoding == "binary" else {"text": data.decode(errors="replace")}
-    validate(tosa.read(Source("tosa", "mutant", **content), ReadOptions()).graph)
+    validate(tosa.read(Source(format="tosa", label="mutant", **content), ReadOptions()).graph)
 
 
 def findings(encoding, folder, **options):

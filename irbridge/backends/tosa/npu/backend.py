@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.backends.backend import Written
@@ -69,7 +70,7 @@ class NpuBackend(TosaBackend):
 
     def write(self, model: Model, destination: Destination) -> Written:
         written = super().write(model, destination)
-        return written._replace(requirements={**written.requirements, "npu": self._unit.title})
+        return replace(written, requirements={**written.requirements, "npu": self._unit.title})
 
 
 def _only_borders_floats(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -20,8 +21,8 @@ class Unit(NamedTuple):
     def constrained(self, general: QuantizationConstraints) -> QuantizationConstraints:
         """Even an Ethos-U85 should not gather, since it copies element by element."""
         if self.is_u55_or_u65:
-            general = general._replace(wide_products=False, bilinear_bits=(8,), max_padded_average=8)
-        return general._replace(gathers=False)
+            general = replace(general, wide_products=False, bilinear_bits=(8,), max_padded_average=8)
+        return replace(general, gathers=False)
 
 
 UNITS = {

@@ -119,7 +119,9 @@ def _scores_blob(stage: Container) -> str:
 def _classified(b: Builder, stage: Container, scores: Value, results: StageResults, rank_5: bool) -> StageResults:
     described = stage.description
     classifier = Classifier(
-        class_labels(stage.body), described.predictedFeatureName, described.predictedProbabilitiesName
+        labels=class_labels(stage.body),
+        label_output=described.predictedFeatureName,
+        probabilities_output=described.predictedProbabilitiesName,
     )
     b.origin, label = Origin(classifier.label_output), scores
     if scores.dtype is not UNKNOWN:

@@ -35,7 +35,8 @@ def classify(b: Builder, context: Context, probabilities: Value, classes: Labels
     """The best class and the dictionary of probabilities both become tensors, since the IR has no strings."""
     labels, names = classes.items, [output.name for output in context.operation.outputs]
     require(labels and len(names) == 2, "it needs classes, and gives two results")
-    context.interpreter.classifier = classifier = Classifier(labels, *names)
+    classifier = Classifier(labels=labels, label_output=names[0], probabilities_output=names[1])
+    context.interpreter.classifier = classifier
     return [best_class(b, probabilities, classifier, context.interpreter.notes), probabilities]
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -34,7 +34,8 @@ _ALIGNS_CORNERS = {
 _PADDINGS = {name: name for name in ("constant", "border", "reflection", "symmetric")}
 
 
-class _Tap(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Tap:
     """Holds one tap along an axis. Each part is [batch, 1, samples]; `inside` is None if the padding has no value."""
 
     place: Value
@@ -56,10 +57,10 @@ def _tap(b: Builder, at: Value, weight: Value, size: Dim, padding: str) -> _Tap:
     place = b.cast(at, INT32)
     if padding in ("constant", "border"):
         nearest = b.minimum(b.maximum(place, 0), size - 1)
-        return _Tap(nearest, weight, b.equal(nearest, place) if padding == "constant" else None)
+        return _Tap(place=nearest, weight=weight, inside=b.equal(nearest, place) if padding == "constant" else None)
     period, mirror = (2 * size, 2 * size - 1) if padding == "symmetric" else (dims.maximum(2 * size - 2, 1),) * 2
     place = b.mod(place, period)
-    return _Tap(b.minimum(place, b.sub(mirror, place)), weight, None)
+    return _Tap(place=b.minimum(place, b.sub(mirror, place)), weight=weight, inside=None)
 
 
 def _taps(b: Builder, at: Value, size: Dim, sampling: str, padding: str) -> list[_Tap]:

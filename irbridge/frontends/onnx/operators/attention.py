@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING
 
@@ -90,8 +91,9 @@ def attention(
     bias = total_bias(b, [given, visible and as_bias(b, visible, query.dtype)])
     stages = attend(b, (query, all_keys, all_values), bias, scale, softcap)
     if bias and (mask or key_counts or left_window_size >= 0) and (blind := _sees_nothing(b, bias)):
-        stages = stages._replace(weights=b.select(blind, 0, stages.weights), result=b.select(blind, 0, stages.result))
-    scores = choice("qk_matmul_output_mode", qk_matmul_output_mode, dict(enumerate(stages[:4])))
+        stages = replace(stages, weights=b.select(blind, 0, stages.weights), result=b.select(blind, 0, stages.result))
+    by_mode = {0: stages.scaled, 1: stages.capped, 2: stages.biased, 3: stages.weights}
+    scores = choice("qk_matmul_output_mode", qk_matmul_output_mode, by_mode)
     return merge_heads(b, stages.result) if is_flat else stages.result, all_keys, all_values, scores
 
 

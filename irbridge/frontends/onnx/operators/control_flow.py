@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from irbridge.build.builder import Builder
@@ -58,10 +59,12 @@ def loop(b: Builder, limit: Value | None, condition: Value | None, *initial: Val
         results = body.build(inner, *(inner.with_rank(x, body.input_rank(place)) for place, x in counters), *carried)
         kept = [new for old, new in zip(carried, results[1:]) if old.dtype is not UNKNOWN]
         body.require_tensors(inner, [results[0], *kept, *results[1 + count :]])
-        return Iteration(_condition(inner, results[0]), results[1 : 1 + count], results[1 + count :])
+        return Iteration(
+            goes_on=_condition(inner, results[0]), carried=results[1 : 1 + count], collected=results[1 + count :]
+        )
 
     start = _condition(b, condition) if condition else b.scalar(True, BOOL)
-    counted = CountedLoop(limit and _iteration_limit(b, limit), start, initial, iteration)
+    counted = CountedLoop(limit=limit and _iteration_limit(b, limit), start=start, initial=initial, iteration=iteration)
     if not has_containers:
         return run_loop(b, counted, collects=body.output_count > 1 + count)
     try:
@@ -95,16 +98,15 @@ def _collecting_into_lists(b: Builder, loop: CountedLoop) -> list[Value]:
 
     def iteration(inner: Builder, index: Value, tensors: Sequence[Value]) -> Iteration:
         tokens = {slot: object() for slot in slots}
-        goes_on, carried, collected = loop.iteration(inner, index, merged(tensors, map(OpenList, tokens.values())))
-        grown = [x.appended for at in slots if isinstance(x := carried[at], OpenList) and x.earlier is tokens[at]]
+        turn = loop.iteration(inner, index, merged(tensors, map(OpenList, tokens.values())))
+        grown = [x.appended for at in slots if isinstance(x := turn.carried[at], OpenList) and x.earlier is tokens[at]]
         if [len(appended) for appended in grown] != [1] * len(slots):
             raise UnsupportedError()
-        return Iteration(
-            goes_on, [x for x in carried if x.dtype is not UNKNOWN], [*(row for (row,) in grown), *collected]
-        )
+        carried = [x for x in turn.carried if x.dtype is not UNKNOWN]
+        return replace(turn, carried=carried, collected=[*(row for (row,) in grown), *turn.collected])
 
     tensors = [value for value in loop.initial if value.dtype is not UNKNOWN]
-    results = run_loop(b, loop._replace(initial=tensors, iteration=iteration), collects=True, may_differ=True)
+    results = run_loop(b, replace(loop, initial=tensors, iteration=iteration), collects=True, may_differ=True)
     stacks = results[len(tensors) :]
     return merged(results, map(StackedList, stacks)) + stacks[len(slots) :]
 
@@ -132,11 +134,15 @@ def scan(
         results = body.require_tensors(
             inner, body.build(inner, *carried, *(inner.gather(x, index, 0) for x in scanned))
         )
-        return Iteration(inner.scalar(True, BOOL), results[:count], results[count:])
+        return Iteration(goes_on=inner.scalar(True, BOOL), carried=results[:count], collected=results[count:])
 
     limit, always = b.dims([length], INT64, ()), b.scalar(True, BOOL)
     results = list(
-        run_loop(b, CountedLoop(limit, always, operands[:count], iteration), collects=body.output_count > count)
+        run_loop(
+            b,
+            CountedLoop(limit=limit, start=always, initial=operands[:count], iteration=iteration),
+            collects=body.output_count > count,
+        )
     )
     stacks = _with_settings(results[count:], scan_output_axes, scan_output_directions)
     return results[:count] + [
@@ -162,7 +168,9 @@ def scan_batches(
     def iteration(inner: Builder, index: Value, carried: Sequence[Value]) -> Iteration:
         row = [inner.gather(x, index, 0) for x in operands]
         results = scan(inner, *row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
-        return Iteration(inner.scalar(True, BOOL), (), results)
+        return Iteration(goes_on=inner.scalar(True, BOOL), carried=(), collected=results)
 
     batch = b.dims(operands[0].shape[:1], INT64, ())
-    return run_loop(b, CountedLoop(batch, b.scalar(True, BOOL), (), iteration), collects=True)
+    return run_loop(
+        b, CountedLoop(limit=batch, start=b.scalar(True, BOOL), initial=(), iteration=iteration), collects=True
+    )

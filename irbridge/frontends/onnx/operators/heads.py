@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -51,7 +51,8 @@ def total_bias(b: Builder, biases: Sequence[Value | None]) -> Value | None:
     return reduce(b.add, given) if given else None
 
 
-class Stages(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Stages:
     """Holds the scores after each step, and the result. Unused ones are dropped with other dead nodes."""
 
     scaled: Value
@@ -95,7 +96,7 @@ def attend(
         result = b.matmul(weights, b.cast(value, query.dtype))
     else:
         result = b.apply(ops.Attention(scale), query, key, value, *filter(None, [bias]))
-    return Stages(scaled, capped, biased, weights, result)
+    return Stages(scaled=scaled, capped=capped, biased=biased, weights=weights, result=result)
 
 
 def rotated(b: Builder, x: Value, cosines: Value, sines: Value, interleaved: int) -> Value:

@@ -97,10 +97,14 @@ def linear_attention(
         state = inner.add(state, inner.mul(inner.move_axis(row(keys), 2, 3), update))
         output = inner.matmul(inner.reshape(row(queries), (batch, heads, output_heads // heads, key_size)), state)
         collected = [inner.reshape(output, (batch, output_heads * shape[3])), state]
-        return Iteration(inner.scalar(True, BOOL), [state], collected if node.wants(2) else collected[:1])
+        return Iteration(
+            goes_on=inner.scalar(True, BOOL), carried=[state], collected=collected if node.wants(2) else collected[:1]
+        )
 
     initial = b.full(shape, 0, FLOAT32) if past is None else b.reshape(b.cast(past, FLOAT32), shape)
-    loop = CountedLoop(b.dims([length], INT64, ()), b.scalar(True, BOOL), [initial], iteration)
+    loop = CountedLoop(
+        limit=b.dims([length], INT64, ()), start=b.scalar(True, BOOL), initial=[initial], iteration=iteration
+    )
     is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_TOKENS
     last, outputs, *trajectory = unroll_loop(b, loop) if is_short else run_loop(b, loop, collects=True)
     states = [last, *(b.move_axis(x, 0, 1) for x in trajectory)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irbridge import ops
@@ -16,13 +17,15 @@ _MOST_UNROLLED_ITERATIONS = 1000
 _MOST_UNROLLED_NODES = 10_000
 
 
-class Iteration(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Iteration:
     goes_on: Value
     carried: Sequence[Value]
     collected: Sequence[Value]
 
 
-class CountedLoop(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CountedLoop:
     """Describes a loop that runs while its condition (at first, `start`) holds, but at most `limit` times."""
 
     limit: Value | None
@@ -168,7 +171,7 @@ def _as_while(
 def _decided_iterations(b: Builder, loop: CountedLoop, most: int) -> list[Iteration] | None:
     """Builds one iteration after the other, as long as constants say whether there is another."""
     (limit,) = (b.known_dims(loop.limit) or [None]) if loop.limit else [dims.LARGEST_SIZE]
-    iterations = [Iteration(loop.start, loop.initial, ())]
+    iterations = [Iteration(goes_on=loop.start, carried=loop.initial, collected=())]
     while isinstance(limit, int) and (goes_on := iterations[-1].goes_on.scalar()) is not None:
         if len(iterations) > limit or not goes_on:
             return iterations[1:]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from irbridge import ops
 from irbridge.analysis.movement import look_through
@@ -55,7 +56,8 @@ def _activations(names: Strings, alphas: Floats, betas: Floats) -> list[Op | Act
     return made
 
 
-class _Direction(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Direction:
     op: ops.Recurrent
     activations: dict[str, Op | Activation]
     clip: float | None
@@ -146,6 +148,10 @@ def _part(b: Builder, x: Value, index: int) -> Value:
     return b.squeeze(b.slice(x, 0, index, 1), 0)
 
 
+def _parts(b: Builder, index: int, **parameters: Value | None) -> dict[str, Any]:
+    return {name: x and _part(b, x, index) for name, x in parameters.items()}
+
+
 @reads("RNN", "GRU", "LSTM")
 def recurrent_layer(
     b: Builder,
@@ -185,9 +191,9 @@ def recurrent_layer(
     peepholes = None if peepholes and peepholes.scalar() == 0 else peepholes
     directions = {}
     for index, backwards in enumerate(ways):
-        own: Any = [parameter and _part(b, parameter, index) for parameter in (weight, recurrence, biases, peepholes)]
+        own = _parts(b, index, weight=weight, recurrence=recurrence, biases=biases, peepholes=peepholes)
         by_role = dict(zip(roles, functions[index * len(roles) :]))
-        directions[backwards] = _Direction(op, by_role, clip, bool(input_forget), *own)
+        directions[backwards] = _Direction(op=op, activations=by_role, clip=clip, coupled=bool(input_forget), **own)
     batch_axis = choice("layout", layout, {0: 1, 1: 0})
     initial = [state and b.move_axis(state, batch_axis, 1) for state in (hidden, cell)[: op.state_count]]
     results = _run_directions(b, b.move_axis(x, batch_axis, 1), directions, initial, lengths)
@@ -230,8 +236,10 @@ def quantized_lstm(
     directions = {}
     for index, backwards in enumerate(ways):
         parts = ([_part(b, part, index) for part in matrix] for matrix in packed)
-        own: Any = [dequantized(b, b.transpose(data, (1, 0)), scale, zero, 0) for data, scale, zero in parts]
-        own += [parameter and _part(b, parameter, index) for parameter in (biases, peepholes)]
+        matrices = [dequantized(b, b.transpose(data, (1, 0)), scale, zero, 0) for data, scale, zero in parts]
+        own = _parts(b, index, biases=biases, peepholes=peepholes) | {"weight": matrices[0], "recurrence": matrices[1]}
         by_role = dict(zip(roles, functions[index * len(roles) :]))
-        directions[backwards] = _Direction(op, by_role, clip, bool(input_forget), *own)._replace(quantises=True)
+        directions[backwards] = _Direction(
+            op=op, activations=by_role, clip=clip, coupled=bool(input_forget), quantises=True, **own
+        )
     return _run_directions(b, x, directions, (hidden, cell), None)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -20,7 +21,8 @@ _SAMPLES_NEAR_A_PIXEL = 6
 """Adaptive samples are more than half a pixel apart, and a pixel's weight reaches one pixel to each side."""
 
 
-class _Bins(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Bins:
     """Describes the bins of all boxes along one axis of `size` pixels. `start` and `width` are [boxes, 1]."""
 
     start: Value
@@ -110,7 +112,9 @@ def roi_align(
 
     def bins(start: Value, end: Value, count: int, size: Dim) -> _Bins:
         extent = b.sub(end, start)
-        return _Bins(start, b.div(extent if offset else b.maximum(extent, 1), count), count, size)
+        return _Bins(
+            start=start, width=b.div(extent if offset else b.maximum(extent, 1), count), parts=count, size=size
+        )
 
     rows, columns = bins(top, bottom, output_height, x.shape[2]), bins(left, right, output_width, x.shape[3])
     if sampling_ratio:

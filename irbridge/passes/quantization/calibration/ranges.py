@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ _LEAST_REACH = 1e-12
 _ELEMENTS_PER_DISTINCT = 8
 
 
-class ErrorModel(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ErrorModel:
     """Predicts the error at one reader of a tensor, from its histogram and what the reader makes of each value."""
 
     points: Array
@@ -44,14 +46,25 @@ class ErrorModel(NamedTuple):
         size = math.sqrt(shares @ np.square(results)) or 1
         sensitivity = float(shares @ np.square(np.where(points != 0, (after - before) / (2 * apart * size), 0)))
         is_discrete = seen.distinct is not None and seen.count >= _ELEMENTS_PER_DISTINCT * len(seen.distinct)
-        return cls(points, shares, results / size, sensitivity, limits, seen.distinct if is_discrete else None)
+        return cls(
+            points=points,
+            shares=shares,
+            results=results / size,
+            sensitivity=sensitivity,
+            limits=limits,
+            distinct=seen.distinct if is_discrete else None,
+        )
 
     def divided(self, factor: float) -> ErrorModel:
         """Returns the model for a tensor that is this many times smaller."""
         limits = self.limits[0] / factor, self.limits[1] / factor
         distinct = None if self.distinct is None else self.distinct / factor
-        return ErrorModel(
-            self.points / factor, self.shares, self.results, self.sensitivity * factor**2, limits, distinct
+        return replace(
+            self,
+            points=self.points / factor,
+            sensitivity=self.sensitivity * factor**2,
+            limits=limits,
+            distinct=distinct,
         )
 
     def clipping(self, bounds: Array, sign: int) -> Array:

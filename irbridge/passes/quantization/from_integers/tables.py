@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +25,8 @@ _MOST_MISS, _MOST_USUAL_MISS = 1.0, 0.3
 """Before rounding, the true function misses each entry by up to 0.5 steps, and by 0.25 on average."""
 
 
-class Activation(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Activation:
     op: Op
     input_scale: float
     input_zp: int
@@ -66,7 +67,13 @@ def _fitted(op: Op, scale: float, zero_point: int, entries: Array, free: Array) 
     gain = float(values @ (entries[free] - offset) / (values @ values))
     if not 2**-16 < gain < 2**16:
         return None
-    return Activation(op, float(np.float32(scale)), zero_point, float(np.float32(1 / gain)), int(offset))
+    return Activation(
+        op=op,
+        input_scale=float(np.float32(scale)),
+        input_zp=zero_point,
+        output_scale=float(np.float32(1 / gain)),
+        output_zp=int(offset),
+    )
 
 
 def _best_input(op: Op, zero_points: Array, entries: Array, free: Array) -> tuple[float, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +166,9 @@ def _matrix_product(query: _Query, op: ops.IntegerMatMul, x: Value, y: Value, *z
     if factor.size != factor.shape[-1]:
         return None
     weight = Value.of(y.const.reshape(y.const.shape[-2:]).transpose((1, 0)), y.name)
-    return _Layer(None, x, int(x_zp), weight, np.array([y_zp]), None, factor.ravel()).term()
+    return _Layer(
+        conv=None, x=x, x_zp=int(x_zp), weight=weight, weight_zp=np.array([y_zp]), bias=None, factor=factor.ravel()
+    ).term()
 
 
 @_terms(ops.IntegerConv)
@@ -176,15 +179,24 @@ def _convolution(query: _Query, op: ops.IntegerConv, x: Value, weight: Value, *o
     if factor.size != factor.shape[conv.channel_axis] or weight.const is None:
         return None
     bias = given[0].array() if given and given[0].array().any() else None
-    layer = _Layer(conv, x, int(x_zp.array().item()), weight, weight_zp.array(), bias, factor.ravel())
+    layer = _Layer(
+        conv=conv,
+        x=x,
+        x_zp=int(x_zp.array().item()),
+        weight=weight,
+        weight_zp=weight_zp.array(),
+        bias=bias,
+        factor=factor.ravel(),
+    )
     is_rows = dims.product(x.shape[:-2]) == 1 and (x.made_by(ops.Reshape) or x.size == x.shape[-1])
     if query.is_whole_result and is_rows and is_pointwise(conv, weight):
         rows = weight.const.reshape((weight.const.shape[0], weight.const.shape[-1]))
-        return layer._replace(conv=None, weight=Value.of(rows, weight.name)).term((x.shape[-2], x.shape[-1]))
+        return replace(layer, conv=None, weight=Value.of(rows, weight.name)).term((x.shape[-2], x.shape[-1]))
     return layer.as_average() or layer.term()
 
 
-class _Layer(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Layer:
     """This is a convolution, or without one a linear layer. Each vector has one number, or one for each channel."""
 
     conv: ops.Convolution | None

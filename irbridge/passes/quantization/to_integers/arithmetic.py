@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -44,7 +45,7 @@ def without_wide_zero_point(x: Scaled) -> Scaled:
     """Integer hardware subtracts zero points from int8 alone, so that of int16 becomes part of the offset."""
     if x.data.dtype is INT8 or not x.zero_point:
         return x
-    return x.plus(-x.zero_point * x.scale)._replace(zero_point=0, peak=np.full_like(x.peak, 1 << 15))
+    return replace(x.plus(-x.zero_point * x.scale), zero_point=0, peak=np.full_like(x.peak, 1 << 15))
 
 
 def as_int32(b: Builder, x: Scaled) -> Scaled:
@@ -54,11 +55,11 @@ def as_int32(b: Builder, x: Scaled) -> Scaled:
     if x.data.dtype is INT48:
         divisor = compact(2 ** np.ceil(np.log2(np.maximum(x.peak / _ROOM, 1))))
         data, scale = rescale(b, x, 1 / divisor, INT32), x.scale * divisor
-        narrow = x._replace(data=data, scale=scale, peak=np.ceil(x.peak / divisor))
+        narrow = replace(x, data=data, scale=scale, peak=np.ceil(x.peak / divisor))
         return narrow.with_error(np.where(divisor > 1, np.abs(scale) / 2, 0))
     source = without_wide_zero_point(x)
     data = b.sub(rescale(b, source, np.ones(1), INT32), x.zero_point - source.zero_point)
-    return x._replace(data=data, zero_point=0)
+    return replace(x, data=data, zero_point=0)
 
 
 def aligned(b: Builder, terms: Sequence[Scaled], room: float = _ROOM, cover: float = 0) -> list[Scaled]:

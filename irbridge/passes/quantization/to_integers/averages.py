@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 
@@ -101,7 +102,7 @@ def _interpolation(r: Region, node: Node) -> Scaled | None:
         sums, weight, back = found
         total = Scaled.of(sums, x.scale / weight, -x.data.dtype.range[0] * weight).plus(-x.zero_point * x.scale)
         total = arithmetic.as_int32(r.b, total.with_error(x.error.max()))
-        return total._replace(data=r.b.transpose(total.data, back))
+        return replace(total, data=r.b.transpose(total.data, back))
     return reduce(lambda done, axis: _by_taps(r.b, resize, done, axis), axes, x)
 
 
@@ -125,7 +126,7 @@ def _by_taps(b: Builder, resize: ops.Resize, x: Scaled, axis: int) -> Scaled:
         x = x.moved(x.data, lambda array: array.max(axis, keepdims=True))
     shape = [-1 if other == axis else 1 for other in range(x.data.rank)]
     terms = (
-        x._replace(data=b.gather(x.data, places, axis)).times(share.reshape(shape))
+        replace(x, data=b.gather(x.data, places, axis)).times(share.reshape(shape))
         for places, share in zip(indices.T, weights.T)
     )
     return reduce(lambda total, term: arithmetic.add(b, total, term), terms)

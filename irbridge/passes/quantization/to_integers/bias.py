@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,7 @@ def offset_as_bias(b: Builder, steps: Scaled) -> Scaled | None:
         weight = _shrunk(b, weight, weight_zero_point.array(), ratios, channels)
     vector = b.constant(channels.along_result(bias.ravel()).ravel(), op.result)
     data = b.apply(op, x, weight, x_zero_point, weight_zero_point, vector)
-    return biased._replace(data=data, scale=scale, peak=steps.peak + np.abs(bias))
+    return replace(biased, data=data, scale=scale, peak=steps.peak + np.abs(bias))
 
 
 def _shrunk(b: Builder, weight: Value, zero_points: Array, ratios: Array, channels: Channels) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from irbridge import ops
@@ -48,7 +50,7 @@ def _divide(r: Region, node: Node) -> Scaled | None:
     if not is_constant(y):
         return None
     dividend = r.scaled(x)
-    stretched = dividend._replace(data=r.b.broadcast(dividend.data, node.output.shape))
+    stretched = replace(dividend, data=r.b.broadcast(dividend.data, node.output.shape))
     return _times(stretched, 1 / real_values(r.b, y, "the divisor"))
 
 
@@ -95,13 +97,13 @@ def _batch_norm(r: Region, node: Node) -> Scaled:
 @scales(ops.Abs)
 def _absolute(r: Region, node: Node) -> Scaled:
     (x,) = arithmetic.aligned(r.b, [r.scaled(node.inputs[0])])
-    return x._replace(data=r.b.abs(x.data))
+    return replace(x, data=r.b.abs(x.data))
 
 
 @scales(ops.LeakyRelu, ops.PRelu)
 def _leaky(r: Region, node: Node) -> Scaled:
     (x,) = arithmetic.aligned(r.b, [r.scaled(node.inputs[0])])
-    positive, negative = x._replace(data=r.b.maximum(x.data, 0)), x._replace(data=r.b.minimum(x.data, 0))
+    positive, negative = replace(x, data=r.b.maximum(x.data, 0)), replace(x, data=r.b.minimum(x.data, 0))
     if isinstance(node.op, ops.LeakyRelu):
         negative = negative.times(node.op.alpha)
     elif (slope := _as_coefficient(r, node.inputs[1], node.inputs[0], node.output)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def convolve(b: Builder, conv: ops.Convolution, x: Scaled, weight: Weight) -> Sc
     has_wide_zero_point = result is INT48 and x.zero_point != 0
     if isinstance(conv, ops.ConvTranspose) and (has_wide_zero_point or not transposed.is_simple(conv)):
         conv, quantized, kernel = transposed.as_plain(b, conv, x.data, weight.data, x.zero_point)
-        x, channels = x._replace(data=quantized), Channels(conv, kernel)
+        x, channels = replace(x, data=quantized), Channels(conv, kernel)
         weight = Weight(kernel, scale[channels.outputs], zero_point[channels.outputs])
     scale, offset = scale * x.scale.item(), np.zeros(1)
     if has_wide_zero_point:
@@ -151,7 +152,7 @@ def _matrix_product(r: Region, node: Node) -> Scaled:
 
 
 def _as_int16(b: Builder, x: Scaled) -> Scaled:
-    return x if x.data.dtype is INT16 else x._replace(data=arithmetic.rescale(b, x, np.ones(1), INT16), zero_point=0)
+    return x if x.data.dtype is INT16 else replace(x, data=arithmetic.rescale(b, x, np.ones(1), INT16), zero_point=0)
 
 
 def _product_of_bytes(b: Builder, x: Scaled, y: Scaled) -> Scaled:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from irbridge import ops
@@ -25,7 +27,7 @@ def requantize(b: Builder, x: Scaled, qparams: QuantParams) -> Value:
     steps = arithmetic.without_wide_zero_point(x).times(1 / qparams.scale).plus(qparams.zero_point - zero_point)
     if steps.offset.any():
         saturating = steps.reach + span
-        steps = steps._replace(offset=compact(np.clip(steps.offset, -saturating, saturating)))
+        steps = replace(steps, offset=compact(np.clip(steps.offset, -saturating, saturating)))
         steps = offset_as_bias(b, steps) or steps
     if steps.offset.any() or not arithmetic.suits_rescale(steps.scale):
         (steps,) = arithmetic.aligned(b, [steps])
@@ -54,10 +56,10 @@ def _within_rescale_range(b: Builder, steps: Scaled, span: int) -> Scaled:
         if direct.error.max() <= MOST_ERROR and steps.reach.max() < RESCALE_LIMIT and shift.min() >= 2:
             return direct
         steps = arithmetic.as_int32(b, steps)
-    steps = steps._replace(scale=np.minimum(steps.scale, span))
+    steps = replace(steps, scale=np.minimum(steps.scale, span))
     if steps.reach.max() < RESCALE_LIMIT:
         return steps
     steps = arithmetic.as_int32(b, steps)
     limit = compact(np.minimum(np.ceil(span / steps.scale), INT32.range[1]))
     data = b.minimum(b.maximum(steps.data, b.constant(-limit, INT32)), b.constant(limit, INT32))
-    return steps._replace(data=data, peak=limit)
+    return replace(steps, data=data, peak=limit)

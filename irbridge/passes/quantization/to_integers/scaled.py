@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +21,8 @@ class StaysFloat(Exception):
     node: Node | None = None
 
 
-class Scaled(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Scaled:
     """The value is scale * (data - zero_point) + offset, to within `error`. The data is signed.
 
     `peak` bounds |data - zero_point| for every input, which is what rules overflow out.
@@ -40,7 +41,7 @@ class Scaled(NamedTuple):
         """Makes an exact value with no offset. Without `peak`, the data may fill its type."""
         zero, (low, high) = np.zeros((1,) * data.rank), data.dtype.range
         bound = max(high - zero_point, zero_point - low) if peak is None else peak
-        return cls(data, zero_point, zero + scale, zero, zero + bound, zero)
+        return cls(data=data, zero_point=zero_point, scale=zero + scale, offset=zero, peak=zero + bound, error=zero)
 
     @property
     def is_quantized(self) -> bool:
@@ -64,20 +65,21 @@ class Scaled(NamedTuple):
 
     def times(self, factor: Array | float) -> Scaled:
         scale, offset = compact(self.scale * factor), compact(self.offset * factor)
-        return self._replace(scale=scale, offset=offset, error=compact(self.error * np.abs(factor)))
+        return replace(self, scale=scale, offset=offset, error=compact(self.error * np.abs(factor)))
 
     def plus(self, addend: Array | float) -> Scaled:
-        return self._replace(offset=compact(self.offset + addend))
+        return replace(self, offset=compact(self.offset + addend))
 
     def with_error(self, more: Array | float) -> Scaled:
-        return self._replace(error=compact(self.error + more))
+        return replace(self, error=compact(self.error + more))
 
     def without_offset(self) -> Scaled:
-        return self._replace(offset=np.zeros((1,) * self.data.rank))
+        return replace(self, offset=np.zeros((1,) * self.data.rank))
 
     def moved(self, data: Value, move: Callable[[Array], Array]) -> Scaled:
         """Takes rearranged data, and a function that rearranges the arrays to match."""
-        return Scaled(data, self.zero_point, *map(move, self.arrays))
+        scale, offset, peak, error = map(move, self.arrays)
+        return replace(self, data=data, scale=scale, offset=offset, peak=peak, error=error)
 
 
 def compact(array: Array) -> Array:

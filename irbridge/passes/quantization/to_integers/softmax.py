@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _softmax(r: Region, node: Node) -> Scaled:
     headroom = headroom_for(length, _MOST_HEADROOM[r.bits])
     if x.qparams is None:
         (x,) = arithmetic.aligned(b, [_with_relative_offset(x, axis)])
-    greatest = x._replace(data=b.reduce(ops.ReduceMax, x.data, [axis]))
+    greatest = replace(x, data=b.reduce(ops.ReduceMax, x.data, [axis]))
     below = b.sub(arithmetic.as_int32(b, greatest).data, arithmetic.as_int32(b, x).data)
     is_small = x.data.dtype is INT8 and r.bits == 8 and length <= _LONGEST_FOR_TABLE
     powers = (_powers_by_table if is_small else _powers_by_polynomial)(b, below, x.scale.item())
@@ -46,7 +47,7 @@ def _with_relative_offset(x: Scaled, axis: int) -> Scaled:
     """Only differences along the axis matter, and those of a mask only up to where they leave nothing."""
     x = arithmetic.without_wide_zero_point(x)
     relative = x.offset - x.offset.max(axis, keepdims=True)
-    return x._replace(offset=np.maximum(relative, -2 * x.reach.max() - _NEGLIGIBLE))
+    return replace(x, offset=np.maximum(relative, -2 * x.reach.max() - _NEGLIGIBLE))
 
 
 def _powers_by_table(b: Builder, below: Value, scale: float) -> Value:

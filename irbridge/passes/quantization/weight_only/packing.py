@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ _SLAB_ELEMENTS = 1 << 20
 _LEAST_IMPORTANCE = 0.1
 
 
-class Packed(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Packed:
     quantized: Tensor
     table: Tensor | None
     scale: Tensor
@@ -108,7 +110,11 @@ def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int, gai
     encode = partial(blocking.encoded, partial(rounded, bits=bits, kernel=blocking.axes.kernel), scale, dtype)
     quantized = DeferredTensor(dtype, weight.shape, encode, weight)
     return Packed(
-        quantized, None, ArrayTensor(scale, weight.dtype), blocking.blocks, _snr(array, blocking, sum(errors))
+        quantized=quantized,
+        table=None,
+        scale=ArrayTensor(scale, weight.dtype),
+        blocks=blocking.blocks,
+        snr_db=_snr(array, blocking, sum(errors)),
     )
 
 
@@ -127,7 +133,11 @@ def as_palette(weight: Tensor, array: Array, blocking: Blocking, bits: int) -> P
     quantized = DeferredTensor(dtype, weight.shape, partial(blocking.encoded, palette.indices, scale, dtype), weight)
     table = ArrayTensor(palette.entries.reshape(*[1] * array.ndim, -1, 1), weight.dtype)
     return Packed(
-        quantized, table, ArrayTensor(scale, weight.dtype), blocking.blocks, _snr(array, blocking, palette.error)
+        quantized=quantized,
+        table=table,
+        scale=ArrayTensor(scale, weight.dtype),
+        blocks=blocking.blocks,
+        snr_db=_snr(array, blocking, palette.error),
     )
 
 

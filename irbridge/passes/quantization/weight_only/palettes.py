@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,8 @@ def _cells(x: Array, scale: Array, reach: float) -> Array:
     return np.clip(np.rint(x / scale * ((_CELLS // 2) / reach)) + _CELLS // 2, 0, _CELLS).astype(np.intp)
 
 
-class Palette(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Palette:
     entries: Array
     reach: float
     error: float
@@ -55,4 +56,4 @@ class Histogram:
                 entries = np.sort(np.divide(np.diff(moments[ends]), owned, out=entries, where=owned > 0))
         errors = places - entries[np.searchsorted((entries[1:] + entries[:-1]) / 2, places)]
         within_cells = mass.sum() * (2 * self._reach / _CELLS) ** 2 / 12
-        return Palette(entries, self._reach, float(mass @ np.square(errors) + within_cells))
+        return Palette(entries=entries, reach=self._reach, error=float(mass @ np.square(errors) + within_cells))
