@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Set
+from typing import TypeVar
 
 from irbridge.ir import Graph, Node, Value
+
+Item = TypeVar("Item")
+
+
+def reached(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
+    """Returns the starting items, and all that `neighbours` leads to from them in any number of steps."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def downstream(graph: Graph, starts: Iterable[Value], through: Callable[[Node], object] = bool) -> set[Value]:

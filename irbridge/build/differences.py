@@ -23,7 +23,7 @@ def _formulas(value: Value, known: dict[Value, Array], depth: int) -> Array:
     """Expresses each element as a polynomial. An element that cannot be traced becomes a symbol of its own."""
     if value in known:
         return known[value]
-    op, result = value.producer.op if value.producer else None, symbolic.elements(value)
+    op, result = value.op, symbolic.elements(value)
     is_open = result is None and depth < _DEEPEST and all(map(_is_short, value.operands))
     if is_open and op and (isinstance(op, _TRACED) or op == ops.Cast(value.dtype)) and not op.symbols():
         operands = [_formulas(x, known, depth + 1) for x in value.operands]

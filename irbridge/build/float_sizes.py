@@ -120,7 +120,7 @@ def _traced(value: Value, known: dict[Value, Array], depth: int) -> Array:
         raise _UnknownError
     if value.const is not None:
         return _each(_number, value.array())
-    op = value.producer.op if value.producer else None
+    op = value.op
     if op is None or type(op) not in _TRACED or depth > _DEEPEST or op.symbols():
         raise _UnknownError
     operands = [_ratios(operand, known, depth + 1) for operand in value.operands]

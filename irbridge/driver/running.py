@@ -82,7 +82,7 @@ def input_arrays(model: Model, given: Mapping[str, Any]) -> list[Array]:
 
 def state_arrays(model: Model, given: Mapping[str, Any]) -> list[Array]:
     arrays = []
-    for state, value in zip(model.states, model.graph.inputs[len(model.inputs) :]):
+    for state, value in zip(model.states, model.state_values):
         if state.name in given:
             arrays.append(fitted(given[state.name], value.type, f"state {quoted(state.name)}", {}))
         elif state.initial is not None:

@@ -63,7 +63,7 @@ def summarize_port(port: Port, value: Value) -> PortSummary:
 
 
 def summarize(model: Model) -> ModelSummary:
-    states = zip(model.states, model.graph.inputs[len(model.inputs) :])
+    states = zip(model.states, model.state_values)
     return ModelSummary(
         name=model.label,
         format=model.format,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from irbridge.errors import InvalidModelError, quoted
@@ -90,6 +90,18 @@ class RuleTable(Generic[_Key, _Rule]):
     def add(self, operator: _Key, rule: _Rule) -> None:
         # A new list, so that a reader in another thread never sees one that is half sorted.
         self._rules[operator] = sorted([*self.versions(operator), rule], key=lambda rule: -rule.since)
+
+    def registering(
+        self, operators: Iterable[_Key], rule_of: Callable[[Callable[..., Any]], _Rule]
+    ) -> Callable[[RuleFunction], RuleFunction]:
+        """Returns a decorator that makes its function the rule of each of these operators."""
+
+        def register(function: RuleFunction) -> RuleFunction:
+            for operator in operators:
+                self.add(operator, rule_of(function))
+            return function
+
+        return register
 
     def versions(self, operator: _Key) -> Sequence[_Rule]:
         """Returns the operator's rules, the newest first."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, Remedy, UsageError, quoted
@@ -13,6 +13,8 @@ from irbridge.ir.graph import ModelInput
 from irbridge.ir.liveness import remove_dead_nodes, symbols_in_graph, symbols_of
 from irbridge.ir.types import UNKNOWN_TYPE, shapes_fit
 from irbridge.options import ReadOptions
+
+_Item = TypeVar("_Item")
 
 
 class DeclaredInput(NamedTuple):
@@ -24,7 +26,25 @@ class DeclaredInput(NamedTuple):
     shape: Shape | None
 
 
-class Scope:
+class Namespace(Generic[_Item]):
+    """Looks a name up among its own, and then in the namespaces around it."""
+
+    parent: Namespace[_Item] | None
+
+    def own(self, name: str) -> _Item | None:
+        raise NotImplementedError
+
+    def find(self, name: str) -> _Item | None:
+        item = self.own(name)
+        return self.parent.find(name) if item is None and self.parent else item
+
+    def __getitem__(self, name: str) -> _Item:
+        if (item := self.find(name)) is None:
+            raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
+        return item
+
+
+class Scope(Namespace[Value]):
     """Maps the source's names to the values of one graph. A nested scope also sees the scopes around it."""
 
     def __init__(self, b: Builder, parent: Scope | None = None) -> None:
@@ -39,14 +59,8 @@ class Scope:
         self.values[name] = value
         return value
 
-    def find(self, name: str) -> Value | None:
-        value = self.values.get(name)
-        return self.parent.find(name) if value is None and self.parent else value
-
-    def __getitem__(self, name: str) -> Value:
-        if (value := self.find(name)) is None:
-            raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
-        return value
+    def own(self, name: str) -> Value | None:
+        return self.values.get(name)
 
 
 class ModelScope(Scope):

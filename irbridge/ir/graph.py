@@ -59,6 +59,11 @@ class Value:
     def size(self) -> Dim:
         return self.type.size
 
+    @property
+    def op(self) -> Op | None:
+        """The op that computes this value. An input or a constant has none."""
+        return self.producer.op if self.producer else None
+
     def made_by(self, kind: type[OpType]) -> OpType | None:
         """Returns the op that computes this value if it is of the given class, and otherwise None."""
         op = self.producer.op if self.producer else None
@@ -155,6 +160,10 @@ class Graph:
         """Yields every node, including those of nested graphs."""
         for graph in self.graphs():
             yield from graph.nodes
+
+    def has(self, *kinds: type[Op]) -> bool:
+        """Says whether any node, here or in a nested graph, has an op of one of these classes."""
+        return any(isinstance(node.op, kinds) for node in self.walk())
 
     def constants(self) -> list[Value]:
         """Lists the distinct constants in use, including those of nested graphs."""

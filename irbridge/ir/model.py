@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from irbridge.errors import counted
+from irbridge.errors import counted, quoted
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
 from irbridge.ir.tensors import Tensor
@@ -144,6 +144,16 @@ class Model:
     @property
     def output_values(self) -> list[Value]:
         return self.graph.outputs[: len(self.outputs)]
+
+    @property
+    def state_values(self) -> list[Value]:
+        """The value of each state at the start of a call."""
+        return self.graph.inputs[len(self.inputs) :]
+
+    def port_values(self) -> Iterator[tuple[str, Value]]:
+        """Yields the value of each input and output, with the words that name its port in a message."""
+        yield from ((f"input {quoted(port.name)}", x) for port, x in zip(self.inputs, self.graph.inputs))
+        yield from ((f"output {quoted(port.name)}", y) for port, y in zip(self.outputs, self.graph.outputs))
 
     @property
     def input_names(self) -> list[str]:

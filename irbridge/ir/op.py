@@ -74,6 +74,10 @@ class Op(_Attributes):
     """The op divides its first operand by a measure of that operand's own size."""
     is_modular: ClassVar[bool] = False
     """On integers, the low bits of the result follow from the low bits of the operands."""
+    ignores_zero_sign: ClassVar[bool] = False
+    """The op gives the same results for 0.0 and -0.0. A sum of products may start at 0.0, as on most hardware."""
+    keeps_axes: ClassVar[bool] = False
+    """The op cannot be `permuted`, yet each axis of its result has the meaning of that axis of its first operand."""
     result_range: ClassVar[tuple[float, float] | None] = None
     """The result lies within these bounds, whatever the operands are."""
 

@@ -8,6 +8,9 @@ from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT32, UINT32
 from irbridge.lowering.retype import Conversion
 
+WITH_NAN_MODE = (ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme, ops.MaxPool)
+"""These ops have the attribute `ignore_nan`."""
+
 
 def floor_of_quotient(b: Builder, x: Value, y: Value) -> Value | None:
     """FloorDiv of floats, for a target whose division is correctly rounded."""

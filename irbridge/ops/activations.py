@@ -45,6 +45,7 @@ class Erf(Elementwise):
 
 
 class Sigmoid(Elementwise):
+    ignores_zero_sign = True
     result_range = 0, 1
     function = sigmoid
 
@@ -82,6 +83,8 @@ class Clamp(Elementwise):
 
 
 class Softplus(Elementwise):
+    ignores_zero_sign = True
+
     def evaluate(self, x: Array) -> Array:
         return np.logaddexp(x, 0)
 

@@ -67,6 +67,7 @@ class Dequantize(BlockScaled):
 class Quantize(BlockScaled):
     """Computes x / scale + zero_point as `to`, saturating. For an integer, the quotient is rounded half to even."""
 
+    ignores_zero_sign = True
     to: DType
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
@@ -85,6 +86,9 @@ class Quantize(BlockScaled):
 
 class DynamicQuantize(Op):
     """Quantises float32 to (uint8 data, scale, zero point), spanning its range and 0. All zeros get a scale of 1."""
+
+    keeps_axes = True
+    ignores_zero_sign = True
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         require(x.dtype is FLOAT32, "dynamic quantisation takes float32")

@@ -20,6 +20,7 @@ class Convolution(Windowed):
     allows in the way of rounding; they do not change the meaning.
     """
 
+    ignores_zero_sign = True
     groups: int = 1
     result: DType | None = None
     accumulator: DType | None = None

@@ -62,6 +62,7 @@ class Binary(Elementwise):
 
 
 class Abs(Elementwise):
+    ignores_zero_sign = True
     kinds, function = NUMBERS, np.abs
 
 
@@ -100,6 +101,7 @@ class Trunc(Elementwise):
 
 
 class Exp(Elementwise):
+    ignores_zero_sign = True
     function = np.exp
 
 
@@ -129,6 +131,7 @@ class Sin(Elementwise):
 
 
 class Cos(Elementwise):
+    ignores_zero_sign = True
     result_range = -1, 1
     function = np.cos
 
@@ -154,6 +157,7 @@ class Sinh(Elementwise):
 
 
 class Cosh(Elementwise):
+    ignores_zero_sign = True
     function = np.cosh
 
 

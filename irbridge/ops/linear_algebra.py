@@ -21,6 +21,7 @@ def _product_shape(a: TensorType, b: TensorType) -> Shape:
 class MatMul(Op):
     """Multiplies [..., M, K] by [..., K, N] of the same rank, broadcasting. `result` is set if its type is wider."""
 
+    ignores_zero_sign = True
     is_modular = True
     on_unsigned = SignUse.WRAPPING
     result: DType | None = None
@@ -35,6 +36,8 @@ class MatMul(Op):
 
 class Linear(Op):
     """A dense layer, which maps x [..., K] to [..., N] by a weight [N, K] and an optional bias [N]."""
+
+    ignores_zero_sign = True
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         if not (x.rank and weight.rank == 2 and dims_fit(x.shape[-1], weight.shape[1]) and x.dtype is weight.dtype):
@@ -76,6 +79,7 @@ class Attention(Op):
     All have one rank of 3 or more, and the first three the same batch axes. The float mask broadcasts to [..., L, S].
     """
 
+    ignores_zero_sign = True
     scale: float
 
     def infer(

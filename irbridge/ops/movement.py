@@ -269,6 +269,7 @@ class Broadcast(Movement):
 class BlockShuffle(Movement):
     """Moves square blocks between the channels and the space of [N, C, H, W]: a reshape, a transpose and a reshape."""
 
+    keeps_axes = True
     block: int
 
     def steps(self, shape: Shape) -> tuple[Shape, tuple[int, ...], Shape]:

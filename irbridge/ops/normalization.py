@@ -18,6 +18,7 @@ def softmax(x: Array, axis: int) -> Array:
 
 
 class Softmax(AlongAxis):
+    ignores_zero_sign = True
     result_range = 0, 1
     kinds = FLOATS
 
@@ -26,6 +27,7 @@ class Softmax(AlongAxis):
 
 
 class LogSoftmax(AlongAxis):
+    ignores_zero_sign = True
     kinds = FLOATS
 
     def evaluate(self, x: Array) -> Array:
@@ -83,6 +85,7 @@ class RmsNorm(Op):
 class InstanceNorm(Op):
     """Normalises each channel of x [N, C, *spatial] over its spatial axes, then applies a scale [C] and a bias [C]."""
 
+    keeps_axes = True
     is_norm = True
     epsilon: float
 
@@ -98,6 +101,7 @@ class InstanceNorm(Op):
 class BatchNorm(Op):
     """Normalises x [N, C, ...] by stored statistics. It also takes a scale, a bias, a mean and a variance, each [C]."""
 
+    keeps_axes = True
     epsilon: float
 
     def infer(self, x: TensorType, *parameters: TensorType) -> TensorType:
@@ -112,6 +116,7 @@ class BatchNorm(Op):
 class LocalResponseNorm(Op):
     """Divides x by (bias + alpha / size * s) ** beta; s sums squares over channels c - (size-1)//2 to c + size//2."""
 
+    keeps_axes = True
     is_norm = True
     size: int
     alpha: float

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from irbridge.ir.dims import Shape
 from irbridge.ir.dtypes import Array, DType
 from irbridge.ir.types import TensorType, require
 from irbridge.ops.windows import Windowed
@@ -19,6 +20,10 @@ class Pool(Windowed):
         self.check_window(x, self.kernel)
         batch, channels, spatial = self.split_shape(x.shape)
         return x.with_shape(self.join_shape(batch, channels, self.window_counts(spatial, self.kernel)))
+
+    def is_global(self, shape: Shape) -> bool:
+        """Says whether one window without padding covers all spatial axes of an input of this shape."""
+        return self.split_shape(shape)[2] == self.kernel and not self.is_padded
 
 
 class MaxPool(Pool):

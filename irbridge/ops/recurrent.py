@@ -20,6 +20,7 @@ class Recurrent(Op):
     `gates` names the G blocks of rows, in the order in which the operands hold them. Activations are unary ops.
     """
 
+    ignores_zero_sign = True
     gate_names: ClassVar[str]
     state_count: ClassVar[int] = 1
     gates: str

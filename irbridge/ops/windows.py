@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,6 +58,18 @@ class Windowed(Op):
     def channel_axis(self) -> int:
         return len(self.strides) + 1 if self.channels_last else 1
 
+    @property
+    def spatial_axes(self) -> range:
+        first = 1 if self.channels_last else 2
+        return range(first, first + len(self.strides))
+
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.pads))
+
+    def without_pads(self) -> Self:
+        return self.replace(pads=((0, 0),) * len(self.pads))
+
     def split_shape(self, shape: Shape) -> tuple[Dim, Dim, Shape]:
         """Splits a shape into its batch, its channels and its spatial sizes."""
         return (shape[0], shape[-1], shape[1:-1]) if self.channels_last else (shape[0], shape[1], shape[2:])
@@ -86,7 +98,7 @@ class Windowed(Op):
         """Yields each position in the kernel, with the elements that all windows of channels-last `x` have there."""
         counts: Any = self.window_counts(x.shape[1:-1], kernel)
         pads: Any = ((0, 0), *self.pads, (0, 0))
-        padded = np.pad(x, pads, constant_values=fill) if any(map(any, pads)) else x
+        padded = np.pad(x, pads, constant_values=fill) if self.is_padded else x
         for place in np.ndindex(*kernel):
             steps = zip(place, self.dilations, self.strides, counts)
             yield place, padded[:, *(slice(k * d, k * d + n * s, s) for k, d, s, n in steps)]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from irbridge import ops
 from irbridge.analysis.movement import look_through
+from irbridge.analysis.reachability import reached
 from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims
@@ -149,12 +150,8 @@ def _cannot_gain(edges: list[_Edge], none_moved: int) -> bool:
     for edge in edges:
         for node in edge.free if edge.cost >= none_moved else ():
             heavy.setdefault(node, []).append(edge)
-    staying = {node for node, own in heavy.items() if any(False in edge.pinned for edge in own)}
-    pending = list(staying)
-    while pending:
-        tied = {node for edge in heavy[pending.pop()] for node in edge.free} - staying
-        staying |= tied
-        pending += tied
+    pinned = (node for node, own in heavy.items() if any(False in edge.pinned for edge in own))
+    staying = reached(pinned, lambda node: (other for edge in heavy[node] for other in edge.free))
     return all(not staying.isdisjoint(edge.free) for edge in edges if True in edge.pinned)
 
 

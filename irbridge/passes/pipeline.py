@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from irbridge import ops
 from irbridge.errors import Problem
-from irbridge.ir import Model, Op
+from irbridge.ir import Model
 from irbridge.lowering.target import Target
 from irbridge.options import WriteOptions
 from irbridge.passes import exemptions, layout, legalization, obstacles
@@ -52,7 +52,7 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if options.keep_float:
         run(exemptions.check_names, model, options.keep_float)
     run(simplify, model.graph)
-    if (options.fixed_size or target.static_shapes) and _has(model, ops.DataDependent):
+    if (options.fixed_size or target.static_shapes) and model.graph.has(ops.DataDependent):
         from irbridge.passes.static_shapes.fixing import fix_sizes
 
         run(fix_sizes, model, options.fixed_size)
@@ -94,9 +94,9 @@ def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) 
 
 
 def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
-    if target.integer_arithmetic and options.images and _has(model, ops.Quantize):
+    if target.integer_arithmetic and options.images and model.graph.has(ops.Quantize):
         run(images.pixels_as_quantized, model)
-    if target.integer_arithmetic and _has(model, ops.Quantize, ops.Dequantize):
+    if target.integer_arithmetic and model.graph.has(ops.Quantize, ops.Dequantize):
         from irbridge.passes.quantization.to_integers.fuse import fuse_quantization
 
         run(fuse_quantization, model, target.quantization, options.keep_float if options.quantize else None)
@@ -139,10 +139,6 @@ def _rewrite_for_target(run: Runner, model: Model, target: Target, options: Writ
 
 
 _STAGES = (_shape_interface, _simplify, _raise, _quantize, _legalize, _assign_layouts, _finish, _rewrite_for_target)
-
-
-def _has(model: Model, *kinds: type[Op]) -> bool:
-    return any(isinstance(node.op, kinds) for node in model.graph.walk())
 
 
 def _has_fixed_point(model: Model) -> bool:

@@ -123,13 +123,11 @@ def _are_alike(new: Value, old: Value) -> bool:
 
 def narrow_types(model: Model, target: Target) -> list[Problem]:
     """Replaces the types that the target lacks altogether by narrower ones."""
-    types = {dtype: new for dtype in types_in(model.graph) if (new := target.replacement_dtype(dtype)) is not dtype}
+    replacements = {old: new for old in dtypes.BY_NAME.values() if (new := target.replacement_dtype(old)) is not old}
+    types = {dtype: replacements[dtype] for dtype in types_in(model.graph) if dtype in replacements}
     if not types:
         return []
-    # A result that nothing uses may have a type that no operand has.
-    retyping = Retyping(
-        {old: new for old in dtypes.BY_NAME.values() if (new := target.replacement_dtype(old)) is not old}
-    )
+    retyping = Retyping(replacements)  # A result that nothing uses may have a type that no operand has.
     integers = {old: new for old, new in types.items() if old.is_integer}
     overflows = prepare_narrowing(model, integers, target.largest_sizes(model)) if integers else []
     model.graph = retyping.apply(model.graph)

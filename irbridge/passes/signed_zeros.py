@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.build.rewrite import rewrite
-from irbridge.ir import Graph, Node, Op, Value
+from irbridge.ir import Graph, Node, Value
 
-_FORGETTING = (
-    ops.MatMul, ops.Linear, ops.Convolution, ops.Attention, ops.Recurrent, ops.Softmax, ops.LogSoftmax, ops.Exp,
-    ops.Sigmoid, ops.Softplus, ops.Cos, ops.Cosh, ops.Abs, ops.Quantize, ops.DynamicQuantize,
-)  # fmt: skip
-"""Their results are the same for either zero. A sum of products may start at 0.0, as it does on most hardware."""
 _TELLING = (ops.Div, ops.FloorDiv, ops.Reciprocal, ops.Rsqrt, ops.Pow, ops.Bitcast, ops.Unfoldable)
+"""These ops may turn the sign of a zero into a difference that is more than a sign."""
 
 
 def drop_added_zeros(graph: Graph) -> None:
@@ -33,12 +29,11 @@ def _idle_additions(graph: Graph) -> dict[Node, int]:
     additions = {node: place for node in graph.nodes if (place := _other_operand(node)) is not None}
     observed: set[Value] = set(graph.outputs)
     for node in reversed(graph.nodes) if additions else ():
-        op: Op = node.op
-        is_observed = not observed.isdisjoint(node.outputs)
+        op, is_observed = node.op, not observed.isdisjoint(node.outputs)
         if is_observed:
             additions.pop(node, None)
         if isinstance(op, _TELLING):
             observed.update(node.inputs[0 if is_observed or not isinstance(op, ops.Div) else 1 :])
-        elif is_observed and not isinstance(op, _FORGETTING) and any(y.dtype.is_float for y in node.outputs):
+        elif is_observed and not op.ignores_zero_sign and any(y.dtype.is_float for y in node.outputs):
             observed.update(node.inputs)
     return additions

@@ -54,9 +54,7 @@ def _padding_into_convolution(b: Rewriter, op: ops.Conv, x: Value, *parameters: 
     return b.apply(op.replace(pads=pads), x.operands[0], *parameters)
 
 
-@_merges(ops.BatchNorm)
-def _norm_into_layer(b: Rewriter, op: ops.BatchNorm, y: Value, *parameters: Value) -> Replacement:
-    return layer_folding.with_norm(b, op, y, *parameters)
+_merges(ops.BatchNorm)(layer_folding.with_norm)
 
 
 @_merges(ops.Add)

@@ -82,16 +82,12 @@ def _lossy_since(other: Model, model: Model) -> set[str]:
     """Older files record no options, but integer arithmetic beside a float model can only come from quantising it."""
     if recorded := _LOSSY_NOISE.keys() & lossy_options(model):
         return recorded
-    return {"quantize=int8"} if _has(model, ops.Rescale) and _is_float(other) else set()
-
-
-def _has(model: Model, *kinds: type) -> bool:
-    return any(isinstance(node.op, kinds) for node in model.graph.walk())
+    return {"quantize=int8"} if model.graph.has(ops.Rescale) and _is_float(other) else set()
 
 
 def _is_float(model: Model) -> bool:
     quantized = (ops.Quantize, ops.DynamicQuantize, ops.Dequantize, ops.Rescale, ops.IntegerConv, ops.IntegerMatMul)
-    return not _has(model, *quantized) and not any(port.quantization for port in (*model.inputs, *model.outputs))
+    return not model.graph.has(*quantized) and not any(port.quantization for port in (*model.inputs, *model.outputs))
 
 
 def spread(values: Array) -> float:

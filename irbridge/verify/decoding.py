@@ -87,10 +87,7 @@ class _Decoding:
         held, rng = self._held, np.random.default_rng(self._options.seed)
         if problem := self._other_inputs():
             return [OutputComparison(name=port.name, ok=False, problem=problem) for port in self._view.outputs]
-        noise = [
-            rng.standard_normal(dims.fixed_shape(x.shape)).astype(np.float16)
-            for x in held.graph.inputs[len(held.inputs) :]
-        ]
+        noise = [rng.standard_normal(dims.fixed_shape(x.shape)).astype(np.float16) for x in held.state_values]
         if problem := self._needless_positions(noise):
             return [OutputComparison(name=port.name, ok=False, problem=problem) for port in self._view.outputs]
         prompt, step = self._allowed(_PROMPT), self._allowed(1)
@@ -148,7 +145,7 @@ class _Decoding:
     ) -> Iterator[tuple[list[Array], list[Array]]]:
         """Yields both models' outputs and caches after each call. Both begin with the noise before `start`."""
         held, caches = self._held, self._decoder.caches
-        states = [x.astype(value.dtype.numpy) for x, value in zip(noise, held.graph.inputs[len(held.inputs) :])]
+        states = [x.astype(value.dtype.numpy) for x, value in zip(noise, held.state_values)]
         pasts = [x.take(range(start), cache.axis) for x, cache in zip(noise, caches)]
         for count in counts:
             inputs = self._inputs(start, count, given)

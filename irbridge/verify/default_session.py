@@ -45,7 +45,7 @@ def _problem(session: Session, inputs: list[Array], plain: list[Array], options:
         optimized = session.run_optimized(inputs)
     except RefusedError as refusal:
         return str(refusal)
-    if optimized is None or any(isinstance(node.op, ops.Random) for node in model.graph.walk()):
+    if optimized is None or model.graph.has(ops.Random):
         return None
     tolerance = _tolerance(model).overridden(options)
     names = [port.name for port in model.outputs]

@@ -51,7 +51,7 @@ class CoreMLBackend(Backend[Dialect]):
         self._ends_in_suppression = False
         self._compressed_bytes = 0
         """This is the size of the source's constants, if some are compressed in a way that has no operator here."""
-        held = zip(model.states, model.graph.inputs[len(model.inputs) :])
+        held = zip(model.states, model.state_values)
         self._state_records: dict[str, dict[str, Any]] = {
             state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16
         }
@@ -78,7 +78,7 @@ class CoreMLBackend(Backend[Dialect]):
         ]
         if problems := problems + list(boundary.problems(model, self.dialect.ios)):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
-        if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
+        if model.graph.has(ops.DynamicQuantize):
             from irbridge.lowering.float_products import multiply_as_floats
 
             multiply_as_floats(model.graph)

@@ -16,16 +16,8 @@ from irbridge.ir.graph import Origin
 from irbridge.passes.boundary import Adapter, adapt_inputs
 
 
-def _subjects(model: Model) -> Iterator[tuple[str, Value]]:
-    for side, ports, values in (
-        ("input", model.inputs, model.input_values),
-        ("output", model.outputs, model.output_values),
-    ):
-        yield from ((f"{side} {quoted(port.name)}", value) for port, value in zip(ports, values))
-
-
 def problems(model: Model, ios: int) -> Iterator[Problem]:
-    for subject, value in _subjects(model):
+    for subject, value in model.port_values():
         if value.rank > MAX_RANK:
             yield Problem(subject, f"has rank {value.rank}, and Core ML's limit is {MAX_RANK}")
         elif value.dtype not in ARRAY_CODES and value.dtype is not UNKNOWN:
@@ -34,7 +26,7 @@ def problems(model: Model, ios: int) -> Iterator[Problem]:
         yield Problem("the model", f"has no output, which Core ML requires; name one with {Remedy('outputs')}")
     if not model.inputs and (cause := versions.too_old("a model without inputs", 18, ios)):
         yield Problem("the model", cause)
-    for state, value in zip(model.states, model.graph.inputs[len(model.inputs) :]):
+    for state, value in zip(model.states, model.state_values):
         if cause := versions.too_old("state", 18, ios) or _state_objection(value):
             yield Problem(f"state {quoted(state.name)}", cause)
 
@@ -53,7 +45,7 @@ def _state_objection(value: Value) -> str | None:
 
 
 def warn_of_empty_ports(model: Model) -> None:
-    for subject, value in _subjects(model):
+    for subject, value in model.port_values():
         if 0 in value.shape:
             model.note("warning", subject, "has no elements; MIL allows that, but Core ML may refuse to load it")
 

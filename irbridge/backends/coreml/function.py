@@ -49,8 +49,7 @@ class ModelBuilder:
         shapes = [self._shapes.of_input(value.shape) for value in model.input_values]
         ports = zip(self.input_names, model.inputs, model.input_values, shapes)
         arguments = [self._input(*port) for port in ports]
-        held = model.graph.inputs[len(arguments) :]
-        states = [self._state(name, value) for name, value in zip(self._state_names, held)]
+        states = [self._state(name, value) for name, value in zip(self._state_names, model.state_values)]
         arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
         w.states = dict(zip(model.graph.outputs[len(model.outputs) :], states))
         results = w.write(model.graph, arguments)

@@ -26,7 +26,7 @@ def channel_before(x: Value, axis: int) -> int | None:
 def is_moved_accumulator(x: Value, axis: int | None) -> bool:
     """Says whether a Rescale of `x` along this axis can come right after the product instead."""
     for steps in range(_LONGEST_CHAIN):
-        op = x.producer.op if x.producer else None
+        op = x.op
         if not isinstance(op, ops.Transpose | ops.Reshape | ops.Slice | ops.Concat):
             channels = op.conv.channel_axis if isinstance(op, ops.IntegerConv) else x.rank - 1
             is_product = isinstance(op, ops.IntegerConv | ops.IntegerMatMul | ops.RationalResize)

@@ -74,12 +74,11 @@ class TosaBackend(Backend[Dialect]):
         return write_model(model, destination)
 
     def boundary_problems(self, model: Model) -> list[Problem]:
-        graph, problems = model.graph, []
-        for side, ports, values in (("input", model.inputs, graph.inputs), ("output", model.outputs, graph.outputs)):
-            for port, value in zip(ports, values):
-                if reason := "it is no numeric tensor" if value.dtype is UNKNOWN else tensor_objection(value.type):
-                    problems.append(Problem(f"{side} {quoted(port.name)}", reason))
-        for state, value in zip(model.states, graph.inputs[len(model.inputs) :]):
+        problems = []
+        for subject, value in model.port_values():
+            if reason := "it is no numeric tensor" if value.dtype is UNKNOWN else tensor_objection(value.type):
+                problems.append(Problem(subject, reason))
+        for state, value in zip(model.states, model.state_values):
             untyped = None if is_legal("VARIABLE_READ", value.dtype) else f"TOSA has no variables of {value.dtype}"
             if reason := tensor_objection(value.type) or untyped:
                 problems.append(Problem(f"state {quoted(state.name)}", reason))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from irbridge.analysis.movement import look_through
 from irbridge.backends.tosa.arguments import operator_of
 from irbridge.backends.tosa.constants import SharedData, zeros
 from irbridge.backends.tosa.element_types import stored
@@ -54,7 +55,7 @@ class BlockWriter:
             self.block.inputs.append(ports.setdefault((hint, value), name))
         for hint, value in outputs:
             # One tensor may be listed again under the same name.
-            source = _unlabelled(value)
+            source = look_through(value, where=only_relabels)
             if not (name := ports.get((hint, source), "") if self.block.name == ENTRY else ""):
                 ports[hint, source] = name = self._claim(hint, "output")
             self.block.outputs.append(name)
@@ -156,12 +157,6 @@ class BlockWriter:
     def _claim(self, hint: str, fallback: str) -> str:
         # Arm's tools read a name up to its first zero byte.
         return self._names.claim(hint.replace("\0", "_") or fallback)
-
-
-def _unlabelled(value: Value) -> Value:
-    while value.producer and only_relabels(value.producer):
-        value = value.operands[0]
-    return value
 
 
 def _is_computed(value: Value) -> bool:

@@ -227,7 +227,7 @@ def _pool(at: NodeContext, op: ops.Pool, *operands: Value) -> str | None:
         return "TOSA pools over two axes, with no dilation"
     if any(max(pair) >= size for pair, size in zip(pads, op.kernel)):
         return "a pool's padding must be smaller than its kernel in TOSA"
-    if isinstance(op, ops.AvgPool) and op.count_pads and any(map(any, pads)):
+    if isinstance(op, ops.AvgPool) and op.count_pads and op.is_padded:
         return "AVG_POOL2D does not count padding"
     return _window(op, op.kernel) or _uneven(op, x.shape[1:-1], op.kernel)
 

@@ -54,7 +54,7 @@ def _regions(model: Model) -> list[Region]:
         [(port.name, value) for port, value in zip(model.inputs, graph.inputs)],
         [(port.name, value) for port, value in zip(model.outputs, graph.outputs)],
     )
-    variables = [writer.read_variable(*pair) for pair in zip(model.states, graph.inputs[len(model.inputs) :])]
+    variables = [writer.read_variable(*pair) for pair in zip(model.states, model.state_values)]
     writer.write_nodes(graph.nodes)
     writer.write_outputs(graph.outputs)
     for name, value in zip(variables, graph.outputs[len(model.outputs) :]):

@@ -11,7 +11,7 @@ from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, quoted
 from irbridge.formats.coreml.passthrough import named_bindings
 from irbridge.formats.coreml.schema import Message
-from irbridge.frontends.scope import Scope
+from irbridge.frontends.scope import Namespace, Scope
 from irbridge.ir import Value
 
 
@@ -42,7 +42,7 @@ class StateCell:
 Item: TypeAlias = Value | str | Labels | TensorList | StateCell
 
 
-class Environment:
+class Environment(Namespace[Item]):
     """Maps names to the items of one block. A nested block also sees the blocks around it."""
 
     def __init__(self, scope: Scope, parent: Environment | None = None) -> None:
@@ -64,14 +64,8 @@ class Environment:
     def replace(self, name: str, value: Value) -> None:
         self._scope.values[name] = value
 
-    def find(self, name: str) -> Item | None:
-        item = self._scope.values.get(name) or self._others.get(name)
-        return self.parent.find(name) if item is None and self.parent else item
-
-    def __getitem__(self, name: str) -> Item:
-        if (item := self.find(name)) is None:
-            raise InvalidModelError(f"{quoted(name)} is used, but not defined before that")
-        return item
+    def own(self, name: str) -> Item | None:
+        return self._scope.values.get(name) or self._others.get(name)
 
     def states_changed_by(self, operations: Iterable[Message]) -> list[StateCell]:
         """Returns the states that any operation but `read_state` is given."""

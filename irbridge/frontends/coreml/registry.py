@@ -126,13 +126,7 @@ def reads(
 
     Tensors that it returns are checked against their declared types, unless `keeps_types` is false.
     """
-
-    def register(function: RuleFunction) -> RuleFunction:
-        for operation in operations:
-            RULES.add(operation, Rule(function, since, blocks, keeps_types))
-        return function
-
-    return register
+    return RULES.registering(operations, lambda function: Rule(function, since, blocks, keeps_types))
 
 
 def find_rule(operation: str, ios: int) -> Rule | None:

@@ -66,13 +66,8 @@ def reads(
 
     Only a rule that `takes_containers` is given sequences, optionals and values of unknown type.
     """
-
-    def register(function: RuleFunction) -> RuleFunction:
-        for operator in operators:
-            RULES.add((domain, operator), Rule(function, since, takes_containers))
-        return function
-
-    return register
+    keys = [(domain, operator) for operator in operators]
+    return RULES.registering(keys, lambda function: Rule(function, since, takes_containers))
 
 
 def element_type(code: int) -> DType:

@@ -13,14 +13,7 @@ from irbridge.ir.types import replaced
 from irbridge.lowering.arithmetic import in_result_type
 from irbridge.lowering.decompositions.movement import spaced_out
 from irbridge.lowering.decompositions.registry import decomposes
-from irbridge.lowering.decompositions.windows import (
-    first_kernel_axis,
-    first_spatial_axis,
-    lifted_to_2d,
-    padded_input,
-    taps_along,
-    without_pads,
-)
+from irbridge.lowering.windows import first_kernel_axis, lifted_to_2d, padded_input, taps_along
 from irbridge.ops.windows import Layout
 
 
@@ -47,7 +40,7 @@ def _with_gaps(b: Builder, x: Value, first_axis: int, steps: Sequence[int]) -> V
 @decomposes(ops.ConvTranspose)
 def by_zero_insertion(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> Value:
     outputs, inputs, kernel = op.split_weight(weight.shape)
-    first = first_spatial_axis(op)
+    first = op.spatial_axes[0]
     if not op.channels_last:
         grouped = b.reshape(weight, (op.groups, inputs, outputs // op.groups, dims.product(kernel)))
         weight = b.reshape(b.transpose(grouped, (0, 2, 1, 3)), (outputs, inputs, *kernel))
@@ -67,7 +60,7 @@ def by_zero_insertion(b: Builder, op: ops.ConvTranspose, x: Value, weight: Value
 def with_explicit_steps(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value | None:
     """Targets tend to want fixed pads, and to dilate only constant weights."""
     if op.symbols():
-        return b.apply(without_pads(op), padded_input(b, op, x), weight, *bias)
+        return b.apply(op.without_pads(), padded_input(b, op, x), weight, *bias)
     if max(op.dilations) > 1 and b.dense(weight) is None:
         dilated = _with_gaps(b, weight, first_kernel_axis(op), op.dilations)
         return b.apply(op.replace(dilations=(1,) * len(op.dilations)), x, dilated, *bias)
@@ -86,7 +79,7 @@ def over_fewer_axes(b: Builder, op: ops.Conv, x: Value, weight: Value, *bias: Va
     """Sums, over the first kernel axis, convolutions over the other axes. That axis joins the batch."""
     if x.rank <= 4:
         return None
-    axis, kernel_axis = first_spatial_axis(op), first_kernel_axis(op)
+    axis, kernel_axis = op.spatial_axes[0], first_kernel_axis(op)
     inner = op.replace(strides=op.strides[1:], dilations=op.dilations[1:], pads=op.pads[1:])
     terms = []
     for place, tap in enumerate(taps_along(b, op, x, 0, dims.fixed(weight.shape[kernel_axis]))):

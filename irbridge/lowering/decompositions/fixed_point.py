@@ -125,7 +125,7 @@ def integer_average(b: Builder, op: ops.AvgPool, x: Value) -> Value | None:
     if not x.dtype.is_integer:
         return None
     counts = np.full((1,) * x.rank, math.prod(op.kernel))
-    if not op.count_pads and any(amount != 0 for pair in op.pads for amount in pair):
+    if not op.count_pads and op.is_padded:
         counts = np.maximum(op.from_last(op.counts(dims.fixed_shape(op.split_shape(x.shape)[2]))), 1)
     if math.prod(op.kernel) << x.dtype.bits <= 1 << 29:
         total, count = _window_sums(b, op, x, INT32), b.constant(counts, INT32)

@@ -12,13 +12,7 @@ from irbridge.ir.graph import Value
 from irbridge.ir.types import replaced
 from irbridge.lowering.decompositions.precision import is_nan, lowest, widen, widen_integer
 from irbridge.lowering.decompositions.registry import decomposes
-from irbridge.lowering.decompositions.windows import (
-    first_spatial_axis,
-    lifted_to_2d,
-    padded_input,
-    taps_along,
-    without_pads,
-)
+from irbridge.lowering.windows import lifted_to_2d, padded_input, taps_along
 
 
 @decomposes(ops.MaxPool)
@@ -35,20 +29,19 @@ def ignoring_nan(b: Builder, op: ops.MaxPool, x: Value) -> Value | None:
 
 @decomposes(ops.MaxPool, ops.AvgPool)
 def plainer_pool(b: Builder, op: ops.Pool, x: Value) -> Value | None:
-    is_average, is_padded = isinstance(op, ops.AvgPool), op != without_pads(op)
+    is_average = isinstance(op, ops.AvgPool)
     if is_average and not x.dtype.is_float:
         return None
     if isinstance(op, ops.AvgPool) and op.count_pads:
-        return b.apply(without_pads(op).replace(count_pads=False), padded_input(b, op, x))
+        return b.apply(op.without_pads().replace(count_pads=False), padded_input(b, op, x))
     if max(op.dilations) > 1:
         return None
     if len(op.kernel) == 1:
         return lifted_to_2d(b, op, x)
-    if not is_padded and op.split_shape(x.shape)[2] == op.kernel:
-        axes = range(first_spatial_axis(op), first_spatial_axis(op) + len(op.kernel))
-        return b.reduce(ops.ReduceMean if is_average else ops.ReduceMax, x, axes)
-    if is_padded and not is_average:
-        return b.apply(without_pads(op), padded_input(b, op, x, lowest(x.dtype)))
+    if op.is_global(x.shape):
+        return b.reduce(ops.ReduceMean if is_average else ops.ReduceMax, x, op.spatial_axes)
+    if op.is_padded and not is_average:
+        return b.apply(op.without_pads(), padded_input(b, op, x, lowest(x.dtype)))
     return None
 
 
@@ -68,7 +61,7 @@ def average_of_slices(b: Builder, op: ops.AvgPool, x: Value) -> Value | None:
     for index, kernel in enumerate(op.kernel):
         count: Operand = kernel
         if op.pads[index] != (0, 0):
-            axis = first_spatial_axis(op) + index
+            axis = op.spatial_axes[index]
             ones = b.full(replaced((1,) * x.rank, axis, x.shape[axis]), 1, y.dtype)
             count = reduce(b.add, taps_along(b, op, ones, index, kernel))
         y = b.div(reduce(b.add, taps_along(b, op, y, index, kernel)), count)

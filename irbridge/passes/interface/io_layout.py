@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import Remedy, quoted
-from irbridge.ir import Model, Node, Port, Value
+from irbridge.ir import Model, Node, Port, TensorType, Value
 from irbridge.ir.types import inverse_permutation
 from irbridge.lowering.windows import window_of
 from irbridge.ops.windows import to_channels_first, to_channels_last
@@ -18,7 +19,6 @@ from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
 Perm = tuple[int, ...]
 _RANK = 4
 _IDENTITY = tuple(range(_RANK))
-_KEEPING_AXES = (ops.BatchNorm, ops.InstanceNorm, ops.LocalResponseNorm, ops.BlockShuffle, ops.DynamicQuantize)
 
 
 def set_io_layout(model: Model, layout: str) -> None:
@@ -31,21 +31,14 @@ def set_io_layout(model: Model, layout: str) -> None:
             "warning", str(Remedy("io_layout")), "no rank-4 input or output is tied to a convolution, pool or resize"
         )
     for index in outputs:
-        adapt_output(graph, index, _transposing(perm))
+        adapt_output(graph, index, partial(Builder.transpose, perm=perm))
         model.outputs[index] = _recorded(model, "output", model.outputs[index], perm, layout)
-    changes = {}
+    changes: dict[int, tuple[TensorType, Adapter]] = {}
     for index in inputs:
         type = ops.Transpose(perm).infer(graph.inputs[index].type)
-        changes[index] = type, _transposing(inverse_permutation(perm))
+        changes[index] = type, partial(Builder.transpose, perm=inverse_permutation(perm))
         model.inputs[index] = _recorded(model, "input", model.inputs[index], perm, layout)
     adapt_inputs(graph, changes)
-
-
-def _transposing(perm: Perm) -> Adapter:
-    def transpose(b: Builder, x: Value) -> Value:
-        return b.transpose(x, perm)
-
-    return transpose
 
 
 def _recorded(model: Model, side: str, port: Port, perm: Perm, layout: str) -> Port:
@@ -86,7 +79,7 @@ def _neighbours(node: Node, value: Value, axes: Perm) -> Iterator[tuple[Value, P
         forward = value is node.inputs[0]
         perm = op.perm if forward else inverse_permutation(op.perm)
         yield node.output if forward else node.inputs[0], tuple(axes[axis] for axis in perm)
-    elif isinstance(op, _KEEPING_AXES):
+    elif op.keeps_axes:
         yield from ((other, axes) for other in (node.inputs[0], node.output))
     elif node.outputs and node.output.rank == _RANK and op.permuted(_IDENTITY) is not None:
         yield from ((other, axes) for other in (*node.inputs, *node.outputs))

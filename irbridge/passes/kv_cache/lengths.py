@@ -83,7 +83,7 @@ def is_token_axis(value: Value, axis: int, lengths: Lengths) -> bool:
         return False
     if isinstance(lengths.tokens, Expr):
         return True
-    op, operands = value.producer.op if value.producer else None, value.operands
+    op, operands = value.op, value.operands
     is_projection = isinstance(op, ops.Linear | ops.MatMul | ops.IntegerMatMul) and is_weight(operands[1])
     if is_projection and dims.product(value.shape[:-1]) == lengths.tokens:
         return axis < value.rank - 1
@@ -112,8 +112,7 @@ class Formulas:
             return self._lengths.past + index[-1]
         if value.const is not None or value.made_by(ops.Dims):
             return _table_element(value, index)
-        op = value.producer.op if value.producer else None
-        if isinstance(op, ops.Iota):
+        if isinstance(op := value.op, ops.Iota):
             return index[0]
         if moved := _moved(value, index):
             return self.element(*moved, depth - 1)
@@ -140,7 +139,7 @@ def _table_element(value: Value, index: Shape) -> Dim | None:
 
 def _moved(value: Value, index: Shape) -> tuple[Value, Shape] | None:
     """Returns the operand that an element is copied from, and its index there."""
-    op = value.producer.op if value.producer else None
+    op = value.op
     if isinstance(op, ops.Broadcast) or (isinstance(op, ops.Cast) and op.to.bits >= 32):
         return value.operands[0], index
     if isinstance(op, ops.Slice):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from irbridge import ops
 from irbridge.analysis.constness import is_constant
-from irbridge.analysis.reachability import downstream
+from irbridge.analysis.reachability import downstream, reached
 from irbridge.ir import Graph, Model, Node, Value
 
 
@@ -49,15 +49,15 @@ def note_islands(model: Model, reasons: Mapping[Node, str]) -> None:
 def _islands(graph: Graph, users: Mapping[Value, list[Node]]) -> Iterator[list[Node]]:
     """Yields each group of ops that float values connect, in the graph's order."""
     unvisited = {node: place for place, node in enumerate(graph.nodes) if _computes_floats(node)}
-    for start in list(unvisited):
-        pending, places = [start], []
-        while pending:
-            if (node := pending.pop()) in unvisited:
-                places.append(unvisited.pop(node))
-                pending += [x.producer for x in node.inputs if x.producer and x.dtype.is_float]
-                pending += [user for x in node.outputs if x.dtype.is_float for user in users.get(x, ())]
-        if places:
-            yield [graph.nodes[place] for place in sorted(places)]
+
+    def neighbours(node: Node) -> Iterable[Node]:
+        before = [x.producer for x in node.inputs if x.producer and x.dtype.is_float]
+        after = [user for y in node.outputs if y.dtype.is_float for user in users.get(y, ())]
+        return (other for other in before + after if other in unvisited)
+
+    while unvisited:
+        places = [unvisited.pop(node) for node in reached([next(iter(unvisited))], neighbours)]
+        yield [graph.nodes[place] for place in sorted(places)]
 
 
 def _computes_floats(node: Node) -> bool:

@@ -181,7 +181,7 @@ def _origin(x: Value) -> Value:
 def _convolution_with_zero_point(b: Rewriter, result: Value, totals: Value, zero_point: Value) -> Value | None:
     sums, perm = _untransposed(result)
     op = sums.made_by(ops.IntegerConv)
-    if op is None or not isinstance(op.conv, ops.Conv) or any(map(any, op.conv.pads)):
+    if op is None or not isinstance(op.conv, ops.Conv) or op.conv.is_padded:
         return None
     x, weight, x_zp, weight_zp, *bias = sums.operands
     if x_zp.scalar() != 0 or weight.const is None or weight_zp.const is None or (given := b.dense(totals)) is None:

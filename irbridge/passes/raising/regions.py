@@ -45,9 +45,8 @@ def _reduced_axes(node: Node) -> tuple[int, ...]:
     op = node.op
     if isinstance(op, _REDUCTIONS):
         return op.axes
-    if isinstance(op, ops.AvgPool) and op.split_shape(node.inputs[0].shape)[2] == op.kernel:
-        is_plain = not any(map(any, op.pads)) and node.output.dtype.is_float
-        return tuple(axis for axis in range(1, node.output.rank) if axis != op.channel_axis and is_plain)
+    if isinstance(op, ops.AvgPool) and op.is_global(node.inputs[0].shape) and node.output.dtype.is_float:
+        return tuple(op.spatial_axes)
     return ()
 
 

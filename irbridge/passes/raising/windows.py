@@ -54,7 +54,7 @@ def _slice_after_window(b: Rewriter, y: Value) -> Value | None:
 
 def _over_one_axis(b: Rewriter, y: Value) -> Value | None:
     """Restores a signal that was reshaped to an image of height 1. A linear layer in this guise has its own rules."""
-    (x, *parameters), op = y.operands, y.producer.op if y.producer else Op()
+    (x, *parameters), op = y.operands, y.op or Op()
     window = window_of(op)
     if not (window and window.channels_last and x.rank == 4 and x.made_by(ops.Reshape) and x.shape[1] == 1):
         return None
@@ -72,7 +72,7 @@ def _over_one_axis(b: Rewriter, y: Value) -> Value | None:
 
 def _as_convolution(y: Value) -> tuple[Op, ops.Conv] | None:
     """Returns the op without its groups, and its window, for a channels-last convolution or a linear layer."""
-    op = y.producer.op if y.producer else Op()
+    op = y.op or Op()
     if isinstance(op, ops.Linear) and y.rank in (3, 4):
         ones = (1,) * (y.rank - 2)
         op = ops.Conv(ones, ones, ((0, 0),) * len(ones), ops.Layout.CHANNELS_LAST)
@@ -143,9 +143,7 @@ def _grouped_and_rescaled(b: Rewriter, y: Value) -> Value | None:
 
 def _mean_of_image(b: Rewriter, y: Value) -> Value | None:
     pool, (x,) = y.made_by(ops.AvgPool), y.operands
-    if pool is None or not y.dtype.is_float or pool.split_shape(x.shape)[2] != pool.kernel or any(map(any, pool.pads)):
-        return None
-    return b.mean(x, (axis for axis in range(1, x.rank) if axis != pool.channel_axis))
+    return b.mean(x, pool.spatial_axes) if pool and y.dtype.is_float and pool.is_global(x.shape) else None
 
 
 _WINDOWS = (ops.Conv, ops.IntegerConv, ops.MaxPool, ops.AvgPool)

@@ -100,10 +100,8 @@ class _Padder(Replay):
         def arm(b: Builder, graph: Graph) -> list[Value]:
             results, branch = self.run(b, graph, operands[1:]), PaddedNode(b, at.node, self.sizes)
             shapes = [[most.get((i, a), size) for a, size in enumerate(y.shape)] for i, y in enumerate(results)]
-            return [
-                *map(branch.fitted, results, shapes),
-                *(branch.true_size(graph.outputs[i].shape[a]) for i, a in axes),
-            ]
+            true_sizes = (branch.true_size(graph.outputs[i].shape[a]) for i, a in axes)
+            return [*map(branch.fitted, results, shapes), *true_sizes]
 
         made = at.b.branch(operands[0], lambda b: arm(b, op.then), lambda b: arm(b, op.otherwise))
         for (i, a), size in zip(axes, made[count:]):
@@ -132,7 +130,7 @@ def fix_sizes(model: Model, pads_outputs: bool) -> list[Problem]:
 
 def _fix_sizes(model: Model, pads_outputs: bool, padder: _Padder) -> list[Problem]:
     graph, b = model.graph, builder_after(model.graph)
-    if symbols_of(graph.inputs) or any(isinstance(node.op, ops.Opaque) for node in graph.walk()):
+    if symbols_of(graph.inputs) or graph.has(ops.Opaque):
         return obstacles.unfixed_inputs(model) if pads_outputs else []
     try:
         outputs = padder.run(b, graph, [b.input(x.type, x.name) for x in graph.inputs])

@@ -15,8 +15,6 @@ from irbridge.passes.static_shapes.sizes import PaddedNode
 
 __all__ = ["pads"]
 
-_QUOTIENTS = (ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder)
-
 
 def _is_fixed(*shapes: Sequence[Dim]) -> bool:
     return not any(isinstance(size, Expr) for shape in shapes for size in shape)
@@ -25,7 +23,7 @@ def _is_fixed(*shapes: Sequence[Dim]) -> bool:
 @pads(ops.Elementwise, ops.Select)
 def _elementwise(at: PaddedNode, op: Op, *operands: Value) -> Value:
     values = [stretched(at, x, shape, at.result) for x, shape in zip(operands, at.shapes)]
-    if isinstance(op, _QUOTIENTS) and values[1].dtype.is_integer and not _is_fixed(at.shapes[1]):
+    if op.is_division and values[1].dtype.is_integer and not _is_fixed(at.shapes[1]):
         values[1] = at.masked(values[1], at.result, 1, [a for a, size in enumerate(at.shapes[1]) if size != 1])
     return at.b.apply(op, *values)
 

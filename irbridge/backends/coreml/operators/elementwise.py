@@ -18,7 +18,7 @@ from irbridge.backends.coreml.storage import stored_shape
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT16
 from irbridge.ir.types import broadcast_shapes
-from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan
+from irbridge.lowering.arithmetic import WITH_NAN_MODE, floor_of_quotient, ignores_nan
 from irbridge.lowering.by_op import Priority
 
 _UNARY: dict[type[Op], str] = {
@@ -73,16 +73,7 @@ def equal(w: GraphWriter, op: Op, x: Value, y: Value) -> Variable:
     return w.result("equal", x=w.number(x), y=w.number(y))
 
 
-@RULES.rejects(
-    ops.Maximum,
-    ops.Minimum,
-    ops.Clamp,
-    ops.ReduceMax,
-    ops.ReduceMin,
-    ops.ArgExtreme,
-    ops.MaxPool,
-    priority=Priority.EARLY,
-)
+@RULES.rejects(*WITH_NAN_MODE, priority=Priority.EARLY)
 def nan_mode(at: NodeContext, op: Op, x: Value, *_: Value) -> str | None:
     return "Core ML has no operator that ignores NaN" if ignores_nan(op, x) else None
 

@@ -26,7 +26,7 @@ def moved_to_unsigned(array: Array) -> Array:
 
 
 def suit_default_session(graph: Graph) -> None:
-    if any(type(node.op) is ops.Dequantize for node in graph.walk()):
+    if graph.has(ops.Dequantize):
         rewrite(graph, _separate_large_bias, literal=True)
         rewrite(graph, partial(_scale_weight_by_arithmetic, {}), literal=True)
         _use_unsigned_bytes(graph)

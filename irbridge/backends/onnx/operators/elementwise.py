@@ -11,7 +11,7 @@ from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, writes
 from irbridge.ir import DType, Op, Value, dtypes
 from irbridge.ir.types import broadcast_shapes
-from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan
+from irbridge.lowering.arithmetic import WITH_NAN_MODE, floor_of_quotient, ignores_nan
 from irbridge.lowering.by_op import Priority
 
 _SAME_NAME = (
@@ -101,17 +101,7 @@ def floored_floats(b: Lowerer, op: Op, x: Value, y: Value) -> Value | None:
     return floor_of_quotient(b, x, y)
 
 
-@RULES.rejects(
-    ops.Maximum,
-    ops.Minimum,
-    ops.Clamp,
-    ops.ReduceMax,
-    ops.ReduceMin,
-    ops.ArgMax,
-    ops.ArgMin,
-    ops.MaxPool,
-    priority=Priority.EARLY,
-)
+@RULES.rejects(*WITH_NAN_MODE, priority=Priority.EARLY)
 def nan_mode(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     return "ONNX has no operator that ignores NaN" if ignores_nan(op, x) else None
 
@@ -131,25 +121,17 @@ def _shifting_type(dtype: DType) -> DType:
     return dtypes.UINT8 if dtype.bits <= 8 else dtypes.UINT32 if dtype.bits <= 32 else dtypes.UINT64
 
 
-def _shift_unsigned(w: GraphWriter, x: Value, y: Value, direction: str) -> Wire:
-    working = _shifting_type(x.dtype)
+@writes(ops.ShiftLeft, "BitShift", typed_by=None)
+@writes(ops.ShiftRight, "BitShift", typed_by=None)
+@writes(ops.LogicalShiftRight, "BitShift", typed_by=None)
+def shift(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
+    working, direction = _shifting_type(x.dtype), "LEFT" if isinstance(op, ops.ShiftLeft) else "RIGHT"
     data, amount = w.broadcasting([x, y])
     current = x.dtype
     if x.dtype is dtypes.INT16:  # Widening must not extend the sign.
         data, current = w.cast(data, dtypes.UINT16), dtypes.UINT16
     shifted = w.node("BitShift", w.cast(data, working, current), w.cast(amount, working, y.dtype), direction=direction)
     return w.cast(shifted, x.dtype, working)
-
-
-@writes(ops.ShiftLeft, "BitShift", typed_by=None)
-def shift_left(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
-    return _shift_unsigned(w, x, y, "LEFT")
-
-
-@writes(ops.ShiftRight, "BitShift", typed_by=None)
-@writes(ops.LogicalShiftRight, "BitShift", typed_by=None)
-def shift_right(w: GraphWriter, op: Op, x: Value, y: Value) -> Wire:
-    return _shift_unsigned(w, x, y, "RIGHT")
 
 
 @RULES.rejects(ops.ShiftRight)

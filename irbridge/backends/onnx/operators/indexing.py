@@ -80,11 +80,9 @@ def combines_narrow_floats(
 
 @RULES.lowers(ops.ScatterElements, ops.ScatterND)
 def combine_in_float32(b: Lowerer, op: ops.ScatterElements | ops.ScatterND, *operands: Value) -> list[Value] | None:
-    return (
-        compute_in(b, b.node, {b.node.output.dtype: FLOAT32})
-        if combines_narrow_floats(b.context, op, *operands)
-        else None
-    )
+    if not combines_narrow_floats(b.context, op, *operands):
+        return None
+    return compute_in(b, b.node, {b.node.output.dtype: FLOAT32})
 
 
 @RULES.lowers(ops.ScatterRows)

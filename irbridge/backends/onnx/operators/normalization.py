@@ -28,21 +28,11 @@ def _ones(w: GraphWriter, shape: Shape, dtype: DType) -> Wire:
     return w.node("Expand", w.constant(1, dtype), w.sizes.vector(shape))
 
 
-def _norm_over_last_axes(
-    w: GraphWriter, operator: str, op: ops.LayerNorm | ops.RmsNorm, x: Value, parameters: tuple[Value, ...]
-) -> Wire:
-    given = parameters or [_ones(w, x.shape[op.axis :], x.dtype)]
-    return w.node(operator, x, *given, axis=op.axis - x.rank, epsilon=float(op.epsilon))
-
-
 @writes(ops.LayerNorm, "LayerNormalization")
-def layer_norm(w: GraphWriter, op: ops.LayerNorm, x: Value, *parameters: Value) -> Wire:
-    return _norm_over_last_axes(w, "LayerNormalization", op, x, parameters)
-
-
 @writes(ops.RmsNorm, "RMSNormalization")
-def rms_norm(w: GraphWriter, op: ops.RmsNorm, x: Value, *scale: Value) -> Wire:
-    return _norm_over_last_axes(w, "RMSNormalization", op, x, scale)
+def norm_over_last_axes(w: GraphWriter, op: ops.LayerNorm | ops.RmsNorm, x: Value, *parameters: Value) -> Wire:
+    given = parameters or [_ones(w, x.shape[op.axis :], x.dtype)]
+    return w.node(RULES.operator(op), x, *given, axis=op.axis - x.rank, epsilon=float(op.epsilon))
 
 
 @RULES.lowers(ops.RmsNorm)
@@ -55,13 +45,9 @@ def rms_norm_that_runtimes_fuse(b: Lowerer, op: ops.RmsNorm, x: Value, *scale: V
 
 
 @writes(ops.InstanceNorm, "InstanceNormalization")
-def instance_norm(w: GraphWriter, op: ops.InstanceNorm, *operands: Value) -> Wire:
-    return w.node("InstanceNormalization", *operands, epsilon=float(op.epsilon))
-
-
 @writes(ops.BatchNorm, "BatchNormalization")
-def batch_norm(w: GraphWriter, op: ops.BatchNorm, *operands: Value) -> Wire:
-    return w.node("BatchNormalization", *operands, epsilon=float(op.epsilon))
+def norm_by_channel(w: GraphWriter, op: ops.InstanceNorm | ops.BatchNorm, *operands: Value) -> Wire:
+    return w.node(RULES.operator(op), *operands, epsilon=float(op.epsilon))
 
 
 @writes(ops.LocalResponseNorm, "LRN")

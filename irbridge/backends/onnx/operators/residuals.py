@@ -26,7 +26,7 @@ def residual_sum(w: GraphWriter, op: ResidualSum, x: Value, y: Value) -> Wire:
 
 
 def keep_residuals_apart(graph: Graph) -> None:
-    if not any(type(node.op) is ops.DynamicQuantize for node in graph.walk()):
+    if not graph.has(ops.DynamicQuantize):
         return
     normalised = {node.inputs[0] for node in graph.walk() if type(node.op) is ops.LayerNorm}
 

@@ -117,7 +117,7 @@ def _same_sampling(op: ops.RationalResize, other: ops.Resize, axis: int, size: i
 @RULES.lowers(ops.RationalResize)
 def as_resize(b: Lowerer, op: ops.RationalResize, x: Value) -> Value | None:
     (batch, height, width, channels) = b.node.output.shape
-    if not (isinstance(op, ops.RationalResize) and x.type.is_static and (x.dtype.is_float or not op.bilinear)):
+    if not (x.type.is_static and (x.dtype.is_float or not op.bilinear)):
         return None
     plain = ops.Resize((batch, channels, height, width), "linear" if op.bilinear else "nearest")
     for coordinates, rounding in product(("asymmetric", "half_pixel", "align_corners"), ("floor", "half_up")):

@@ -11,8 +11,7 @@ from irbridge.backends.onnx.graph_writer import GraphWriter
 from irbridge.backends.onnx.rules import RULES, Lowerer, NodeContext, needs_opset, writes
 from irbridge.ir import Dim, Op, Value, dims
 from irbridge.lowering.arithmetic import in_result_type
-from irbridge.lowering.windows import channels_first, cropped_afterwards
-from irbridge.ops.windows import Pads
+from irbridge.lowering.windows import channels_first, cropped_afterwards, padded_input
 
 
 def window_attributes(op: ops.Windowed, kernel: tuple[Dim, ...]) -> dict[str, Any]:
@@ -26,14 +25,6 @@ def window_attributes(op: ops.Windowed, kernel: tuple[Dim, ...]) -> dict[str, An
 
 def has_fixed_pads(op: ops.Windowed) -> bool:
     return all(isinstance(amount, int) for pair in op.pads for amount in pair)
-
-
-def _unpadded(op: ops.Windowed) -> Pads:
-    return ((0, 0),) * len(op.pads)
-
-
-def _spatial(pads: Pads) -> dict[int, tuple[Dim, Dim]]:
-    return dict(enumerate(pads, 2))
 
 
 @RULES.rejects(ops.Windowed)
@@ -81,9 +72,9 @@ def even_out_operands(b: Lowerer, op: ops.Convolution, x: Value, weight: Value, 
 
 @RULES.lowers(ops.Conv)
 def pad_before_convolving(b: Lowerer, op: ops.Conv, x: Value, *rest: Value) -> Value | None:
-    if not isinstance(op, ops.Conv) or has_fixed_pads(op):
+    if has_fixed_pads(op):
         return None
-    return b.apply(op.replace(pads=_unpadded(op)), b.pad(x, _spatial(op.pads)), *rest)
+    return b.apply(op.without_pads(), padded_input(b, op, x), *rest)
 
 
 def _extends_too_far(op: ops.ConvTranspose) -> bool:
@@ -103,7 +94,7 @@ def extend_and_crop_afterwards(
 ) -> Value | None:
     if not _extends_too_far(op):
         return None
-    y = cropped_afterwards(b, op, _unpadded(op), x, weight)
+    y = cropped_afterwards(b, op, op.without_pads().pads, x, weight)
     return b.add(y, b.reshape(bias[0], (*bias[0].shape, *[1] * len(op.pads)))) if bias else y
 
 
@@ -138,12 +129,14 @@ def unusual_pool(at: NodeContext, op: ops.MaxPool | ops.AvgPool, x: Value) -> st
 
 @RULES.lowers(ops.MaxPool, ops.AvgPool)
 def pad_before_pooling(b: Lowerer, op: ops.MaxPool | ops.AvgPool, x: Value) -> Value | None:
-    if not (isinstance(op, ops.MaxPool | ops.AvgPool) and _pads_do_not_fit(op)):
+    if not _pads_do_not_fit(op):
         return None
-    pool, pads = op.replace(pads=_unpadded(op)), _spatial(op.pads)
+    pool = op.without_pads()
     if isinstance(op, ops.MaxPool):
-        return b.apply(pool, b.pad(x, pads, value=-math.inf if x.dtype.is_float else x.dtype.range[0]))
+        return b.apply(pool, padded_input(b, op, x, -math.inf if x.dtype.is_float else x.dtype.range[0]))
     if x.dtype.is_integer:
         return None
-    mean = b.apply(pool, b.pad(x, pads))
-    return mean if op.count_pads else b.div(mean, b.apply(pool, b.pad(b.full((1, 1, *x.shape[2:]), 1, x.dtype), pads)))
+    mean = b.apply(pool, padded_input(b, op, x))
+    if op.count_pads:
+        return mean
+    return b.div(mean, b.apply(pool, padded_input(b, op, b.full((1, 1, *x.shape[2:]), 1, x.dtype))))

@@ -6,11 +6,10 @@ from irbridge import ops
 from irbridge.backends.tosa import level
 from irbridge.backends.tosa.operator_choice import GuardedPow
 from irbridge.backends.tosa.rules import RULES, Lowerer
-from irbridge.ir import Value, dims
+from irbridge.ir import Value
 from irbridge.ir.dtypes import FLOAT16, FLOAT32
 from irbridge.lowering.retype import compute_in
-
-_SPATIAL_AXES: dict[tuple[int, ...], ops.Layout] = {(2, 3): ops.Layout.CHANNELS_FIRST, (1, 2): ops.Layout.CHANNELS_LAST}
+from irbridge.lowering.windows import plane_average
 
 
 @RULES.lowers(ops.Pow)
@@ -35,9 +34,5 @@ def _half_sum(b: Lowerer, op: ops.ReduceSum, *operands: Value) -> list[Value] | 
 @RULES.lowers(ops.ReduceMean)
 def _mean_of_image(b: Lowerer, op: ops.ReduceMean, x: Value) -> Value | None:
     """Writes one AVG_POOL2D instead of two sums and a product."""
-    if x.rank != 4 or x.dtype.bits < 16 or (layout := _SPATIAL_AXES.get(op.axes)) is None:
-        return None
-    kernel = dims.fixed_shape([x.shape[axis] for axis in op.axes])
-    if max(kernel) > level.MAX_KERNEL:
-        return None
-    return b.apply(ops.AvgPool((1, 1), (1, 1), ((0, 0), (0, 0)), layout, kernel), x)
+    pool = plane_average(x, op.axes) if x.dtype.bits >= 16 else None
+    return b.apply(pool, x) if pool and max(pool.kernel) <= level.MAX_KERNEL else None

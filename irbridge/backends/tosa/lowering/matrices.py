@@ -8,8 +8,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value, dims
 from irbridge.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8
 from irbridge.ir.tensors import ViewTensor
-
-_POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
+from irbridge.lowering.windows import POINTWISE
 
 
 def _as_pixels(b: Builder, x: Value) -> Value:
@@ -30,7 +29,7 @@ def _linear(b: Lowerer, op: ops.Linear, x: Value, weight: Value, *bias: Value) -
         y = b.apply(ops.MatMul(), rows, b.unsqueeze(b.transpose(weight, (1, 0)), 0))
         y = b.add(y, bias[0]) if bias else y
     else:
-        y = b.apply(_POINTWISE, _as_pixels(b, x), _as_filters(b, weight), *bias)
+        y = b.apply(POINTWISE, _as_pixels(b, x), _as_filters(b, weight), *bias)
     return b.reshape(y, b.node.output.shape)
 
 
@@ -58,7 +57,7 @@ def integer_product(b: Builder, op: ops.IntegerMatMul, node: Node) -> Value | No
     if y.const is not None and y.dtype is INT8 and dims.product(y.shape[:-2]) == 1:
         # An NPU encodes the weights of a convolution ahead of time.
         filters = _as_filters(b, b.transpose(b.reshape(y, y.shape[-2:]), (1, 0)))
-        product = b.apply(ops.IntegerConv(_POINTWISE, op.result), _as_pixels(b, x), filters, *zero_points)
+        product = b.apply(ops.IntegerConv(POINTWISE, op.result), _as_pixels(b, x), filters, *zero_points)
         return b.reshape(product, node.output.shape)
     if x.rank == 3 and x.shape[0] == y.shape[0]:
         return None

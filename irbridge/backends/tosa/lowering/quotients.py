@@ -18,10 +18,9 @@ def round_correctly_before_floors(graph: Graph) -> None:
     if not (marked := {node for nested in graph.graphs() for node in _made_whole(nested)}):
         return
     from irbridge.lowering.decompositions.arithmetic import correctly_rounded
-    from irbridge.lowering.decompositions.precision import in_float32
 
     def rule(b: Rewriter, node: Node) -> Value | None:
-        return in_float32(correctly_rounded)(b, node.op, *node.inputs) if node in marked else None
+        return correctly_rounded(b, node.op, *node.inputs) if node in marked else None
 
     rewrite(graph, rule)
 

@@ -14,7 +14,7 @@ from irbridge.backends.tosa.rules import RULES, Lowerer
 from irbridge.build.builder import Builder
 from irbridge.ir import Node, Op, Value, dims
 from irbridge.ir.dtypes import INT32
-from irbridge.lowering.windows import cropped_afterwards, relayout, with_window
+from irbridge.lowering.windows import cropped_afterwards, lifted_to_2d, padded_input, relayout, with_window
 from irbridge.ops import Layout
 
 
@@ -35,7 +35,7 @@ def lower_convolution(b: Lowerer, op: ops.Convolution | ops.IntegerConv, *operan
     if conv.groups > 1 and layout is Layout.CHANNELS_LAST:
         return _group_by_group(b, with_window(op, conv.replace(groups=1)), conv.groups, b.node)
     if x.rank == 3:
-        return _over_two_axes(b, conv, b.node)
+        return lifted_to_2d(b, op, *operands)
     if transposed:
         return _cropped_afterwards(b, conv, b.node, dims.fixed_shape(kernel))
     if isinstance(op, ops.IntegerConv) and op.result is INT32 and (y := _with_spare_windows(b, op, b.node)):
@@ -48,17 +48,6 @@ def _group_by_group(b: Builder, op: Op, groups: int, node: Node) -> Value:
     x, *parameters = node.inputs
     shares = [[whole] * groups if whole.shape == (1,) else b.split(whole, 0, groups) for whole in parameters]
     return b.concat([b.apply(op, *operands) for operands in zip(b.split(x, -1, groups), *shares)], -1)
-
-
-def _over_two_axes(b: Builder, window: ops.Windowed, node: Node) -> Value:
-    """One axis is the width of an image of height 1."""
-    x, *parameters = node.inputs
-    lifted = window.replace(strides=(1, *window.strides), dilations=(1, *window.dilations), pads=((0, 0), *window.pads))
-    if isinstance(lifted, ops.Pool):
-        lifted = lifted.replace(kernel=(1, *lifted.kernel))
-    else:
-        parameters[0] = b.unsqueeze(parameters[0], int(window.layout is Layout.CHANNELS_LAST))
-    return b.squeeze(b.apply(with_window(node.op, lifted), b.unsqueeze(x, 1), *parameters), 1)
 
 
 def _cropped_afterwards(b: Builder, conv: ops.Windowed, node: Node, kernel: Sequence[int]) -> Value | None:
@@ -96,7 +85,7 @@ def _fitted(
     if min(sizes) < 1 or any(max(pair) > most for pair, most in zip(pads, most_pads)):
         if fill is None:
             return None
-        x, pads = b.pad(x, dict(enumerate(window.pads, 1)), value=fill), [(0, 0)] * len(pads)
+        x, pads = padded_input(b, window, x, fill), [(0, 0)] * len(pads)
     else:
         x = b.apply(ops.Slice((0,) * x.rank, (x.shape[0], *sizes, x.shape[-1]), (1,) * x.rank), x)
     fitted = window.replace(pads=tuple(pads))
@@ -121,15 +110,14 @@ def _pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     if not op.channels_last:
         return relayout(b, b.node, Layout.CHANNELS_LAST)
     if x.rank == 3:
-        return _over_two_axes(b, op, b.node)
+        return lifted_to_2d(b, op, x)
     if x.rank > 4:
         return _first_axis_apart(b, op, b.node)
     if not isinstance(op, ops.AvgPool):
         lowest = x.dtype.range[0] if x.dtype.is_integer or x.dtype.bits == 8 else -math.inf
         return _fitted(b, op, b.node, op.kernel, lowest, [size - 1 for size in op.kernel])
     if op.count_pads:
-        padded = b.pad(x, dict(enumerate(op.pads, 1)), value=op.input_zp)
-        return b.apply(op.replace(count_pads=False, pads=((0, 0), (0, 0))), padded)
+        return b.apply(op.without_pads().replace(count_pads=False), padded_input(b, op, x, op.input_zp))
     return _fitted(b, op, b.node, op.kernel, None, [size - 1 for size in op.kernel])
 
 

@@ -15,6 +15,7 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT8, INT32
 from irbridge.ir.types import replaced
+from irbridge.lowering.windows import padded_input
 
 
 def _is_plain(zero_point: Value) -> bool:
@@ -94,10 +95,9 @@ def _without_input_zero_point(b: Builder, op: ops.IntegerConv, node: Node) -> Va
     _, channels, spatial = conv.split_shape(x.shape)
     if isinstance(conv, ops.Conv):
         # Once the padding holds the zero point, all windows have the same sum of weights.
-        if any(pair != (0, 0) for pair in conv.pads):
-            pads = dict(enumerate(conv.pads, 1 if conv.channels_last else 2))
-            x = b.apply(ops.BitXor(), b.pad(b.apply(ops.BitXor(), x, x_zp), pads), x_zp)
-        op = op.replace(conv=conv.replace(pads=((0, 0),) * len(spatial)))
+        if conv.is_padded:
+            x = b.apply(ops.BitXor(), padded_input(b, conv, b.apply(ops.BitXor(), x, x_zp)), x_zp)
+        op = op.replace(conv=conv.without_pads())
         spatial = tuple((k - 1) * d + 1 for k, d in zip(conv.split_weight(weight.shape)[2], conv.dilations))
     sums = b.apply(op, b.full(conv.join_shape(1, channels, spatial), 1, x.dtype), weight, zero, weight_zp)
     return b.sub(b.apply(op, x, weight, zero, weight_zp, *bias), b.mul(sums, b.cast(x_zp, INT32)))

@@ -32,7 +32,7 @@ def _flags(b: Lowerer, truth: Value) -> Value:
     """Computes a boolean tensor as int32 flags of 0 and 1."""
     if (constant := b.dense(truth)) is not None:
         return b.cast(constant, INT32)
-    op, operands = truth.producer.op if truth.producer else None, truth.operands
+    op, operands = truth.op, truth.operands
     if op is None or any(x.dtype.is_float or (x.dtype.kind == "u" and x.dtype.bits > 16) for x in operands):
         raise UnsupportedError(lacking(b, "booleans"))
     if isinstance(op, ops.Cast):

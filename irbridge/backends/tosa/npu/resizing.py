@@ -13,9 +13,9 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Array, Value, dims
 from irbridge.ir.dtypes import INT8, INT16, INT32, INT48
 from irbridge.ir.types import replaced
+from irbridge.lowering.windows import POINTWISE
 
 _LARGEST_MATRIX, _MOST_PHASES = 1 << 20, 64
-_POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
 
 
 @u55_reject(ops.RationalResize)
@@ -74,7 +74,7 @@ def _by_matrix(b: Builder, x: Value, axis: int, places: Array, weights: Array, *
     matrix = np.zeros((len(places), dims.fixed(x.shape[axis])))
     np.add.at(matrix, (np.arange(len(places))[:, None], places), weights)
     zeros = b.scalar(0, x.dtype, 1), b.scalar(0, INT8, 1)
-    op = ops.IntegerConv(_POINTWISE, INT32 if x.dtype is INT8 else INT48)
+    op = ops.IntegerConv(POINTWISE, INT32 if x.dtype is INT8 else INT48)
     sums = b.apply(op, b.move_axis(x, axis, -1), b.constant(matrix[:, None, None], INT8), *zeros)
     one = b.scalar(1 << 14, INT16, 1), b.scalar(14, INT8, 1)
     return b.move_axis(b.apply(ops.Rescale(INT32 if is_last else INT16), sums, *one), -1, axis)

@@ -37,12 +37,8 @@ class QuantParams(NamedTuple):
         return int(self.quantized(np.array(real, np.float64)))
 
     def exact_number(self, real: float) -> int | None:
-        quantized_number = self.quantized_number(real)
-        return (
-            quantized_number
-            if math.isclose(self.scale * (quantized_number - self.zero_point), real, rel_tol=1e-6)
-            else None
-        )
+        nearest = self.quantized_number(real)
+        return nearest if math.isclose(self.scale * (nearest - self.zero_point), real, rel_tol=1e-6) else None
 
     def quantize(self, b: Builder, real: Value) -> Value:
         return b.apply(ops.Quantize((0,) * real.rank, self.dtype), real, *self._operands(b, real.dtype, real.rank))

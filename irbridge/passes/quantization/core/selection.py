@@ -64,9 +64,7 @@ def keeps_to(qparams: QuantParams, op: Op) -> bool:
     """Tells whether the parameters represent every number that the op brings in exactly."""
     numbers = literals(op)
     if isinstance(op, ops.Clamp):
-        least, most = (
-            qparams.scale * (quantized_number - qparams.zero_point) for quantized_number in qparams.dtype.range
-        )
+        least, most = (qparams.scale * (end - qparams.zero_point) for end in qparams.dtype.range)
         low, high = op.limits
         numbers = [max(low, least), min(high, most)]
     return all(qparams.exact_number(number) is not None for number in numbers)

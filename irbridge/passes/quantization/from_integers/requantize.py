@@ -20,6 +20,7 @@ from irbridge.passes.quantization.from_integers.terms import Term, rescaled
 _MOST_ERROR = 0.5
 """Two numbers that are less than a step apart are still at most a step apart when rounded."""
 _SUBJECT = "integer arithmetic"
+_OPTION = Remedy("requantize", True)
 
 
 class _Plan(NamedTuple):
@@ -56,11 +57,7 @@ _plans = ByOp()
 
 def requantize_model(model: Model, target: Target) -> None:
     if target.integer_arithmetic:
-        model.note(
-            "warning",
-            str(Remedy("requantize", True)),
-            f"changes nothing, since {target.title} computes in integers itself",
-        )
+        model.note("warning", str(_OPTION), f"changes nothing, since {target.title} computes in integers itself")
         return
     planner = _Planner()
     for node in model.graph.walk():
@@ -74,11 +71,7 @@ def requantize_model(model: Model, target: Target) -> None:
     rewrite(model.graph, rule, share=True)
     count = sum(plan.rounds for plan in planner.plans.values())
     if not count:
-        model.note(
-            "warning",
-            str(Remedy("requantize", True)),
-            "changes nothing, since no 8-bit result has a quantised operator",
-        )
+        model.note("warning", str(_OPTION), "changes nothing, since no 8-bit result has a quantised operator")
         return
     model.note("requantized", _SUBJECT, f"became {count} quantised operators, each within one step of the exact result")
     for node in model.graph.walk():
@@ -95,9 +88,7 @@ def suggest_requantizing(model: Model) -> None:
         return isinstance(node.op, ops.AvgPool) and is_quantized(node.output)
 
     if any(map(would_gain, model.graph.walk())):
-        detail = (
-            f"is exact but slow; {Remedy('requantize', True)} writes quantised operators instead, each within one step"
-        )
+        detail = f"is exact but slow; {_OPTION} writes quantised operators instead, each within one step"
         model.note("hint", _SUBJECT, detail)
 
 

@@ -240,9 +240,8 @@ class _Layer:
         if inputs != 1 or outputs != conv.groups or self.weight_zp.any() or (self.weight.array() != 1).any():
             return None
         kernel, layout = dims.fixed_shape(sizes), ops.Layout.CHANNELS_LAST if conv.channels_last else conv.layout
-        op: ops.AvgPool | ops.ReduceMean = ops.AvgPool(conv.strides, conv.dilations, conv.pads, layout, kernel, True)
-        if conv.split_shape(x.shape)[2] == kernel and not any(map(any, conv.pads)):
-            op = ops.ReduceMean(tuple(axis for axis in range(1, x.rank) if axis != conv.channel_axis))
+        pool = ops.AvgPool(conv.strides, conv.dilations, conv.pads, layout, kernel, True)
+        op = ops.ReduceMean(tuple(pool.spatial_axes)) if pool.is_global(x.shape) else pool
         term = _of_quantized(x, self.x_zp, self.factor.item() * dims.fixed(dims.product(kernel)))
         return term._replace(build=lambda qdq, unit: qdq.b.apply(op, term.build(qdq, unit)))
 

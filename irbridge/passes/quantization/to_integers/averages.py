@@ -13,23 +13,19 @@ from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.ir.dtypes import INT8, INT48
 from irbridge.ir.types import inverse_permutation
+from irbridge.lowering.windows import padded_input, plane_average
 from irbridge.passes.quantization.core.parameters import QuantParams, dequantized_from
 from irbridge.passes.quantization.to_integers import arithmetic
 from irbridge.passes.quantization.to_integers.products import Weight, convolve
 from irbridge.passes.quantization.to_integers.region import Region, rounds, scales
 from irbridge.passes.quantization.to_integers.scaled import Scaled, compact, varying_axes
 
-_LAYOUT_OF_PLANE: dict[tuple[int, ...], ops.Layout] = {
-    (2, 3): ops.Layout.CHANNELS_FIRST,
-    (1, 2): ops.Layout.CHANNELS_LAST,
-}
-
 
 def _sum(r: Region, x: Scaled, axes: tuple[int, ...]) -> Scaled:
     """An NPU sums an image's plane in one pass as a convolution, but transposes it for each reduction."""
-    sizes, layout = tuple(dims.fixed(x.data.shape[axis]) for axis in axes), _LAYOUT_OF_PLANE.get(axes)
-    if layout and x.qparams and not x.error.any() and x.data.rank == 4 and max(sizes) <= r.constraints.max_sum_kernel:
-        return _window_sums(r.b, x, ops.AvgPool((1, 1), (1, 1), ((0, 0), (0, 0)), layout, sizes))
+    pool = plane_average(x.data, axes)
+    if pool and x.qparams and not x.error.any() and max(pool.kernel) <= r.constraints.max_sum_kernel:
+        return _window_sums(r.b, x, pool)
     return reduce(lambda partial, axis: arithmetic.total(r.b, partial, axis), axes, x)
 
 
@@ -56,23 +52,18 @@ def _pool_with_equal_qparams(r: Region, node: Node, qparams: QuantParams) -> Val
     """An integer pool rounds to its input's scale, so it serves only where the result has that scale too."""
     pool, source = node.op, dequantized_from(node.inputs[0])
     assert isinstance(pool, ops.AvgPool)
-    if (
-        source is None
-        or (source := source.signed)[:2] != qparams[:2]
-        or len(pool.kernel) > 2
-        or max(pool.dilations) > 1
-    ):
+    if source is None or len(pool.kernel) > 2 or max(pool.dilations) > 1:
+        return None
+    if (source := source.signed)[:2] != qparams[:2]:
         return None
     if qparams.dtype is not INT8 and source.zero_point != qparams.zero_point:
         return None
-    if not pool.count_pads and max(pool.kernel) > r.constraints.max_padded_average and any(map(any, pool.pads)):
+    if not pool.count_pads and max(pool.kernel) > r.constraints.max_padded_average and pool.is_padded:
         return None
     quantized = r.scaled(node.inputs[0]).data
     if pool.count_pads:
-        quantized = r.b.pad(
-            quantized, dict(enumerate(pool.pads, 1 if pool.channels_last else 2)), value=source.zero_point
-        )
-        pool = pool.replace(pads=((0, 0),) * len(pool.pads), count_pads=False)
+        quantized = padded_input(r.b, pool, quantized, source.zero_point)
+        pool = pool.without_pads().replace(count_pads=False)
     if qparams.dtype is INT8:
         pool = pool.replace(input_zp=source.zero_point, output_zp=qparams.zero_point)
     return r.b.apply(pool.replace(accumulator=None), quantized)
@@ -83,8 +74,8 @@ def _pool(r: Region, node: Node) -> Scaled:
     pool, (source,) = node.op, node.inputs
     assert isinstance(pool, ops.AvgPool)
     spatial = pool.split_shape(source.shape)[2]
-    if spatial == pool.kernel and not any(map(any, pool.pads)):
-        return _mean(r, r.scaled(source), tuple(a for a in range(1, source.rank) if a != pool.channel_axis))
+    if pool.is_global(source.shape):
+        return _mean(r, r.scaled(source), tuple(pool.spatial_axes))
     sums = _window_sums(r.b, r.operand(source, "its input"), pool)
     shares = compact(1 / np.maximum(pool.from_last(pool.counts(dims.fixed_shape(spatial))), 1))
     # A factor for each place needs the sums rearranged, which 48 bits cannot be.
@@ -160,10 +151,8 @@ def _rational_steps(r: Region, resize: ops.Resize, axis: int, size: int) -> tupl
     )
     numerator = int(np.lcm(first.denominator, step.denominator))
     denominator, offset = int(step * numerator), int(first * numerator)
-    border, most = (
-        (places.size - 1) * denominator + offset - (size - 1) * numerator,
-        r.constraints.max_resize_ratio * numerator,
-    )
+    border = (places.size - 1) * denominator + offset - (size - 1) * numerator
+    most = r.constraints.max_resize_ratio * numerator
     exact = np.allclose((np.arange(places.size) * denominator + offset) / numerator, places, rtol=0, atol=1e-6)
     small = numerator <= most_numerator and 0 < denominator < most and numerator <= 256 * denominator
     fits = -numerator <= offset < most and -most <= border < numerator

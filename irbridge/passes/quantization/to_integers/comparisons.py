@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import BOOL, INT32
@@ -17,7 +16,7 @@ _MOST_THRESHOLDS = 8
 
 
 def with_equal_qparams(b: Builder, node: Node) -> Value | None:
-    if not isinstance(node.op, ops.Equal | ops.Greater | ops.GreaterEqual):
+    if not node.op.is_comparison:
         return None
     first, second = map(dequantized_from, node.inputs)
     if first is None or first != second:

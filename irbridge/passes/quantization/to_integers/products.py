@@ -14,14 +14,13 @@ from irbridge.analysis.movement import look_through
 from irbridge.build.builder import Builder
 from irbridge.ir import Array, Node, Value, dims
 from irbridge.ir.dtypes import INT4, INT8, INT16, INT32, INT48
+from irbridge.lowering.windows import POINTWISE, padded_input
 from irbridge.passes.quantization.core.channels import Channels
 from irbridge.passes.quantization.core.parameters import to_signed, unsigned_excess
 from irbridge.passes.quantization.to_integers import arithmetic, transposed
 from irbridge.passes.quantization.to_integers.constants import folded, parameters, real_values
 from irbridge.passes.quantization.to_integers.region import Region, scales
 from irbridge.passes.quantization.to_integers.scaled import Scaled, StaysFloat, compact, varying_axes
-
-_POINTWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
 
 
 class Weight(NamedTuple):
@@ -97,9 +96,7 @@ def _peak(x: Scaled, weight: Weight, channels: Channels, limit: int) -> Array | 
 
 def _padded_beforehand(b: Builder, conv: ops.Convolution, x: Scaled) -> tuple[ops.Convolution, Scaled]:
     """Make every result a sum over the whole kernel, so that the input's zero point adds the same to all of them."""
-    first = 1 if conv.channels_last else 2
-    data = b.pad(x.data, dict(enumerate(conv.pads, first)), value=x.zero_point)
-    return conv.replace(pads=((0, 0),) * len(conv.pads)), Scaled.of(data, x.scale)
+    return conv.without_pads(), Scaled.of(padded_input(b, conv, x.data, x.zero_point), x.scale)
 
 
 def _with_bias(r: Region, product: Scaled, bias: tuple[Value, ...], axis: int) -> Scaled:
@@ -127,7 +124,7 @@ def _linear(r: Region, node: Node) -> Scaled:
     data, scale, zero_point = _weight(b, node.inputs[1], x)
     weight = Weight(b.unsqueeze(data, 1, 2), scale[:, None, None], zero_point[:, None, None])
     rows = x.moved(b.reshape(x.data, (1, 1, -1, x.data.shape[-1])), lambda array: array.reshape(1, 1, 1, -1))
-    product = convolve(b, _POINTWISE, rows, weight)
+    product = convolve(b, POINTWISE, rows, weight)
     product = product.moved(b.reshape(product.data, shape), lambda array: array.reshape(*[1] * (len(shape) - 1), -1))
     return _with_bias(r, product, node.inputs[2:], len(shape) - 1)
 

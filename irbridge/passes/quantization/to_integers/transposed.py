@@ -15,7 +15,7 @@ def is_simple(conv: ops.ConvTranspose) -> bool:
 def as_plain(b: Builder, conv: ops.ConvTranspose, x: Value, weight: Value, zero: int) -> tuple[ops.Conv, Value, Value]:
     """Returns the op, its input and its weight. The input is spread out by the strides, with zeros in between."""
     outputs, inputs, kernel = conv.split_weight(weight.shape)
-    first, pads = 1 if conv.channels_last else 2, []
+    first, pads = conv.spatial_axes[0], []
     if not conv.channels_last:
         grouped = b.reshape(weight, (conv.groups, inputs, outputs // conv.groups, dims.product(kernel)))
         weight = b.reshape(b.transpose(grouped, (0, 2, 1, 3)), (outputs, inputs, *kernel))
@@ -27,4 +27,4 @@ def as_plain(b: Builder, conv: ops.ConvTranspose, x: Value, weight: Value, zero:
         x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
         pads.append((before, after) if min(before, after) >= 0 else (0, 0))
     plain = ops.Conv((1,) * len(kernel), conv.dilations, tuple(pads), conv.layout, conv.groups)
-    return plain, x, b.reverse(weight, *range(first, first + len(kernel)))
+    return plain, x, b.reverse(weight, *conv.spatial_axes)
