@@ -122,13 +122,13 @@ class Builder(Emitter):
         return [self.broadcast(x, shape) for x in values]
 
     def slice(self, x: Value, axis: int, start: Dim, size: Dim, step: int = 1) -> Value:
-        """`size` elements along one axis."""
+        """Takes `size` elements along one axis."""
         axis = wrap_axis(axis, x.rank)
         steps = tuple(step if other == axis else 1 for other in range(x.rank))
         return self.apply(ops.Slice(replaced((0,) * x.rank, axis, start), replaced(x.shape, axis, size), steps), x)
 
     def python_slice(self, x: Value, bounds: Mapping[int, tuple[Dim | None, Dim | None, int]]) -> Value:
-        """`x[start:stop:step]` along each axis in `bounds`, with Python's clamping and negative numbers."""
+        """Takes `x[start:stop:step]` along each axis in `bounds`, with Python's clamping and negative numbers."""
         starts: list[Dim] = [0] * x.rank
         sizes, steps, backwards = list(x.shape), [1] * x.rank, []
         for given, (start, stop, step) in bounds.items():

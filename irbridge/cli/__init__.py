@@ -1,4 +1,4 @@
-"""The `irbridge` command. Start at `commands.py`; this module turns failures into messages and exit statuses."""
+"""Runs the `irbridge` command. Start at `commands.py`; this module turns failures into messages and exit statuses."""
 
 from __future__ import annotations
 

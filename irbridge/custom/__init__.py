@@ -1,4 +1,4 @@
-"""Custom operators. A rule is `function(ops, *inputs, **attributes)`; these are the types of its arguments."""
+"""Defines the types of the arguments of a custom operator's rule, which is `function(ops, *inputs, **attributes)`."""
 
 from irbridge.custom.operations import Operations
 from irbridge.custom.tensors import Tensor

@@ -1,4 +1,4 @@
-"""What a custom rule can build with, under NumPy's names."""
+"""Offers the operations that a custom rule can build with, under NumPy's names."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def _listed(given: Any) -> list[Any]:
 
 
 class Operations:
-    """The first argument of a rule. Each method means what NumPy's function of that name does, where there is one."""
+    """A rule gets this as its first argument.
+
+    Each method means what NumPy's function of that name does, where there is one.
+    """
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -128,7 +131,7 @@ class Operations:
         return self._tensor(self._builder.stack(promoted(self._builder, parts), axis))
 
     def split(self, x: Operand, sections: int, axis: int = 0) -> list[Tensor]:
-        """Into that many equal parts."""
+        """Splits a tensor into that many equal parts."""
         value = self._value(x)
         if isinstance(size := value.shape[axis], int) and size % sections:
             raise ValueError(f"{size} elements do not make {sections} equal parts")
@@ -150,7 +153,7 @@ class Operations:
         return self._tensor(self._builder.cast(self._value(x), as_dtype(dtype)))
 
     def asarray(self, data: Any, dtype: Any = None) -> Tensor:
-        """A constant. Without `dtype`, floats are float32 and integers int32."""
+        """Makes a constant. Without `dtype`, floats are float32 and integers int32."""
         return self._tensor(self._value(data) if dtype is None else self._builder.constant(data, as_dtype(dtype)))
 
     def arange(self, size: Dim, dtype: Any = np.int32) -> Tensor:

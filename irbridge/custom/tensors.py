@@ -1,4 +1,4 @@
-"""The values that a custom rule computes with."""
+"""Defines the values that a custom rule computes with."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Tensor:
         return self._value.rank
 
     def constant(self) -> Array:
-        """The elements. If they are not known before the run, the node is refused with the way to freeze them."""
+        """Returns the elements. If they are computed at run time, the node is refused with the way to freeze them."""
         return np.array(self._value.array("an input of the custom operator"))
 
     __add__, __radd__ = _binary(ops.Add()), _binary(ops.Add(), swapped=True)
@@ -82,7 +82,7 @@ class Tensor:
         return Tensor(self._builder, self._builder.matmul(*promoted(self._builder, [other, self])))
 
     def __getitem__(self, key: Any) -> Tensor:
-        """With integers, slices, None and an ellipsis."""
+        """Indexes the tensor with integers, slices, None and an ellipsis."""
         b, items = self._builder, list(key) if isinstance(key, tuple) else [key]
         if not all(item is None or item is ... or isinstance(item, slice | int | np.integer) for item in items):
             raise TypeError("an index is an integer, a slice, None or ...; use ops.take for others")
@@ -117,7 +117,7 @@ def as_dtype(given: Any) -> DType:
 
 
 def promoted(b: Builder, operands: Sequence[Operand], *, floats: bool = False) -> list[Value]:
-    """In one type. Numbers and arrays take that of the tensors, unless they are floats beside integers.
+    """Gives the operands one type. Numbers and arrays take the tensors', unless they are floats beside integers.
 
     Where NumPy would make float64 of integers, this makes float32.
     """
@@ -150,6 +150,6 @@ _BITWISE: dict[Op, Op] = {ops.And(): ops.BitAnd(), ops.Or(): ops.BitOr(), ops.Xo
 
 
 def combined(b: Builder, op: Op, *operands: Operand) -> Tensor:
-    """An elementwise op. One that takes only floats, or divides, makes floats of integers."""
+    """Applies an elementwise op. One that takes only floats, or divides, makes floats of integers."""
     values = promoted(b, operands, floats=isinstance(op, ops.Div) or getattr(op, "kinds", "") == "f")
     return Tensor(b, b.apply(_BITWISE.get(op, op) if values[0].dtype.is_integer else op, *values))

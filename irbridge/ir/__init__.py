@@ -1,4 +1,4 @@
-"""The graph IR that all formats share. It knows no particular op. Start with `graph.py`, `op.py` and `model.py`."""
+"""Defines the graph IR that all formats share, apart from its ops. Start with `graph.py`, `op.py` and `model.py`."""
 
 from irbridge.ir import dims, dtypes
 from irbridge.ir.dims import Dim, Expr, Shape

@@ -291,7 +291,7 @@ def depends_on_data(dims: Iterable[Dim]) -> bool:
 
 
 def way_to_fix(dims: Sequence[Dim]) -> str:
-    """What the user can do about sizes that must be fixed."""
+    """Says what the user can do about sizes that must be fixed."""
     if depends_on_data(dims):
         return f"cut before it with {Remedy('outputs')}, since that size depends on the data"
     return f"pass {pin(symbols_in(dims))}"

@@ -110,7 +110,7 @@ class Op(_Attributes):
 
     @property
     def picks(self) -> bool:
-        """Whether the op only selects existing values, so that it gives the same result in any wider type."""
+        """Says whether the op only selects existing values, so that it gives the same result in any wider type."""
         return self.moves_data or self.compares_only
 
     @property
@@ -124,7 +124,7 @@ class Op(_Attributes):
 
     @property
     def foldable(self) -> bool:
-        """Whether constant operands may be replaced by the constant result."""
+        """Says whether constant operands may be replaced by the constant result."""
         return not self.decompresses
 
     if TYPE_CHECKING:

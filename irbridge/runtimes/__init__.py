@@ -1,4 +1,4 @@
-"""The runtimes besides irbridge's evaluator that can run a model. Each is set up here, and nowhere else.
+"""Sets up each runtime that can run a model, besides irbridge's evaluator. Nothing else sets one up.
 
 Start with `Runtime` below. Each module defines one as `RUNTIME`, and its format's record in `driver/formats.py` names
 that module.

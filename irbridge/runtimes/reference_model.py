@@ -28,7 +28,7 @@ def _accepts(source: Any, model: Model) -> bool:
 
 
 def _run(source: Path, model: Model, inputs: list[Array]) -> list[Array]:
-    """In a child process, since it aborts on a graph that it does not like."""
+    """Runs the reference model in a child process, since it aborts on a graph that it does not like."""
     import tosa_tools.tosa_serializer as serializer
     from tosa_tools.tosa_serializer import numpy_utils
 

@@ -1,4 +1,4 @@
-"""Run model B with some of its tensors replaced by their counterparts in model A, so that errors do not build up.
+"""Runs model B with some of its tensors replaced by their counterparts in model A, so that errors do not build up.
 
 Names and layouts do not survive a conversion, so a counterpart is known by its values: a tensor of B that, in some
 order of its axes, agrees with an anchor. A few probes of each tensor rule out nearly all pairs at once.
@@ -26,7 +26,7 @@ _UNRELATED = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Miss:
-    """How the nearest tensor of B differs from an anchor that none agrees with."""
+    """Describes how the nearest tensor of B differs from an anchor that none agrees with."""
 
     relative_error: float
     largest_error: float

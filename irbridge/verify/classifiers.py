@@ -1,4 +1,4 @@
-"""What two classifiers must share besides their numbers: the label of each class, and the choice of the best."""
+"""Checks that two classifiers have the same label for each class, and make the same choice of the best."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _TIE = 1e-3
 
 
 def class_order(a: Model, b: Model) -> list[int] | None:
-    """For each class of A, its index in B. It is None unless both have the same distinct labels in another order."""
+    """Returns each class's index in B, if B has the same distinct labels as A in another order, and else None."""
     places = {label: index for index, label in enumerate(b.labels)}
     if a.labels == b.labels or len(places) != len(b.labels) or sorted(map(repr, a.labels)) != sorted(map(repr, places)):
         return None

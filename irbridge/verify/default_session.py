@@ -98,7 +98,7 @@ def _without_rounding(model: Model) -> Model | None:
 
 
 def _is_as_near(output: Value, optimized: Array, plain: Array, exact: Array) -> bool:
-    """Whether the optimised result lies about as near to the unrounded one as the plain result does."""
+    """Says whether the optimised result lies about as near to the unrounded one as the plain result does."""
     if not optimized.shape == plain.shape == exact.shape:
         return not output.type.is_static  # The size depends on the data, so rounding may change it.
     finite = np.isfinite(exact)

@@ -1,4 +1,4 @@
-"""Save one source node as a small model, with the inputs that it had and the results that it gave."""
+"""Saves one source node as a small model, with the inputs that it had and the results that it gave."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Judge a quantised model layer by layer: given the source's own operands, each result is within one step.
+"""Judges a quantised model layer by layer: given the source's own operands, each result is within one step.
 
 At the outputs, differences of a step in each layer add up to more than a small fault does.
 """

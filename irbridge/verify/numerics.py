@@ -1,4 +1,4 @@
-"""Cases in which a runtime's own arithmetic would decide the verdict, and not the models."""
+"""Finds the cases in which a runtime's own arithmetic would decide the verdict, and not the models."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ def computes_in_half(model: Model) -> bool:
 
 
 def overflows(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> bool:
-    """Whether the node turns finite operands into float16 that is not finite. A branch or loop may hide such a node."""
+    """Says whether the node turns finite operands into float16 that is not finite.
+
+    A branch or loop may hide such a node.
+    """
     halves = [y for y in results if y.dtype == np.float16 or (node.op.graphs and y.dtype.kind == "f")]
     if all(np.isfinite(y).all() for y in halves):
         return False
@@ -51,7 +54,7 @@ def normalizes(model: Model) -> bool:
 
 
 def cancels(node: Node, operands: Sequence[Array], results: Sequence[Array]) -> bool:
-    """Whether the node normalises values whose mean is far larger than their deviation.
+    """Says whether the node normalises values whose mean is far larger than their deviation.
 
     Runtimes compute `x * factor - mean * factor`, or the variance from the mean square, and both lose digits there.
     """

@@ -1,4 +1,4 @@
-"""Compare the outputs of two models on one sample."""
+"""Compares the outputs of two models on one sample."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's samples for comparing two decoders. A sample may leave out any input, and that one is then seeded."""
+"""Reads the user's samples for comparing two decoders. An input that a sample leaves out is seeded."""
 
 from __future__ import annotations
 

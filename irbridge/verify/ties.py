@@ -1,4 +1,4 @@
-"""Tell near ties from faults. Ranking, thresholds and rounding turn the least difference into another result."""
+"""Tells near ties from faults. Ranking, thresholds and rounding turn the least difference into another result."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Agreement = Callable[[list[Array], list[Array]], list[bool]]
 """Tells for each output of A whether that of B agrees."""
 
 _SHAKES = tuple(product(range(3), (1, -1)))
-"""Seeds, each in both directions: one direction alone leaves a tied pair in its order half of the time."""
+"""Each seed is tried in both directions, since one alone leaves a tied pair in its order half of the time."""
 
 
 def _decides(op: Op) -> bool:

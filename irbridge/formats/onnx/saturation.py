@@ -12,7 +12,7 @@ _LARGEST_SAFE_WEIGHT = 64
 
 
 def may_saturate(factor: Value) -> bool:
-    """Whether its products with unsigned bytes may."""
+    """Says whether the weight's products with unsigned bytes may saturate."""
     if factor.dtype is not INT8:
         return False
     return factor.const is None or np.abs(factor.array(), dtype=np.int16).max(initial=0) > _LARGEST_SAFE_WEIGHT

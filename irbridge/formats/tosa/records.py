@@ -1,4 +1,4 @@
-"""A TOSA 1.0 file as plain records, from which the JSON and the binary encoder write."""
+"""Holds a TOSA 1.0 file as plain records, from which the JSON and the binary encoder write."""
 
 from __future__ import annotations
 

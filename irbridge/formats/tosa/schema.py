@@ -1,4 +1,4 @@
-"""What every version of TOSA's schema has in common."""
+"""Holds what every version of TOSA's schema has in common."""
 
 from __future__ import annotations
 

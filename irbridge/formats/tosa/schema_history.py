@@ -1,4 +1,4 @@
-"""The wire formats before the release of TOSA 1.0, each as its changes from another.
+"""Describes the wire formats before the release of TOSA 1.0, each as its changes from another.
 
 They follow the history of Arm's serialization library. A field that was only renamed goes by its last name.
 """

@@ -1,4 +1,4 @@
-"""The operands of each TOSA 1.0 operator, and its legal types with the profiles and extensions that they need.
+"""Lists the operands of each TOSA 1.0 operator, and its legal types with their profiles and extensions.
 
 These are the facts of specification 1.0.2. Profiles and extensions are spelled as in Arm's `tosa-opt`.
 """

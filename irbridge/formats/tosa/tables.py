@@ -1,4 +1,4 @@
-"""The types of the dictionaries that the JSON and the binary decoder return, in any version of the schema.
+"""Gives types to the dictionaries that the JSON and the binary decoder return, in any version of the schema.
 
 Each has every field of its version. A field that only some versions have is NotRequired.
 """

@@ -1,4 +1,4 @@
-"""Restate a decoder for one text without padding: its mask is all ones, and its sizes follow from two lengths."""
+"""Restates a decoder for one text without padding: its mask is all ones, and its sizes follow from two lengths."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Everything about quantised models.
+"""Holds the passes that make, compress and convert quantised models.
 
 `core` holds what the other parts share: quantisation parameters, the channels of a weight, and building QDQ nodes.
 Start reading there. On it stand four passes:

@@ -1,4 +1,4 @@
-"""The pass that rebuilds a graph with padded tensors, and adds the true sizes of its outputs as further outputs."""
+"""This pass rebuilds a graph with padded tensors, and adds the true sizes of its outputs as further outputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Padding rules for ops that move elements. An element whose place depends on a true size is gathered."""
+"""Holds the padding rules of data movement. An element whose place depends on a true size is gathered."""
 
 from __future__ import annotations
 

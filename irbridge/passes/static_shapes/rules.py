@@ -1,4 +1,4 @@
-"""Padding rules for ops that compute, index or select. The padding gets a neutral value, or is moved aside."""
+"""Holds the padding rules of ops that compute, index or select. The padding gets a neutral value, or is moved aside."""
 
 from __future__ import annotations
 

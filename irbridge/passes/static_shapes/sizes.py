@@ -1,4 +1,4 @@
-"""The framework for padded axes: the length at which each is stored, and its true size at run time."""
+"""Tracks the length at which each padded axis is stored, and its true size at run time."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class _Counter(DimEmitter[Value]):
 
 
 class PaddedNode:
-    """The context of a padding rule. `shapes` and `result` are the true shapes, but the operands are padded."""
+    """A padding rule gets this context. `shapes` and `result` are the true shapes, but the operands are padded."""
 
     def __init__(self, b: Builder, node: Node, sizes: Sizes) -> None:
         self.b, self.node, self.sizes = b, node, sizes

@@ -1,4 +1,4 @@
-"""Long arithmetic on integers of any width, held as int32 digits so that no step overflows.
+"""Does long arithmetic on integers of any width, held as int32 digits so that no step overflows.
 
 A number is a list of digits of one shape, least significant first. The last has the sign, and lies in [-BASE, BASE).
 The others lie in [0, BASE). "Columns" are the same, but may have any value up to 2**30 in size.

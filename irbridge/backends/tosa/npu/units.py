@@ -1,4 +1,4 @@
-"""The NPUs that `--npu` names, and the decorators for rules that hold only for them."""
+"""Lists the NPUs that `--npu` names, and defines the decorators for rules that hold only for them."""
 
 from __future__ import annotations
 

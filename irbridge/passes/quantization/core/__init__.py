@@ -1,1 +1,1 @@
-"""What all quantisation passes share. Start with `parameters.py`."""
+"""Holds what all quantisation passes share. Start with `parameters.py`."""

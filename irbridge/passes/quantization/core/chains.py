@@ -1,4 +1,4 @@
-"""Chains of elementwise ops, which integer hardware computes with a single lookup table."""
+"""Describes chains of elementwise ops, which integer hardware computes with a single lookup table."""
 
 from __future__ import annotations
 

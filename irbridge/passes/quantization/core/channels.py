@@ -1,4 +1,4 @@
-"""The geometry of weights: which operands are weights, and which channel each of their elements belongs to."""
+"""Finds which operands are weights, and which channel each of their elements belongs to."""
 
 from __future__ import annotations
 

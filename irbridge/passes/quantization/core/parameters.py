@@ -1,4 +1,4 @@
-"""Quantisation parameters, and the Quantize, Dequantize and Rescale nodes that are built from them."""
+"""Defines quantisation parameters, and builds Quantize, Dequantize and Rescale nodes from them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops whose results are chosen from among their operands: data movement, maxima and clamps.
+"""Handles the ops whose results are chosen from among their operands: data movement, maxima and clamps.
 
 Rounding keeps order, so these ops give the same values before quantisation as after it.
 """

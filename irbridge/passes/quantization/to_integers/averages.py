@@ -1,4 +1,4 @@
-"""Sums, means, average pools and interpolation. The sum is exact, and is rounded once, to the result's scale."""
+"""Computes sums, means, average pools and interpolation. A sum is exact, and is rounded once, to the result's scale."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Elementwise ops that are linear, or linear in pieces."""
+"""Gives integer forms to the elementwise ops that are linear, or linear in pieces."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Convolutions, linear layers and matrix products."""
+"""Gives integer forms to convolutions, linear layers and matrix products."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def _peak(x: Scaled, weight: Weight, channels: Channels, limit: int) -> Array | 
 
 
 def _padded_beforehand(b: Builder, conv: ops.Convolution, x: Scaled) -> tuple[ops.Convolution, Scaled]:
-    """Make every result a sum over the whole kernel, so that the input's zero point adds the same to all of them."""
+    """Makes every result a sum over the whole kernel, so that the input's zero point adds the same to all of them."""
     return conv.without_pads(), Scaled.of(padded_input(b, conv, x.data, x.zero_point), x.scale)
 
 

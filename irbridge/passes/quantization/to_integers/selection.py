@@ -1,4 +1,4 @@
-"""The integer forms of ops that choose among their operands: data movement, maxima and clamps."""
+"""Gives integer forms to the ops that choose among their operands: data movement, maxima and clamps."""
 
 from __future__ import annotations
 

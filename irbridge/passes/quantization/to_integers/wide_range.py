@@ -1,4 +1,4 @@
-"""Long sums, reciprocals and roots in 32-bit fixed point. "Qn" is a number with n fractional bits."""
+"""Computes long sums, reciprocals and roots in 32-bit fixed point. "Qn" is a number with n fractional bits."""
 
 from __future__ import annotations
 

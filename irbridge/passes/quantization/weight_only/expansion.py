@@ -1,4 +1,4 @@
-"""Expand compressed weights to dense floats. They stay lazy, so each exists only while it is being written."""
+"""Expands compressed weights to dense floats. They stay lazy, so each exists only while it is being written."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _rows_of_dense_table(b: Rewriter, node: Node) -> Value | None:
 
 
 def _float_product(b: Rewriter, sums: Value, scales: Value) -> Value | None:
-    """Dynamic quantisation: cast(integer product) * (input's scale * weight's scale) becomes a float product."""
+    """Turns dynamic quantisation's cast(integer product) * (input's scale * weight's scale) into a float product."""
     if not (sums.made_by(ops.Cast) and sums.dtype.is_float and (factors := _factors(scales))):
         return None
     product = sums.operands[0].producer
