@@ -180,6 +180,7 @@ def test_pixels_reach_a_network_that_is_quantised_already(tmp_path):
     irbridge.convert(model, tmp_path / "int8.onnx", quantize="int8", calibration=samples)
     report = irbridge.convert(tmp_path / "int8.onnx", path, integer_io=True, **IMAGE)
     (port,), want = report.result.outputs, expected(model)
-    got = (result(path, planes()).astype(np.float32) - port.zero_point) * port.scale
+    unsigned = result(path, planes()).view(np.uint8)  # The ONNX file's type, whose bits TOSA keeps in int8.
+    got = (unsigned.astype(np.float32) - port.zero_point) * port.scale
     np.testing.assert_allclose(got, want, atol=0.03 * np.abs(want).max())
     assert report.requirements["profiles"] == ["pro_int"]

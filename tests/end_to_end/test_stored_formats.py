@@ -28,7 +28,9 @@ def stored_model(record):
 
 def test_boundary_record_1_restores_the_ports():
     found = irbridge.inspect(stored_model(RECORD_1)).model
-    assert (found.inputs[0][:5], found.outputs[0].name) == (("x.1", "int8", (1, 4, 5, 2), 0.5, -3), "y:1")
+    x = found.inputs[0]
+    assert (x.name, x.dtype, x.shape, x.scale, x.zero_point) == ("x.1", "int8", (1, 4, 5, 2), 0.5, -3)
+    assert found.outputs[0].name == "y:1"
     nodes = [make_node("ReduceMax", ["x.1"], ["top"]), make_node("Add", ["top", "top"], ["steps"])]
     data = {"x.1": np.round(normal(1, 2, 4, 5) * 8) / 2}
     original = make_model([*nodes, make_node("Sub", ["steps", "k"], ["y:1"])], data, ["y:1"], {"k": np.float32(3)})
