@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from irbridge.formats.destination import Destination
@@ -15,7 +16,8 @@ _SLACK = 512
 """These bytes allow for the small constants that lowering adds."""
 
 
-class Written(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Written:
     version: str
     """This is the format's version or opset, for people to read."""
     operators: Mapping[str, int]
@@ -23,9 +25,9 @@ class Written(NamedTuple):
     input_names: Sequence[str]
     output_names: Sequence[str]
     """These are the names in the file. The pipeline reports each that differs from its port's name."""
-    requirements: Mapping[str, Any] = {}
+    requirements: Mapping[str, Any] = field(default_factory=dict)
     """These are what a runtime needs for the file, such as profiles and extensions, as strings or lists of them."""
-    origins: Mapping[tuple[str, str], int] = {}
+    origins: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """Counts the same operators by the name of the source node that each came from, and by their own name."""
 
 

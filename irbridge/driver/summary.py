@@ -84,7 +84,7 @@ def _operators(model: Model) -> Mapping[str, int]:
 
 
 def summarize(model: Model) -> ModelSummary:
-    states = zip(model.states, model.graph.inputs[len(model.inputs) :])
+    states = zip(model.states, model.state_values)
     return ModelSummary(
         name=model.label,
         format=model.format,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from irbridge.errors import counted
+from irbridge.errors import counted, quoted
 from irbridge.ir.dtypes import DType
 from irbridge.ir.graph import Graph, Value
 from irbridge.ir.tensors import Tensor
@@ -21,7 +22,8 @@ LABELS_KEY = "class_labels"
 """The key in `Model.metadata` that holds the labels of the classes, as a JSON list."""
 
 
-class Pixels(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Pixels:
     """An input takes pixels of 0..255 where the original took `(pixel / 255 - mean) / std`."""
 
     axis: int
@@ -35,13 +37,15 @@ class Pixels(NamedTuple):
         return not any(self.mean) and set(self.std) == {1 / 255}
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An input or output. Its type is that of its value in the graph.
 
     The other fields say how it differs from the port of the model that it was first converted from.
     """
 
     name: str
+    _: KW_ONLY
     original_dtype: DType | None = None
     """The original element type, if it was changed. With `quantization`, it is that of the quantised values."""
     was_scalar: bool = False
@@ -69,6 +73,10 @@ class Port(NamedTuple):
     """The scale and zero point that the original gives an integer port. Unlike `quantization`, it was no float."""
     part_of: tuple[str, int] | None = None
     """This output is one of the consecutive parts of the original output of this name, along this axis of that."""
+
+    def plain(self) -> Port:
+        """Returns the port without the fields that a subclass adds."""
+        return Port(**{field.name: getattr(self, field.name) for field in fields(Port)})
 
     @property
     def image_axis(self) -> int:
@@ -148,6 +156,16 @@ class Model:
         return self.graph.outputs[: len(self.outputs)]
 
     @property
+    def state_values(self) -> list[Value]:
+        """The value of each state at the start of a call."""
+        return self.graph.inputs[len(self.inputs) :]
+
+    def port_values(self) -> Iterator[tuple[str, Value]]:
+        """Yields the value of each input and output, with the words that name its port in a message."""
+        yield from ((f"input {quoted(port.name)}", x) for port, x in zip(self.inputs, self.graph.inputs))
+        yield from ((f"output {quoted(port.name)}", y) for port, y in zip(self.outputs, self.graph.outputs))
+
+    @property
     def input_names(self) -> list[str]:
         """The names of the graph's inputs: first the ports, and then the states."""
         return [port.name for port in self.inputs] + [state.name for state in self.states]
@@ -179,7 +197,7 @@ class Model:
         """Returns a copy of the model that has another graph, and its own lists and dictionaries."""
         other = Model.__new__(Model)
         other.__dict__.update({name: copy(item) for name, item in self.__dict__.items()}, graph=graph)
-        other.inputs, other.outputs = ([Port(*port) for port in side] for side in (self.inputs, self.outputs))
+        other.inputs, other.outputs = (list(map(Port.plain, side)) for side in (self.inputs, self.outputs))
         return other
 
     def clone(self) -> Model:

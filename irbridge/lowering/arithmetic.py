@@ -8,6 +8,9 @@ from irbridge.ir import DType, Op, Value
 from irbridge.ir.dtypes import FLOAT32, INT32, INT64, UINT32
 from irbridge.lowering.retype import Conversion, Retag
 
+WITH_NAN_MODE = (ops.Maximum, ops.Minimum, ops.Clamp, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme, ops.MaxPool)
+"""These ops have the attribute `ignore_nan`."""
+
 
 def floor_of_quotient(b: Builder, x: Value, y: Value) -> Value | None:
     """Spells FloorDiv of floats, for a target whose division is correctly rounded."""

@@ -54,7 +54,7 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
         run(exemptions.check_names, model, options.keep_float)
     run(merge_equal_weights, model.graph)
     run(simplify, model.graph)
-    if (options.fixed_size or target.static_shapes) and _has(model, ops.DataDependent):
+    if (options.fixed_size or target.static_shapes) and model.graph.has(ops.DataDependent):
         from irbridge.passes.static_shapes.fixing import fix_sizes
 
         run(fix_sizes, model, options.fixed_size)
@@ -63,7 +63,7 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
 
 def _raise(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
     # Half precision and quantisation can keep a norm's squares wide only if they see the norm.
-    quantizes = options.quantize or (target.integer_arithmetic and _has(model, ops.Quantize))
+    quantizes = options.quantize or (target.integer_arithmetic and model.graph.has(ops.Quantize))
     norms: set[type[Op]] = {ops.LayerNorm, ops.RmsNorm} if options.precision == "fp16" or quantizes else set()
     norms |= {ops.Softmax} if options.quantize else set()
     run(recover_composites, model.graph, target.composites | norms)
@@ -98,9 +98,9 @@ def _quantize(run: Runner, model: Model, target: Target, options: WriteOptions) 
 
 
 def _legalize(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
-    if target.integer_arithmetic and options.images and _has(model, ops.Quantize):
+    if target.integer_arithmetic and options.images and model.graph.has(ops.Quantize):
         run(images.pixels_as_quantized, model)
-    if target.integer_arithmetic and _has(model, ops.Quantize, ops.Dequantize):
+    if target.integer_arithmetic and model.graph.has(ops.Quantize, ops.Dequantize):
         from irbridge.passes.quantization.to_integers.fuse import fuse_quantization, slice_constant_scatters
 
         run(slice_constant_scatters, model.graph)
@@ -144,10 +144,6 @@ def _rewrite_for_target(run: Runner, model: Model, target: Target, options: Writ
 
 
 _STAGES = (_shape_interface, _simplify, _raise, _quantize, _legalize, _assign_layouts, _finish, _rewrite_for_target)
-
-
-def _has(model: Model, *kinds: type[Op]) -> bool:
-    return any(isinstance(node.op, kinds) for node in model.graph.walk())
 
 
 def _has_fixed_point(model: Model) -> bool:

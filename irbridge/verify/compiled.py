@@ -108,7 +108,7 @@ def with_ports_of(template: Model, compiled: Model) -> Model | None:
     graph = Graph([*inputs, *own.inputs[len(inputs) :]], [*before.nodes, *own.nodes, *after.nodes], results)
     alike = compiled.with_graph(graph)
     alike.inputs, alike.outputs = (
-        [port._replace(alias=None) for port in side] for side in (template.inputs, template.outputs)
+        [replace(port, alias=None) for port in side] for side in (template.inputs, template.outputs)
     )
     alike.metadata = compiled.metadata | template.metadata
     return alike

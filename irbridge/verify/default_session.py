@@ -45,7 +45,7 @@ def _problem(session: Session, inputs: list[Array], plain: list[Array], options:
         optimized = session.run_optimized(inputs)
     except RefusedError as refusal:
         return str(refusal)
-    if optimized is None or any(isinstance(node.op, ops.Random) for node in model.graph.walk()):
+    if optimized is None or model.graph.has(ops.Random):
         return None
     tolerance = _tolerance(model).overridden(options)
     names = [port.name for port in model.outputs]
@@ -98,7 +98,7 @@ def _without_rounding(model: Model) -> Model | None:
 
 
 def _is_as_near(output: Value, optimized: Array, plain: Array, exact: Array) -> bool:
-    """Whether the optimised result lies about as near to the unrounded one as the plain result does."""
+    """Says whether the optimised result lies about as near to the unrounded one as the plain result does."""
     if not optimized.shape == plain.shape == exact.shape:
         return not output.type.is_static  # The size depends on the data, so rounding may change it.
     finite = np.isfinite(exact)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from irbridge.build.builder import Builder
 from irbridge.ir import Model
 from irbridge.verify import ports
@@ -24,7 +26,7 @@ def split_like(side: Side, other: Model) -> Side:
             b.origin = y.producer.origin if y.producer else b.origin
             names = (each.port.former_name or each.port.name for each in own)
             model.outputs[index : index + 1] = [
-                port._replace(name=name, alias=None, former_name=None) for name in names
+                replace(port, name=name, alias=None, former_name=None) for name in names
             ]
             model.graph.outputs[index : index + 1] = b.split(y, axis, sizes)
     model.graph.nodes += b.nodes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from irbridge import ops, progress
@@ -31,7 +32,7 @@ from irbridge.lowering.target import LastPass
 from irbridge.options import WriteOptions
 from irbridge.passes.legalization import legalize_the_rest
 
-_STAND_INS = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
+_REPLACEMENT_DTYPES = {INT64: INT32, UINT64: INT32, FLOAT64: FLOAT32}
 
 
 class CoreMLBackend(Backend[Dialect]):
@@ -53,17 +54,17 @@ class CoreMLBackend(Backend[Dialect]):
         self.title = f"Core ML for iOS {self._given}" if self._given else "Core ML"
         self._given = self._given or next((ios for _, ios in _copied_nodes(model)), None)
         self.dialect = Dialect(self._given or versions.NEWEST_NEEDED)
-        self.quantization = self.quantization._replace(activation_bits=(8,), scales_in_tables=self.dialect.ios >= 18)
+        self.quantization = replace(self.quantization, activation_bits=(8,), scales_in_tables=self.dialect.ios >= 18)
         self._is_half, self._ends_in_suppression = options.precision == "fp16", False
         self._compressed_bytes = 0
         """This is the size of the source's constants, if some are compressed in a way that has no operator here."""
-        held = zip(model.states, model.graph.inputs[len(model.inputs) :])
+        held = zip(model.states, model.state_values)
         self._state_records: dict[str, dict[str, Any]] = {
             state.name: {"dtype": value.dtype.name} for state, value in held if value.dtype is not FLOAT16
         }
 
-    def stand_in(self, dtype: DType) -> DType:
-        return _STAND_INS.get(dtype, dtype)
+    def replacement_dtype(self, dtype: DType) -> DType:
+        return _REPLACEMENT_DTYPES.get(dtype, dtype)
 
     def largest_sizes(self, model: Model) -> dict[str, int]:
         return largest_sizes(model)
@@ -84,7 +85,7 @@ class CoreMLBackend(Backend[Dialect]):
         ]
         if problems := problems + list(boundary.problems(model, self.dialect.ios)):
             raise UnsupportedError.listing(f"{model.label} cannot be written as {self.title}", problems)
-        if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
+        if model.graph.has(ops.DynamicQuantize):
             from irbridge.lowering.float_products import multiply_as_floats
 
             multiply_as_floats(model.graph)
@@ -124,15 +125,15 @@ class CoreMLBackend(Backend[Dialect]):
         builder.build(obstacles := Obstacles())
         message, weights = builder.message, builder.encoder.blobs
         written = Written(
-            OPSETS[ios].tag,
-            builder.encoder.operators,
-            builder.input_names,
-            builder.output_names,
+            version=OPSETS[ios].tag,
+            operators=builder.encoder.operators,
+            input_names=builder.input_names,
+            output_names=builder.output_names,
             origins=builder.encoder.origins,
         )
         if ending:
             message, written = pipeline.assemble(model, ending, message, written)
-        written = written._replace(requirements={"engine": obstacles.summary(is_half=self._is_half)})
+        written = replace(written, requirements={"engine": obstacles.summary(is_half=self._is_half)})
         note_grown_weights(model, f"iOS {ios}", self._compressed_bytes, weights.total_bytes)
         progress.begin("Writing", weights.total_bytes)
         if destination.as_text:
@@ -160,11 +161,11 @@ class CoreMLBackend(Backend[Dialect]):
             counts = builder.encoder.operators
             written.append(
                 Written(
-                    OPSETS[ios].tag,
-                    counts,
-                    builder.input_names,
-                    builder.output_names,
-                    needs,
+                    version=OPSETS[ios].tag,
+                    operators=counts,
+                    input_names=builder.input_names,
+                    output_names=builder.output_names,
+                    requirements=needs,
                     origins=builder.encoder.origins,
                 )
             )

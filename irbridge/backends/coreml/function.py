@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -52,8 +53,7 @@ class ModelBuilder:
         shapes = [self._shapes.of_input(value.shape) for value in model.input_values]
         ports = zip(self.input_names, model.inputs, model.input_values, shapes)
         arguments = [self._input(*port) for port in ports]
-        held = model.graph.inputs[len(arguments) :]
-        states = [self._state(name, value) for name, value in zip(self._state_names, held)]
+        states = [self._state(name, value) for name, value in zip(self._state_names, model.state_values)]
         arguments += [w.op("read_state", state.dtype, state.shape, input=state) for state in states]
         w.states = dict(zip(model.graph.outputs[len(model.outputs) :], states))
         results = w.write(model.graph, arguments)
@@ -185,7 +185,7 @@ class ModelBuilder:
         }
         recorded = self._model.with_graph(self._model.graph)
         if self.message.description.predictedFeatureName:  # The description has the roles, so the record need not.
-            recorded.outputs = [port._replace(role=None) for port in recorded.outputs]
+            recorded.outputs = [replace(port, role=None) for port in recorded.outputs]
         if record := boundary_record.encode(recorded, self.input_names, self.output_names, **self._extra):
             self._metadata[boundary_record.KEY] = record
         description.write_metadata(self.message.description.metadata, self._metadata)

@@ -42,8 +42,14 @@ def write_model(model: Model, dialect: Dialect, destination: Destination) -> Wri
         model.note("retyped", f"{narrow} constants", f"stored as {wide}, since opset {dialect.opset} lacks {narrow}")
     domains = sorted(builder.opsets.keys() - {""})
     requirements = {"domains": domains} if domains else {}
-    ports = inputs[:count], outputs[: len(model.outputs)]
-    return Written(f"opset {dialect.opset}", builder.operators, *ports, requirements, builder.origins)
+    return Written(
+        version=f"opset {dialect.opset}",
+        operators=builder.operators,
+        input_names=inputs[:count],
+        output_names=outputs[: len(model.outputs)],
+        requirements=requirements,
+        origins=builder.origins,
+    )
 
 
 def _draft_main_graph(model: Model, w: GraphWriter, names: UniqueNames) -> None:
@@ -109,7 +115,7 @@ def _header(dialect: Dialect, builder: MessageBuilder) -> Message:
 
 def _add_metadata(header: Message, model: Model, inputs: list[str], outputs: list[str]) -> None:
     ends = zip(model.states, inputs[len(model.inputs) :], outputs[len(model.outputs) :])
-    pairs = [StatePair(state.name, old, new, state.initial is None) for state, old, new in ends]
+    pairs = [StatePair(name=state.name, input=old, output=new, zeros=state.initial is None) for state, old, new in ends]
     sizes = {"dim_ranges": model.dim_ranges, "dim_defaults": model.dim_defaults, "dim_choices": model.dim_choices}
     record = boundary_record.encode(model, inputs, outputs, **encode_states(pairs), **sizes)
     for key, text in (model.metadata | {boundary_record.KEY: record}).items():

@@ -48,15 +48,15 @@ class TfliteBackend(Backend[Dialect]):
         self._is_quantized = self._is_pruned = False
         self._compressed_bytes = 0
 
-    def stand_in(self, dtype: DType) -> DType:
+    def replacement_dtype(self, dtype: DType) -> DType:
         """TFLite Micro and the NPUs have no 64-bit indices or arithmetic."""
-        wide = element_types.STAND_INS.get(dtype, dtype)
+        wide = element_types.REPLACEMENT_DTYPES.get(dtype, dtype)
         return INT32 if dtype is INT64 and self.dialect.integer_ports else wide
 
     def port_dtype(self, dtype: DType) -> DType:
         if dtype is BOOL and is_basic(self.dialect.npu):  # Vela 5.2 fails on such a port, even for the CPU.
             return INT8
-        return element_types.port_dtype(self.stand_in(dtype))
+        return element_types.port_dtype(self.replacement_dtype(dtype))
 
     def prepare(self, model: Model) -> None:
         if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
@@ -150,4 +150,11 @@ def _described(function: DraftFunction) -> Written:
 
         requirements = firmware_requirements(function)
     inputs, outputs = ([wire.name for wire in side] for side in (function.graph.inputs, function.graph.outputs))
-    return Written("3", operators, inputs, outputs, requirements, origins)
+    return Written(
+        version="3",
+        operators=operators,
+        input_names=inputs,
+        output_names=outputs,
+        requirements=requirements,
+        origins=origins,
+    )

@@ -19,7 +19,13 @@ class CompiledFileWriter(Backend[None]):
     def write(self, model: Model, destination: Destination) -> Written:
         write_in_any_form(self._file, destination)
         requirements = {"register": sorted(model.operators)}
-        return Written("3", model.operators, list(model.input_names), list(model.output_names), requirements)
+        return Written(
+            version="3",
+            operators=model.operators,
+            input_names=list(model.input_names),
+            output_names=list(model.output_names),
+            requirements=requirements,
+        )
 
 
 def writer_of_compiled(model: Model) -> CompiledFileWriter | None:

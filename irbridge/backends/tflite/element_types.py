@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge.ir import DType, dtypes
 from irbridge.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32
 
-STAND_INS = {dtypes.FLOAT64: FLOAT32, dtypes.UINT64: INT64, dtypes.INT48: INT64}
+REPLACEMENT_DTYPES = {dtypes.FLOAT64: FLOAT32, dtypes.UINT64: INT64, dtypes.INT48: INT64}
 
 CARRIERS: dict[DType, DType] = {
     **{dtype: dtype for dtype in (BOOL, INT8, UINT8, INT16, INT32, INT64)},

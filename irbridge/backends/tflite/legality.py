@@ -5,7 +5,7 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tflite.element_types import CARRIERS, COMPUTED
 from irbridge.backends.tflite.kernels import has_kernel, rank_limit
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.build.rewrite import Replacement
 from irbridge.ir import DType, Node, Op, Value, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT32, INT64
@@ -28,7 +28,7 @@ def _runs_on(op: Op, dtype: DType) -> bool:
 
 
 @RULES.rejects(Op, priority=Priority.TENSORS)
-def _beyond_all_operators(at: Site, op: Op, *operands: Value) -> str | None:
+def _beyond_all_operators(at: NodeContext, op: Op, *operands: Value) -> str | None:
     values = (*operands, *at.node.outputs)
     for value in values:
         if value.dtype not in CARRIERS:

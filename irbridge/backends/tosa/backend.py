@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.backend import Backend, Written, note_grown_weights
 from irbridge.backends.stored_data import stored_bytes
 from irbridge.backends.tosa import lowering  # noqa: F401
-from irbridge.backends.tosa.element_types import HOLDERS, STAND_INS, stored
+from irbridge.backends.tosa.element_types import HOLDERS, REPLACEMENT_DTYPES, stored
 from irbridge.backends.tosa.legality import tensor_objection
 from irbridge.backends.tosa.lowering.quotients import round_correctly_before_floors
 from irbridge.backends.tosa.npu.faults import Family, avoid_faults
@@ -42,14 +42,14 @@ class TosaBackend(Backend[Dialect]):
         self.dialect = Dialect(is_cautious=not self._from_tosa or options.precision != "keep")
         self._accepted: dict[Node, tuple[Value, ...]] = {}
 
-    def stand_in(self, dtype: DType) -> DType:
-        return STAND_INS.get(dtype, dtype)
+    def replacement_dtype(self, dtype: DType) -> DType:
+        return REPLACEMENT_DTYPES.get(dtype, dtype)
 
     def port_dtype(self, dtype: DType) -> DType:
         # TOSA can only copy int4, or use it as a weight, so only a TOSA source is sure to do nothing else with it.
         if dtype is INT4 and self._from_tosa:
             return dtype
-        return HOLDERS.get(dtype) or stored(self.stand_in(dtype))
+        return HOLDERS.get(dtype) or stored(self.replacement_dtype(dtype))
 
     def state_dtype(self, dtype: DType) -> DType:
         """Variables are int8, float16 or float32."""
@@ -89,12 +89,11 @@ class TosaBackend(Backend[Dialect]):
         return write_model(model, destination)
 
     def boundary_problems(self, model: Model) -> list[Problem]:
-        graph, problems = model.graph, []
-        for side, ports, values in (("input", model.inputs, graph.inputs), ("output", model.outputs, graph.outputs)):
-            for port, value in zip(ports, values):
-                if reason := "it is no numeric tensor" if value.dtype is UNKNOWN else tensor_objection(value.type):
-                    problems.append(Problem(f"{side} {quoted(port.name)}", reason))
-        for state, value in zip(model.states, graph.inputs[len(model.inputs) :]):
+        problems = []
+        for subject, value in model.port_values():
+            if reason := "it is no numeric tensor" if value.dtype is UNKNOWN else tensor_objection(value.type):
+                problems.append(Problem(subject, reason))
+        for state, value in zip(model.states, model.state_values):
             untyped = None if is_legal("VARIABLE_READ", value.dtype) else f"TOSA has no variables of {value.dtype}"
             if reason := tensor_objection(value.type) or untyped:
                 problems.append(Problem(f"state {quoted(state.name)}", reason))

@@ -39,7 +39,14 @@ def write_model(model: Model, destination: Destination) -> Written:
     written = [each for block in blocks for each in block.operators if each.op not in ("CONST", "CONST_SHAPE")]
     # An operator without a location has its source node's name as that of its first result.
     origins = Counter((locations.decode(x.location)[0] or next(iter(x.outputs), ""), x.op) for x in written)
-    return Written("1.0.0", Counter(x.op for x in written), main.inputs, main.outputs, _requirements(blocks), origins)
+    return Written(
+        version="1.0.0",
+        operators=Counter(x.op for x in written),
+        input_names=main.inputs,
+        output_names=main.outputs,
+        requirements=_requirements(blocks),
+        origins=origins,
+    )
 
 
 def _regions(model: Model) -> list[Region]:
@@ -49,7 +56,7 @@ def _regions(model: Model) -> list[Region]:
         [(port.name, value) for port, value in zip(model.inputs, graph.inputs)],
         [(port.name, value) for port, value in zip(model.outputs, graph.outputs)],
     )
-    variables = [writer.read_variable(*pair) for pair in zip(model.states, graph.inputs[len(model.inputs) :])]
+    variables = [writer.read_variable(*pair) for pair in zip(model.states, model.state_values)]
     writer.write_nodes(graph.nodes)
     writer.write_outputs(graph.outputs)
     for name, value in zip(variables, graph.outputs[len(model.outputs) :]):

@@ -1,7 +1,7 @@
 """What the reader keeps of a source, so that the TFLite writer can carry over what the IR has no meaning for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from irbridge.formats.tflite.records import Operator, TensorRecord
 from irbridge.ir import Model, Port, Tensor
@@ -24,7 +24,7 @@ class SourceFacts:
         sides = model.inputs, model.outputs
         names = [[port.former_name or port.name for port in ports] for ports in sides]
         return names == [self.described_inputs, self.described_outputs] and all(
-            port._replace(alias=None, former_name=None, declared_quantization=None) == Port(port.name)
+            replace(port, alias=None, former_name=None, declared_quantization=None) == Port(port.name)
             for ports in sides
             for port in ports
         )

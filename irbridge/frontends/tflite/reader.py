@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class _ModelReader:
     def _port(self, port: Port, tensor: int) -> Port:
         """A port that irbridge has changed keeps what its record says, which concerns the original."""
         is_changed = port.quantization or port.original_dtype
-        return port if is_changed else port._replace(declared_quantization=per_tensor(self.tensors[tensor]))
+        return port if is_changed else replace(port, declared_quantization=per_tensor(self.tensors[tensor]))
 
     def read(self) -> Model:
         reader, recorded = self.reader, self.record.entries("dims", list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.build.builder import Builder
@@ -30,7 +31,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
     if scores.dtype is UNKNOWN:  # The node that was not read is reported later.
         return
     axis = _class_axis(port, scores, len(labels))
-    model.labels, model.outputs[index] = labels, port._replace(role="probabilities")
+    model.labels, model.outputs[index] = labels, replace(port, role="probabilities")
     model.note("labels", f"output {quoted(port.name)}", f"holds the probabilities of {len(labels)} labelled classes")
     if not (port.role or port.softmax or holds_probabilities(model.graph, scores)):
         if len(labels) == 1:
@@ -38,7 +39,7 @@ def add_labels(model: Model, labels: Sequence[str | int]) -> None:
                 f"{Remedy('labels')} has one label, whose softmax is always 1; end {quoted(port.name)} in a sigmoid"
             )
         adapt_output(model.graph, index, lambda b, x: b.softmax(x, axis))
-        model.outputs[index] = model.outputs[index]._replace(softmax=True)
+        model.outputs[index] = replace(model.outputs[index], softmax=True)
         model.note("softmax", f"output {quoted(port.name)}", "gets a softmax, so that it holds probabilities")
     if "label" in roles:
         _set_label(model, roles.index("label"), model.graph.outputs[index])
@@ -56,7 +57,7 @@ def _give_real_numbers(model: Model, index: int) -> None:
         return b.apply(ops.Dequantize((0,) * x.rank), x, *parameters)
 
     adapt_output(model.graph, index, dequantize)
-    model.outputs[index] = port._replace(declared_quantization=None)
+    model.outputs[index] = replace(port, declared_quantization=None)
     model.note("retyped", f"output {quoted(port.name)}", f"{y.dtype} became float32, so that it holds probabilities")
 
 

@@ -7,6 +7,7 @@ them from position 0. It may also give what the step only reads, such as the key
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from irbridge import ops
 from irbridge.analysis.caches import TOKENS, Decoder, branch_switch, find_caches, find_decoder
@@ -162,7 +163,7 @@ def _started(first: Model, step: Model, decoder: Decoder, written: Sequence[str]
     model = from_position_zero(first, tokens, masks, [step.inputs[index].name for index in decoder.positions])
     index = model.input_names.index(tokens)
     if tokens != TOKENS and model.graph.inputs[index].dtype.is_integer:
-        model.inputs[index] = model.inputs[index]._replace(name=TOKENS, former_name=tokens, alias=None)
+        model.inputs[index] = replace(model.inputs[index], name=TOKENS, former_name=tokens, alias=None)
     model.inputs.insert(0, model.inputs.pop(index))
     model.graph.inputs.insert(0, model.graph.inputs.pop(index))
     return model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -66,8 +67,8 @@ def _split_outputs(model: Model) -> None:
         found = {crossing and crossing.qparams for crossing in map(_before_output, y.operands)}
         if None in found or len(found) == 1:
             continue
-        part = port._replace(alias=None, former_name=None, part_of=(port.former_name or port.name, concat.axis))
-        parts = [part._replace(name=names.claim(f"{port.name}_{number}")) for number in range(len(y.operands))]
+        part = replace(port, alias=None, former_name=None, part_of=(port.former_name or port.name, concat.axis))
+        parts = [replace(part, name=names.claim(f"{port.name}_{number}")) for number in range(len(y.operands))]
         model.outputs[index : index + 1], model.graph.outputs[index : index + 1] = parts, y.operands
         listed = ", ".join(quoted(each.name) for each in parts)
         detail = f"is split along axis {concat.axis} into {listed}, which need different scales"
@@ -116,7 +117,7 @@ def _record(model: Model, side: str, ports: list[Port], values: list[Value], fou
         if index in found:
             dtype, scale, zero_point = found[index].qparams
             # `original_dtype` is left for the quantised type, in case the target has to widen or reinterpret them.
-            ports[index] = port._replace(original_dtype=None, quantization=(scale, zero_point))
+            ports[index] = replace(port, original_dtype=None, quantization=(scale, zero_point))
             detail = f"{value.dtype} became {dtype} with scale {np.float32(scale)!s} and zero point {zero_point}"
             model.note("retyped", subject, detail)
         elif value.dtype.is_float:

@@ -34,7 +34,7 @@ def seeds():
 
 
 def read(data):
-    validate(tflite.read(Source("tflite", "mutant", content=data), ReadOptions()).graph)
+    validate(tflite.read(Source(format="tflite", label="mutant", content=data), ReadOptions()).graph)
 
 
 def changed_tensor(record, rng):

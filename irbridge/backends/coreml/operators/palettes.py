@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.coreml.rules import RULES, Lowerer, Site
+from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Array, Value, dims
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.lowering.by_op import Priority
@@ -43,7 +43,7 @@ def _changes(parameter: Array, axis: int) -> list[int]:
 
 
 @RULES.rejects(ops.Dequantize, priority=Priority.EARLY)
-def scaled_palette(at: Site, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
+def scaled_palette(at: NodeContext, op: ops.Dequantize, x: Value, *parameters: Value) -> str | None:
     return "a palette carries its scales in its tables" if table_counts(at.dialect.ios, op, x, *parameters) else None
 
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
-from irbridge.build.constness import is_constant
 from irbridge.ir import Array, Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT8, INT16, holds
 from irbridge.passes.quantization.core.parameters import QuantParams

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -46,7 +47,7 @@ def _sign_ports(model: Model) -> None:
         subject = f"{side} {quoted(port.name)}"
         model.notes = [note for note in model.notes if note[:2] != ("retyped", subject)]
         model.note("retyped", subject, f"is int8 with scale {np.float32(scale)!s} and zero point {zero_point - 128}")
-        return port._replace(quantization=(scale, zero_point - 128))
+        return replace(port, quantization=(scale, zero_point - 128))
 
     for index, (port, x) in enumerate(zip(model.inputs, model.input_values)):
         if x.dtype is UINT8 and (port.quantization or port.pixels):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 from irbridge import ops
+from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.terms import (
     Estimate,
     Term,
@@ -19,7 +20,6 @@ from irbridge.backends.tflite.integer.terms import (
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
 from irbridge.build.builder import Builder
-from irbridge.build.constness import is_constant
 from irbridge.ir import Node, Op, Origin, Value
 from irbridge.lowering.by_op import ByOp
 from irbridge.passes.quantization.core.parameters import QuantParams, to_signed

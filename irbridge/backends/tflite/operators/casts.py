@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.element_types import CARRIERS, CAST_TYPES
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Value, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT32
 from irbridge.lowering.arithmetic import wrapped_into
@@ -14,7 +14,7 @@ from irbridge.lowering.retype import Retag
 
 
 @RULES.rejects(ops.Cast)
-def _cast_form(at: Site, op: ops.Cast, x: Value) -> str | None:
+def _cast_form(at: NodeContext, op: ops.Cast, x: Value) -> str | None:
     if op.saturate and op.to.is_float:
         return "CAST does not saturate"
     if op.rounding == "nearest" and x.dtype.is_float and op.to.is_integer:
@@ -61,7 +61,7 @@ def _to_missing_type(b: Lowerer, op: ops.Cast, x: Value) -> Value | None:
 
 
 @RULES.rejects(ops.Bitcast)
-def _bitcast_form(at: Site, op: ops.Bitcast, x: Value) -> str | None:
+def _bitcast_form(at: NodeContext, op: ops.Bitcast, x: Value) -> str | None:
     if x.dtype.is_integer and op.to.is_integer:
         return "between integers, a CAST keeps the bits"
     is_held = {x.dtype, op.to} <= CAST_TYPES - {dtypes.BOOL}

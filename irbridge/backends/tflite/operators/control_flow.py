@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Site
+from irbridge.backends.tflite.rules import RULES, NodeContext
 from irbridge.formats.tflite.passthrough import ForeignOperator
 from irbridge.formats.tflite.records import TensorRecord
 from irbridge.ir import Dim, Graph, Value
@@ -66,7 +66,7 @@ def loop(w: GraphWriter, op: ops.While, *initial: Value) -> list[Wire]:
 
 
 @RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
-def _foreign_form(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
+def _foreign_form(at: NodeContext, op: ops.Opaque, *operands: Value) -> str | None:
     is_held = all(CARRIERS.get(value.dtype) is value.dtype for value in (*operands, *at.node.outputs))
     is_copied = op.format == "tflite" and op.payload and is_held and not op.payload.content.intermediates
     return None if is_copied else op.cause or "an operand's type is not known"

@@ -8,10 +8,10 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.operators.windows import padding_of, stride_options
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Array, Dim, Shape, Value, dims
 from irbridge.ir.dtypes import FLOAT32
-from irbridge.lowering.windows import cropped_afterwards, relayout
+from irbridge.lowering.windows import cropped_afterwards, padded_input, relayout
 from irbridge.ops.windows import Layout
 
 
@@ -34,7 +34,7 @@ def _is_depthwise(op: ops.Convolution, weight: Value) -> bool:
 
 
 @RULES.rejects(ops.Convolution)
-def _layout(at: Site, op: ops.Convolution, x: Value, weight: Value, *bias: Value) -> str | None:
+def _layout(at: NodeContext, op: ops.Convolution, x: Value, weight: Value, *bias: Value) -> str | None:
     if x.rank != 4 or op.layout is not Layout.CHANNELS_LAST:
         return "TFLite convolves over two axes, with channels last"
     if not weight.type.is_static:
@@ -52,7 +52,6 @@ def _layout(at: Site, op: ops.Convolution, x: Value, weight: Value, *bias: Value
 @RULES.lowers(ops.Convolution)
 def _plainer_convolution(b: Lowerer, op: ops.Convolution, x: Value, weight: Value, *bias: Value) -> Value | None:
     from irbridge.lowering.decompositions.convolution import split_groups
-    from irbridge.lowering.decompositions.windows import padded_input, without_pads
 
     if x.rank > 4 or not weight.type.is_static:
         return None
@@ -65,7 +64,7 @@ def _plainer_convolution(b: Lowerer, op: ops.Convolution, x: Value, weight: Valu
     if isinstance(op, ops.ConvTranspose):
         return _cropped(b, op, x, weight, *bias) if op.groups == 1 and max(op.dilations) == 1 else None
     if not padding_of(op, x.shape[1:3], _kernel(op, weight)):
-        return b.apply(without_pads(op), padded_input(b, op, x), weight, *bias)
+        return b.apply(op.without_pads(), padded_input(b, op, x), weight, *bias)
     if _is_depthwise(op, weight):
         return b.apply(DepthwiseConv(**vars(op)), x, b.transpose(weight, (3, 1, 2, 0)), *bias)
     return split_groups(b, op, x, weight, *bias)

@@ -7,7 +7,7 @@ import math
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT32, INT64
 from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan, int64_floored_quotient
@@ -69,7 +69,7 @@ def parametric_relu(w: GraphWriter, op: ops.PRelu, x: Value, slope: Value) -> Wi
 
 
 @RULES.rejects(ops.PRelu)
-def _broadcast_input(at: Site, op: ops.PRelu, x: Value, slope: Value) -> str | None:
+def _broadcast_input(at: NodeContext, op: ops.PRelu, x: Value, slope: Value) -> str | None:
     return None if x.shape == at.node.output.shape else "PRELU broadcasts only its slope"
 
 
@@ -103,12 +103,12 @@ def _activation_bounds(wire: Wire, is_fusable: bool) -> dict[str, tuple[float, f
 
 
 @RULES.rejects(ops.Clamp, ops.Maximum, ops.Minimum, ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme)
-def _treatment_of_nan(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+def _treatment_of_nan(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     return "TFLite has no way to ignore NaN" if ignores_nan(op, x) else None
 
 
 @RULES.rejects(ops.Elu)
-def _elu_factor(at: Site, op: ops.Elu, x: Value) -> str | None:
+def _elu_factor(at: NodeContext, op: ops.Elu, x: Value) -> str | None:
     return None if op.alpha == 1 else "ELU has no factor"
 
 
@@ -118,12 +118,12 @@ def _scaled_elu(b: Lowerer, op: ops.Elu, x: Value) -> Value:
 
 
 @RULES.rejects(ops.ShiftRight)
-def _rounding_shift(at: Site, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
+def _rounding_shift(at: NodeContext, op: ops.ShiftRight, x: Value, y: Value) -> str | None:
     return "RIGHT_SHIFT does not round" if op.round else None
 
 
 @RULES.rejects(ops.Pow)
-def _small_power(at: Site, op: ops.Pow, x: Value, y: Value) -> str | None:
+def _small_power(at: NodeContext, op: ops.Pow, x: Value, y: Value) -> str | None:
     return "products are faster than POW" if y.scalar() in (-2, -1, -0.5, 0.5, 2, 3, 4) else None
 
 

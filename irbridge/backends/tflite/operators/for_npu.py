@@ -8,10 +8,11 @@ from irbridge.backends.tflite.operators.convolution import DepthwiseConv
 from irbridge.backends.tflite.operators.pooling import zero_padded_average
 from irbridge.backends.tflite.operators.resize import coordinates_of
 from irbridge.backends.tflite.operators.windows import padding_of
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT16
 from irbridge.lowering.by_op import Priority
+from irbridge.lowering.windows import padded_input
 from irbridge.ops.windows import Layout
 
 _LONGEST_SLICED = 32
@@ -27,7 +28,7 @@ def _padding(op: ops.Conv | ops.Pool, x: Value, *weight: Value) -> str | None:
 
 
 @RULES.rejects(ops.Conv, ops.Pool, priority=Priority.UNIT)
-def _padded_window(at: Site, op: ops.Conv | ops.Pool, x: Value, *parameters: Value) -> str | None:
+def _padded_window(at: NodeContext, op: ops.Conv | ops.Pool, x: Value, *parameters: Value) -> str | None:
     if not (at.dialect.npu and _is_on_image(op, x)) or _padding(op, x, *parameters[:1]) != "SAME":
         return None
     is_large = isinstance(op, ops.AvgPool) and max(op.kernel) > LARGEST_PADDED_POOL
@@ -38,18 +39,17 @@ def _padded_window(at: Site, op: ops.Conv | ops.Pool, x: Value, *parameters: Val
 @RULES.lowers(ops.Conv, ops.Pool, priority=Priority.UNIT)
 def _padded_apart(b: Lowerer, op: ops.Conv | ops.Pool, x: Value, *parameters: Value) -> Value | None:
     from irbridge.lowering.decompositions.precision import lowest
-    from irbridge.lowering.decompositions.windows import padded_input, without_pads
 
-    if not _padded_window(b.site, op, x, *parameters):
+    if not _padded_window(b.context, op, x, *parameters):
         return None
     if isinstance(op, ops.AvgPool):
         return zero_padded_average(b, op, x)
     fill = lowest(x.dtype) if isinstance(op, ops.MaxPool) else 0
-    return b.apply(without_pads(op), padded_input(b, op, x, fill), *parameters)
+    return b.apply(op.without_pads(), padded_input(b, op, x, fill), *parameters)
 
 
 @RULES.rejects(ops.Conv, priority=Priority.UNIT)
-def _wide_patches(at: Site, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> str | None:
+def _wide_patches(at: NodeContext, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> str | None:
     """Vela splits a convolution with a long stride into one for each result, unless the stride is folded away."""
     if not (is_basic(at.dialect.npu) and _is_on_image(op, x)) or op.groups > 1 or isinstance(op, DepthwiseConv):
         return None
@@ -60,7 +60,7 @@ def _wide_patches(at: Site, op: ops.Conv, x: Value, weight: Value, *bias: Value)
 
 @RULES.lowers(ops.Conv, priority=Priority.UNIT)
 def _patches_as_channels(b: Lowerer, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value | None:
-    if not _wide_patches(b.site, op, x, weight):
+    if not _wide_patches(b.context, op, x, weight):
         return None
     rows = b.reshape(x, (*x.shape[:2], -1, op.strides[1] * x.shape[3]))
     filters = b.reshape(weight, (*weight.shape[:2], 1, -1))
@@ -68,7 +68,7 @@ def _patches_as_channels(b: Lowerer, op: ops.Conv, x: Value, weight: Value, *bia
 
 
 @RULES.rejects(ops.ConvTranspose, priority=Priority.UNIT)
-def _transposed_strides(at: Site, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> str | None:
+def _transposed_strides(at: NodeContext, op: ops.ConvTranspose, x: Value, weight: Value, *bias: Value) -> str | None:
     if not (at.dialect.npu and _is_on_image(op, x)):
         return None
     is_row = op.strides == (1, 2) and x.shape[1] == weight.shape[1] == 1
@@ -81,11 +81,11 @@ def _transposed_strides(at: Site, op: ops.ConvTranspose, x: Value, weight: Value
 def _by_zero_insertion(b: Lowerer, op: ops.ConvTranspose, *operands: Value) -> Value | None:
     from irbridge.lowering.decompositions.convolution import by_zero_insertion
 
-    return by_zero_insertion(b, op, *operands) if _transposed_strides(b.site, op, *operands) else None
+    return by_zero_insertion(b, op, *operands) if _transposed_strides(b.context, op, *operands) else None
 
 
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)
-def _nearest_factor(at: Site, op: ops.Resize, x: Value) -> str | None:
+def _nearest_factor(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     """For an Ethos-U85, Vela 5.2 takes the asymmetric mode for half-pixel centres. Whole factors hide that."""
     if not (at.dialect.npu and op.mode == "nearest" and x.type.is_static and coordinates_of(op, x.shape)):
         return None
@@ -98,33 +98,33 @@ def _nearest_factor(at: Site, op: ops.Resize, x: Value) -> str | None:
 
 
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)
-def _batch_of_images(at: Site, op: ops.Resize, x: Value) -> str | None:
+def _batch_of_images(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     is_batch = is_basic(at.dialect.npu) and x.type.is_static and x.rank == 4 and x.shape[0] != 1
     return "Vela 5.2 fails to resize a batch" if is_batch and coordinates_of(op, x.shape) else None
 
 
 @RULES.lowers(ops.Resize, priority=Priority.UNIT)
 def _image_by_image(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
-    if not _batch_of_images(b.site, op, x):
+    if not _batch_of_images(b.context, op, x):
         return None
     single = op.replace(shape=(1, *op.shape[1:]))
     return b.concat([b.apply(single, image) for image in b.split(x, 0, dims.fixed(x.shape[0]))], 0)
 
 
 @RULES.rejects(ops.Reverse, priority=Priority.UNIT)
-def _short_reversal(at: Site, op: ops.Reverse, x: Value) -> str | None:
+def _short_reversal(at: NodeContext, op: ops.Reverse, x: Value) -> str | None:
     is_short = dims.is_less(x.shape[op.axis], _LONGEST_SLICED + 1)
     return "the NPU has no REVERSE_V2" if is_basic(at.dialect.npu) and is_short else None
 
 
 @RULES.lowers(ops.Reverse, priority=Priority.UNIT)
 def _slices_in_reverse(b: Lowerer, op: ops.Reverse, x: Value) -> Value | None:
-    if not (_short_reversal(b.site, op, x) and x.type.is_static):
+    if not (_short_reversal(b.context, op, x) and x.type.is_static):
         return None
     return b.concat(b.split(x, op.axis, dims.fixed(x.shape[op.axis]))[::-1], op.axis)
 
 
 @RULES.rejects(ops.Broadcast, priority=Priority.UNIT)
-def _broadcast(at: Site, op: ops.Broadcast, x: Value) -> str | None:
+def _broadcast(at: NodeContext, op: ops.Broadcast, x: Value) -> str | None:
     is_tiled = at.dialect.npu and x.dtype is not INT16 and not op.symbols()
     return "an NPU has TILE, but no BROADCAST_TO" if is_tiled else None

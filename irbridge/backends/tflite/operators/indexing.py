@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.ir import Array, Dim, Op, TensorType, Value, dims
@@ -17,7 +17,7 @@ from irbridge.lowering.gathers import consecutive_run, run_as_slice
 
 
 @RULES.rejects(ops.Gather, ops.GatherND)
-def _index_form(at: Site, op: ops.Gather | ops.GatherND, data: Value, indices: Value) -> str | None:
+def _index_form(at: NodeContext, op: ops.Gather | ops.GatherND, data: Value, indices: Value) -> str | None:
     if op.wraps or indices.dtype not in (INT32, INT64):
         return "TFLite's indices are int32 or int64, and not negative"
     if isinstance(op, ops.GatherND):

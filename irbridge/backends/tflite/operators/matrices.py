@@ -5,12 +5,12 @@ from __future__ import annotations
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Site
+from irbridge.backends.tflite.rules import RULES, NodeContext
 from irbridge.ir import Op, Value
 
 
 @RULES.rejects(ops.MatMul, ops.Linear)
-def _empty_sum(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+def _empty_sum(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     return "TFLite's products need something to sum" if x.shape[-1] == 0 else None
 
 

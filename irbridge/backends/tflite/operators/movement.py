@@ -7,7 +7,7 @@ import math
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Dim, Expr, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import moves_only_unit_axes
@@ -46,14 +46,14 @@ def concat(w: GraphWriter, op: ops.Concat, *parts: Value) -> Wire:
 
 
 @RULES.rejects(ops.Concat)
-def _long_list(at: Site, op: ops.Concat, *parts: Value) -> str | None:
+def _long_list(at: NodeContext, op: ops.Concat, *parts: Value) -> str | None:
     is_long = at.dialect.integer_ports and len(parts) > _MOST_JOINED_IN_FIRMWARE
     return f"TFLite Micro joins at most {_MOST_JOINED_IN_FIRMWARE} tensors" if is_long else None
 
 
 @RULES.lowers(ops.Concat)
 def _in_batches(b: Lowerer, op: ops.Concat, *parts: Value) -> Value | None:
-    if _long_list(b.site, op, *parts) is None:
+    if _long_list(b.context, op, *parts) is None:
         return None
     most = _MOST_JOINED_IN_FIRMWARE
     return b.apply(op, *(b.apply(op, *parts[start : start + most]) for start in range(0, len(parts), most)))
@@ -99,13 +99,13 @@ def slice_update(w: GraphWriter, op: ops.SliceUpdate, x: Value, update: Value, *
 
 
 @RULES.rejects(ops.SliceUpdate)
-def _fixed_update(at: Site, op: ops.SliceUpdate, x: Value, update: Value, *starts: Value) -> str | None:
+def _fixed_update(at: NodeContext, op: ops.SliceUpdate, x: Value, update: Value, *starts: Value) -> str | None:
     is_fixed = update.type.is_static and all(start.const is not None for start in starts)
     return "slices and a concatenation run on every accelerator" if is_fixed else None
 
 
 @RULES.rejects(ops.Pad)
-def _pad_mode(at: Site, op: ops.Pad, x: Value) -> str | None:
+def _pad_mode(at: NodeContext, op: ops.Pad, x: Value) -> str | None:
     if op.mode == "constant":
         return None
     fits = all(pair == (0, 0) or dims.is_less(dims.maximum(*pair), size) for size, pair in zip(x.shape, op.pads))

@@ -8,9 +8,9 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.operators.windows import padding_of, stride_options
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Value, dims
-from irbridge.lowering.windows import relayout
+from irbridge.lowering.windows import padded_input, relayout
 from irbridge.ops.windows import Layout
 from irbridge.passes.quantization.core.parameters import dequantized_from
 
@@ -22,7 +22,7 @@ def _padding(op: ops.Pool, x: Value) -> str | None:
 
 
 @RULES.rejects(ops.Pool)
-def _pool_form(at: Site, op: ops.Pool, x: Value) -> str | None:
+def _pool_form(at: NodeContext, op: ops.Pool, x: Value) -> str | None:
     if not op.channels_last or x.rank != 4 or max(op.dilations) > 1:
         return "TFLite pools over two axes, with channels last and no dilation"
     return None if _padding(op, x) else "TFLite has no such padding"
@@ -37,7 +37,6 @@ def pool(w: GraphWriter, op: ops.Pool, x: Value) -> Wire:
 @RULES.lowers(ops.Pool)
 def _plainer_pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     from irbridge.lowering.decompositions.precision import lowest
-    from irbridge.lowering.decompositions.windows import padded_input, without_pads
 
     is_average = isinstance(op, ops.AvgPool)
     if x.rank > 4 or max(op.dilations) > 1 or (is_average and not x.dtype.is_float):
@@ -48,7 +47,7 @@ def _plainer_pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
         return None
     if not isinstance(op, ops.AvgPool):
         is_zero_neutral = _is_never_negative(x) and all(map(_holds_data, op.kernel, op.pads))
-        return b.apply(without_pads(op), padded_input(b, op, x, 0 if is_zero_neutral else lowest(x.dtype)))
+        return b.apply(op.without_pads(), padded_input(b, op, x, 0 if is_zero_neutral else lowest(x.dtype)))
     if op.count_pads or op.symbols() or dims.symbols_in(x.shape[1:3]):
         return None
     return zero_padded_average(b, op, x)
@@ -56,10 +55,8 @@ def _plainer_pool(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
 
 def zero_padded_average(b: Lowerer, op: ops.AvgPool, x: Value) -> Value:
     """Averages over explicit zeros too, and then makes up for those that should not have counted."""
-    from irbridge.lowering.decompositions.windows import padded_input, without_pads
-
     factors = math.prod(op.kernel) / op.counts(dims.fixed_shape(x.shape[1:3]))
-    return b.mul(b.apply(without_pads(op), padded_input(b, op, x)), b.constant(factors, x.dtype))
+    return b.mul(b.apply(op.without_pads(), padded_input(b, op, x)), b.constant(factors, x.dtype))
 
 
 def _holds_data(kernel: int, pads: tuple[dims.Dim, dims.Dim]) -> bool:

@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.stored_data import converted
 from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Site
+from irbridge.backends.tflite.rules import RULES, NodeContext
 from irbridge.backends.tflite.scalings import QuantizedOp, changes_sign, declared_qparams, scaling_of
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import FLOAT32, INT4, INT8, INT16
@@ -37,7 +37,7 @@ def _is_stored_weight(node: Node) -> bool:
 
 
 @RULES.rejects(ops.Quantize, ops.Dequantize)
-def _parameters(at: Site, op: ops.BlockScaled, x: Value, *parameters: Value) -> str | None:
+def _parameters(at: NodeContext, op: ops.BlockScaled, x: Value, *parameters: Value) -> str | None:
     if declared_qparams(at.node) or (isinstance(op, ops.Dequantize) and _is_stored_weight(at.node)):
         return None
     return "TFLite has no such quantisation"
@@ -66,7 +66,7 @@ def dequantize(w: GraphWriter, op: ops.Dequantize, x: Value, *parameters: Value)
 
 
 @RULES.rejects(ops.Rescale)
-def _other_rescaling(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+def _other_rescaling(at: NodeContext, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
     return None if changes_sign(at.node) else "QUANTIZE rounds in another way"
 
 

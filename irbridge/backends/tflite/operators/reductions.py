@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT32, INT64
 
@@ -53,7 +53,7 @@ def top_k(w: GraphWriter, op: ops.TopK, x: Value) -> list[Wire]:
 
 
 @RULES.rejects(ops.Softmax, ops.LogSoftmax, ops.TopK)
-def _other_axis(at: Site, op: ops.AlongAxis | ops.TopK, x: Value) -> str | None:
+def _other_axis(at: NodeContext, op: ops.AlongAxis | ops.TopK, x: Value) -> str | None:
     if op.axis != x.rank - 1:
         return f"{RULES.operator(op)} works along the last axis"
     return "TOPK_V2 finds the largest" if isinstance(op, ops.TopK) and not op.largest else None

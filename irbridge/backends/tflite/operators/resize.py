@@ -7,7 +7,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Lowerer, Site
+from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Array, Dim, Shape, Value, dims
 from irbridge.ir.types import inverse_permutation
 from irbridge.ops.resize import Coordinates, Rounding
@@ -61,7 +61,7 @@ def coordinates_of(op: ops.Resize, shape: Shape) -> Coordinates | None:
 
 
 @RULES.rejects(ops.Resize)
-def _resize_form(at: Site, op: ops.Resize, x: Value) -> str | None:
+def _resize_form(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     return None if coordinates_of(op, x.shape) else "TFLite has no such resizing"
 
 

@@ -6,7 +6,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.rules import RULES, Site
+from irbridge.backends.tflite.rules import RULES, NodeContext
 from irbridge.ir import Value
 from irbridge.ir.dtypes import INT32, INT64
 
@@ -17,7 +17,7 @@ def sizes_as_tensor(w: GraphWriter, op: ops.Dims) -> Wire:
 
 
 @RULES.rejects(ops.Iota)
-def _fixed_range(at: Site, op: ops.Iota) -> str | None:
+def _fixed_range(at: NodeContext, op: ops.Iota) -> str | None:
     return "a range of fixed size is a constant" if isinstance(op.size, int) else None
 
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.backends.tosa.npu.units import lacking, npu_reject, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import INT16, UINT16
 
 
 @npu_reject(ops.Rescale, ops.Table)
-def _computed_parameters(at: Site, op: Op, x: Value, *parameters: Value) -> str | None:
+def _computed_parameters(at: NodeContext, op: Op, x: Value, *parameters: Value) -> str | None:
     is_fixed = all(each.const is not None for each in parameters)
     return None if is_fixed else "an NPU needs constant tables, multipliers and shifts"
 
 
 @u55_reject(ops.Rescale)
-def _wide_unsigned(at: Site, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
+def _wide_unsigned(at: NodeContext, op: ops.Rescale, x: Value, *factors: Value) -> str | None:
     return lacking(at, "arithmetic on uint16") if UINT16 in (x.dtype, op.to) else None
 
 

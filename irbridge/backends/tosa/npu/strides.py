@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads, leftovers
 from irbridge.backends.tosa.npu.limits import refuse
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
-from irbridge.backends.tosa.rules import Lowerer, Site
+from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.build.builder import Builder
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.types import replaced
@@ -21,7 +21,7 @@ _MOST_UNROLLED = 1024
 
 
 @u55_reject(ops.IntegerConv, ops.Pool, priority=Priority.EARLY)
-def _long_stride(at: Site, op: Op, x: Value, *others: Value) -> str | None:
+def _long_stride(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     window = window_of(op)
     if not window or isinstance(window, ops.ConvTranspose) or not window.channels_last or x.rank != 4:
         return None
@@ -46,7 +46,7 @@ def _short_stride(stride: int) -> int:
 @u55_lower(ops.Pool, priority=Priority.EARLY)
 def _pool_more_often(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
     """Pools with a divisor of the stride, and drops the results in between."""
-    if _long_stride(b.site, op, x) is None:
+    if _long_stride(b.context, op, x) is None:
         return None
     strides = tuple(map(_short_stride, op.strides))
     y, steps = b.apply(op.replace(strides=strides), x), (long // short for long, short in zip(op.strides, strides))
@@ -56,7 +56,7 @@ def _pool_more_often(b: Lowerer, op: ops.Pool, x: Value) -> Value | None:
 @u55_lower(ops.IntegerConv, priority=Priority.EARLY)
 def _shorter_stride(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Handles one axis, and leaves the other to the next round."""
-    if _long_stride(b.site, op, x, weight) is None or (
+    if _long_stride(b.context, op, x, weight) is None or (
         op.conv.groups > 1 and op.conv.layout is ops.Layout.CHANNELS_LAST
     ):
         return None
@@ -108,7 +108,7 @@ def _convolved_more_often(b: Lowerer, op: ops.IntegerConv, along: int, x: Value,
 
 
 @npu_reject(ops.IntegerConv, priority=Priority.EARLY)
-def _many_channels(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
+def _many_channels(at: NodeContext, op: ops.IntegerConv, x: Value, *others: Value) -> str | None:
     is_beyond = op.conv.layout is ops.Layout.CHANNELS_LAST and dims.fixed(x.shape[-1]) > _MOST_CHANNELS
     return f"an NPU convolves at most {_MOST_CHANNELS:,} channels" if is_beyond and op.conv.groups == 1 else None
 
@@ -116,7 +116,7 @@ def _many_channels(at: Site, op: ops.IntegerConv, x: Value, *others: Value) -> s
 @npu_lower(ops.IntegerConv, priority=Priority.EARLY)
 def _channels_as_taps(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *others: Value) -> Value | None:
     """Computes a dense layer with each input vector as one row of an image, and a kernel as wide as that image."""
-    if (objection := _many_channels(b.site, op, x)) is None or x.rank != 4:
+    if (objection := _many_channels(b.context, op, x)) is None or x.rank != 4:
         return None
     if not is_pointwise(op.conv, weight):
         refuse(b, objection)

@@ -1,12 +1,13 @@
-"""The NPUs that `--npu` names, and the decorators for rules that hold only for them."""
+"""Lists the NPUs that `--npu` names, and defines the decorators for rules that hold only for them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, NamedTuple
 
-from irbridge.backends.tosa.rules import RULES, Lowerer, Site
+from irbridge.backends.tosa.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op
 from irbridge.lowering.by_op import ByOp, Function, Priority
 from irbridge.lowering.target import QuantizationConstraints
@@ -20,8 +21,8 @@ class Unit(NamedTuple):
     def constrained(self, general: QuantizationConstraints) -> QuantizationConstraints:
         """Even an Ethos-U85 should not gather, since it copies element by element."""
         if self.is_u55_or_u65:
-            general = general._replace(wide_products=False, bilinear_bits=(8,), max_padded_average=8)
-        return general._replace(gathers=False)
+            general = replace(general, wide_products=False, bilinear_bits=(8,), max_padded_average=8)
+        return replace(general, gathers=False)
 
 
 UNITS = {
@@ -31,7 +32,7 @@ UNITS = {
 }
 
 
-def lacking(at: Site | Lowerer, what: str) -> str:
+def lacking(at: NodeContext | Lowerer, what: str) -> str:
     assert at.dialect.unit is not None
     return f"an {at.dialect.unit.title} has no {what} (an Ethos-U85 has)"
 

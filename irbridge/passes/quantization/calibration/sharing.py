@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from dataclasses import replace
 
 import numpy as np
 
@@ -106,7 +107,7 @@ class SharedQuantParams:
             leaves = x in placement.graph.outputs or any(user not in placement.nodes for user in placement.users[x])
             if leaves:
                 seen = observed.histograms[x]  # Rare extremes, such as detections, may be all that the reader is after.
-                self._add_error_model(self._read(None, x), (x, None), ErrorModel.of(seen)._replace(kept=seen.limits))
+                self._add_error_model(self._read(None, x), (x, None), replace(ErrorModel.of(seen), kept=seen.limits))
         for x in reversed(placement.rounded):
             if len(widths.forms(x)) > 1:  # The narrow form is made from the wide one, which must therefore hold it.
                 for key, error_model in self._error_models[x, NARROW].items():

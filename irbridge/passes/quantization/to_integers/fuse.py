@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence, Set
 
 from irbridge import ops
-from irbridge.build.constness import is_constant
+from irbridge.analysis.constness import is_constant
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Graph, Model, Node, Value, dtypes
 from irbridge.ir.graph import Origin

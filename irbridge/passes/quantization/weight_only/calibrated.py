@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -81,7 +82,7 @@ class CalibratedRounding:
 
         self.count += 1
         quantized = blocking.encoded(encode, packed.scale.array(), dtype, array)
-        return packed._replace(quantized=self._spool.kept(quantized, dtype))
+        return replace(packed, quantized=self._spool.kept(quantized, dtype))
 
 
 def _nearest_integer(low: int, high: int, x: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ _TABLE_SHARE = 1 / 8
 """Tables of float16 may add this share to the bytes of a palette's indices."""
 
 
-class Packed(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Packed:
     quantized: Tensor
     table: Tensor | None
     scale: Tensor
@@ -114,7 +116,11 @@ def as_integers(weight: Tensor, array: Array, blocking: Blocking, bits: int, gai
     encode = partial(blocking.encoded, partial(rounded, bits=bits, kernel=blocking.axes.kernel), scale, dtype)
     quantized = DeferredTensor(dtype, weight.shape, encode, weight)
     return Packed(
-        quantized, None, ArrayTensor(scale, weight.dtype), blocking.blocks, _snr(array, blocking, sum(errors))
+        quantized=quantized,
+        table=None,
+        scale=ArrayTensor(scale, weight.dtype),
+        blocks=blocking.blocks,
+        snr_db=_snr(array, blocking, sum(errors)),
     )
 
 
@@ -146,12 +152,12 @@ def as_palette(weight: Tensor, array: Array, blocking: Blocking, bits: int, run:
     quantized = DeferredTensor(dtype, weight.shape, partial(blocking.encoded, palette.indices, scale, dtype), weight)
     table = ArrayTensor(palette.entries.reshape(*[1] * array.ndim, -1, 1), weight.dtype)
     return Packed(
-        quantized,
-        table,
-        ArrayTensor(scale, weight.dtype),
-        blocking.blocks,
-        _snr(array, blocking, palette.error),
-        run and scale.size // run,
+        quantized=quantized,
+        table=table,
+        scale=ArrayTensor(scale, weight.dtype),
+        blocks=blocking.blocks,
+        snr_db=_snr(array, blocking, palette.error),
+        tables=run and scale.size // run,
     )
 
 
