@@ -88,6 +88,11 @@ class Builder(Emitter):
         """Reshapes a value into a matrix whose rows are indexed by the axes before `at`."""
         return self.reshape(x, (dims.product(x.shape[:at]), dims.product(x.shape[at:])))
 
+    def with_axis_apart(self, x: Value, axis: int, *sizes: Dim) -> Value:
+        """Reshapes to [everything before the axis, the axis, everything after it]. `sizes` splits the axis further."""
+        before, after = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
+        return self.reshape(x, (before, *(sizes or [x.shape[axis]]), after))
+
     def with_rank(self, x: Value, rank: int) -> Value:
         """Adds leading axes of size 1 until the value has this rank."""
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)

@@ -31,7 +31,7 @@ def _lowered(b: Builder, node: Node, limit: int) -> Sequence[Value] | None:
     if isinstance(op, ops.Slice | ops.Pad | ops.Tile | ops.Broadcast | ops.Reduce):
         return [_axis_by_axis(b, op, operands[0], node.output)]
     if isinstance(op, ops.Concat | ops.Reverse | ops.AlongAxis | ops.ArgExtreme | ops.TopK):
-        return b.emit(op.replace(axis=1), *(_around(b, x, op.axis) for x in operands))
+        return b.emit(op.replace(axis=1), *(b.with_axis_apart(x, op.axis) for x in operands))
     if isinstance(op, ops.Gather):
         return [_gather(b, op, *operands)]
     if isinstance(op, ops.ScatterND):
@@ -43,11 +43,6 @@ def _lowered(b: Builder, node: Node, limit: int) -> Sequence[Value] | None:
         stacks = (b.broadcast(x, batch + x.shape[-2:]) for x in operands)
         return [b.apply(op, *(b.reshape(x, (dims.product(batch), *x.shape[-2:])) for x in stacks))]
     return None
-
-
-def _around(b: Builder, x: Value, axis: int) -> Value:
-    """Groups a shape into [all before the axis, the axis, all after it]."""
-    return b.reshape(x, (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))
 
 
 def _elementwise(b: Builder, node: Node, limit: int) -> Value:
@@ -81,7 +76,7 @@ def _transpose(b: Builder, x: Value, perm: tuple[int, ...], limit: int) -> Value
 def _axis_by_axis(b: Builder, op: Op, x: Value, result: Value) -> Value:
     for axis, size in enumerate(result.shape):
         if size != x.shape[axis]:
-            view = _around(b, x, axis)
+            view = b.with_axis_apart(x, axis)
             x = b.reshape(_along_middle(b, op, view, axis, size), replaced(x.shape, axis, size))
     return x
 
@@ -100,7 +95,7 @@ def _along_middle(b: Builder, op: Any, view: Value, axis: int, size: Dim) -> Val
 
 def _gather(b: Builder, op: ops.Gather, data: Value, indices: Value) -> Value:
     if not op.batch_dims:
-        return b.apply(op.replace(axis=1), _around(b, data, op.axis), b.reshape(indices, (indices.size,)))
+        return b.apply(op.replace(axis=1), b.with_axis_apart(data, op.axis), b.reshape(indices, (indices.size,)))
     shape = data.shape
     parts = shape[: op.batch_dims], shape[op.batch_dims : op.axis], [shape[op.axis]], shape[op.axis + 1 :]
     rows = b.reshape(data, map(dims.product, parts))

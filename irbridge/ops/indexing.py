@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from irbridge.ir.dims import Shape, fixed
 from irbridge.ir.dtypes import Array
 from irbridge.ir.op import Op, Operand, SignUse
 from irbridge.ir.types import TensorType, check_axes, replaced, require, shapes_fit
@@ -25,6 +26,12 @@ class Indexing(Op):
 
     def data_operands(self, operands: Sequence[Operand]) -> Sequence[Operand]:
         return [operands[0], *operands[2:]]
+
+    def indexed_sizes(self, data: Shape, indices: Shape) -> Shape:
+        """Returns the size of each axis of the data that the indices address. ScatterRows addresses axis 1."""
+        if isinstance(self, GatherND | ScatterND):
+            return data[getattr(self, "batch_dims", 0) :][: fixed(indices[-1])]
+        return (data[getattr(self, "axis", 1)],)
 
     def check_indices(self, data: TensorType, indices: TensorType, batch_dims: int = 0) -> None:
         require(indices.dtype.is_integer, "indices must be integers")

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypeAlias
 from irbridge import progress
 from irbridge.formats.destination import Destination
 from irbridge.formats.onnx.element_types import CODES
-from irbridge.formats.onnx.protos import GraphProto, Message, ModelProto, TensorProto
+from irbridge.formats.onnx.protos import GraphProto, Message, ModelProto, TensorProto, field_start
 from irbridge.ir import Tensor
 
 LARGEST_INLINE = 1 << 30
@@ -64,15 +64,6 @@ def _place(name: str, tensor: Tensor, location: str, offset: int | None) -> Init
     return message, None
 
 
-def _field_start(number: int, length: int) -> bytes:
-    """Encodes the tag and the length of a length-delimited field whose number is below 16."""
-    encoded = bytearray([number << 3 | 2])
-    while length >= 0x80:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*encoded, length])
-
-
 def _write_binary(file: BinaryIO, header: Message, graph: Message, initializers: Sequence[Initializer]) -> None:
     """Fields may come in any order, so the graph is the model's last, and the initializers are the graph's last."""
     nodes, starts = graph.SerializeToString(deterministic=True), []
@@ -80,11 +71,11 @@ def _write_binary(file: BinaryIO, header: Message, graph: Message, initializers:
     for message, tensor in initializers:
         start, size = message.SerializeToString(), tensor.nbytes if tensor else 0
         if tensor:
-            start += _field_start(TensorProto.RAW_DATA_FIELD_NUMBER, size)
-        starts.append(_field_start(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + size) + start)
+            start += field_start(TensorProto.RAW_DATA_FIELD_NUMBER, size)
+        starts.append(field_start(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + size) + start)
         length += len(starts[-1]) + size
     file.write(header.SerializeToString(deterministic=True))
-    file.write(_field_start(ModelProto.GRAPH_FIELD_NUMBER, length))
+    file.write(field_start(ModelProto.GRAPH_FIELD_NUMBER, length))
     file.write(nodes)
     for start, (_, tensor) in zip(starts, initializers):
         file.write(start)

@@ -40,3 +40,14 @@ SparseTensorProto: Any = _module.SparseTensorProto
 TensorProto: Any = _module.TensorProto
 TypeProto: Any = _module.TypeProto
 ValueInfoProto: Any = _module.ValueInfoProto
+
+
+def field_start(number: int, length: int) -> bytes:
+    """Encodes the tag and the length of a length-delimited field, which its content then follows."""
+    encoded = bytearray()
+    for value in (number << 3 | 2, length):  # The wire type 2 is "length-delimited".
+        while value > 127:
+            encoded.append(value & 127 | 128)
+            value >>= 7
+        encoded.append(value)
+    return bytes(encoded)

@@ -13,7 +13,7 @@ from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.build.emitter import check_limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
-from irbridge.formats.onnx.protos import Message, TensorProto
+from irbridge.formats.onnx.protos import Message, TensorProto, field_start
 from irbridge.frontends.onnx import wire
 from irbridge.frontends.onnx.registry import element_type
 from irbridge.frontends.source import Folder
@@ -89,7 +89,7 @@ class TensorStore:
     def _parsed(self, extent: wire.Extent) -> Message:
         """Parses a TensorProto that has just this field."""
         try:
-            return TensorProto.FromString(wire.length_delimited(extent.field, self._read(extent).tobytes()))
+            return TensorProto.FromString(field_start(extent.field, extent.length) + self._read(extent).tobytes())
         except DecodeError:
             raise InvalidModelError(f"byte {extent.offset}: the data of a tensor is damaged") from None
 

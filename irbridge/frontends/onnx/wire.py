@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError
-from irbridge.formats.onnx.protos import Message, ModelProto
+from irbridge.formats.onnx.protos import Message, ModelProto, field_start
 
 FLOAT_DATA, INT32_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = _DATA_FIELDS = 4, 5, 7, 9, 10, 11
 _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
@@ -57,17 +57,6 @@ def extent_of(raw_data: bytes) -> Extent | None:
     return None
 
 
-def length_delimited(number: int, content: bytes) -> bytes:
-    """Encodes a length-delimited field in the wire format."""
-    header = bytearray()
-    for value in (number << 3 | _LENGTH_DELIMITED, len(content)):
-        while value > 127:
-            header.append(value & 127 | 128)
-            value >>= 7
-        header.append(value)
-    return bytes(header) + content
-
-
 def parse_model(read: Callable[[int, int], bytes], size: int) -> Message:
     """Parses a model from a source of `size` bytes, which `read(offset, length)` gives."""
     skeleton = _Walker(read, size, _COPIED_WHOLE).skeleton("model", 0, size)
@@ -94,7 +83,7 @@ class _Walker:
             number, content, after = self._field(kind, position, end)
             if number in children and after - content > self._copied_whole.get(children[number], 0):
                 inner = self.skeleton(children[number], content, after, depth + 1)
-                pieces += [self._bytes(copied, position), length_delimited(number, inner)]
+                pieces += [self._bytes(copied, position), field_start(number, len(inner)), inner]
                 copied = after
             position = after
         return b"".join([*pieces, self._bytes(copied, end)])
@@ -111,7 +100,7 @@ class _Walker:
         if found is None:
             return self._bytes(start, end)
         head, marker, tail = found
-        return head + length_delimited(RAW_DATA, marker) + self._bytes(tail, end)
+        return head + field_start(RAW_DATA, len(marker)) + marker + self._bytes(tail, end)
 
     def _field(self, kind: str, start: int, end: int) -> tuple[int, int, int]:
         """Returns a field's number, the start of its content, and its end. Only a length-delimited one has content."""

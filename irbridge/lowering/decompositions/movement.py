@@ -12,17 +12,12 @@ from irbridge.ir.types import replaced
 from irbridge.lowering.decompositions.registry import decomposes
 
 
-def _with_axis_apart(b: Builder, x: Value, axis: int, *sizes: Dim) -> Value:
-    """Reshapes to [everything before the axis, *sizes, everything after it], which keeps the rank low."""
-    return b.reshape(x, (dims.product(x.shape[:axis]), *sizes, dims.product(x.shape[axis + 1 :])))
-
-
 def spaced_out(b: Builder, x: Value, axis: int, step: int) -> Value:
     """Inserts step - 1 zeros after each element along the axis."""
     if step == 1:
         return x
     size = x.shape[axis]
-    padded = b.pad(_with_axis_apart(b, x, axis, size, 1), {2: (0, step - 1)})
+    padded = b.pad(b.with_axis_apart(x, axis, size, 1), {2: (0, step - 1)})
     return b.reshape(padded, replaced(x.shape, axis, size * step))
 
 
@@ -31,7 +26,7 @@ def repeated(b: Builder, x: Value, axis: int, count: Dim) -> Value:
     if count == 1:
         return x
     size = x.shape[axis]
-    apart = _with_axis_apart(b, x, axis, size, 1)
+    apart = b.with_axis_apart(x, axis, size, 1)
     return b.reshape(b.broadcast(apart, replaced(apart.shape, 2, count)), replaced(x.shape, axis, size * count))
 
 
@@ -45,7 +40,7 @@ def _every_nth(b: Builder, x: Value, axis: int, start: Dim, size: Dim, step: int
     beyond = dims.maximum(start + size * step - x.shape[axis], 0)
     column = dims.minimum(beyond, start)
     rows = b.slice(b.pad(x, {axis: (0, beyond - column)}), axis, start - column, size * step)
-    return b.reshape(b.slice(_with_axis_apart(b, rows, axis, size, step), 2, column, 1), replaced(x.shape, axis, size))
+    return b.reshape(b.slice(b.with_axis_apart(rows, axis, size, step), 2, column, 1), replaced(x.shape, axis, size))
 
 
 @decomposes(ops.Slice)

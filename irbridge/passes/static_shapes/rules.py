@@ -95,15 +95,9 @@ def _plain_indices(at: PaddedNode, indices: Value, sizes: Shape, wraps: bool) ->
     return b.select(b.less(indices, 0), b.add(indices, ends), indices) if wraps else indices
 
 
-def _indexed_sizes(at: PaddedNode, op: Op, indices: Value) -> Shape:
-    if isinstance(op, ops.GatherND | ops.ScatterND):
-        return at.shapes[0][getattr(op, "batch_dims", 0) :][: dims.fixed(indices.shape[-1])]
-    return (at.shapes[0][op.axis],)  # type: ignore[attr-defined]
-
-
 @pads(ops.Gather, ops.GatherElements, ops.GatherND)
 def _gather(at: PaddedNode, op: ops.Gather, data: Value, indices: Value) -> Value:
-    indices = _plain_indices(at, indices, _indexed_sizes(at, op, indices), op.wraps)
+    indices = _plain_indices(at, indices, op.indexed_sizes(at.shapes[0], indices.shape), op.wraps)
     shared = getattr(op, "batch_dims", 0)
     data = at.fitted(data, indices.shape[:shared])
     if isinstance(op, ops.GatherElements):
@@ -117,7 +111,10 @@ def _scatter(
 ) -> Value | None:
     """Updates in the padding go to one more row, which is then cut off."""
     b, axis = at.b, op.axis if isinstance(op, ops.ScatterElements) else 0
-    indices, spare = _plain_indices(at, indices, _indexed_sizes(at, op, indices), op.wraps), data.shape[axis]
+    indices, spare = (
+        _plain_indices(at, indices, op.indexed_sizes(at.shapes[0], indices.shape), op.wraps),
+        data.shape[axis],
+    )
     if isinstance(op, ops.ScatterND):
         depth = dims.fixed(indices.shape[-1])
         indices = at.masked(indices, at.shapes[1], b.dims([spare, *[0] * (depth - 1)]))

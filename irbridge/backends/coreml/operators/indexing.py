@@ -10,7 +10,6 @@ from irbridge.backends.coreml.graph_writer import GraphWriter
 from irbridge.backends.coreml.program import Variable
 from irbridge.backends.coreml.rules import RULES, Lowerer, NodeContext
 from irbridge.backends.coreml.storage import MAX_RANK, stored_shape
-from irbridge.build.builder import Builder
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT32
 from irbridge.ir.types import replaced
@@ -44,7 +43,9 @@ def simpler_indices(
     if isinstance(op, ops.GatherND) and indices.const is None:
         return None
     if op.wraps:
-        indices = plain_indices(b, indices, _indexed_sizes(b, op, data, indices), True)
+        sizes = op.indexed_sizes(data.shape, indices.shape)
+        ends = b.dims(sizes) if isinstance(op, _BY_COORDINATES) else b.scalar(sizes[0], INT32)
+        indices = plain_indices(b, indices, ends, True)
         return b.apply(op.replace(wraps=False), data, indices, *updates)
     if isinstance(op, _BY_COORDINATES) and indices.rank == 1:
         return b.reshape(b.apply(op, data, *(b.unsqueeze(x, 0) for x in (indices, *updates))), b.node.output.shape)
@@ -56,13 +57,6 @@ def simpler_indices(
     places[op.axis] = b.cast(indices, INT32)
     coordinates = b.concat([b.reshape(place, (indices.size, 1)) for place in b.broadcast_all(*places)], 1)
     return b.apply(ops.ScatterND(op.combine), data, coordinates, b.reshape(updates[0], (indices.size,)))
-
-
-def _indexed_sizes(b: Builder, op: Any, data: Value, indices: Value) -> Value:
-    if not isinstance(op, _BY_COORDINATES):
-        return b.scalar(data.shape[op.axis], INT32)
-    first = getattr(op, "batch_dims", 0)
-    return b.dims(data.shape[first : first + dims.fixed(indices.shape[-1])])
 
 
 def _unchecked(w: GraphWriter) -> dict[str, Any]:
