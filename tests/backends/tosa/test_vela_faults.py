@@ -80,6 +80,11 @@ def with_other_biases(conv, shape, count=2):
     return build
 
 
+def copied_scales(b):
+    x = b.times(b.image(), [0.1, 0.2, 0.3, 0.4], INT8)
+    return b.cast(b.slice(x, 3, 0, 2), INT32), b.cast(b.slice(x, 3, 2, 2), INT32)
+
+
 def folded_pad(b):
     padded = b.pad(b.image(), {1: (1, 1), 2: (1, 1)})
     return b.convolved(padded, ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (4, 3, 3, 4), zero_point=-30)
@@ -138,6 +143,15 @@ FAULTS = {
     "wrapping cast": ([U55], lambda b: b.cast(b.image(INT16), INT8)),
     "unequal whole factors": ([U55], unequal_whole_factors),
     "widening after a pool": ([U85], widening_after_a_pool),
+    "widening after a selection": (
+        [U85],
+        lambda b: b.times(b.select(b.greater(b.image(INT32), 0), b.image(), b.image()), 64, INT32),
+    ),
+    "widening after a long stride": (
+        [U55],
+        lambda b: b.times(b.apply(ops.MaxPool((1, 4), (1, 1), NO_PADS, LAST, (1, 4)), b.image()), 1.7, INT32),
+    ),
+    "copied scales": ([U85], copied_scales),
     "skipped saturation": ([U55, U85], lambda b: b.times(b.times(b.image(), 2, INT8), 1, INT8, output_zp=40)),
     "rescaled minimum": ([U55], lambda b: b.times(b.reduce(ops.ReduceMin, b.image(), [2]), 3, INT16)),
     "scales of a product": ([U85], lambda b: b.times(b.matrices(), [0.001, 0.002, 0.003, 0.004], INT8)),

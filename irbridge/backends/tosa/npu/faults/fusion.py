@@ -16,7 +16,7 @@ from irbridge.ir.dtypes import INT16, INT32, INT48
 
 _ACTIVATIONS = (ops.Clamp, ops.Table)
 _SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
-_SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize)
+_SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize, ops.Select)
 _FIXED_FACTORS = {8: 1 << 19, 16: 1 << 14}
 """An Ethos-U55 can add two terms of which one has any factor, if the other has this one for its number of bits."""
 
@@ -75,10 +75,10 @@ def _is_identity(rescale: Node) -> bool:
 
 
 def _clipped_widening(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Moved into a pool, a widening rescale has its result clipped to the range of its operand."""
+    """Moved into a pool or a selection, a widening rescale has its result clipped to the range of its operand."""
     if (found := _narrow_rescale(around, node)) and isinstance(around.maker(found[1]), _SELECTING):
         rescale, x = found
-        is_moved = x.made_by(ops.MaxPool) or _factor(node.output) == 1
+        is_moved = x.made_by(ops.MaxPool) or x.made_by(ops.Select) or _factor(node.output) == 1
         if is_moved and rescale.to.bits > x.dtype.bits and not _is_identity(node):
             yield Barrier(node, 0)
 

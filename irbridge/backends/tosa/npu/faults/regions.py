@@ -110,6 +110,13 @@ def _joined_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
         yield Barrier(node)
 
 
+def _widened_strides(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Moved into a pool that is unrolled for its long stride, a rescale to 32 bits leaves results unwritten."""
+    is_wide = isinstance(node.op, ops.Rescale) and node.output.dtype is INT32
+    if is_wide and isinstance(pool := around.maker(node.inputs[0]), ops.Pool) and max(pool.strides) > _LONGEST_STRIDE:
+        yield Barrier(node, 0)
+
+
 def _is_split_window(node: Node) -> bool:
     if (window := window_of(node.op)) is None:
         return False
@@ -203,6 +210,7 @@ FAULTS = (
     Fault(_regions_of_a_reduction),
     Fault(_regions_of_a_product, Family.U55),
     Fault(_joined_window),
+    Fault(_widened_strides, Family.U55),
     Fault(_joined_unary, Family.U85),
     Fault(_batched_slice),
     Fault(_slice_of_high_rank, Family.U85),
