@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import irbridge
 from tests.support import coreml_runtime, tosa_reference
@@ -32,6 +33,14 @@ def test_a_residual_stream_beyond_float16_is_scaled(tmp_path, norm, name):
     body = f"a = MatMul(x, u) h = Relu(a) c = MatMul(x, v) p = Mul(h, c) d = MatMul(p, u) r = Add(x, d) {norm}"
     wide, notes = converted(tmp_path, onnx_model("float[4,16] x", body, **WEIGHTS, **NUMBERS), {"x": X}, name)
     assert not notes and (name == "m.tosa" or not wide)
+
+
+def test_a_scaled_norm_survives_a_runtime_that_squares_in_float16():
+    body = "a = MatMul(x, u) c = MatMul(x, v) p = Mul(a, c) d = MatMul(p, u) y = LayerNormalization(d, g)"
+    model = onnx_model("float[4,16] x", body, **WEIGHTS, **NUMBERS)
+    half = irbridge.export(model, "onnx", precision="fp16")
+    (got,), (want,) = (ReferenceEvaluator(each).run(None, {"x": X}) for each in (half, model))
+    np.testing.assert_allclose(got, want, atol=0.02)
 
 
 @pytest.mark.parametrize("body", ["t = Tanh(x) y = LogSoftmax(t)", "t = Tanh(x) y = BatchNormalization(t, g, g, g, g)"])

@@ -85,7 +85,9 @@ class _Halving:
     def __init__(self, planner: Planner, masked: Set[Value], exempt: Set[Node], guards_squares: bool) -> None:
         self._planner, self._masked, self._exempt = planner, masked, exempt
         norms = [node for node in planner.halved if isinstance(node.op, ops.LayerNorm | ops.InstanceNorm)]
-        self._large_norms = {n for n in norms if guards_squares and planner.peak(n.inputs[0]) > _LARGEST_TO_SQUARE}
+        # Some runtimes square in float16 although their format asks for float32, so a scaled norm is always guarded.
+        guarded = (n for n in norms if guards_squares or planner.halved[n].shifts[0])
+        self._large_norms = {n for n in guarded if planner.peak(n.inputs[0]) > _LARGEST_TO_SQUARE}
         self._caster = ConstantCaster()
         self._constants: dict[Tensor, Value] = {}
         self._halves: dict[Value, tuple[Value, int]] = {}
