@@ -35,6 +35,8 @@ def _load(source: Path, model: Model, options: VerifyOptions) -> Call:
         given = zip(stored_names(model.inputs), model.inputs, inputs)
         feeds = {name: _as_feature(kinds.get(name), port, array) for name, port, array in given}
         results, states = _predictions(loaded, feeds, [feature.name for feature in described.state])
+        if any(value.dtype.is_integer for value in model.graph.outputs[len(model.outputs) :]):
+            states = []  # Core ML shows only the digits that it holds them as.
         ends = zip(stored_names(model.outputs), model.outputs, model.output_values)
         return [_as_array(model, port, results[name], value.rank) for name, port, value in ends] + states
 

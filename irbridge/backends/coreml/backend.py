@@ -22,6 +22,7 @@ from irbridge.build.rewrite import Replacement, rewrite
 from irbridge.errors import Problem, UnsupportedError
 from irbridge.formats.coreml import blobs, package
 from irbridge.formats.coreml.description import NATIVE_KEY
+from irbridge.formats.coreml.integer_states import DIGITS_KEY
 from irbridge.formats.coreml.schema import OPSETS
 from irbridge.formats.destination import Destination
 from irbridge.ir import DType, Model, Node, dtypes
@@ -77,6 +78,8 @@ class CoreMLBackend(Backend[Dialect]):
         return FLOAT16 if dtypes.holds(FLOAT16, dtype) or (dtype.is_float and self._rounds_states) else dtype
 
     def prepare(self, model: Model) -> None:
+        for name, dtype in boundary.split_integer_states(model).items():
+            self._state_records.setdefault(name, {})[DIGITS_KEY] = dtype.name
         problems = [
             Problem(str(node.origin), f"is copied as it is, so its opset must stay; pass {versions.as_remedy(ios)}")
             for node, ios in _copied_nodes(model)

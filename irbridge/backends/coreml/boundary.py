@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK
 from irbridge.build.builder import Builder
 from irbridge.errors import Problem, Remedy, UnsupportedError, quoted
+from irbridge.formats.coreml import integer_states
 from irbridge.formats.coreml.types import ARRAY_CODES
-from irbridge.ir import Model, Port, State, TensorType, Value, dims
+from irbridge.ir import DType, Model, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
-from irbridge.passes.boundary import Adapter, adapt_inputs
+from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
 
 
 def _subjects(model: Model) -> Iterator[tuple[str, Value]]:
@@ -61,6 +63,23 @@ def keep_port_type(model: Model, port: Port) -> None:
     """Records that an input is written with its original type after all."""
     model.inputs[model.inputs.index(port)] = port._replace(original_dtype=None)
     model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
+
+
+def split_integer_states(model: Model) -> dict[str, DType]:
+    """Turns each integer state that float16 cannot hold into digits. Returns the types that those states had."""
+    graph, split = model.graph, {}
+    for index, (state, x) in enumerate(zip(model.states, graph.inputs[len(model.inputs) :])):
+        if not integer_states.needs_digits(x.dtype):
+            continue
+        split[state.name], held = x.dtype, integer_states.type_of_digits(x.type)
+        adapt_inputs(graph, {len(model.inputs) + index: (held, partial(integer_states.from_digits, dtype=x.dtype))})
+        adapt_output(graph, len(model.outputs) + index, integer_states.to_digits)
+        if state.initial is not None:
+            b = Builder()
+            initial = b.dense(integer_states.to_digits(b, b.constant(state.initial)))
+            model.states[index] = state._replace(initial=initial.const if initial else None)
+        model.note("retyped", f"state {quoted(state.name)}", f"{x.type} is held exactly, as digits in {held}")
+    return split
 
 
 def start_states_at_zero(model: Model) -> None:

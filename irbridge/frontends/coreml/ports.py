@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
 from irbridge.formats import boundary_record
-from irbridge.formats.coreml import description, text_attributes, types, values
+from irbridge.formats.coreml import description, integer_states, text_attributes, types, values
 from irbridge.formats.coreml.description import Flexibility
 from irbridge.formats.coreml.schema import Message
 from irbridge.frontends.coreml.flexible_shapes import Symbols
 from irbridge.frontends.coreml.items import Environment, StateCell
 from irbridge.frontends.scope import DeclaredInput, ModelScope
-from irbridge.ir import DType, Port, Shape, State, TensorType, dtypes
+from irbridge.ir import DType, Port, Shape, State, TensorType, Value, dtypes
 
 _IMAGE_LAYOUTS = {code: name for name, code in description.COLOR_SPACES.items()}
 
@@ -26,9 +27,9 @@ class Ports:
         self._described, self._record = described, record
         self._features = {x.name: x for x in (*described.output, *described.state, *described.input)}
         self._flexibility = text_attributes.read_flexible_shapes(function.attributes) if function else {}
-        recorded_symbols, self._state_names, self._buffers = _checked_extras(record.extra)
+        recorded_symbols, self._state_names, self._digits_of, self._buffers = _checked_extras(record.extra)
         self.symbols = Symbols(recorded_symbols)
-        self.states: list[StateCell] = []
+        self._states: dict[str, StateCell] = {}
         self.features: dict[str, Message] = {}
         """The features are keyed by the name of their port."""
 
@@ -44,8 +45,15 @@ class Ports:
                 environment.replace(declared.name, scope.b.cast(scope.b.unsqueeze(value, 0), dtype))
         for name in names:
             if by_name[name].HasField("stateType"):
-                self.states.append(self._state(scope, name, by_name[name].stateType.wrappedType))
-                environment.define(name, self.states[-1])
+                self._states[name] = self._state(scope, name, by_name[name].stateType.wrappedType)
+                environment.define(name, self._states[name])
+
+    def new_states(self, b: Builder) -> list[Value]:
+        """Returns the value of each state at the end of the function."""
+        return [
+            integer_states.from_digits(b, cell.value, self._digits_of[name]) if name in self._digits_of else cell.value
+            for name, cell in self._states.items()
+        ]
 
     def input_of(self, function: Message, name: str) -> DeclaredInput:
         """Returns an input of a pipeline, as the stage that takes it declares it."""
@@ -106,7 +114,11 @@ class Ports:
         state = State(self._state_names.get(name, name))
         if name in self._features:
             self.features[state.name] = self._features[name]
-        return StateCell(scope.declare_state(state, TensorType(dtype, shape or ())))
+        stored = TensorType(dtype, shape or ())
+        if name not in self._digits_of:
+            return StateCell(scope.declare_state(state, stored))
+        integers = scope.declare_state(state, integer_states.type_of_integers(stored, self._digits_of[name]))
+        return StateCell(integer_states.to_digits(scope.b, integers))
 
     def outputs(self, names: Sequence[str]) -> list[tuple[str, Port]]:
         ordered = _in_order(names, self._described.output)
@@ -125,14 +137,18 @@ def _in_order(names: Sequence[str], features: Iterable[Message]) -> list[str]:
     return sorted(names, key=lambda name: places.get(name, len(places)))
 
 
-def _checked_extras(extra: Mapping[str, Any]) -> tuple[dict[str, list[str | None]], dict[str, str], set[str]]:
-    """Reads from the boundary record the names of symbols and of states, and the inputs that were pixel buffers."""
+def _checked_extras(
+    extra: Mapping[str, Any],
+) -> tuple[dict[str, list[str | None]], dict[str, str], dict[str, DType], set[str]]:
+    """Reads the recorded names of symbols and states, the integer states, and the inputs that were pixel buffers."""
     try:
         symbols = {
             name: [None if symbol is None else symbol.encode().decode() for symbol in axes]
             for name, axes in extra.get(description.SYMBOLS_KEY, {}).items()
         }
         states = {name: item.get("name", name).encode().decode() for name, item in extra.get("states", {}).items()}
-        return symbols, states, set(extra.get("buffers", ()))
-    except (ValueError, TypeError, AttributeError):
+        key = integer_states.DIGITS_KEY
+        integers = {name: dtypes.BY_NAME[item[key]] for name, item in extra.get("states", {}).items() if key in item}
+        return symbols, states, integers, set(extra.get("buffers", ()))
+    except (ValueError, TypeError, AttributeError, KeyError):
         raise InvalidModelError(f"the metadata entry '{boundary_record.KEY}' is damaged; remove it") from None

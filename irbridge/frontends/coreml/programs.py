@@ -104,7 +104,7 @@ def _read_function(container: Container, function: Message, ports: Ports, option
         results = interpreter.run(block, environment)
     tensors = {name: _output(name, item) for name, item in zip(block.outputs, results)}
     outputs = dict(ports.outputs(block.outputs))
-    model = scope.finish([(port, tensors[name]) for name, port in outputs.items()], [x.value for x in ports.states])
+    model = scope.finish([(port, tensors[name]) for name, port in outputs.items()], ports.new_states(scope.b))
     adopt_flexibility(model, scope.sizes, ports.symbols.ranges, ports.symbols.defaults, ports.symbols.choices)
     model.operators = counts
     model.defects = [*container.defects, *_missing(constants)]
