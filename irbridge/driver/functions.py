@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +98,14 @@ def read_parts(
         part.writing = _writing_for(part, writing.replace(kv_cache=None, calibration=calibration[part.name]), choice)
         part.checking = checking and checking.replace(data=data[part.name])
     choice.check()
+    _mark_shared_states([part.model for part in parts])
     return parts
+
+
+def _mark_shared_states(models: Sequence[Model]) -> None:
+    holders = Counter(state.name for model in models for state in model.states)
+    for model in models:
+        model.states = [state._replace(is_shared=holders[state.name] > 1) for state in model.states]
 
 
 def _reading_for(name: str, source: Any, options: ReadOptions, choice: _Choice) -> ReadOptions:

@@ -77,11 +77,17 @@ class Port(NamedTuple):
         return self.perm.index(axis) if self.perm and axis in self.perm else axis
 
 
+STARTED_STATE = "started"
+"""The name of the state that says whether the others have been written yet, in a target without initial values."""
+
+
 class State(NamedTuple):
     """A tensor that persists between calls. Without `initial`, it starts as zeros."""
 
     name: str
     initial: Tensor | None = None
+    is_shared: bool = False
+    """Another function of the result has a state of this name, and the two are one."""
 
 
 class Note(NamedTuple):

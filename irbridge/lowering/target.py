@@ -78,6 +78,9 @@ class Target(Generic[Dialect]):
     def state_dtype(self, dtype: DType) -> DType:
         return self.port_dtype(dtype)
 
+    def restore_own_operators(self, model: Model) -> None:
+        """Puts back operators of a source in the target's own format, which had to be read as many nodes."""
+
     def prepare(self, model: Model) -> None:
         """Makes a last change to the whole model, once its boundary is adapted and before it is legalised."""
 

@@ -39,6 +39,9 @@ class Stage(Enum):
 
 
 def _shape_interface(run: Runner, model: Model, target: Target, options: WriteOptions) -> None:
+    changes_numbers = options.quantize or options.weights or options.dequantize or options.precision != "keep"
+    if run.same_format and not changes_numbers:
+        run(target.restore_own_operators, model)
     if options.kv_cache:
         from irbridge.passes.kv_cache.state import hold_cache_as_state
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.reachability import downstream
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.driver.running import evaluate_model
 from irbridge.errors import quoted
@@ -12,6 +13,7 @@ from irbridge.ir import Array, Model, Node, Value
 from irbridge.options import VerifyOptions
 from irbridge.passes.quantization.core.parameters import dequantized_from, qparams_of
 from irbridge.verify.comparison import Tolerance, compare
+from irbridge.verify.sensitivity import beyond_rounding
 from irbridge.verify.sessions import RefusedError, Session, with_warmed_states
 
 _NOISE_BESIDE_4_BITS = 0.15
@@ -59,6 +61,9 @@ def _problem(session: Session, inputs: list[Array], plain: list[Array], options:
             for i, found in differing.items()
             if not _is_as_near(model.graph.outputs[i], optimized[i], plain[i], exact[i])
         }
+        if chosen := differing.keys() & _chosen_outputs(model):
+            far = beyond_rounding(model, with_warmed_states(model, inputs), optimized, tolerance)
+            differing = {i: found for i, found in differing.items() if i in far or i not in chosen}
     return next(
         (
             f"with its default settings, {session.title} computes output {quoted(names[i])} of {model.label} "
@@ -67,6 +72,15 @@ def _problem(session: Session, inputs: list[Array], plain: list[Array], options:
         ),
         None,
     )
+
+
+def _chosen_outputs(model: Model) -> set[int]:
+    """Returns the outputs that depend on a choice among quantised values, where one tie outweighs all the noise."""
+    graph = model.graph
+    rounded = downstream(graph, (node.output for node in graph.nodes if isinstance(node.op, ops.Quantize)))
+    deciding = (node for node in graph.nodes if node.op.is_discontinuous and not rounded.isdisjoint(node.inputs))
+    chosen = downstream(graph, (y for node in deciding for y in node.outputs))
+    return {index for index, y in enumerate(graph.outputs) if y in chosen}
 
 
 def _tolerance(model: Model) -> Tolerance:

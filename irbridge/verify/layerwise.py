@@ -58,7 +58,9 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
     floats = Tolerance.of_floats(a, b)
     arrays, expected = recorded(a, inputs[0], wanted.__contains__)
     anchors = {x: quantized_anchor(quantized, floats) for x, quantized in arrays.items()}
-    outputs = expected, run_anchored(b, inputs[1], anchors.values())
+    # A state that has settled is within a step of its new value, and must not be taken for that.
+    old_states = [x for x in inputs[0][len(a.inputs) :] if x.dtype.kind in "iu" and x.itemsize <= 2 and x.size]
+    outputs = expected, run_anchored(b, inputs[1], [*anchors.values(), *(Anchor(x, floats, 1) for x in old_states)])
     if not any(anchor.is_matched for anchor in anchors.values()):
         return None  # They are quantised in different ways, so only their outputs can be compared.
     unjudged = sum(not anchor.is_matched for anchor in anchors.values())

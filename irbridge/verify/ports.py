@@ -10,7 +10,7 @@ import numpy as np
 from irbridge.errors import Remedy, UsageError, quoted
 from irbridge.ir import Array, Model, Port, Shape, TensorType
 from irbridge.ir.dtypes import UINT8, are_integers_of_one_width
-from irbridge.ir.model import Pixels
+from irbridge.ir.model import STARTED_STATE, Pixels
 from irbridge.ir.types import inverse_permutation
 from irbridge.ops.casts import saturate_to
 from irbridge.ops.normalization import softmax
@@ -96,8 +96,8 @@ def in_colours_of(own: TypedPort, other: TypedPort, array: Array) -> Array:
 
 
 def is_implied(each: TypedPort) -> bool:
-    """Tells whether an output that the other model lacks is accounted for: by the probabilities, or by `unpadded`."""
-    return each.port.role == "label" or bool(each.port.counts)
+    """Tells whether an output that the other model lacks shows in the probabilities, `unpadded` or other states."""
+    return each.port.role == "label" or bool(each.port.counts) or each.port.name == f"state {STARTED_STATE}"
 
 
 def unpadded(own: TypedPort, array: Array, outputs: Sequence[TypedPort], results: Sequence[Array]) -> Array:

@@ -22,8 +22,8 @@ _MARGIN = 2.0
 """A runtime may be this many times as far off as the worst of the few dithered runs."""
 
 
-def differs_by_rounding(model: Model, inputs: Sequence[Array], results: Sequence[Array], tolerance: Tolerance) -> bool:
-    """Tells whether each of a runtime's results agrees with the evaluator's, or is as near as rounding leaves it."""
+def beyond_rounding(model: Model, inputs: Sequence[Array], results: Sequence[Array], tolerance: Tolerance) -> set[int]:
+    """Returns the indices of a runtime's results that differ from the evaluator's, by more than rounding moves them."""
     evaluated = evaluate_model(model, inputs)
     distances = {
         index: _distance(result, wanted)
@@ -34,7 +34,7 @@ def differs_by_rounding(model: Model, inputs: Sequence[Array], results: Sequence
         if distances:
             moved = [_distance(*pair) for pair in zip(_dithered(model, inputs, seed), evaluated)]
             distances = {index: far for index, far in distances.items() if not far <= _MARGIN * moved[index]}
-    return not distances
+    return set(distances)
 
 
 def _distance(got: Array, want: Array) -> float:

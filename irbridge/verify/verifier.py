@@ -10,8 +10,8 @@ from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, Remedy, UsageError, counted, quoted
 from irbridge.ir import Array, Node, Origin, Value
 from irbridge.options import VerifyOptions
-from irbridge.verify import decoding, divergence, first_call, layerwise, numerics, ports, ties, vacuous
-from irbridge.verify.comparison import Tolerance, compare
+from irbridge.verify import decoding, divergence, first_call, layerwise, numerics, ports, sensitivity, ties, vacuous
+from irbridge.verify.comparison import Tolerance
 from irbridge.verify.compiled import tolerance_beside, verify_compiled
 from irbridge.verify.default_session import check_default_session
 from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
@@ -247,9 +247,9 @@ class _Verifier:
     def _without_added_steps(
         self, outputs: list[OutputComparison], found: layerwise.Findings, inputs: Arrays, results: Arrays
     ) -> list[OutputComparison]:
-        """The layers were judged on the evaluator, so they speak only for runtimes that agree with it."""
-        evaluated = found.outputs[0], evaluate_model(self.b, inputs[1])
-        if not all(compare("", *pair, self.tolerance).ok for side in zip(evaluated, results) for pair in zip(*side)):
+        """The layers were judged on the evaluator, so they speak only for runtimes that lie within rounding of it."""
+        sides = zip((self.a, self.b), inputs, results)
+        if any(sensitivity.beyond_rounding(*side, self.tolerance) for side in sides):
             return outputs
         outputs = list(outputs)
         for index, (output, anchored) in enumerate(zip(outputs, self._compared(*found.outputs))):

@@ -14,6 +14,7 @@ from irbridge.formats.coreml.types import ARRAY_CODES
 from irbridge.ir import DType, Model, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
+from irbridge.ir.model import STARTED_STATE
 from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
 
 
@@ -92,7 +93,7 @@ def start_states_at_zero(model: Model) -> None:
     }
     if not initials:
         return
-    started = Value(TensorType(FLOAT16, (1,)), "started")
+    started = Value(TensorType(FLOAT16, (1,)), STARTED_STATE)
 
     def restore(index: int) -> tuple[TensorType, Adapter]:
         def adapter(b: Builder, stored: Value) -> Value:
@@ -104,5 +105,5 @@ def start_states_at_zero(model: Model) -> None:
     adapt_inputs(graph, {index: restore(index) for index in initials})
     graph.inputs.append(started)
     graph.outputs.append(Builder().constant([1], FLOAT16))
-    model.states = [*(State(state.name) for state in model.states), State("started")]
-    model.note("warning", "state 'started'", "was added, since Core ML's states have no initial values")
+    model.states = [*(State(state.name) for state in model.states), State(STARTED_STATE)]
+    model.note("warning", f"state {quoted(STARTED_STATE)}", "was added, since Core ML's states have no initial values")

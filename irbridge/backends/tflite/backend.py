@@ -14,6 +14,7 @@ from irbridge.backends.tflite.draft import DraftGraph
 from irbridge.backends.tflite.functions import DraftFunction, draft_function
 from irbridge.backends.tflite.model_writer import build_model
 from irbridge.backends.tflite.npu import is_basic
+from irbridge.backends.tflite.recurrent_layers import bytes_within_layers, restore_recurrent_layers
 from irbridge.backends.tflite.rules import RULES, Dialect
 from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
@@ -58,6 +59,9 @@ class TfliteBackend(Backend[Dialect]):
             return INT8
         return element_types.port_dtype(self.stand_in(dtype))
 
+    def restore_own_operators(self, model: Model) -> None:
+        restore_recurrent_layers(model, self.dialect)
+
     def prepare(self, model: Model) -> None:
         if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
             from irbridge.lowering.float_products import multiply_as_floats
@@ -65,7 +69,7 @@ class TfliteBackend(Backend[Dialect]):
             multiply_as_floats(model.graph)
         retag_widened_inputs(model, element_types.CARRIERS.get)
         if any(node.op.decompresses for node in model.graph.walk()):
-            self._compressed_bytes = stored_bytes(model.graph)
+            self._compressed_bytes = stored_bytes(model.graph) + bytes_within_layers(model.graph)
         self._is_pruned = any(isinstance(node.op, ops.Densify) for node in model.graph.walk())
         self._is_quantized = has_quantized_activations(model.graph)
         if self._is_quantized:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from irbridge.formats.tflite.records import Operator, Quantization, Sparsity
+from irbridge.formats.tflite.records import Operator, Quantization, Sparsity, TensorRecord
 from irbridge.ir import Array, DType, Origin, Shape, Tensor
 
 
@@ -50,6 +50,8 @@ class Wire:
     data: Tensor | None = None
     scaling: Scaling | None = None
     sparsity: Sparsity | None = None
+    is_variable: bool = False
+    """The tensor persists between calls, and the operator that takes it updates it in place."""
     producer: DraftOperator | None = None
 
     def made_by(self, *codes: str) -> DraftOperator | None:
@@ -67,6 +69,7 @@ class DraftOperator:
     origin: Origin
     foreign: Operator | None = None
     """Holds the source's own record of an operator that is copied as it is."""
+    intermediates: Sequence[TensorRecord] = ()
 
     @property
     def name(self) -> str:
@@ -101,10 +104,11 @@ class DraftGraph:
         return Counter([*self.outputs, *(wire for operator in self.operators for wire in operator.operands)])
 
     def remove_dead_operators(self) -> None:
-        """Drops the operators whose results nothing uses. One without results is there for its effect."""
+        """Drops the operators whose results nothing uses. One without results, or with variables, has an effect."""
         live, kept = set(self.outputs), []
         for operator in reversed(self.operators):
-            if not operator.outputs or not live.isdisjoint(operator.outputs):
+            has_effect = not operator.outputs or any(wire.is_variable for wire in operator.operands)
+            if has_effect or not live.isdisjoint(operator.outputs):
                 live.update(operator.operands)
                 kept.append(operator)
         self.operators = kept[::-1]

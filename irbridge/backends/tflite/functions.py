@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from irbridge.backends.tflite.draft import DraftGraph, Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.operators.control_flow import is_updated_in_place
 from irbridge.backends.tflite.peepholes import merge_operators
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.ir import Graph, Model, Origin, Port, State, Value
@@ -21,7 +22,7 @@ class DraftFunction:
     dialect: Dialect
     graph: DraftGraph
     variables: dict[State, Wire]
-    """Maps each state to the tensor that it is read into."""
+    """Maps each state that is a resource variable to the tensor that it is read into."""
 
 
 def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
@@ -30,7 +31,9 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
     for port, x in zip(model.inputs, graph.inputs):
         w.draft.inputs.append(w.declare(x, x.dtype, _stated_scaling(port, x)))
     variables, handles = {}, []
-    for state, x in zip(model.states, graph.inputs[len(model.inputs) :]):
+    states = zip(model.states, graph.inputs[len(model.inputs) :], graph.outputs[len(model.outputs) :])
+    resources = [(state, x, y) for state, x, y in states if not is_updated_in_place(y)]
+    for state, x, _ in resources:
         w.origin = Origin(state.name)
         handles.append(_handle(w, state))
         variables[state] = w.declare(x)
@@ -38,7 +41,7 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
     w.write_nodes()
     for port, y in zip(model.outputs, graph.outputs):
         w.draft.outputs.append(_output(w, y, _stated_scaling(port, y)))
-    for handle, old, y in zip(handles, variables.values(), graph.outputs[len(model.outputs) :]):
+    for handle, old, (_, _, y) in zip(handles, variables.values(), resources):
         if (new := w.handed_out(y)) is not old:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
     for nested in w.draft.graphs():

@@ -142,7 +142,10 @@ class _SubgraphWriter:
     def _operator(self, operator: DraftOperator) -> Operator:
         inputs, outputs = ([self._index(wire) for wire in side] for side in (operator.inputs, operator.outputs))
         if operator.foreign:
-            return replace(operator.foreign, inputs=inputs, outputs=outputs)
+            first = len(self._tensors)
+            self._tensors += [replace(x, name=self._names.claim(x.name)) for x in operator.intermediates]
+            intermediates = range(first, len(self._tensors))
+            return replace(operator.foreign, inputs=inputs, outputs=outputs, intermediates=list(intermediates))
         options = {
             name: self._numbers[item] if isinstance(item, DraftGraph) else item
             for name, item in operator.options.items()
@@ -166,6 +169,7 @@ class _SubgraphWriter:
             data=wire.data and self._data.canonical(wire.data),
             quantization=self._quantization(wire),
             sparsity=wire.sparsity,
+            is_variable=wire.is_variable,
         )
 
     def _name(self, wire: Wire) -> str:

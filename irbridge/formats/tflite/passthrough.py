@@ -1,10 +1,12 @@
 """What the reader keeps of a source, so that the TFLite writer can carry over what the IR has no meaning for."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from irbridge.formats.tflite.records import Operator, TensorRecord
-from irbridge.ir import Model, Port, Tensor
+from irbridge.ir import Model, Origin, Port, Tensor
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -18,6 +20,7 @@ class SourceFacts:
     described_inputs: Sequence[str]
     """Names the file's inputs, in their order."""
     described_outputs: Sequence[str]
+    recurrent_layers: Sequence[RecurrentLayer]
 
     def describes(self, model: Model) -> bool:
         """Says whether the ports are still those of the description, apart from their names."""
@@ -42,3 +45,18 @@ class ForeignOperator:
     inputs: Sequence[TensorRecord | None]
     outputs: Sequence[TensorRecord]
     intermediates: Sequence[TensorRecord] = ()
+
+
+@dataclass(kw_only=True, frozen=True)
+class RecurrentLayer(ForeignOperator):
+    """An operator that updates variable tensors, and the names of the values around the nodes that it was read as.
+
+    As a payload, its node takes the operands and then the states, and gives the results and then the new states.
+    """
+
+    origin: Origin
+    operands: Sequence[str]
+    """Names the inputs that are neither variables nor constants. The constants are in their records."""
+    states: Sequence[str]
+    results: Sequence[str]
+    """Each of these is made by an Identity, so that no later node depends on a value within the layer."""

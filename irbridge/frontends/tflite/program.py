@@ -8,6 +8,7 @@ from functools import cache
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.tflite.passthrough import RecurrentLayer
 from irbridge.formats.tflite.records import ABSENT, ModelRecord, Operator, Subgraph, TensorRecord
 from irbridge.ir.names import UniqueNames
 
@@ -46,6 +47,7 @@ class Program:
         """Lists the subgraphs that run once, before the first call."""
         self.hybrid_nodes: list[str] = []
         """Names the nodes whose kernels quantise a float input on each call."""
+        self.recurrent_layers: list[RecurrentLayer] = []
         self.operators_read = 0
         self.names = cache(lambda index: _tensor_names(file.subgraphs[index]))
         self._scan(entry, ())

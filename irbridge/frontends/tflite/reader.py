@@ -172,6 +172,7 @@ class _ModelReader:
             associated_files=self.file.associated_files,
             described_inputs=[self.record.input(name).name for name in self.inputs],
             described_outputs=[self.record.output(name).name for name in self.outputs],
+            recurrent_layers=self.program.recurrent_layers,
         )
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from irbridge import limits, ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
-from irbridge.formats.tflite.passthrough import ForeignOperator
+from irbridge.formats.tflite.passthrough import ForeignOperator, RecurrentLayer
 from irbridge.formats.tflite.records import ABSENT, DTYPES, FLEXIBLE, Operator, Quantization, TensorRecord
 from irbridge.formats.tflite.schema import SCHEMA
 from irbridge.frontends.custom_rules import CUSTOM_RULES, apply_custom_rule, way_to_define
@@ -24,6 +26,9 @@ from irbridge.frontends.tflite.sparsity import densified
 from irbridge.ir import Origin, TensorType, Value
 from irbridge.ir.types import UNKNOWN_TYPE, require
 
+_RECURRENT = {"SVDF"} | {
+    f"{kind}{cell}" for kind in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_") for cell in ("RNN", "LSTM")
+}
 _WAYS_OUT = {"edgetpu-custom-op": "use the model from before the Edge TPU compiler"}
 _COMPLEX_AT_RUN_TIME = "a complex tensor is needed at run time, and only real ones are supported"
 
@@ -112,7 +117,11 @@ class SubgraphReader:
         outputs = [tensor for tensor in operator.outputs if not self.is_handle(tensor)]
         call.output_records = [self.subgraph.tensors[tensor] for tensor in outputs]
         try:
+            layer = self._recurrent_layer(call)
             results = self._results(call)
+            if layer:
+                self.program.recurrent_layers.append(layer)
+                results = [self.b.append(ops.Identity(), [y], [y.type])[0] for y in results]
         except UnsupportedError as error:
             self.b.origin = origin
             results = self._opaque(call, str(error))
@@ -122,6 +131,36 @@ class SubgraphReader:
                 self.variables[self.index, tensor] = value
             else:
                 self.values[tensor] = self.scope.define(self.names[tensor], value)
+
+    def _recurrent_layer(self, call: Call) -> RecurrentLayer | None:
+        """Describes a recurrent operator for the writer of TFLite, if it can be copied apart from the rest."""
+        operator = call.operator
+        if (
+            self.index != self.program.entry
+            or operator.code not in _RECURRENT
+            or (DOMAIN, operator.code) in CUSTOM_RULES
+        ):
+            return None
+        records = [(tensor, x) for tensor, x in zip(operator.inputs, call.input_records) if x]
+        variables = [tensor for tensor, x in records if x.is_variable]
+        are_private = all((self.index, tensor) in self.variables and self._uses[tensor] == 1 for tensor in variables)
+        if not (variables and are_private and all(_is_plain(x) for _, x in records)):
+            return None
+        return RecurrentLayer(
+            operator=operator,
+            inputs=call.input_records,
+            outputs=call.output_records,
+            intermediates=call.intermediate_records,
+            origin=self.b.origin,
+            operands=[self.value(tensor).name for tensor, x in records if x.data is None and not x.is_variable],
+            states=[self.value(tensor).name for tensor in variables],
+            results=[self.names[tensor] for tensor in operator.outputs],
+        )
+
+    @cached_property
+    def _uses(self) -> Counter[int]:
+        mentioned = (tensor for each in self.subgraph.operators for tensor in (*each.inputs, *each.outputs))
+        return Counter((*mentioned, *self.subgraph.outputs))
 
     def _results(self, call: Call) -> Sequence[Value]:
         operator = call.operator
@@ -165,3 +204,9 @@ class SubgraphReader:
             return UNKNOWN_TYPE
         shape = record.shape_signature or record.shape
         return TensorType(DTYPES[record.type], tuple(self.b.new_symbol() if n == FLEXIBLE else n for n in shape))
+
+
+def _is_plain(record: TensorRecord) -> bool:
+    """Says whether a tensor's record refers to no other tensor, and holds no initial value of a variable."""
+    is_blockwise = record.quantization and record.quantization.blockwise
+    return not (record.sparsity or is_blockwise or (record.is_variable and record.data))

@@ -50,12 +50,26 @@ def accumulator(dtype, initial=None):
 
 
 @pytest.mark.parametrize("start", [0, 5])
-@pytest.mark.parametrize("dtype", [dtypes.FLOAT16, dtypes.INT8], ids=str)
+@pytest.mark.parametrize("dtype", [dtypes.FLOAT16, dtypes.INT8, dtypes.INT32], ids=str)
 def test_state_persists_from_its_initial_value(dtype, start, tmp_path):
     irbridge.save(accumulator(dtype, ArrayTensor(np.full(2, start), dtype)), tmp_path / "m.mlpackage")
     state = {}
     calls = [coreml_runtime.run(tmp_path / "m.mlpackage", {"x": np.array([1, -5])}, state)["y"] for _ in range(3)]
     np.testing.assert_array_equal(calls, start + np.array([[1, -5], [2, -10], [3, -15]]))
+
+
+@pytest.mark.parametrize("dtype", [dtypes.INT16, dtypes.UINT16, dtypes.INT32], ids=str)
+def test_an_integer_state_is_exact_over_its_whole_range(dtype, tmp_path):
+    (low, high), path, b = dtype.range, tmp_path / "m.mlpackage", Builder()
+    numbers = np.array([[low, high, 0, 2047], [low + 1, high - 1, 2048, 2049], [low + 2049, 4095, 1, 30001]])
+    x, earlier = (b.input(TensorType(dtype, (3, 4)), name) for name in ("x", "earlier"))
+    initial = ArrayTensor(numbers[::-1], dtype)
+    delay = Model(b.finish([earlier, x]), [Port("x")], [Port("y")], [State("earlier", initial)])
+    assert irbridge.convert(delay, path, verify=True).verification
+    state = {}
+    calls = [coreml_runtime.run(path, {"x": numbers}, state)["y"] for _ in range(2)]
+    np.testing.assert_array_equal(calls, [numbers[::-1], numbers])
+    assert irbridge.load(path).graph.inputs[1].type == earlier.type
 
 
 def test_state_is_not_rounded_unasked(tmp_path):

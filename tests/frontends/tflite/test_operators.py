@@ -46,6 +46,23 @@ def test_an_integer_recurrent_layer_saturates_where_its_kernel_does(name):
     assert_reads_as_litert(cases.INTEGER_RECURRENT[name], calls=3, steps=2)
 
 
+@pytest.mark.parametrize(("steps", "clip", "count"), [(1, 10.0, 1), (2, 10.0, 0), (1, 3.0, 0)])
+def test_a_cell_clip_leaves_the_lstm_whole_where_it_only_bounds_the_state(tmp_path, steps, clip, count):
+    """With its input and forget gates open, the cell gains 1 in each step, and meets the clip."""
+    weights, states = cases.lstm_operands()
+    weights[11:14] = [constant(np.full(4, 30, np.float32))] * 3
+    net = single("UNIDIRECTIONAL_SEQUENCE_LSTM", floats(3, steps, 5), *weights, *states, cell_clip=clip, **cases.TANH)
+    path = tmp_path / "m.onnx"
+    assert irbridge.convert(net.content(), path).result.operators.get("LSTM", 0) == count
+    cell = irbridge.load(net.content()).states[1].name
+    y, _, new_cell = on_onnx_runtime(path, net.feeds)
+    assert_close([y], on_litert(net.content(), net.feeds))
+    np.testing.assert_allclose(new_cell, steps, rtol=1e-5)
+    _, _, new_cell = on_onnx_runtime(path, net.feeds | {cell: np.full((3, 4), clip, np.float32)})
+    np.testing.assert_array_equal(new_cell, clip)
+    assert_reads_as_litert(net, calls=12)
+
+
 def test_the_places_after_the_last_detection_are_zeros():
     net = cases.postprocess(least=0.975)
     got, want = on_irbridge(net.content(), net.feeds), on_litert(net.content(), net.feeds, kernels="AUTO")

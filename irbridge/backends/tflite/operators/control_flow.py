@@ -1,4 +1,4 @@
-"""Branches and loops, which call subgraphs, and the custom operators of a TFLite source."""
+"""Branches and loops, which call subgraphs, and the operators that are copied from a TFLite source."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from irbridge.backends.tflite.draft import Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.rules import RULES, Site
-from irbridge.formats.tflite.passthrough import ForeignOperator
-from irbridge.formats.tflite.records import TensorRecord
+from irbridge.formats.tflite.passthrough import ForeignOperator, RecurrentLayer
+from irbridge.formats.tflite.records import DTYPES, TensorRecord
 from irbridge.ir import Dim, Graph, Value
 from irbridge.ir.dtypes import INT32
 from irbridge.lowering.by_op import Priority
@@ -68,7 +68,7 @@ def loop(w: GraphWriter, op: ops.While, *initial: Value) -> list[Wire]:
 @RULES.rejects(ops.Opaque, priority=Priority.TENSORS)
 def _foreign_form(at: Site, op: ops.Opaque, *operands: Value) -> str | None:
     is_held = all(CARRIERS.get(value.dtype) is value.dtype for value in (*operands, *at.node.outputs))
-    is_copied = op.format == "tflite" and op.payload and is_held and not op.payload.content.intermediates
+    is_copied = op.format == "tflite" and op.payload and is_held
     return None if is_copied else op.cause or "an operand's type is not known"
 
 
@@ -77,11 +77,45 @@ def foreign(w: GraphWriter, op: ops.Opaque, *operands: Value) -> list[Wire]:
     """Its operands and results keep the scales that the source gave them."""
     assert op.payload is not None
     source: ForeignOperator = op.payload.content
+    if isinstance(source, RecurrentLayer):
+        return _recurrent_layer(w, source, operands)
     given = map(w.get, operands)
     inputs = [_as_declared(w, next(given), record) if record else None for record in source.inputs]
+    return _copy(w, "CUSTOM", source, inputs)
+
+
+def _copy(w: GraphWriter, code: str, source: ForeignOperator, inputs: Sequence[Wire | None]) -> list[Wire]:
     results = [Wire(dtype=y.dtype, shape=y.shape, scaling=_scaling(r)) for y, r in zip(w.node.outputs, source.outputs)]
-    w.add_operator("CUSTOM", inputs, results).foreign = source.operator
+    operator = w.add_operator(code, inputs, results)
+    operator.foreign, operator.intermediates = source.operator, source.intermediates
     return results
+
+
+def _recurrent_layer(w: GraphWriter, layer: RecurrentLayer, operands: Sequence[Value]) -> list[Wire]:
+    computed, states = iter(operands), iter(layer.states)
+
+    def wire(record: TensorRecord) -> Wire:
+        if record.data is None and not record.is_variable:
+            return _as_declared(w, w.get(next(computed)), record)
+        return Wire(
+            dtype=DTYPES[record.type],
+            shape=tuple(record.shape),
+            name=next(states) if record.is_variable else record.name,
+            data=record.data,
+            scaling=_scaling(record),
+            is_variable=record.is_variable,
+        )
+
+    inputs = [wire(record) if record else None for record in layer.inputs]
+    return [*_copy(w, layer.operator.code, layer, inputs), *(x for x in inputs if x and x.is_variable)]
+
+
+def is_updated_in_place(new_state: Value) -> bool:
+    """Says whether a state is a variable tensor of a recurrent layer, which needs no operator to read or write it."""
+    op = new_state.made_by(ops.Opaque)
+    if not (op and op.payload and isinstance(layer := op.payload.content, RecurrentLayer) and new_state.producer):
+        return False
+    return new_state in new_state.producer.outputs[len(layer.results) :]
 
 
 def _scaling(record: TensorRecord) -> Scaling | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -135,16 +136,23 @@ class _Lstm:
     def run(self, x: Value) -> Value:
         call, b, positions = self.call, self.call.b, (self.states, self.states + 1)
         states = [_state(call, position, x.shape[1]) for position in positions]
-        has_extras = self.peepholes or self.norms or self.projection or call.options["cell_clip"] > 0
+        clip = call.options["cell_clip"]
+        has_extras = self.peepholes or self.norms or self.projection or (clip > 0 and not self._clips_only_state(x))
         if self.gates == _GATES and not (has_extras or self.is_integer):
             op = ops.Lstm(_GATES, cell_activation=self.activation, output_activation=self.activation)
             y, *last = b.emit(op, x, self.weight, self.recurrence, self.bias, *states)
+            last[1] = _clipped(b, last[1], clip)
         else:
             projected = b.apply(ops.Linear(), x, self.weight, *([] if self.norms else [self.bias]))
             y, *last = scan(b, projected if self.norms else self._sums(b, projected), states, self._step)
         for position, value in zip(positions, last):
             _update(call, position, value)
         return y
+
+    def _clips_only_state(self, x: Value) -> bool:
+        """Within one step, the clipped cell reaches the result only through tanh, which may be 1 at the clip."""
+        saturates = np.float32(math.tanh(self.call.options["cell_clip"])) == 1 and x.dtype.bits <= 32
+        return bool(x.shape[0] == 1 and self.activation == ops.Tanh() and saturates)
 
     def _sums(self, b: Builder, x: Value) -> Value:
         return _rounded(b, x, _GATE_SUMS) if self.is_integer else x
