@@ -6,7 +6,7 @@ import pytest
 import irbridge
 from irbridge.verify.sessions import Session
 from tests.frontends.tflite.cases import TANH, stored
-from tests.frontends.tflite.models import Net, constant, fed, integers, single, variable
+from tests.frontends.tflite.models import Net, constant, fed, floats, integers, single, variable
 
 STEPS = ("INT8", 0.05, 0)
 
@@ -24,7 +24,7 @@ def deep_network(*, picks):
     best = net.op(
         "ARG_MAX", net.op("RESHAPE", x, [400, 16], results=[STEPS]), [0], results=["INT32"], output_type="INT32"
     )
-    net.op("GATHER", constant(np.linspace(0, 1, 400, dtype=np.float32)), best)
+    net.op("GATHER", constant(floats(400)), best)
     return net.content()
 
 
