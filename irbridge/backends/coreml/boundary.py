@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from irbridge.backends.coreml import versions
 from irbridge.backends.coreml.storage import MAX_RANK
 from irbridge.build.builder import Builder
 from irbridge.errors import Problem, Remedy, UnsupportedError, quoted
+from irbridge.formats.coreml import integer_states
 from irbridge.formats.coreml.types import ARRAY_CODES
-from irbridge.ir import Model, Port, State, TensorType, Value, dims
+from irbridge.ir import DType, Model, Port, State, TensorType, Value, dims
 from irbridge.ir.dtypes import FLOAT16, UNKNOWN
 from irbridge.ir.graph import Origin
-from irbridge.passes.boundary import Adapter, adapt_inputs
+from irbridge.ir.model import STARTED_STATE
+from irbridge.passes.boundary import Adapter, adapt_inputs, adapt_output
 
 
 def problems(model: Model, ios: int) -> Iterator[Problem]:
@@ -56,6 +59,23 @@ def keep_port_type(model: Model, port: Port) -> None:
     model.notes = [note for note in model.notes if note[:2] != ("retyped", f"input {quoted(port.name)}")]
 
 
+def split_integer_states(model: Model) -> dict[str, DType]:
+    """Turns each integer state that float16 cannot hold into digits. Returns the types that those states had."""
+    graph, split = model.graph, {}
+    for index, (state, x) in enumerate(zip(model.states, graph.inputs[len(model.inputs) :])):
+        if not integer_states.needs_digits(x.dtype):
+            continue
+        split[state.name], held = x.dtype, integer_states.type_of_digits(x.type)
+        adapt_inputs(graph, {len(model.inputs) + index: (held, partial(integer_states.from_digits, dtype=x.dtype))})
+        adapt_output(graph, len(model.outputs) + index, integer_states.to_digits)
+        if state.initial is not None:
+            b = Builder()
+            initial = b.dense(integer_states.to_digits(b, b.constant(state.initial)))
+            model.states[index] = state._replace(initial=initial.const if initial else None)
+        model.note("retyped", f"state {quoted(state.name)}", f"{x.type} is held exactly, as digits in {held}")
+    return split
+
+
 def start_states_at_zero(model: Model) -> None:
     """Core ML's states begin as zeros. One more state says whether the others have been written yet."""
     graph, first = model.graph, len(model.inputs)
@@ -66,7 +86,7 @@ def start_states_at_zero(model: Model) -> None:
     }
     if not initials:
         return
-    started = Value(TensorType(FLOAT16, (1,)), "started")
+    started = Value(TensorType(FLOAT16, (1,)), STARTED_STATE)
 
     def restore(index: int) -> tuple[TensorType, Adapter]:
         def adapter(b: Builder, stored: Value) -> Value:
@@ -78,5 +98,5 @@ def start_states_at_zero(model: Model) -> None:
     adapt_inputs(graph, {index: restore(index) for index in initials})
     graph.inputs.append(started)
     graph.outputs.append(Builder().constant([1], FLOAT16))
-    model.states = [*(State(state.name) for state in model.states), State("started")]
-    model.note("warning", "state 'started'", "was added, since Core ML's states have no initial values")
+    model.states = [*(State(state.name) for state in model.states), State(STARTED_STATE)]
+    model.note("warning", f"state {quoted(STARTED_STATE)}", "was added, since Core ML's states have no initial values")
