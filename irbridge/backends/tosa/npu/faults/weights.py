@@ -62,6 +62,6 @@ def _with_idle_taps(b: Rewriter, node: Node, counts: tuple[int, int]) -> Value:
     added = (*[0] * (x.rank - 4), *counts)
     first = 0 if conv.layout is ops.Layout.DEPTHWISE_LAST else 1
     widths = [(0, 0)] * first + [(0, count) for count in added] + [(0, 0)] * (2 - first)
-    larger = b.constant(np.pad(weight.array(), widths, constant_values=others[1].scalar()), weight.dtype)
+    larger = b.constant(np.pad(weight.array(), widths, constant_values=others[1].array().item()), weight.dtype)
     pads = tuple((start, end + n * step) for (start, end), n, step in zip(fixed_pads(conv), added, conv.dilations))
     return b.append(node.op.replace(conv=conv.replace(pads=pads)), (x, larger, *others), [node.output.type])[0]
