@@ -46,7 +46,7 @@ class Emitter:
     """
 
     keeps_types = False
-    """Whether other nodes already rely on the symbols that ops define, so that such ops must not be folded."""
+    """This is set if other nodes already rely on the symbols that ops define, so that such ops must not be folded."""
 
     def __init__(self, *, literal: bool = False, symbols: SymbolNames | None = None) -> None:
         self.literal, self.symbols = literal, symbols or SymbolNames()

@@ -1,4 +1,4 @@
-"""The samples that the quantiser calibrates on, and the runtime that it runs them on."""
+"""Provides the samples that the quantiser calibrates on, and the runtime that runs them."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def _with_first_tokens(x: Array) -> Array:
 
 
 class _Program:
-    """ONNX Runtime where it is installed and can run the graph. Else the evaluator, whose errors name the node."""
+    """Runs a graph on ONNX Runtime where that can, and else on the evaluator, whose errors name the node."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._session = graph, None

@@ -14,7 +14,7 @@ from irbridge.ir.dtypes import BOOL
 
 Uses = list[tuple[Node, int]]
 _POSITIVE_ONLY = (ops.Log, ops.Sqrt, ops.Rsqrt, ops.Pow)
-_SMALL_OPERAND = (ops.ShiftLeft, ops.ShiftRight, ops.LogicalShiftRight, ops.Div, ops.FloorDiv, ops.Mod, ops.Remainder)
+_SHIFTS = (ops.ShiftLeft, ops.ShiftRight, ops.LogicalShiftRight)
 _PASSING = (ops.Movement, ops.Cast, ops.Bitcast, ops.Select, ops.Minimum, ops.Maximum)
 SLIDING = (ops.Conv, ops.IntegerConv, ops.MaxPool, ops.AvgPool, ops.Stft)
 _LONGEST = 1 << 16
@@ -98,11 +98,7 @@ def _index_bound(uses: Uses, sizes: Mapping[str, int]) -> int | None:
     bounds: list[Dim] = []
     for node, position in uses:
         if isinstance(node.op, ops.Indexing) and position == 1:
-            data, first = node.inputs[0], getattr(node.op, "batch_dims", 0)
-            if isinstance(node.op, ops.GatherND | ops.ScatterND):
-                bounds += data.shape[first : first + dims.fixed(node.inputs[1].shape[-1])]
-            else:
-                bounds.append(data.shape[getattr(node.op, "axis", 1)])
+            bounds += node.op.indexed_sizes(node.inputs[0].shape, node.inputs[1].shape)
     known = [size for size in (dims.substitute(bound, sizes) for bound in bounds) if isinstance(size, int)]
     return max(min(known), 1) if known else 1 if bounds else None
 
@@ -133,7 +129,8 @@ def _sample(
     if port.image:
         return rng.integers(0, 256, shape)
     if dtype.is_integer:
-        is_small = dtype.bits > 16 or any(isinstance(node.op, _SMALL_OPERAND) and at == 1 for node, at in uses)
+        is_amount = any(at == 1 and (node.op.is_division or isinstance(node.op, _SHIFTS)) for node, at in uses)
+        is_small = dtype.bits > 16 or is_amount
         low, high = (1, 7) if is_small else dtype.range
         return rng.integers(low, min(high, dtype.range[1]) + 1, shape)
     return _floats(rng, shape, uses)

@@ -172,9 +172,7 @@ def _writing_for(part: Part, options: WriteOptions, choice: _Choice) -> WriteOpt
     if options.quantize and options.calibration is None:
         model.note("warning", subject, f"stays float, since {Remedy('calibration')} has no samples for it")
         return options.replace(quantize=None)
-    if options.calibration is not None and not set(model.graph.inputs[len(model.inputs) :]).isdisjoint(
-        model.graph.outputs
-    ):
+    if options.calibration is not None and not set(model.state_values).isdisjoint(model.graph.outputs):
         raise UnsupportedError(
             f"{subject} reads a state that another function fills, which samples of its inputs leave empty; "
             f"give {Remedy('calibration')} no samples for it"

@@ -33,7 +33,7 @@ def _check_shared_states(functions: Sequence[Function]) -> None:
     """States of one name are one state."""
     seen: dict[str, tuple[str, TensorType]] = {}
     for name, model, _ in functions:
-        for state, x in zip(model.states, model.graph.inputs[len(model.inputs) :]):
+        for state, x in zip(model.states, model.state_values):
             owner, type = seen.setdefault(state.name, (name, x.type))
             if type != x.type:
                 raise UnsupportedError(

@@ -1,4 +1,4 @@
-"""The reference evaluator, which runs a graph with NumPy."""
+"""Runs a graph with NumPy, as the reference for what it means."""
 
 from __future__ import annotations
 

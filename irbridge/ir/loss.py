@@ -1,4 +1,7 @@
-"""What quantising a model cost. Ratios of signal to noise are in decibels; None means that there was no noise."""
+"""Records what quantising a model cost.
+
+Ratios of signal to noise are in decibels; None means that there was no noise.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ if TYPE_CHECKING:
     from irbridge.ir.model import Model
 
 LOSSY_KEY = "irbridge.lossy"
-"""In `Model.metadata`: the lossy options that made the model, such as "quantize=int8 weights=int4"."""
+"""This key of `Model.metadata` lists the lossy options that made the model, such as "quantize=int8 weights=int4"."""
 
 
 def lossy_options(model: Model) -> list[str]:
@@ -76,15 +79,15 @@ class Widening:
 class LayerLoss(NamedTuple):
     node: str
     operator: str
-    """Empty for an input."""
+    """This is empty for an input."""
     snr_db: float
-    """Of the worst output, when this layer alone is quantised."""
+    """This is the ratio of signal to noise of the worst output, when this layer alone is quantised."""
 
 
 class Quantization(NamedTuple):
     activations: str
     samples: int
-    """How many of the calibration samples the outputs were compared on."""
+    """The outputs were compared on this many of the calibration samples."""
     outputs: tuple[OutputLoss, ...]
     costliest_layers: tuple[LayerLoss, ...]
     widened: tuple[Widening, ...] = ()
@@ -98,10 +101,10 @@ class Quantization(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """Of the written model against the float one, as `verify` measured it."""
+    """Holds the loss of the written model against the float one, as `verify` measured it."""
 
     data: str
-    """Which samples: "given", "calibration" or "seeded"."""
+    """This says which samples were used: "given", "calibration" or "seeded"."""
     samples: int
     outputs: tuple[OutputLoss, ...]
 

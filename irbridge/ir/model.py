@@ -33,7 +33,7 @@ class Pixels:
 
     @property
     def is_identity(self) -> bool:
-        """Whether the original input took the same pixels, so that nothing is normalised."""
+        """Says whether the original input took the same pixels, so that nothing is normalised."""
         return not any(self.mean) and set(self.std) == {1 / 255}
 
 

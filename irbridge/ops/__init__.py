@@ -1,4 +1,4 @@
-"""The op set that all formats share, with one module for each family of ops.
+"""Defines the op set that all formats share, with one module for each family of ops.
 
 Each op is a class with its attributes, its type rule and its meaning in NumPy. Start with `elementwise.py`.
 """

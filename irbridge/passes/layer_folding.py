@@ -42,7 +42,7 @@ def with_factor(b: Rewriter, y: Value, parameter: Value, kind: type[Op] = ops.Co
 
 def _layer_axis(b: Rewriter, y: Value) -> int | None:
     """Returns the channel axis of a float convolution's or linear layer's result, if nothing else uses the result."""
-    op = y.producer.op if y.producer else None
+    op = y.op
     if not isinstance(op, ops.Convolution | ops.Linear) or y.dtype is not y.operands[0].dtype or not b.is_used_once(y):
         return None
     return y.rank - 1 if isinstance(op, ops.Linear) else op.channel_axis

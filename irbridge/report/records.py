@@ -68,7 +68,7 @@ class Report:
         """With `quantize`, this is the loss against the float model on the calibration samples."""
         self.verification: Verification | None = None
         self.npu_verification: Verification | None = None
-        """With `verify` and `npu`, where Vela is installed: the result against the command stream compiled from it."""
+        """With `verify` and `npu`, this compares the result with its command stream, where Vela is installed."""
         self.npu_estimate: NpuEstimate | None = None
         """Vela's estimate for that command stream."""
         self.functions: dict[str, Report] = {}

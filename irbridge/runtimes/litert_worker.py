@@ -1,4 +1,7 @@
-"""The child process in which LiteRT runs. It answers pickled requests on its standard streams until they close."""
+"""This is the child process in which LiteRT runs.
+
+It answers pickled requests on its standard streams until they close.
+"""
 
 import os
 import pickle

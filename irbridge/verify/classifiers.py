@@ -44,7 +44,7 @@ def wrong_choice(model: Model, results: Sequence[Array]) -> str | None:
     if scores is None or not labels or (scores.size, chosen.size) != (len(labels), 1):
         return None
     scores = scores.astype(np.float64)
-    codes = np.arange(len(labels)) if isinstance(labels[0], str) else np.array(labels)
-    if np.isnan(scores).any() or chosen[0] in codes[np.isclose(scores, scores.max(), _TIE, 0)]:
+    classes = np.arange(len(labels)) if isinstance(labels[0], str) else np.array(labels)
+    if np.isnan(scores).any() or chosen[0] in classes[np.isclose(scores, scores.max(), _TIE, 0)]:
         return None
     return f"in {model.label} it is not the most probable class, {quoted(labels[scores.argmax()])}"

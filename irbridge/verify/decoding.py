@@ -1,4 +1,4 @@
-"""Compare a decoder that passes its cache in and out with one that holds it as state."""
+"""Compares a decoder that passes its cache in and out with one that holds it as state."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def verify_decoders(a: Side, b: Side, options: VerifyOptions, trace: bool) -> Ve
 
 def _with_read_states_as_inputs(held: Model, plain: Model) -> Model:
     """A state that another function fills, and that this one leaves as it is, is an input of the plain model."""
-    old, new = held.graph.inputs[len(held.inputs) :], held.graph.outputs[len(held.outputs) :]
+    old, new = held.state_values, held.graph.outputs[len(held.outputs) :]
     read = [index for index in range(len(old)) if look_through(new[index], ops.Cast, ops.Identity) is old[index]]
     kept = [index for index in range(len(old)) if index not in read]
 

@@ -1,4 +1,4 @@
-"""Name the node at which two models part.
+"""Names the node at which two models part.
 
 A tensor of A may lack a match in B merely because B fuses it away. So only unmatched tensors count from which
 a path of unmatched tensors leads to an output that differs.

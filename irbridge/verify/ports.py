@@ -1,4 +1,4 @@
-"""Pair the ports of two models, and carry data from one port's convention to the other's."""
+"""Pairs the ports of two models, and carries data from one port's convention to the other's."""
 
 from __future__ import annotations
 

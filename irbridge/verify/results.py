@@ -1,4 +1,4 @@
-"""The records in which a verification reports what it found."""
+"""Defines the records in which a verification reports what it found."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Divergence:
     node: str
     operator: str
     kind: str
-    """"step" if the error jumps at this node, or "drift" if it has been growing on the way.
+    """This is "step" if the error jumps at this node, or "drift" if it has been growing on the way.
 
     It is "compiled" for the first node whose command stream gives other values. The errors are then 1 and 0.
     """

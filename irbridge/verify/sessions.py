@@ -1,4 +1,4 @@
-"""Run a model on its format's own runtime where that is installed, else on our evaluator."""
+"""Runs a model on its format's own runtime where that is installed, else on our evaluator."""
 
 from __future__ import annotations
 
@@ -91,7 +91,10 @@ class Session:
         return evaluate_model(self.model, with_warmed_states(self.model, inputs))[shown:]
 
     def run_optimized(self, inputs: list[Array]) -> list[Array] | None:
-        """Like `run`, but with the runtime's default settings. None if `run` has those already, or is the evaluator."""
+        """Runs the model as `run` does, but with the runtime's default settings.
+
+        None if `run` has those already, or is the evaluator.
+        """
         runtime = self._runtime
         if runtime is None or runtime.load_optimized is None:
             return None
@@ -109,7 +112,7 @@ class Session:
 
 def is_compiled(model: Model) -> bool:
     """Tells whether the model holds a command stream for an NPU, which shows none of its inner tensors."""
-    return any(isinstance(node.op, ops.Compiled) for node in model.graph.walk())
+    return model.graph.has(ops.Compiled)
 
 
 def with_warmed_states(model: Model, inputs: list[Array]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""Run two models on the same samples, and compare."""
+"""Runs two models on the same samples, and compares their results."""
 
 from __future__ import annotations
 
@@ -177,7 +177,7 @@ class _Verifier:
         return compare_outputs(self.a, self.b, expected, actual, self.tolerance, self.options)
 
     def _examined(self, results: Arrays, trial: Trial) -> list[OutputComparison]:
-        """Look inside the models, where their outputs alone would miss a fault or see one in a near tie."""
+        """Looks inside the models, where their outputs alone would miss a fault or see one in a near tie."""
         if is_compiled(self.b):
             self.tolerance = tolerance_beside(self.sessions[0], self.tolerance)
             return self._compared(*results)

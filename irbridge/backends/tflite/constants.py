@@ -1,4 +1,4 @@
-"""The form in which a constant lies in the file, which may be narrower than the type that operators get it in."""
+"""Chooses the type in which a constant lies in the file, which may be narrower than the one that operators get."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the few element types that TFLite's kernels take stand for all the others."""
+"""Says how the few element types that TFLite's kernels take stand for all the others."""
 
 from __future__ import annotations
 

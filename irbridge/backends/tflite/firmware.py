@@ -1,4 +1,4 @@
-"""What firmware needs to run a model: which operators it must register, and which of them TFLite Micro lacks."""
+"""Finds which operators firmware must register to run a model, and which of them TFLite Micro lacks."""
 
 from __future__ import annotations
 

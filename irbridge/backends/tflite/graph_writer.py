@@ -27,9 +27,9 @@ class GraphWriter:
     """Writes one subgraph. An operator gets each `Value` among its inputs in the carrier of that value's type."""
 
     node: Node
-    """Is the node that is being written."""
+    """This is the node that is being written."""
     scaling: Scaling | None = None
-    """Is that of the node's result."""
+    """This is the scaling of the node's result."""
 
     def __init__(self, dialect: Dialect, name: str, graph: Graph, *, is_nested: bool = False) -> None:
         self.dialect, self.graph, self.draft = dialect, graph, DraftGraph(name=name)

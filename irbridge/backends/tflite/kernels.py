@@ -1,4 +1,4 @@
-"""The element types and ranks that LiteRT's kernels take, where the values are not quantised.
+"""Lists the element types and ranks that LiteRT's kernels take, where the values are not quantised.
 
 An operator that is not listed takes every carrier. A test holds the table against LiteRT.
 """

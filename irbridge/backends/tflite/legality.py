@@ -1,4 +1,4 @@
-"""The limits of all ops: their types and ranks. Each op's own rules are in `operators`."""
+"""States the limits of all ops: their types and ranks. Each op's own rules are in `operators`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The rules of TFLite as a target. `legality` has those for all ops, and the modules in `operators` the others."""
+"""Holds the rules of TFLite as a target.
+
+`legality` has those for all ops, and the modules in `operators` the others.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ class Dialect(NamedTuple):
     """Says what runs the result, where that decides between forms."""
 
     integer_ports: bool = False
-    """Is set when the result is meant for firmware, which runs TFLite Micro."""
+    """This is set when the result is meant for firmware, which runs TFLite Micro."""
     npu: str | None = None
-    """Names the Ethos-U unit that Vela will compile the result for."""
+    """This names the Ethos-U unit that Vela will compile the result for."""
 
 
 RULES = rules.TargetRules[Dialect]()

@@ -1,4 +1,4 @@
-"""Symbolic dimensions, computed in the subgraph. Each is an int32 vector of one element.
+"""Computes symbolic dimensions in the subgraph. Each is an int32 vector of one element.
 
 LiteRT evaluates these operators while it allocates tensors, so they leave the other tensors' sizes static.
 """

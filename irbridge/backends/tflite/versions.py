@@ -1,4 +1,4 @@
-"""The lowest version of each operator that has the types and the features in use.
+"""Finds the lowest version of each operator that has the types and the features in use.
 
 A runtime refuses a version that is newer than itself, so a higher one would only shut older runtimes out.
 The numbers are those of LiteRT's `op_version.cc`.

@@ -1,4 +1,4 @@
-"""A compact notation for the facts of a FlatBuffer schema."""
+"""Defines a compact notation for the facts of a FlatBuffer schema."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""A TFLite file as an array in C source, which is how firmware without a file system holds its model."""
+"""Reads and writes a TFLite file as an array in C source, as firmware without a file system holds its model."""
 
 import re
 import tempfile

@@ -1,4 +1,4 @@
-"""The description of a model that TFLite's Task Library reads, and the archive of files that comes with it.
+"""Handles the description of a model that TFLite's Task Library reads, and the archive of files that comes with it.
 
 The description is a FlatBuffer in a metadata entry. Its labels and vocabularies are a zip archive at the file's end.
 """
@@ -32,7 +32,7 @@ SCHEMA = Schema(
         "File": "name:string description:string type:FileType",
     },
 )
-"""Has only the leading fields and members of each table and enum, as far as irbridge uses them."""
+"""This schema has only the leading fields and members of each table and enum, as far as irbridge uses them."""
 
 
 def read_archive(file: BinaryIO) -> dict[str, bytes]:

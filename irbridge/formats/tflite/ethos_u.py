@@ -1,4 +1,4 @@
-"""What Arm's Vela compiler stores for an Ethos-U NPU: a command stream, its constants, and where its tensors lie."""
+"""Reads what Arm's Vela compiler stores for an Ethos-U NPU: a command stream, its constants and its tensors' places."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Placement:
 
 @dataclass(kw_only=True, frozen=True, eq=False)
 class Program:
-    """All that the driver needs for one run of the NPU."""
+    """Holds all that the driver needs for one run of the NPU."""
 
     stream: CommandStream
     constants: Tensor | None

@@ -1,4 +1,4 @@
-"""What the reader keeps of a source, so that the TFLite writer can carry over what the IR has no meaning for."""
+"""Holds what the reader keeps of a source, so that the writer can carry over what the IR has no meaning for."""
 
 from __future__ import annotations
 

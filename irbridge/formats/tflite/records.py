@@ -1,4 +1,4 @@
-"""A TFLite file as plain records. Operators, subgraphs and signatures refer to tensors by their index."""
+"""Holds a TFLite file as plain records. Operators, subgraphs and signatures refer to tensors by their index."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from irbridge.ir.tensors import Tensor
 ABSENT = -1
 """The index of an optional operand that is left out."""
 FLEXIBLE = -1
-"""In a shape signature, the size of an axis that may change at run time."""
+"""In a shape signature, this stands for the size of an axis that may change at run time."""
 
 _NUMERIC_TYPES = """BOOL INT2 INT4 INT8 INT16 INT32 INT64 UINT4 UINT8 UINT16 UINT32 UINT64
                     FLOAT8_E4M3FN FLOAT8_E5M2 BFLOAT16 FLOAT16 FLOAT32 FLOAT64"""

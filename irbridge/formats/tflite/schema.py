@@ -1,4 +1,4 @@
-"""The facts of TFLite's wire format: its operators' numbers, its tables and their fields.
+"""Lists the facts of TFLite's wire format: its operators' numbers, its tables and their fields.
 
 A union's member is named after its table. An option table goes by the stem of its name, such as `Conv2D`.
 """

@@ -1,4 +1,4 @@
-"""The pass: it measures, plans, and then puts each node that fits float16 between casts, most of which cancel."""
+"""This pass measures, plans, and then puts each node that fits float16 between casts, most of which cancel."""
 
 from __future__ import annotations
 

@@ -226,7 +226,7 @@ def _write_to_state(model: Model, step: Model, names: Sequence[str], capacity: i
     sizes = dict.fromkeys(dims.symbols_in([count]), tokens)
     arguments = [b.input(x.type.with_shape(dims.substitute(n, sizes) for n in x.shape), x.name) for x in old.inputs]
     results, updated = dict(zip(model.output_names, Replay().run(b, old, arguments))), []
-    for name, held in zip(names, step.graph.inputs[len(step.inputs) :], strict=True):
+    for name, held in zip(names, step.state_values, strict=True):
         b.origin, state, made = Origin(name), b.input(held.type, held.name), results.pop(name)
         axes = tuple(axis for axis, pair in enumerate(zip(made.shape, state.shape)) if pair[0] != pair[1])
         if made.rank != state.rank or [made.shape[axis] for axis in axes] not in ([], [tokens]):

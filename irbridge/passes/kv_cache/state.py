@@ -1,4 +1,4 @@
-"""The pass that turns a decoder's pasts and presents into states, and removes its mask."""
+"""This pass turns a decoder's pasts and presents into states, and removes its mask."""
 
 from __future__ import annotations
 

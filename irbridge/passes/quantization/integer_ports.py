@@ -1,4 +1,4 @@
-"""Make the quantised tensors next to a model's float inputs and outputs the inputs and outputs themselves."""
+"""Makes the quantised tensors next to a model's float inputs and outputs the inputs and outputs themselves."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The last steps of every operation: the output's zero point, clipping, and a lookup table or a built-in function."""
+"""Runs the last steps of every operation: the output's zero point, clipping, and a table or a built-in function."""
 
 from __future__ import annotations
 

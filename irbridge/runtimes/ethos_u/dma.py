@@ -1,4 +1,4 @@
-"""DMA transfers: copies of up to three dimensions, whose rows an Ethos-U85 can also select by index."""
+"""Runs DMA transfers: copies of up to three dimensions, whose rows an Ethos-U85 can also select by index."""
 
 from __future__ import annotations
 
@@ -47,13 +47,15 @@ def _window(m: Machine, side: str, shape: tuple[int, int, int]) -> Window:
         mode = r.mode(f"DMA0_{side}_REGION.dimensions")
         row_stride = length + (r["DMA0_SKIP0"] if mode != "1D" else 0)
         plane_stride = length * rows + r["DMA0_SKIP1"] if mode == "3D" else row_stride * rows
-    return Window(r[f"DMA0_{side}"], np.dtype(np.uint8), shape, (plane_stride, row_stride, 1))
+    return Window(
+        offset=r[f"DMA0_{side}"], dtype=np.dtype(np.uint8), shape=shape, strides=(plane_stride, row_stride, 1)
+    )
 
 
 def _indices(m: Machine, planes: int, rows: int) -> Array:
     r = m.registers
     plane_stride = rows * _INDEX.itemsize + (r["DMA0_IDX_SKIP1"] if planes > 1 else 0)
-    window = Window(r["DMA0_IDX"], _INDEX, (planes, rows), (plane_stride, _INDEX.itemsize))
+    window = Window(offset=r["DMA0_IDX"], dtype=_INDEX, shape=(planes, rows), strides=(plane_stride, _INDEX.itemsize))
     indices = m.region(r["DMA0_IDX_REGION"]).read(window).copy()
     if len(beyond := indices[(indices < 0) | (indices > r["DMA0_IDX_MAX"])]):
         raise InvalidModelError(f"the index {beyond[0]} lies outside 0 to {r['DMA0_IDX_MAX']}")

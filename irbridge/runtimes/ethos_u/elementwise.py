@@ -1,8 +1,9 @@
-"""The elementwise operations."""
+"""Runs the elementwise operations."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,7 +80,12 @@ def _u55_terms(m: Machine, a: Array, b: Array) -> tuple[Array, Array]:
     if (mode := r.mode("IFM_PRECISION.scaling")) == "BOTH_16":
         return a * (r["OPA_SCALE"] & 0xFFFF), b * r["OPB_SCALE"]
     shift = 20 if size == 1 else 15
-    scale = Scale(r["OPA_SCALE"], r["OPA_SCALE.shift"], r.mode("IFM_PRECISION.rounding"), shift)
+    scale = Scale(
+        multiplier=r["OPA_SCALE"],
+        shift=r["OPA_SCALE.shift"],
+        rounding=r.mode("IFM_PRECISION.rounding"),
+        early_shift=shift,
+    )
     return (scale.applied(a), b << shift - 1) if mode == "A_32" else (a << shift - 1, scale.applied(b))
 
 
@@ -117,7 +123,7 @@ def _output_scale(m: Machine, kind: str) -> Scale:
     """Only the shift applies to a product of 32-bit operands, and on an Ethos-U55 to any result of them."""
     scale = register_scale(m, "OFM_SCALE")
     is_shift_only = element_type(m, "IFM").itemsize > 2 and (kind == "MUL" or not m.is_u85)
-    return scale._replace(multiplier=1) if is_shift_only else scale
+    return replace(scale, multiplier=1) if is_shift_only else scale
 
 
 def _shifted(m: Machine, kind: str, x: Array, amount: Array) -> Array:
@@ -127,4 +133,4 @@ def _shifted(m: Machine, kind: str, x: Array, amount: Array) -> Array:
         return wrapped(x << amount, 32)
     if kind == "LSR":
         return (x & (1 << 8 * element_type(m, "IFM").itemsize) - 1) >> amount
-    return Scale(1, amount, output_rounding(m)).applied(x + np.zeros_like(amount))
+    return Scale(multiplier=1, shift=amount, rounding=output_rounding(m)).applied(x + np.zeros_like(amount))

@@ -93,8 +93,12 @@ def _windows(m: Machine, name: str, shape: Shape) -> Iterator[tuple[tuple[slice,
             base, plane = r[f"{name}_BASE{2 * level + side}"], (bottom - top, right - left)
             area = slice(top, bottom), slice(left, right)
             if bricks:
-                window = Window(base, dtype, (*plane, bricks, _BRICK), (*strides, brick_stride, size))
+                window = Window(
+                    offset=base, dtype=dtype, shape=(*plane, bricks, _BRICK), strides=(*strides, brick_stride, size)
+                )
                 yield (*area, slice(bricks * _BRICK)), window
             if rest := depth - bricks * _BRICK:
-                window = Window(base + bricks * brick_stride, dtype, (*plane, rest), (*strides, size))
+                window = Window(
+                    offset=base + bricks * brick_stride, dtype=dtype, shape=(*plane, rest), strides=(*strides, size)
+                )
                 yield (*area, slice(bricks * _BRICK, depth)), window

@@ -1,10 +1,13 @@
-"""The operations that slide a kernel over the input: convolutions and pools. They collect results in accumulators."""
+"""Runs the operations that slide a kernel over the input: convolutions and pools.
+
+They collect results in accumulators.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +24,8 @@ _INDEX_SHIFT = 16
 _Merge = Callable[[Array, Array], Array]
 
 
-class _Axis(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Axis:
     """The kernel's movement along the height or the width."""
 
     outputs: int
@@ -45,7 +49,13 @@ def _axes(m: Machine) -> tuple[_Axis, _Axis]:
         r = m.registers
         low, high, dilated = (r[f"KERNEL_STRIDE.{name}_{field}"] for field in ("low", "high", "dilated"))
         pads = r[f"IFM_PAD_{before}"], r[f"IFM_PAD_{after}"]
-        return _Axis(r.size(f"OFM_{size}"), r.size(f"KERNEL_{size}"), 1 + low + 2 * high, 1 + dilated, pads)
+        return _Axis(
+            outputs=r.size(f"OFM_{size}"),
+            span=r.size(f"KERNEL_{size}"),
+            stride=1 + low + 2 * high,
+            dilation=1 + dilated,
+            pads=pads,
+        )
 
     return axis("y", "HEIGHT", "TOP", "BOTTOM"), axis("x", "WIDTH", "LEFT", "RIGHT")
 

@@ -1,8 +1,9 @@
-"""The NPU's memory regions, which know for every byte whether anything has written it."""
+"""Models the NPU's memory regions, which know for every byte whether anything has written it."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ _WRITTEN = -1
 """Every bit of a written byte is set in the region's mask, so this also holds for an element of several bytes."""
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Window:
     """Selects elements of a region as a strided array does. The offset and the strides count bytes."""
 
     offset: int
@@ -23,7 +25,7 @@ class Window(NamedTuple):
 
     @classmethod
     def dense(cls, offset: int, count: int, dtype: Any = np.uint8) -> Window:
-        return cls(offset, np.dtype(dtype), (count,), (np.dtype(dtype).itemsize,))
+        return cls(offset=offset, dtype=np.dtype(dtype), shape=(count,), strides=(np.dtype(dtype).itemsize,))
 
 
 class Region:
@@ -64,7 +66,7 @@ class Region:
     def _marks(self, window: Window) -> Array:
         if self._mask is None:
             raise InvalidModelError(f"it writes to {self._name}, which is read-only")
-        return self._view(self._mask, window._replace(dtype=np.dtype(f"i{window.dtype.itemsize}")))
+        return self._view(self._mask, replace(window, dtype=np.dtype(f"i{window.dtype.itemsize}")))
 
     def _view(self, array: Array, window: Window) -> Array:
         first, end = window.offset, window.offset + window.dtype.itemsize

@@ -1,4 +1,4 @@
-"""The commands of each NPU, and the registers that they set.
+"""Lists the commands of each NPU, and the registers that they set.
 
 A command is a 16-bit code and a 16-bit parameter. If bit 14 of the code is set, a word of payload follows. The
 tables give each field as `name:first_bit:width`, counted through the parameter and then the payload. A field with no

@@ -1,4 +1,4 @@
-"""The resize operation of an Ethos-U85."""
+"""Runs the resize operation of an Ethos-U85."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _ENTRY_BYTES = 10
 """Each channel has a bias, a multiplier and a byte of shift. The first two share 9 bytes, or 8 on an Ethos-U85."""
 
 
-class Scale(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Scale:
     """Stands for `multiplier / 2**shift`. Both may be arrays."""
 
     multiplier: Any
@@ -52,8 +54,13 @@ def output_rounding(m: Machine) -> str:
 def register_scale(m: Machine, name: str) -> Scale:
     r = m.registers
     if m.is_u85:
-        return Scale(r[name], r[f"{name}.shift"], r.mode(f"{name}.rounding"), r[f"{name}.early_shift"])
-    return Scale(r[name], r[f"{name}.shift"], output_rounding(m))
+        return Scale(
+            multiplier=r[name],
+            shift=r[f"{name}.shift"],
+            rounding=r.mode(f"{name}.rounding"),
+            early_shift=r[f"{name}.early_shift"],
+        )
+    return Scale(multiplier=r[name], shift=r[f"{name}.shift"], rounding=output_rounding(m))
 
 
 def channel_scales(m: Machine, depth: int) -> tuple[Array, Scale]:
@@ -70,7 +77,7 @@ def channel_scales(m: Machine, depth: int) -> tuple[Array, Scale]:
     )
     bias, multiplier = _numbers(entries[:, :bias_bytes]), _numbers(entries[:, bias_bytes : bias_bytes + scale_bytes])
     shift = entries[:, bias_bytes + scale_bytes] & 0x3F
-    return wrapped(bias, 8 * bias_bytes), Scale(multiplier, shift, output_rounding(m))
+    return wrapped(bias, 8 * bias_bytes), Scale(multiplier=multiplier, shift=shift, rounding=output_rounding(m))
 
 
 def wrapped(x: Array, bits: int) -> Array:

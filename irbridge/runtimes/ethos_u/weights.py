@@ -29,7 +29,7 @@ _U85_INTERLEAVED_OUTPUTS = 4
 
 @dataclass(kw_only=True, frozen=True)
 class _Order:
-    """All that decides the order of an operation's weights."""
+    """Holds all that decides the order of an operation's weights."""
 
     accelerator: Accelerator
     shape: tuple[int, int, int, int]

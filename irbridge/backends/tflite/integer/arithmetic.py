@@ -1,4 +1,4 @@
-"""Quantised sums, products, averages and functions of one tensor, each with the range and the error of its result."""
+"""Writes quantised sums, products, averages and functions of one tensor, and bounds each result and its error."""
 
 from __future__ import annotations
 

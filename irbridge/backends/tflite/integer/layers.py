@@ -1,4 +1,4 @@
-"""Quantised convolutions and matrix products. A weight is symmetric, and a bias is in steps of the products."""
+"""Writes quantised convolutions and matrix products. A weight is symmetric, and a bias is in steps of the products."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - (1 << 35)}
 class _Weight(NamedTuple):
     integers: Tensor
     scales: Array
-    """Has one element, or one for each output channel."""
+    """This has one element, or one for each output channel."""
 
 
 def _symmetric(at: Request, weight: Value, axis: int, least_scales: Array, keeps_int4: bool) -> _Weight:

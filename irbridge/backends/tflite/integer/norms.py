@@ -1,4 +1,4 @@
-"""Layer, RMS and instance norms as 16-bit operators that TFLite Micro and every Ethos-U have.
+"""Writes layer, RMS and instance norms as 16-bit operators that TFLite Micro and every Ethos-U have.
 
 The model gives scales only for a norm's input and result. The scales in between follow from bounds that hold for any
 data, and the steps are ordered so that small rows keep their digits with those scales too.

@@ -1,4 +1,4 @@
-"""What a quantised model needs before it is legalised: signed integers, and its norms as integer operators."""
+"""Gives a quantised model signed integers, and integer operators for its norms, before it is legalised."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def prepare_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] 
     if dialect.integer_ports:
         _sign_ports(model)
     rewrite(model.graph, _with_signed_codes, share=True)
-    if any(isinstance(node.op, _NORMS) for node in model.graph.walk()):
+    if model.graph.has(*_NORMS):
         exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
         rewrite(model.graph, partial(_integer_norm, exempt), share=True)
 

@@ -98,7 +98,7 @@ class Region:
 
 
 class Request:
-    """Is the context of a rule: one node, and the parameters that are wanted for its result, if any are."""
+    """A rule gets this context: one node, and the parameters that are wanted for its result, if any are."""
 
     def __init__(self, region: Region, node: Node, wanted: QuantParams | None) -> None:
         self.region, self.node, self.wanted, self.b = region, node, wanted, region.b

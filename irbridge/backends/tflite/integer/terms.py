@@ -1,4 +1,4 @@
-"""Real values as quantised tensors, with what is known of their range and of their error."""
+"""Represents real values as quantised tensors, with what is known of their range and of their error."""
 
 from __future__ import annotations
 

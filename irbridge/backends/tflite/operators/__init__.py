@@ -1,4 +1,7 @@
-"""By op family: what TFLite cannot take, what replaces that, and how the rest is written. Importing registers it."""
+"""Says for each family of ops what TFLite cannot take, what replaces that, and how the rest is written.
+
+Importing registers it.
+"""
 
 from irbridge.backends.tflite.operators import (  # noqa: F401
     casts,

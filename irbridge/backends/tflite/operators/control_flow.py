@@ -1,4 +1,4 @@
-"""Branches and loops, which call subgraphs, and the operators that are copied from a TFLite source."""
+"""Writes branches and loops, which call subgraphs, and the operators that are copied from a TFLite source."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Convolutions, which have channels last and two spatial axes."""
+"""Writes convolutions, which have channels last and two spatial axes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irbridge.ops.windows import Layout
 
 
 class DepthwiseConv(ops.Conv):
-    """Is a channels-last convolution with one group for each input channel, whose weight is [1, H, W, outputs]."""
+    """This channels-last convolution has one group for each input channel, and its weight is [1, H, W, outputs]."""
 
     def split_weight(self, shape: Shape) -> tuple[Dim, Dim, Shape]:
         return shape[-1], 1, shape[1:-1]

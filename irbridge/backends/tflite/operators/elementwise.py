@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and activation functions."""
+"""Writes arithmetic, comparisons, logic and activation functions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op, Value
 from irbridge.ir.dtypes import FLOAT32, INT64
-from irbridge.lowering.arithmetic import floor_of_quotient, ignores_nan, int64_floored_quotient
+from irbridge.lowering.arithmetic import WITH_NAN_MODE, floor_of_quotient, ignores_nan, int64_floored_quotient
 from irbridge.lowering.by_op import Priority
 from irbridge.passes.quantization.core.parameters import QuantParams
 
@@ -102,7 +102,7 @@ def _activation_bounds(wire: Wire, is_fusable: bool) -> dict[str, tuple[float, f
     }
 
 
-@RULES.rejects(ops.Clamp, ops.Maximum, ops.Minimum, ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.ArgExtreme)
+@RULES.rejects(*WITH_NAN_MODE)
 def _treatment_of_nan(at: NodeContext, op: Op, x: Value, *others: Value) -> str | None:
     return "TFLite has no way to ignore NaN" if ignores_nan(op, x) else None
 

@@ -1,4 +1,4 @@
-"""Gathers and scatters. TFLite's own scatter can only add into zeros, so one that replaces becomes a gather."""
+"""Writes gathers and scatters. TFLite's own scatter can only add into zeros, so one that replaces becomes a gather."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def gather_by_coordinates(w: GraphWriter, op: ops.GatherND, data: Value, indices
 
 
 class SegmentMax(Op):
-    """(values [W], segments [W]): gives the greatest value in each of `count` segments, or else the lowest int32."""
+    """Takes values [W] and their segments [W], and gives each of `count` segments its maximum, or the lowest int32."""
 
     depends_on_type = True
     count: Dim

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Writes matrix products."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements."""
+"""Writes the ops that rearrange elements."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def pad(w: GraphWriter, op: ops.Pad, x: Value) -> Wire:
 
 
 class DepthToPixels(ops.BlockShuffle):
-    """Is DepthToSpace for [N, H, W, C], whose channels are ordered (row, column, channel)."""
+    """This is DepthToSpace for [N, H, W, C], whose channels are ordered (row, column, channel)."""
 
     def steps(self, shape: Shape) -> tuple[Shape, tuple[int, ...], Shape]:
         (n, h, w, c), k = shape, self.block
@@ -132,7 +132,7 @@ class DepthToPixels(ops.BlockShuffle):
 
 
 class PixelsToDepth(ops.BlockShuffle):
-    """Is the inverse of DepthToPixels."""
+    """This is the inverse of DepthToPixels."""
 
     def steps(self, shape: Shape) -> tuple[Shape, tuple[int, ...], Shape]:
         (n, h, w, c), k = shape, self.block

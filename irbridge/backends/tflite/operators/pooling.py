@@ -1,10 +1,11 @@
-"""Pools, which have channels last and two spatial axes."""
+"""Writes pools, which have channels last and two spatial axes."""
 
 from __future__ import annotations
 
 import math
 
 from irbridge import ops
+from irbridge.analysis.movement import look_through
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.operators.windows import padding_of, stride_options
@@ -66,8 +67,7 @@ def _holds_data(kernel: int, pads: tuple[dims.Dim, dims.Dim]) -> bool:
 
 def _is_never_negative(x: Value) -> bool:
     """Zeros then serve as padding. XNNPACK and Vela take those, but no other value."""
-    while x.made_by(ops.Transpose) or x.made_by(ops.Reshape):
-        x = x.operands[0]
+    x = look_through(x, ops.Transpose, ops.Reshape)
     if qparams := dequantized_from(x):
         return bool(qparams.zero_point == qparams.dtype.range[0])
     return bool((clamp := x.made_by(ops.Clamp)) and clamp.limits[0] >= 0)

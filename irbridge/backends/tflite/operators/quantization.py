@@ -1,4 +1,4 @@
-"""Quantising and dequantising, of activations and of weights, and the operators on quantised tensors."""
+"""Writes the quantising and dequantising of activations and weights, and the operators on quantised tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops along axes: reductions, softmax, running sums and ranking."""
+"""Writes the ops that work along axes: reductions, softmax, running sums and ranking."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Resampling, where one of TFLite's modes reads the very same places with the very same weights."""
+"""Writes resampling, where one of TFLite's modes reads the very same places with the very same weights."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that turn sizes into data and data into sizes, and random numbers."""
+"""Writes the ops that turn sizes into data and data into sizes, and random numbers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The two paddings that TFLite's convolutions and pools have."""
+"""Recognises the two paddings that TFLite's convolutions and pools have."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The target that writes TOSA for one Ethos-U NPU."""
+"""Defines the target that writes TOSA for one Ethos-U NPU."""
 
 from __future__ import annotations
 

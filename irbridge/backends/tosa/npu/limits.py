@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from irbridge import ops
 from irbridge.analysis.constness import is_constant
-from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.lowering.unsigned import saturated
 from irbridge.backends.tosa.npu.units import lacking, npu_lower, npu_reject, u55_lower, u55_reject
 from irbridge.backends.tosa.rules import Lowerer, NodeContext
@@ -106,7 +105,7 @@ def _refuse_wide_product(b: Lowerer, op: ops.IntegerMatMul, *operands: Value) ->
 
 @u55_reject(ops.AvgPool)
 def _large_padded_pool(at: NodeContext, op: ops.AvgPool, x: Value) -> str | None:
-    is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, fixed_pads(op))) and x.dtype.is_integer
+    is_beyond = max(op.kernel) > _LARGEST_PADDED_POOL and op.is_padded and x.dtype.is_integer
     return lacking(at, f"padded average over more than {_LARGEST_PADDED_POOL} elements a side") if is_beyond else None
 
 

@@ -14,6 +14,7 @@ from irbridge.backends.tosa.rules import Lowerer, NodeContext
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import INT32, INT48
 from irbridge.lowering.by_op import Priority
+from irbridge.lowering.windows import padded_input
 
 _LONGEST_AXIS = 1 << 16
 _MOST_KERNEL_ROWS, _MOST_KERNEL_TAPS = 64, 4096
@@ -43,9 +44,9 @@ def _half_kernels(b: Lowerer, op: ops.IntegerConv, x: Value, weight: Value, *oth
     if not isinstance(conv, ops.Conv) or op.result is not INT32 or zero is None:
         refuse(b, objection)
         return None
-    kernel, padded = _kernel(op, weight), b.pad(x, dict(enumerate(conv.pads, 1)), value=zero)
+    kernel, padded = _kernel(op, weight), padded_input(b, conv, x, zero)
     along = 0 if kernel[0] > _MOST_KERNEL_ROWS or kernel[0] > kernel[1] else 1
-    plain, middle = op.replace(conv=conv.replace(pads=((0, 0), (0, 0)))), kernel[along] // 2
+    plain, middle = op.replace(conv=conv.without_pads()), kernel[along] // 2
     reach = (b.node.output.shape[along + 1] - 1) * conv.strides[along] + 1
 
     def part(first: int, count: int, *parameters: Value) -> Value:

@@ -29,7 +29,7 @@ def _long_stride(at: NodeContext, op: Op, x: Value, *others: Value) -> str | Non
         return None
     kernel = window.kernel if isinstance(window, ops.Pool) else _kernel(window, others[0])
     is_plain = window.layout is ops.Layout.CHANNELS_LAST and max(window.dilations) == 1
-    is_exact = not any(map(any, fixed_pads(window))) and not any(leftovers(window, x.shape[1:3], kernel))
+    is_exact = not window.is_padded and not any(leftovers(window, x.shape[1:3], kernel))
     is_unrolled = is_plain and is_exact and math.prod(dims.fixed_shape(at.node.output.shape[:3])) <= _MOST_UNROLLED
     return None if is_unrolled else lacking(at, f"stride above {_LONGEST_STRIDE}")
 

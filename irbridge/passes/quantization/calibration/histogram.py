@@ -1,4 +1,4 @@
-"""The observer that summarises a tensor's values over all samples, in bounded memory."""
+"""This observer summarises a tensor's values over all samples, in bounded memory."""
 
 from __future__ import annotations
 

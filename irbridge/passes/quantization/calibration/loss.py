@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -60,7 +59,8 @@ def _ranks(node: Node) -> bool:
     return isinstance(node.op, ops.DataDependent | ops.TopK) and node.op.is_discontinuous
 
 
-class Reference(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Reference:
     """Holds one sample, with the states before it and what the float model makes of it."""
 
     label: str
@@ -93,7 +93,13 @@ class Judge:
     def _reference(self, label: str, sample: list[Array]) -> Reference:
         states, results = self._recorder.states, self._recorder(sample)
         wanted, keys = results[: len(self.compared)], results[len(self.compared) :]
-        found = Reference(label, sample, states, wanted, [self._counts(array, *keys) for array in wanted])
+        found = Reference(
+            label=label,
+            sample=sample,
+            states=states,
+            wanted=wanted,
+            counts=[self._counts(array, *keys) for array in wanted],
+        )
         for each, array, counts in zip(self.compared, wanted, found.counts):
             if array.dtype.kind == "f" and (np.isnan(array) & (True if counts is None else counts)).any():
                 raise UsageError(f"{label}: the float model gives NaN for it in output {quoted(each.name)}")

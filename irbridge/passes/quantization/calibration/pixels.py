@@ -52,11 +52,11 @@ def fold_normalization(b: Builder, node: Node) -> Value | None:
     for each in transposes:
         x = b.apply(each, x)
     factor, offset = (np.broadcast_to(each.ravel(), x.shape[axis]) for each in (factor, offset))  # type: ignore[arg-type]
-    border = np.rint(-offset / factor) if any(map(any, conv.pads)) else np.zeros(1)
+    border = np.rint(-offset / factor) if conv.is_padded else np.zeros(1)
     if not 0 <= border.min() <= border.max() <= 255:
         return None
     if border.any():
-        x, conv = _with_border(b, x, conv, border), conv.replace(pads=((0, 0),) * len(conv.pads))
+        x, conv = _with_border(b, x, conv, border), conv.without_pads()
     weight, channels = node.inputs[1].array(), layer.channels
     bias = layer.bias() + channels.sums(weight * offset[channels.inputs])
     return b.apply(
@@ -65,7 +65,7 @@ def fold_normalization(b: Builder, node: Node) -> Value | None:
 
 
 def _with_border(b: Builder, x: Value, conv: ops.Conv, colour: Array) -> Value:
-    pads = dict(enumerate(conv.pads, 1 if conv.channels_last else 2))
+    pads = dict(zip(conv.spatial_axes, conv.pads))
     if (colour == colour[0]).all():
         return b.pad(x, pads, value=float(colour[0]))
     colour = colour.reshape([-1 if axis == conv.channel_axis else 1 for axis in range(x.rank)])

@@ -1,4 +1,4 @@
-"""The pass that quantises a float model: it prepares, calibrates, chooses widths, rounds, and measures the loss."""
+"""This pass quantises a float model: it prepares, calibrates, chooses widths, rounds, and measures the loss."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fixed-point arithmetic on scaled tensors. Each function keeps the bounds on size and on error true."""
+"""Does fixed-point arithmetic on scaled tensors. Each function keeps the bounds on size and on error true."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The pass that replaces each Quantize, and the float ops that lead to it, by integer ops."""
+"""This pass replaces each Quantize, and the float ops that lead to it, by integer ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Layer, RMS and instance norms. Each row is first shifted to fill 30 bits, so one of small spread loses nothing."""
+"""Computes layer, RMS and instance norms in integers.
+
+Each row is first shifted to fill 30 bits, so one of small spread loses nothing.
+"""
 
 from __future__ import annotations
 

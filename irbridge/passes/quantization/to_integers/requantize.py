@@ -49,7 +49,7 @@ def _before_reshape(x: Scaled) -> Scaled | None:
 
 
 def _within_rescale_range(b: Builder, steps: Scaled, span: int) -> Scaled:
-    """Cut the factor and the data down to where the result saturates anyway."""
+    """Cuts the factor and the data down to where the result saturates anyway."""
     if steps.data.dtype is INT48:
         # Only a 16-bit multiplier can be applied to 48 bits. Where that is too coarse, an exact shift comes first.
         multiplier, shift = arithmetic.multiplier_and_shift(steps.scale, 15)

@@ -85,7 +85,7 @@ class Scaled:
 
 
 def compact(array: Array) -> Array:
-    """Shrink to size 1 each axis along which nothing varies."""
+    """Shrinks to size 1 each axis along which nothing varies."""
     array = np.asarray(array)
     for axis, size in enumerate(array.shape):
         if size > 1 and (array == (first := array.take([0], axis))).all():

@@ -1,4 +1,4 @@
-"""Softmax in 32-bit fixed point. "Qn" is a number with n fractional bits."""
+"""Computes softmax in 32-bit fixed point. "Qn" is a number with n fractional bits."""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,8 @@ def _batches(node: Node, samples: Sequence[Array]) -> Iterator[Array]:
             batch = []
 
 
-class _Group(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Group:
     columns: Array
     """They are rounded in this order: those with the largest inputs first, while most others can still help."""
     feedback: Array
@@ -97,7 +99,8 @@ class InputStatistics(NamedTuple):
     def rounded(self, matrix: Array, scales: Array, rounder: Rounder) -> Array:
         """Returns what is to be stored for a float32 matrix [results, columns] with a scale for each element."""
         stored = np.empty(matrix.shape[::-1], np.int16)
-        for columns, feedback in self.groups:
+        for group in self.groups:
+            columns, feedback = group.columns, group.feedback
             weights, steps = matrix.T[columns], scales.T[columns]
             errors = np.empty_like(weights)
             for start in range(0, len(columns), _COLUMNS_AT_ONCE):
@@ -116,4 +119,4 @@ def _group(moment: Array, columns: Array, mean_power: float, count: int) -> _Gro
     shrinkage = _SHRINKAGE + len(order) / count
     np.fill_diagonal(backwards, backwards.diagonal() * (1 + shrinkage) + _DAMPING)
     upper = np.linalg.cholesky(backwards)[::-1, ::-1]
-    return _Group(columns[order], np.ascontiguousarray((upper / upper.diagonal()).T, np.float32))
+    return _Group(columns=columns[order], feedback=np.ascontiguousarray((upper / upper.diagonal()).T, np.float32))

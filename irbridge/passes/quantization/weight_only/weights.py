@@ -1,8 +1,9 @@
-"""The pass that compresses the weights alone, one tensor at a time."""
+"""This pass compresses the weights alone, one tensor at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ _LEAST_SNR = {4: 14.0, 6: 25.0, 8: 30.0}
 """These decibels, by bits, are some 6 to 10 below what normally distributed weights get."""
 
 
-class Scheme(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Scheme:
     name: str
     block_size: int | None
     short_blocks: bool
@@ -70,7 +72,12 @@ def compress_weights(
     if scales_in_tables and block_size:
         detail = f"is not applied, since {target.title} would need a table for each block of a palette"
         model.note("warning", str(Remedy("block_size")), detail)
-    scheme = Scheme(kind, None if scales_in_tables else block_size, target.quantization.short_blocks, scales_in_tables)
+    scheme = Scheme(
+        name=kind,
+        block_size=None if scales_in_tables else block_size,
+        short_blocks=target.quantization.short_blocks,
+        scales_in_tables=scales_in_tables,
+    )
     exempt, weights = exempt_nodes(model.graph, options.keep_float), _weights(model.graph)
     packed: dict[Hashable, Packed] = {}
     layers = _calibrated_layers(model.graph, weights) if calibrator else {}

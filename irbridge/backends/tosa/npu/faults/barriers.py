@@ -41,7 +41,7 @@ class Neighbours:
         return look_through(x, where=self.vanishes)
 
     def maker(self, x: Value) -> Op | None:
-        return producer.op if (producer := self.source(x).producer) else None
+        return self.source(x).op
 
     def unscaled_maker(self, node: Node) -> Op | None:
         """Returns the node's op, or for a rescale the op into which Vela may fuse it."""

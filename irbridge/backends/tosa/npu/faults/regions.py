@@ -159,7 +159,7 @@ def _is_divided_apart(op: Op | None) -> bool:
     """Says whether an Ethos-U85 computes an average as a sum, a multiplication and a shift."""
     if not isinstance(op, ops.AvgPool):
         return False
-    is_large = max(op.kernel) > _LARGEST_PADDED_POOL and any(map(any, op.pads))
+    is_large = max(op.kernel) > _LARGEST_PADDED_POOL and op.is_padded
     return is_large or max(op.strides) > _LONGEST_STRIDE
 
 
