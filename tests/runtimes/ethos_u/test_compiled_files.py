@@ -14,7 +14,7 @@ from irbridge.runtimes.ethos_u.registers import HAS_PAYLOAD, decode
 from tests.backends.tosa.test_vela_faults import folded_pad, modelled
 from tests.runtimes.ethos_u.layers import Layers
 from tests.runtimes.ethos_u.test_kernels import on_reference_kernels
-from tests.support.vela import compiled
+from tests.support.vela import compiled, gives_same_bits
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 
@@ -172,3 +172,21 @@ def test_a_source_agrees_with_a_compiled_file_whose_output_was_split(tmp_path):
     irbridge.convert(source, tmp_path / "m.tosa", quantize="int8", calibration=samples, npu=U55)
     found = irbridge.verify(source, compiled(tmp_path / "m.tosa", U55), samples[:2])
     assert [(output.name, output.ok) for output in found.outputs] == [("y_0", True), ("y_1", True)]
+
+
+@pytest.mark.parametrize("limit", [0, 5])
+def test_an_ethos_u85_branches_and_loops(limit, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+        g (int32[4] x, int32 limit) => (int32[4] y) <int32 zero = {0}, int32 one = {1}> {
+            starts = Less (zero, limit)
+            count, y = Loop ("", starts, zero, x) <body =
+                b (int64 trip, bool was, int32 i, int32[4] sum) => (bool goes_on, int32 next, int32[4] more) {
+                    next = Add (i, one)
+                    goes_on = Less (next, limit)
+                    more = Add (sum, x)
+                }>
+        }""")
+    irbridge.convert(model, path := tmp_path / "m.tosa", npu=U85)
+    flags = "--config Arm/vela.ini --system-config Ethos_U85_SYS_DRAM_High --memory-mode Shared_Sram"
+    feeds = {"x": np.int32([1, 2, 3, 4]), "limit": np.array(limit, np.int32)}
+    assert gives_same_bits(compiled(path, U85, *flags.split()), path, feeds)
