@@ -138,10 +138,11 @@ class Call:
         scale = None
         if rule.stored:
             results = _listed(rule.function(self))
-        elif rule.keeps_scale:
+        elif rule.keeps_scale is True or (rule.keeps_scale and rule.keeps_scale == self.record(0).type):
             results, scale = self._move(rule)
         else:
-            results = self._compute(rule, [self.real(at) if self.has(at) else None for at in self._positions])
+            operand = self._unscaled if rule.unscaled else self.real
+            results = self._compute(rule, [operand(at) if self.has(at) else None for at in self._positions])
         if self._is_hybrid and self._quantizes_input():
             self.reader.program.hybrid_nodes.append(self.b.origin.name)
         count = len(self.output_records)
@@ -151,6 +152,9 @@ class Call:
     @property
     def _positions(self) -> range:
         return range(len(self.input_records))
+
+    def _unscaled(self, position: int) -> Value:
+        return self.stored(position) if is_quantized(self.record(position)) else self.real(position)
 
     def _quantizes_input(self) -> bool:
         types = {record.type for record in self.input_records if record and record.type.startswith("FLOAT")}
@@ -167,8 +171,17 @@ class Call:
             return [Complex(*parts) for parts in zip(real, imaginary)], None
         scaled = [at for at in self._positions if self.has(at) and is_quantized(self.record(at))]
         given = self.record(scaled[0]).quantization if scaled and self.result_dtype().is_integer else None
-        are_constants = all(self.stored(at).const is not None for at in scaled)
-        operand = self.stored if given and are_constants and self.operator.code in _COPYING else self.real
+        stays_stored = (
+            given and self.operator.code in _COPYING and all(self.stored(at).const is not None for at in scaled)
+        )
+
+        def operand(at: int) -> Value:
+            if stays_stored:
+                return self.stored(at)
+            if at in scaled[1:] and (first := quantization_of(self.record(scaled[0]))):
+                return self.reader.dequantized(self.stored(at), first)
+            return self.real(at)
+
         return self._compute(rule, [operand(at) if self.has(at) else None for at in self._positions]), given
 
     def _compute(self, rule: Rule, operands: list[Value | None]) -> Sequence[Value]:

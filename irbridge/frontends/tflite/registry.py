@@ -28,7 +28,8 @@ DOMAIN = "tflite"
 class Rule:
     function: Callable[..., Any]
     stored: bool
-    keeps_scale: bool
+    keeps_scale: bool | str
+    unscaled: bool
     has_weights: bool
 
     @cached_property
@@ -41,17 +42,25 @@ RULES: dict[str, Rule] = {}
 
 
 def reads(
-    *operators: str, stored: bool = False, keeps_scale: bool = False, has_weights: bool = False
+    *operators: str,
+    stored: bool = False,
+    keeps_scale: bool | str = False,
+    unscaled: bool = False,
+    has_weights: bool = False,
 ) -> Callable[[RuleFunction], RuleFunction]:
     """Registers a rule for these operators.
 
     With `stored`, the rule takes only the Call, and asks it for the operands and options that it needs.
-    With `keeps_scale`, the kernel works on the stored integers, whatever scale its outputs declare.
+    With `keeps_scale`, the kernel moves, compares or averages the stored integers, so all count in the scale of the
+    first, whatever the others and the outputs declare. It is the name of a type if only that type's kernel does so.
+    With `unscaled`, the kernel takes quantised operands for plain integers.
     With `has_weights`, the kernel multiplies by weights, which may be quantised although its input is not.
     """
 
     def register(function: RuleFunction) -> RuleFunction:
-        rule = Rule(function=function, stored=stored, keeps_scale=keeps_scale, has_weights=has_weights)
+        rule = Rule(
+            function=function, stored=stored, keeps_scale=keeps_scale, unscaled=unscaled, has_weights=has_weights
+        )
         RULES.update(dict.fromkeys(operators, rule))
         return function
 

@@ -36,6 +36,48 @@ def test_quantised_results_are_within_a_step(name):
     assert_reads_as_litert(cases.QUANTIZED[name], steps=1)
 
 
+def ignoring_scales():
+    """Yields operators whose kernels work on the stored integers, with another scale on each tensor."""
+    for type, dtype, zero_point in (("INT8", np.int8, 5), ("INT16", np.int16, 0)):
+        x = fed(integers(-100, 100, 3, 3, dtype=dtype), 0.05, zero_point)
+        y = fed(integers(1, 100, 3, 3, dtype=dtype), 0.11, -zero_point)
+        operands = {"NEG": [x], "MATRIX_DIAG": [x], "SELECT_V2": [floats(3, 3) > 0, x, y]}
+        operands |= {"DYNAMIC_UPDATE_SLICE": [x, y, [0, 0]]}
+        operands |= {code: [x, y] for code in ("MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD")}
+        operands |= {"CONCATENATION": [x, y]} if type == "INT16" else {"SCATTER_ND": [[[0], [4], [2]], x, [5, 3]]}
+        for code, given in operands.items():
+            yield pytest.param(single(code, *given, results=[(type, 0.08, zero_point * 2)]), id=f"{code} {type}")
+    yield from (pytest.param(single(code, x, y, results=["BOOL"]), id=code) for code in ("LESS", "GREATER_EQUAL"))
+
+
+@pytest.mark.parametrize("net", list(ignoring_scales()))
+def test_scales_count_only_where_the_kernel_reads_them(net, tmp_path):
+    assert_reads_as_litert(net)
+    irbridge.convert(net.content(), path := tmp_path / "m.tflite")
+    assert_close(on_litert(path.read_bytes(), net.feeds), on_litert(net.content(), net.feeds))
+
+
+def test_signed_weights_with_a_zero_point_are_refused():
+    x, weight = fed(stored(np.int8, 1, 3, 3, 2), 0.02), constant(stored(np.int8, 1, 2, 2, 2), 0.01, 7)
+    net = single("DEPTHWISE_CONV_2D", x, weight, None, stride_h=1, stride_w=1, results=[("INT8", 0.05, 0)])
+    with pytest.raises(irbridge.UnsupportedError, match="zero point"):
+        irbridge.export(net.content(), "onnx")
+
+
+@pytest.mark.parametrize(
+    ("begin", "length", "step", "want"), [(1, 3, 2, [1, 3]), (-2, 2, 1, [3, 4]), (3, -3, -1, [3, 2, 1])]
+)
+@pytest.mark.parametrize("given", [constant, fed])
+def test_a_slice_by_offset_has_a_fixed_size(begin, length, step, want, given, tmp_path):
+    net = single(
+        "STRIDED_SLICE", np.arange(5, dtype=np.float32), given(np.int32([begin])), [length], [step], offset=True
+    )
+    assert irbridge.load(net.content()).outputs[0].shape == (len(want),)
+    irbridge.convert(net.content(), tmp_path / "m.onnx")
+    assert on_onnx_runtime(tmp_path / "m.onnx", net.feeds)[0].tolist() == want
+    assert on_litert(net.content(), net.feeds)[0].tolist() == want
+
+
 @pytest.mark.parametrize("name", cases.RECURRENT)
 def test_a_recurrent_layer_remembers_the_calls_before(name):
     assert_reads_as_litert(cases.RECURRENT[name], calls=3)

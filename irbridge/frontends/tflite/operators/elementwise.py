@@ -21,7 +21,7 @@ from irbridge.ir.types import require
 _UNARY: dict[str, Op] = {
     "ABS": ops.Abs(), "CEIL": ops.Ceil(), "COS": ops.Cos(), "ELU": ops.Elu(), "EXP": ops.Exp(), "FLOOR": ops.Floor(),
     "HARD_SWISH": ops.HardSwish(), "LOG": ops.Log(), "LOGICAL_NOT": ops.Not(), "LOGISTIC": ops.Sigmoid(),
-    "NEG": ops.Neg(), "RELU": ops.Clamp(0), "RELU6": ops.Clamp(0, 6), "RELU_0_TO_1": ops.Clamp(0, 1),
+    "RELU": ops.Clamp(0), "RELU6": ops.Clamp(0, 6), "RELU_0_TO_1": ops.Clamp(0, 1),
     "RELU_N1_TO_1": ops.Clamp(-1, 1), "ROUND": ops.Round(), "RSQRT": ops.Rsqrt(), "SIGN": ops.Sign(), "SIN": ops.Sin(),
     "SQRT": ops.Sqrt(), "TANH": ops.Tanh(),
 }  # fmt: skip
@@ -32,6 +32,9 @@ _BINARY: dict[str, Op] = {
     "PRELU": ops.PRelu(), "SUB": ops.Sub(), "STABLEHLO_ADD": ops.Add(), "STABLEHLO_MAXIMUM": ops.Maximum(),
     "STABLEHLO_MINIMUM": ops.Minimum(), "STABLEHLO_MULTIPLY": ops.Mul(),
 }  # fmt: skip
+_SELECTING = {"MAXIMUM", "MINIMUM", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"}
+_ORDERING = {"GREATER", "GREATER_EQUAL"}
+_UNSCALED = {"FLOOR_DIV", "FLOOR_MOD", "STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "BITWISE_XOR"}
 
 
 @reads(*_UNARY)
@@ -39,17 +42,25 @@ def unary(b: Builder, x: Value, *, call: Call) -> Value:
     return b.apply(_UNARY[call.operator.code], x)
 
 
-@reads(*_BINARY)
+@reads("NEG", unscaled=True)
+def negative(b: Builder, x: Value) -> Value:
+    return b.apply(ops.Neg(), x)
+
+
+@reads(*_SELECTING, keeps_scale=True)
+@reads(*_ORDERING, keeps_scale="INT16")
+@reads(*_UNSCALED, unscaled=True)
+@reads(*_BINARY.keys() - _SELECTING - _ORDERING - _UNSCALED)
 def binary(b: Builder, x: Value, y: Value, *, call: Call) -> Value:
     return b.apply(_BINARY[call.operator.code], x, y)
 
 
-@reads("LESS")
+@reads("LESS", keeps_scale="INT16")
 def less(b: Builder, x: Value, y: Value) -> Value:
     return b.less(x, y)
 
 
-@reads("LESS_EQUAL")
+@reads("LESS_EQUAL", keeps_scale="INT16")
 def less_equal(b: Builder, x: Value, y: Value) -> Value:
     return b.less_equal(x, y)
 
@@ -74,7 +85,7 @@ def squared_difference(b: Builder, x: Value, y: Value) -> Value:
     return square(b, b.sub(x, y))
 
 
-@reads("RIGHT_SHIFT")
+@reads("RIGHT_SHIFT", unscaled=True)
 def right_shift(b: Builder, x: Value, amount: Value) -> Value:
     """The kernel clips the amount to the width of the type."""
     require(x.dtype.is_integer, "only integers are shifted")
@@ -100,7 +111,7 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float) -> Value:
     return b.apply(ops.LeakyRelu(alpha), x)
 
 
-@reads("SELECT")
+@reads("SELECT", keeps_scale=True)
 def select_rows(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions picks along the first axis."""
     if condition.rank == 1 < x.rank:
@@ -108,7 +119,7 @@ def select_rows(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     return b.select(condition, x, y)
 
 
-@reads("SELECT_V2")
+@reads("SELECT_V2", keeps_scale=True)
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     return b.select(condition, x, y)
 

@@ -31,7 +31,7 @@ def embedding_lookup(b: Builder, indices: Value, table: Value) -> Value:
     return b.gather(table, indices, 0)
 
 
-@reads("SCATTER_ND")
+@reads("SCATTER_ND", unscaled=True)
 def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Value:
     """Updates with the same index add up."""
     zeros = b.full(sizes_of(b, shape, "the shape", 0), 0, updates.dtype)
@@ -40,7 +40,7 @@ def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Valu
     return b.apply(ops.ScatterND("add"), zeros, indices, updates)
 
 
-@reads("SPARSE_TO_DENSE")
+@reads("SPARSE_TO_DENSE", keeps_scale=True)
 def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
     indices = indices if indices.rank == 2 else b.reshape(indices, (indices.size, 1))
     dense = b.broadcast(as_scalar(b, default, "the default"), sizes_of(b, shape, "the shape", 0))
@@ -63,7 +63,7 @@ def unsorted_segments(b: Builder, x: Value, segments: Value, count: Value, *, ca
     return b.slice(b.apply(ops.ScatterND().replace(combine=combine), empty, rows, x), 0, 0, size)
 
 
-@reads("ONE_HOT")
+@reads("ONE_HOT", keeps_scale=True)
 def one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     (count,), places = b.dims_of(as_scalar(b, depth, "the depth"), 0), b.unsqueeze(indices, axis)
     is_on = b.equal(places, b.iota(count, places.dtype, axis=axis, rank=places.rank))
@@ -90,13 +90,13 @@ def unique(b: Builder, x: Value, *, call: Call) -> list[Value]:
     return [distinct, b.cast(b.gather(ranks, first, 0), call.result_dtype(1))]
 
 
-@reads("MATRIX_DIAG")
+@reads("MATRIX_DIAG", unscaled=True)
 def matrix_of_diagonal(b: Builder, x: Value) -> Value:
     require(x.rank, "a scalar is no diagonal")
     return b.select(b.equal(b.iota(x.shape[-1], rank=2), b.iota(x.shape[-1])), b.unsqueeze(x, -1), 0)
 
 
-@reads("MATRIX_SET_DIAG")
+@reads("MATRIX_SET_DIAG", keeps_scale=True)
 def set_diagonal(b: Builder, x: Value, diagonal: Value) -> Value:
     require(x.rank == diagonal.rank + 1 >= 2, "it takes matrices and their diagonals")
     rows, columns = x.shape[-2:]

@@ -50,7 +50,7 @@ def transpose(b: Builder, x: Value, perm: Value) -> Value:
     return b.transpose(x, distinct_axes(fixed_integers(b, perm, "the permutation"), x.rank))
 
 
-@reads("CONCATENATION")
+@reads("CONCATENATION", keeps_scale="INT16")
 def concatenate(b: Builder, first: Value, *rest: Value, axis: int, call: Call) -> Value:
     if axis == 0 and len(rest) == 2 and (updated := replaced_item(call, rest[0])):
         return updated

@@ -36,7 +36,10 @@ def strided_slice(
     shrink_axis_mask: int,
     offset: bool,
 ) -> Value:
-    """Indexes as NumPy does. Bit i of each mask concerns entry i of the three vectors."""
+    """Indexes as NumPy does. Bit i of each mask concerns entry i of the three vectors.
+
+    With `offset`, an end is a distance from its begin, so the result's size is fixed even where the begin is not.
+    """
     steps = fixed_integers(b, strides, "the strides")
     require(begin.shape == end.shape == (len(steps),), "its begin, end and strides differ in length")
     entries = range(len(steps))
@@ -57,9 +60,11 @@ def strided_slice(
         start = None if begin_mask >> at & 1 else starts[at]
         if shrink_axis_mask >> at & 1:
             x = _element(b, x, axis, 0 if start is None else start)
+        elif offset:
+            x = _span(b, x, axis, start, stops[at], steps[at])
+            kept.append(axis)
         else:
-            stop = stops[at] + starts[at] if offset else stops[at]
-            bounds[axis] = start, None if end_mask >> at & 1 else stop, steps[at]
+            bounds[axis] = start, None if end_mask >> at & 1 else stops[at], steps[at]
             kept.append(axis)
         axis += 1
     y = b.python_slice(x, bounds)
@@ -68,7 +73,16 @@ def strided_slice(
 
 def _element(b: Builder, x: Value, axis: int, index: Dim) -> Value:
     """Takes one element along an axis, which keeps size 1 even where the index is known only at run time."""
-    return b.slice(x, axis, index - dims.maximum(dims.minimum(index, 0), -1) * x.shape[axis], 1)
+    return _span(b, x, axis, index, 1, 1)
+
+
+def _span(b: Builder, x: Value, axis: int, start: Dim | None, length: Dim, step: int) -> Value:
+    """Takes every `step`th of `length` elements. Both are negative to go backwards. A negative start wraps."""
+    require(step != 0, "a stride is 0")
+    if step < 0:
+        return _span(b, b.reverse(x, axis), axis, None if start is None else -1 - start, -length, -step)
+    first = 0 if start is None else start - dims.maximum(dims.minimum(start, 0), -1) * x.shape[axis]
+    return b.slice(x, axis, first, dims.maximum(dims.ceildiv(length, step), 0), step)
 
 
 @reads("DYNAMIC_UPDATE_SLICE", keeps_scale=True)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.errors import UnsupportedError
 from irbridge.frontends import formulas
 from irbridge.frontends.operands import sizes_of
 from irbridge.frontends.tflite.call import ACTIVATION, Call
+from irbridge.frontends.tflite.quantization import quantization_of
 from irbridge.frontends.tflite.registry import reads
 from irbridge.ir import Shape, Value, dims
 from irbridge.ir.types import require
@@ -35,10 +37,17 @@ def _bias(call: Call, position: int, *, x: int) -> list[Value]:
     return [call.real_bias(call.real(position), x, 1)] if call.has(position) else []
 
 
+def _weight(call: Call) -> Value:
+    given = quantization_of(record := call.record(1))
+    if given and record.type in ("INT8", "INT4") and given.zero_point.any():
+        raise UnsupportedError("its signed weights have a zero point, which kernels ignore or refuse")
+    return call.real(1)
+
+
 @reads("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", stored=True, has_weights=True)
 def convolution(call: Call) -> Value:
     """The weight is [O, H, W, I / groups], or depthwise [1, H, W, O], or in three dimensions [D, H, W, I, O]."""
-    b, code, x, weight = call.b, call.operator.code, call.real(0), call.real(1)
+    b, code, x, weight = call.b, call.operator.code, call.real(0), _weight(call)
     strides, dilations = _window(call, "dhw" if code == "CONV_3D" else "hw")
     require(x.rank == weight.rank == len(strides) + 2, f"its operands must have rank {len(strides) + 2}")
     if code != "CONV_2D":
@@ -53,7 +62,7 @@ def convolution(call: Call) -> Value:
 @reads("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", stored=True, has_weights=True)
 def transposed_convolution(call: Call) -> Value:
     """The result's shape is given. It is padded as the convolution from that shape would be."""
-    b, shape, weight, x = call.b, sizes_of(call.b, call.stored(0), "the shape", 0), call.real(1), call.real(2)
+    b, shape, weight, x = call.b, sizes_of(call.b, call.stored(0), "the shape", 0), _weight(call), call.real(2)
     strides, dilations = _window(call, "hw" if call.operator.code == "TRANSPOSE_CONV" else "dhw")
     require(x.rank == weight.rank == len(shape) == len(strides) + 2, f"its operands must have rank {len(strides) + 2}")
     weight = b.move_axis(weight, 3, 0) if len(strides) == 3 else weight
