@@ -18,8 +18,7 @@ from irbridge.backends.tflite.recurrent_layers import bytes_within_layers, resto
 from irbridge.backends.tflite.rules import RULES, Dialect
 from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
-from irbridge.formats.tflite.c_array import write_array
-from irbridge.formats.tflite.writer import write_file
+from irbridge.formats.tflite.c_array import write_in_any_form
 from irbridge.ir import DType, Model
 from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
@@ -137,11 +136,7 @@ def _constant_bytes(graph: DraftGraph) -> int:
 def write_drafts(functions: Sequence[DraftFunction], destination: Destination) -> list[Written]:
     written = [_described(function) for function in functions]
     record = build_model(functions)
-    with destination.single() as file:
-        if destination.text_form:
-            write_array(record, file, destination.path.stem, is_header=destination.text_form == "h")
-        else:
-            write_file(record, file)
+    write_in_any_form(record, destination)
     return written
 
 

@@ -10,6 +10,7 @@ from irbridge.backends.tflite.graph_writer import GraphWriter
 from irbridge.backends.tflite.operators.control_flow import is_updated_in_place
 from irbridge.backends.tflite.peepholes import merge_operators
 from irbridge.backends.tflite.rules import Dialect
+from irbridge.backends.tflite.vela_preparation import prepare_for_vela
 from irbridge.ir import Graph, Model, Origin, Port, State, Value
 from irbridge.ir.dtypes import INT8, INT16, UINT8
 from irbridge.ir.names import UniqueNames
@@ -46,6 +47,8 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
     for nested in w.draft.graphs():
         merge_operators(nested)
+        if dialect.npu:
+            prepare_for_vela(nested)
     _name_ports(model, w.draft)
     return DraftFunction(name=name, model=model, dialect=dialect, graph=w.draft, variables=variables)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from irbridge.backends.stored_data import SharedData
-from irbridge.backends.tflite.draft import UNIT_SCALING, DraftGraph, DraftOperator, Wire
+from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
 from irbridge.backends.tflite.functions import DraftFunction, draft_initializer
 from irbridge.backends.tflite.versions import lowest_version
 from irbridge.errors import InvalidModelError
@@ -47,8 +47,7 @@ def build_model(functions: Sequence[DraftFunction]) -> ModelRecord:
     data = SharedData(compares_contents=len(functions) > 1)
     examples = {function.name: _example_sizes(function) for function in functions}
     subgraphs = [
-        _SubgraphWriter(graph, numbers, data, examples[owner.name], owner.dialect.npu is not None).subgraph()
-        for graph, owner in owners.items()
+        _SubgraphWriter(graph, numbers, data, examples[owner.name]).subgraph() for graph, owner in owners.items()
     ]
     signatures = [_signature(function.name, numbers[function.graph], subgraphs) for function in functions]
     record = ModelRecord(
@@ -122,11 +121,8 @@ class _SubgraphWriter:
         numbers: Mapping[DraftGraph, int],
         data: SharedData,
         examples: Mapping[str, int],
-        scales_all_integers: bool,
     ) -> None:
-        """Vela leaves an operator to the CPU unless its tensors have scales, which `scales_all_integers` is for."""
         self._draft, self._numbers, self._data, self._examples = draft, numbers, data, examples
-        self._scales_all_integers = scales_all_integers
         self._ports = {*draft.inputs, *draft.outputs}
         self._names = UniqueNames(wire.name for wire in self._ports)
         self._indices: dict[Wire | None, int] = {None: ABSENT}
@@ -179,8 +175,7 @@ class _SubgraphWriter:
         return self._names.claim(wire.name or made or "constant")
 
     def _quantization(self, wire: Wire) -> Quantization | None:
-        needs_one = self._scales_all_integers and wire.dtype and wire.dtype.is_integer
-        if (scaling := wire.scaling or (UNIT_SCALING if needs_one else None)) is None:
+        if (scaling := wire.scaling) is None:
             return None
         scale, zero_point = np.array(scaling.scales, np.float32), np.array(scaling.zero_points, np.int64)
         return Quantization(scale=scale, zero_point=zero_point, axis=scaling.axis)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.ir import dims
-from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
+from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64, UINT16, UINT32
 
 _ALL_UNITS_TAKE = """
     ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU
@@ -45,9 +45,12 @@ def reason_for_cpu(operator: DraftOperator, npu: str) -> str | None:
         return f"{unit} lacks it" + " (an Ethos-U85 has it)" * (code in _ON_THE_U85)
     if any(dims.symbols_in(wire.shape) for wire in tensors):
         return "an NPU needs fixed sizes"
-    for wire in computed if basic else ():
-        if wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS):
+    for wire in computed:
+        is_beyond_basic = wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS)
+        if wire.dtype in (UINT16, UINT32) or (basic and is_beyond_basic):
             return f"{unit} does not run it on {wire.dtype}"
+    if code == "CAST" and any(wire.dtype is INT32 and not wire.scaling for wire in computed):
+        return "Vela takes it only with scales, which would make the arithmetic in int32 next to it wrong"
     limit = _LIMITS.get(code)
     return f"{unit} {broken}" if limit and (broken := limit(operator, basic)) else None
 

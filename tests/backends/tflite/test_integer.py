@@ -9,7 +9,7 @@ from irbridge.formats.tflite.reader import read_file
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT16, UINT8
 from irbridge.passes.quantization.core.parameters import QuantParams
 from tests.support.float_networks import NETWORKS, FloatNet, built, decibels
-from tests.support.graphs import as_model, build
+from tests.support.graphs import as_model, assert_results, build
 from tests.support.litert import KERNELS, as_application, on_litert, on_micro, operators_in
 from tests.support.networks import normal
 from tests.support.vela import compiled
@@ -40,9 +40,34 @@ def test_a_network_runs_on_micro_or_the_report_says_why_not(tmp_path, name, quan
 
 @pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
 @pytest.mark.parametrize("name", SMALL)
-def test_the_report_lists_what_vela_leaves_to_the_cpu(tmp_path, name, unit):
-    _, _, report = quantized(name, path := tmp_path / "m.tflite", npu=unit)
-    assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
+def test_vela_keeps_the_values_and_leaves_to_the_cpu_what_the_report_lists(tmp_path, name, unit):
+    _, feeds, report = quantized(name, path := tmp_path / "m.tflite", npu=unit)
+    content = compiled(path, f"{unit}-256").read_bytes()
+    assert set(operators_in(content)) == set(report.requirements["register"])
+    wanted = as_application(on_litert, path.read_bytes(), report, feeds)
+    assert decibels(as_application(on_npu, content, report, feeds), wanted) > 25
+
+
+def on_npu(content, arrays):
+    ports = irbridge.inspect(content).model.inputs
+    return list(irbridge.run(content, {port.name: x for port, x in zip(ports, arrays)}).values())
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+def test_vela_gets_no_chance_to_mix_up_biases_or_to_rescale_int32(tmp_path, unit):
+    qparams = QuantParams(INT8, 0.02, 0)
+
+    def function(b, x, counts):
+        conv = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
+        weight = qparams.dequantize(b, b.constant(qparams.quantized(normal(4, 1, 1, 4, scale=0.3))))
+        layers = (b.apply(conv, qparams.dequantize(b, x), weight, b.constant([n] * 4, FLOAT32)) for n in (0.4, -0.8))
+        return [*(qparams.quantize(b, y) for y in layers), b.add(counts, 7), b.apply(ops.ArgMax(1), counts)]
+
+    arrays = qparams.quantized(normal(1, 3, 3, 4)), np.int32([[5, 70000, -9]])
+    report = irbridge.convert(as_model(build(function, *arrays)), path := tmp_path / "m.tflite", npu=unit)
+    content = compiled(path, f"{unit}-256").read_bytes()
+    assert set(operators_in(content)) == set(report.requirements["register"])
+    assert_results(on_npu(content, arrays), on_litert(path.read_bytes(), arrays, "BUILTIN_REF"))
 
 
 def test_a_boolean_port_is_int8_for_a_unit_without_booleans(tmp_path):

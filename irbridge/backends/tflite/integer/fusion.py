@@ -14,16 +14,17 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.integer import arithmetic, layers  # noqa: F401  (importing them registers their rules)
 from irbridge.backends.tflite.integer.region import Region
+from irbridge.backends.tflite.npu import is_basic
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import counted
 from irbridge.ir import Model, Node, Origin, Value
-from irbridge.ir.dtypes import INT32
+from irbridge.ir.dtypes import INT32, UINT8
 from irbridge.lowering.decompositions import decompose
 from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.core import selection
-from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.core.parameters import QuantParams, with_sign_of
 from irbridge.passes.quantization.islands import note_islands
 from irbridge.passes.quantization.to_integers import comparisons, tables
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
@@ -84,7 +85,7 @@ def _first_accurate_form(
 
     forms: list[Callable[[], Value]] = [lambda: computed(8), lambda: computed(16)]
     # A table is exact, but it takes a GATHER, which an NPU either lacks or runs element by element.
-    forms.insert(2 if dialect.npu else 1, lambda: _looked_up(b, x, qparams, exempt))
+    forms.insert(2 if dialect.npu else 1, lambda: _looked_up(b, x, qparams, dialect, exempt))
     failures, origin = [], b.origin
     for form in forms:
         try:
@@ -96,9 +97,11 @@ def _first_accurate_form(
     raise failures[1 if dialect.npu else 2]
 
 
-def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, exempt: Set[Origin]) -> Value:
+def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, dialect: Dialect, exempt: Set[Origin]) -> Value:
     chain = x.producer and tables.find_chain(x.producer)
     if not chain or chain.source.dtype.bits != 8 or any(node.origin in exempt for node in chain.nodes):
         raise StaysFloat("it is no function of one 8-bit tensor")
     entries = b.constant(qparams.quantized(tables.tabulated(chain)), qparams.dtype)
+    if dialect.npu and not is_basic(dialect.npu):  # It casts uint8, which TFLite Micro does not, and so needs no sum.
+        return b.gather(entries, b.cast(with_sign_of(b, chain.source, UINT8), INT32), 0)
     return b.gather(entries, b.sub(b.cast(chain.source, INT32), chain.source.dtype.range[0]), 0)

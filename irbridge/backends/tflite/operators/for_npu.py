@@ -10,10 +10,11 @@ from irbridge.backends.tflite.operators.resize import coordinates_of
 from irbridge.backends.tflite.operators.windows import padding_of
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Value, dims
-from irbridge.ir.dtypes import INT16
+from irbridge.ir.dtypes import INT16, INT32
 from irbridge.lowering.by_op import Priority
 from irbridge.lowering.windows import padded_input
 from irbridge.ops.windows import Layout
+from irbridge.passes.quantization.core.parameters import dequantized_from
 
 _LONGEST_SLICED = 32
 
@@ -128,3 +129,20 @@ def _slices_in_reverse(b: Lowerer, op: ops.Reverse, x: Value) -> Value | None:
 def _broadcast(at: NodeContext, op: ops.Broadcast, x: Value) -> str | None:
     is_tiled = at.dialect.npu and x.dtype is not INT16 and not op.symbols()
     return "an NPU has TILE, but no BROADCAST_TO" if is_tiled else None
+
+
+@RULES.rejects(ops.ArgMax, priority=Priority.UNIT)
+def _wide_search(at: Site, op: ops.ArgMax, x: Value) -> str | None:
+    while x.made_by(ops.Transpose) or x.made_by(ops.Reshape) or dequantized_from(x):
+        x = x.operands[0]
+    return "Vela refuses a model with an ARG_MAX of more than 8 bits" if at.dialect.npu and x.dtype.bits > 8 else None
+
+
+@RULES.lowers(ops.ArgMax, priority=Priority.UNIT)
+def _by_scores(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
+    """Each maximum scores its distance from the end, so the highest score tells the first."""
+    if not _wide_search(b.site, op, x):
+        return None
+    size, hits = x.shape[op.axis], b.cast(b.equal(x, b.reduce(ops.ReduceMax, x, [op.axis])), INT32)
+    scores = b.mul(hits, b.sub(size, b.iota(size, axis=op.axis, rank=x.rank)))
+    return b.cast(b.sub(size, b.reduce(ops.ReduceMax, scores, [op.axis], keep=False)), op.dtype)
