@@ -46,7 +46,7 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
         if (new := w.handed_out(y)) is not old:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
     for nested in w.draft.graphs():
-        merge_operators(nested)
+        merge_operators(nested, keeps_axes=dialect.npu is not None)
         if dialect.npu:
             prepare_for_vela(nested)
     _name_ports(model, w.draft)

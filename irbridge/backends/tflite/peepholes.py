@@ -14,10 +14,11 @@ _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
 
 
-def merge_operators(graph: DraftGraph) -> None:
+def merge_operators(graph: DraftGraph, *, keeps_axes: bool) -> None:
+    """Leaves the reduced axes in place under `keeps_axes`. Vela 5.2 misplaces the results of a reduction without."""
     graph.remove_dead_operators()
     uses = graph.count_uses()
-    graph.operators = [operator for operator in graph.operators if not _is_absorbed(operator, uses)]
+    graph.operators = [x for x in graph.operators if (keeps_axes and x.code == "RESHAPE") or not _is_absorbed(x, uses)]
     for operator in graph.operators:
         if operator.code == "BATCH_MATMUL":
             _read_transposed(operator)

@@ -54,16 +54,16 @@ def on_npu(content, arrays):
 
 
 @pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
-def test_vela_gets_no_chance_to_mix_up_biases_or_to_rescale_int32(tmp_path, unit):
+def test_vela_neither_mixes_up_biases_nor_spoils_int32_or_reductions(tmp_path, unit):
     qparams = QuantParams(INT8, 0.02, 0)
 
     def function(b, x, counts):
         conv = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), ops.Layout.CHANNELS_LAST)
         weight = qparams.dequantize(b, b.constant(qparams.quantized(normal(4, 1, 1, 4, scale=0.3))))
         layers = (b.apply(conv, qparams.dequantize(b, x), weight, b.constant([n] * 4, FLOAT32)) for n in (0.4, -0.8))
-        return [*(qparams.quantize(b, y) for y in layers), b.add(counts, 7), b.apply(ops.ArgMax(1), counts)]
+        return [*(qparams.quantize(b, y) for y in layers), b.add(counts, 7), b.apply(ops.ArgMax(2), counts)]
 
-    arrays = qparams.quantized(normal(1, 3, 3, 4)), np.int32([[5, 70000, -9]])
+    arrays = qparams.quantized(normal(1, 3, 3, 4)), np.int32([[[5, 70000, -9], [3, 2, 1]]])
     report = irbridge.convert(as_model(build(function, *arrays)), path := tmp_path / "m.tflite", npu=unit)
     content = compiled(path, f"{unit}-256").read_bytes()
     assert set(operators_in(content)) == set(report.requirements["register"])

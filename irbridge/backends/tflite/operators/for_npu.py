@@ -146,3 +146,10 @@ def _by_scores(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
     size, hits = x.shape[op.axis], b.cast(b.equal(x, b.reduce(ops.ReduceMax, x, [op.axis])), INT32)
     scores = b.mul(hits, b.sub(size, b.iota(size, axis=op.axis, rank=x.rank)))
     return b.cast(b.sub(size, b.reduce(ops.ReduceMax, scores, [op.axis], keep=False)), op.dtype)
+
+
+@RULES.rejects(ops.Pad, priority=Priority.EARLY)
+def _mirrored_axis(at: Site, op: ops.Pad, x: Value) -> str | None:
+    is_spatial = all(pair == (0, 0) for pair in (*op.pads[:-3], *op.pads[-1:]))
+    is_misread = at.dialect.npu and op.mode == "reflect" and not is_spatial
+    return "Vela 5.2 mirrors only the height and the width, and leaves other padding unwritten" if is_misread else None
