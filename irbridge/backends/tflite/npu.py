@@ -49,8 +49,7 @@ def reason_for_cpu(operator: DraftOperator, npu: str) -> str | None:
         is_beyond_basic = wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS)
         if wire.dtype in (UINT16, UINT32) or (basic and is_beyond_basic):
             return f"{unit} does not run it on {wire.dtype}"
-    is_unscaled = any(wire.dtype is INT32 and not wire.scaling for wire in computed)
-    if code == "CAST" and is_unscaled and operator.operand().dtype is not BOOL:
+    if code == "CAST" and operator.operand().dtype is INT32 and not operator.operand().scaling:
         return "Vela takes it only with scales, which would make the arithmetic in int32 next to it wrong"
     limit = _LIMITS.get(code)
     return f"{unit} {broken}" if limit and (broken := limit(operator, basic)) else None

@@ -132,7 +132,7 @@ def _broadcast(at: NodeContext, op: ops.Broadcast, x: Value) -> str | None:
 
 
 @RULES.rejects(ops.ArgMax, priority=Priority.UNIT)
-def _wide_search(at: Site, op: ops.ArgMax, x: Value) -> str | None:
+def _wide_search(at: NodeContext, op: ops.ArgMax, x: Value) -> str | None:
     while x.made_by(ops.Transpose) or x.made_by(ops.Reshape) or dequantized_from(x):
         x = x.operands[0]
     return "Vela refuses a model with an ARG_MAX of more than 8 bits" if at.dialect.npu and x.dtype.bits > 8 else None
@@ -141,7 +141,7 @@ def _wide_search(at: Site, op: ops.ArgMax, x: Value) -> str | None:
 @RULES.lowers(ops.ArgMax, priority=Priority.UNIT)
 def _by_scores(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
     """Each maximum scores its distance from the end, so the highest score tells the first."""
-    if not _wide_search(b.site, op, x):
+    if not _wide_search(b.context, op, x):
         return None
     size, hits = x.shape[op.axis], b.cast(b.equal(x, b.reduce(ops.ReduceMax, x, [op.axis])), INT32)
     scores = b.mul(hits, b.sub(size, b.iota(size, axis=op.axis, rank=x.rank)))
@@ -149,7 +149,7 @@ def _by_scores(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
 
 
 @RULES.rejects(ops.Pad, priority=Priority.EARLY)
-def _mirrored_axis(at: Site, op: ops.Pad, x: Value) -> str | None:
+def _mirrored_axis(at: NodeContext, op: ops.Pad, x: Value) -> str | None:
     is_spatial = all(pair == (0, 0) for pair in (*op.pads[:-3], *op.pads[-1:]))
     is_misread = at.dialect.npu and op.mode == "reflect" and not is_spatial
     return "Vela 5.2 mirrors only the height and the width, and leaves other padding unwritten" if is_misread else None
