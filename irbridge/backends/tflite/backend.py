@@ -1,4 +1,4 @@
-"""TFLite as a target of the passes."""
+"""Presents TFLite as a target of the passes."""
 
 from __future__ import annotations
 
@@ -62,14 +62,14 @@ class TfliteBackend(Backend[Dialect]):
         restore_recurrent_layers(model, self.dialect)
 
     def prepare(self, model: Model) -> None:
-        if any(isinstance(node.op, ops.DynamicQuantize) for node in model.graph.walk()):
+        if model.graph.has(ops.DynamicQuantize):
             from irbridge.lowering.float_products import multiply_as_floats
 
             multiply_as_floats(model.graph)
         retag_widened_inputs(model, element_types.CARRIERS.get)
         if any(node.op.decompresses for node in model.graph.walk()):
             self._compressed_bytes = stored_bytes(model.graph) + bytes_within_layers(model.graph)
-        self._is_pruned = any(isinstance(node.op, ops.Densify) for node in model.graph.walk())
+        self._is_pruned = model.graph.has(ops.Densify)
         self._is_quantized = has_quantized_activations(model.graph)
         if self._is_quantized:
             from irbridge.backends.tflite.integer.preparation import prepare_quantized
@@ -103,7 +103,7 @@ class TfliteBackend(Backend[Dialect]):
         empty = (port for port, y in zip(model.outputs, model.output_values) if 0 in y.shape)
         cause = "it is always empty, and LiteRT refuses to hand out an empty tensor"
         problems += [Problem(f"output {quoted(port.name)}", cause) for port in empty]
-        held = zip(model.states, model.graph.inputs[len(model.inputs) :])
+        held = zip(model.states, model.state_values)
         flexible = (state for state, value in held if not value.type.is_static)
         problems += [Problem(f"state {quoted(state.name)}", "a variable needs a fixed shape") for state in flexible]
         return problems

@@ -1,4 +1,4 @@
-"""Which TFLite operators Vela places on an Ethos-U, after the report that `vela --supported-ops-report` writes."""
+"""Says which TFLite operators Vela places on an Ethos-U, after the report of `vela --supported-ops-report`."""
 
 from __future__ import annotations
 

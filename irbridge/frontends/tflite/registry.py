@@ -1,4 +1,4 @@
-"""The rules that read TFLite operators. A rule's signature is its schema:
+"""Registers the rules that read TFLite operators. A rule's signature is its schema:
 
     @reads("SOFTMAX")
     def softmax(b: Builder, x: Value, *, beta: float) -> Value: ...

@@ -1,4 +1,4 @@
-"""The rules that read TFLite's operators, by family. Importing this package registers all of them."""
+"""Holds the rules that read TFLite's operators, by family. Importing this package registers all of them."""
 
 from irbridge.frontends.tflite.operators import (  # noqa: F401
     control_flow,

@@ -108,7 +108,7 @@ def bidirectional_rnn(call: Call) -> list[Value]:
 
 
 class _Lstm:
-    """One direction of an LSTM, whose weights start `shift` positions late, and whose states start at `states`.
+    """Runs one direction of an LSTM, whose weights start `shift` positions late, and whose states start at `states`.
 
     Without an input gate, that is one less the forget gate. With layer normalisation, the bias comes after it.
     An integer LSTM is rounded and saturated wherever its kernel stores a value.
