@@ -1,6 +1,7 @@
 """Estimates the time that quantised nodes take, and what reading 16 bits adds to it.
 
-The unit is about a cycle of an NPU with 256 multipliers. Only ratios matter, and they only need to rank the choices.
+The unit is a cycle, and the figures follow Vela's estimates for a transformer on an Ethos-U85 with 256 multipliers.
+Only their ratios matter, so they serve every target.
 """
 
 from __future__ import annotations
@@ -16,12 +17,14 @@ from irbridge.passes.quantization.calibration.widths import Read, passed_on, sou
 
 _PER_CALL = 50_000
 """Starting a run takes time too, beside which the work of a tiny model hardly counts."""
-_PER_PRODUCT, _PER_WEIGHT, _PER_PASS = 1 / 200, 1 / 3, 1 / 6
-"""These are the times for a multiplication, for loading a weight, and for one element in one pass over a tensor."""
+_PER_PRODUCT, _PER_WEIGHT = 1 / 200, 0.27
+"""A layer takes the longer of the times for its multiplications and for loading its weights."""
+_PER_ELEMENT = {"table": (0.2, 9), "softmax": (12, 18), "norm": (20, 21), "other": (0.5, 0.8)}
+"""Each kind of op takes this long for an element of 8 bits, and for one of 16."""
+_OF_WIDE_RESULT, _OF_WIDE_TABLE_RESULT, _OF_RESCALING = 0.4, 1.5, 1
+"""These are added for each element that is written with 16 bits, and that gets a factor for its channel."""
 _OF_WIDE_PORT = 0.04
 """An application expects 8-bit inputs and outputs, so widening one counts as this share of the time."""
-_PASSES = {"table": (1, 10), "softmax": (25, 55), "norm": (35, 38), "other": (2, 4)}
-"""Each kind of op makes this many passes over its tensor, with 8 bits and with 16."""
 _PRODUCTS = ops.Convolution, ops.Linear, ops.MatMul
 
 
@@ -32,11 +35,9 @@ class Costs:
         """`shapes` has the sizes that the quantised values had in a sample."""
         self._placement, self._shapes, self._constraints = placement, shapes, constraints
         weights = sum(dims.fixed(x.size) for node in placement.nodes for x in _weights(node))
-        self.products = sum(map(self._products, placement.nodes))
-        self.elements = sum(map(self._size, placement.rounded))
-        self.total = _PER_CALL + _PER_PRODUCT * self.products + _PER_WEIGHT * weights
-        self.total += sum(self._passes(node)[0] for node in placement.nodes if not isinstance(node.op, _PRODUCTS))
-        self.work = self.products + 60 * self.elements + 10 * weights + 1e5 * len(placement.nodes)
+        products, elements = sum(map(self._products, placement.nodes)), sum(map(self._size, placement.rounded))
+        self.total = _PER_CALL + sum(map(self._narrow_time, placement.nodes))
+        self.work = products + 60 * elements + 10 * weights + 1e5 * len(placement.nodes)
         """One run on the CPU takes about as long as this many multiplications."""
 
     def of_widening(self, reads: Sequence[Read]) -> float:
@@ -54,18 +55,18 @@ class Costs:
 
     def of_smoothing(self, x: Value) -> float:
         """Smoothing computes the tensor with 16 bits, and makes one more pass to rescale its channels."""
-        return (self._of_wide_result(x) + 2 * _PER_PASS * self._size(x)) / self.total
+        return (self._of_wide_result(x) + _OF_RESCALING * self._size(x)) / self.total
 
     def _of_wide_operands(self, node: Node) -> float:
         if isinstance(node.op, _PRODUCTS):
             return _PER_PRODUCT * self._products(node) * (3 if isinstance(node.op, ops.MatMul) else 1)
-        narrow, wide = self._passes(node)
+        narrow, wide = self._times(node)
         return wide - narrow
 
     def _of_wide_result(self, x: Value) -> float:
         cost = 0.0
         for source in sources_of(self._placement, x):
-            cost += _PER_PASS * self._size(source) / 2
+            cost += _OF_WIDE_RESULT * self._size(source)
             node = source.producer
             if node is None or node not in self._placement.nodes:
                 continue
@@ -73,7 +74,9 @@ class Costs:
                 cost += 3 * self._of_wide_operands(node)
             elif isinstance(node.op, ops.Indexing) and node.inputs[0].const is not None:
                 cost += _PER_WEIGHT * node.inputs[0].const.size  # The table doubles in size.
-            elif not (isinstance(node.op, _PRODUCTS) or passed_on(self._placement, node)):
+            elif source in self._placement.chains and not passed_on(self._placement, node):
+                cost += _OF_WIDE_TABLE_RESULT * self._size(source)
+            elif isinstance(node.op, ops.Softmax):
                 cost += self._of_wide_operands(node) / 2
         return cost
 
@@ -93,17 +96,19 @@ class Costs:
         places = self._size(source) // max(self._shapes.get(source, (1,) * source.rank)[axis], 1)
         return places * (y.size if isinstance(y.size, int) else self._size(y))
 
-    def _passes(self, node: Node) -> tuple[float, float]:
-        result = node.outputs[0]
+    def _narrow_time(self, node: Node) -> float:
+        if isinstance(node.op, _PRODUCTS):
+            weights = sum(dims.fixed(x.size) for x in _weights(node))
+            return max(_PER_PRODUCT * self._products(node), _PER_WEIGHT * weights)
+        return self._times(node)[0] if node.outputs[0] in self._placement.rounded else 0  # A chain counts once.
+
+    def _times(self, node: Node) -> tuple[float, float]:
         if passed_on(self._placement, node):
             return 0, 0
-        if result in self._placement.chains:
-            kind, size = "table", self._size(result)  # It is 0 for the inside of a chain.
-        else:
-            kind = "softmax" if isinstance(node.op, ops.Softmax) else "norm" if node.op.is_norm else "other"
-            size = max(map(self._size, (result, *node.inputs)))
-        narrow, wide = _PASSES[kind]
-        return _PER_PASS * size * narrow, _PER_PASS * size * wide
+        kind = "softmax" if isinstance(node.op, ops.Softmax) else "norm" if node.op.is_norm else "other"
+        narrow, wide = _PER_ELEMENT["table" if node.outputs[0] in self._placement.chains else kind]
+        size = max(map(self._size, (*node.outputs, *node.inputs)))
+        return size * narrow, size * wide
 
 
 def _weights(node: Node) -> list[Value]:

@@ -17,8 +17,8 @@ from irbridge.passes.quantization.to_integers import norms, softmax
 
 GOOD_NOISE = 10 ** (-25 / 10)
 """With less noise than this share of the signal, nothing is widened unasked."""
-_LEAST_GAIN = 0.1
-"""Unasked, adding 1% to the time must take a tenth of a percent of the signal's power off the noise."""
+_LEAST_GAIN = 0.05
+"""Unasked, adding 1% to the time must take 0.05% of the signal's power off the noise."""
 _BUDGET, _BUDGET_FOR_LAYERS = 0.18, 0.02
 """Unasked, the time may grow by the first share, of which the second may go to 16-bit products by a weight."""
 
