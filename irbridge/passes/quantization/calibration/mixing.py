@@ -21,6 +21,8 @@ _LEAST_GAIN = 0.05
 """Unasked, adding 1% to the time must take 0.05% of the signal's power off the noise."""
 _BUDGET, _BUDGET_FOR_LAYERS = 0.18, 0.02
 """Unasked, the time may grow by the first share, of which the second may go to 16-bit products by a weight."""
+_DEEP, _WIDE_LAYERS = 20, 0.04
+"""In a model with this many layers or more, at most this share of them reads 16 bits unasked."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,12 +88,16 @@ def cheap_steps(steps: list[Step], noise: float) -> list[Step]:
     """Takes the steps that pay, until the model is good or the budget is spent. `noise` is that of all uses."""
     taken: dict[Use, Step] = {}
     spent = on_layers = 0.0
+    layers = sum(len(step.reads) for step in steps if step.widens_layer)
+    spare_layers = _WIDE_LAYERS * layers if layers >= _DEEP else layers
     noise = max(noise, sum(step.noise for step in steps if not step.smoothing))  # Large errors mask each other.
     for step in steps:
         if noise <= GOOD_NOISE or step.merit < _LEAST_GAIN:
             break
         exceeds = spent + step.cost > _BUDGET or (step.widens_layer and on_layers + step.cost > _BUDGET_FOR_LAYERS)
-        if not (exceeds or step.use in taken):
+        wide_layers = len(step.reads) * step.widens_layer
+        if not (exceeds or wide_layers > spare_layers or step.use in taken):
+            spare_layers -= wide_layers
             taken[step.use] = step
             noise, spent, on_layers = noise - step.gain, spent + step.cost, on_layers + step.cost * step.widens_layer
     return list(taken.values())
