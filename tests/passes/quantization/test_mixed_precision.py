@@ -64,8 +64,8 @@ def test_a_good_model_stays_in_8_bits_until_more_is_asked(tmp_path):
 
 def test_channels_that_no_layer_can_even_out_are_smoothed(tmp_path):
     b, gains = FloatNet(), np.tile([15, *[1] * 15], 16)
-    hidden = b.apply(ops.Linear(), b.feed(256, 64), b.weight(256, 64, gains=gains))
-    weight = b.constant(np.random.default_rng(0).standard_normal((1024, 256)) / gains**2, FLOAT32)
+    hidden = b.apply(ops.Linear(), b.feed(128, 64), b.weight(256, 64, gains=gains))
+    weight = b.constant(np.random.default_rng(0).standard_normal((4096, 256)) / gains**2, FLOAT32)
     model = b.model(b.apply(ops.Linear(), hidden, weight), b.mean(hidden, [1]))
     found = quantized(model, b, tmp_path / "m.onnx", calibration=b.samples(2)).quantization
     (feeds,) = b.samples(1, seed=2)
