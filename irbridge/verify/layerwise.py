@@ -5,7 +5,7 @@ At the outputs, differences of a step in each layer add up to more than a small 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from irbridge.verify.comparison import Tolerance, spread
 
 _FLOAT32_ERROR = 1e-4
 """The error relative to the largest quantised value. It is less than a step of 8 bits, but several of 16."""
+_TFLITE_STEPS = 32
+"""TFLite has no wider intermediates for a 16-bit norm or average. This is an eighth of a step of 8 bits."""
 
 
 class Fault(NamedTuple):
@@ -44,11 +46,21 @@ def quantized_tensors(graph: Graph) -> list[Value]:
     return [y for node in computing for y in node.outputs[:1] if y.dtype.is_integer and y.dtype.bits in (8, 16)]
 
 
-def quantized_anchor(quantized: Array, floats: Tolerance) -> Anchor:
+def quantized_anchor(quantized: Array, floats: Tolerance, steps: int = 1) -> Anchor:
     """`floats` suits the float arithmetic around these values, whose own rounding may be worth further steps."""
     values = quantized.astype("f")
     slack = 2 * floats.noise * spread(values.reshape(-1)) if floats.noise else _FLOAT32_ERROR * abs(values).max()
-    return Anchor(quantized, floats, 1 + int(slack))
+    return Anchor(quantized, floats, steps + int(slack))
+
+
+def _wide_averages(graph: Graph, anchors: Set[Value]) -> set[Value]:
+    """Returns the 16-bit tensors that a norm or an average pool computes, with no anchor in between."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        averages = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.InstanceNorm | ops.AvgPool)
+        if averages or any(x in found and x not in anchors for x in node.inputs):
+            found.update(node.outputs)
+    return {x for x in found & anchors if x.dtype.bits == 16}
 
 
 def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) -> Findings | None:
@@ -57,7 +69,8 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
         return None
     floats = Tolerance.of_floats(a, b)
     arrays, expected = recorded(a, inputs[0], wanted.__contains__)
-    anchors = {x: quantized_anchor(quantized, floats) for x, quantized in arrays.items()}
+    coarse = _wide_averages(a.graph, wanted) if b.format == "tflite" else set()
+    anchors = {x: quantized_anchor(y, floats, _TFLITE_STEPS if x in coarse else 1) for x, y in arrays.items()}
     # A state that has settled is within a step of its new value, and must not be taken for that.
     old_states = [x for x in inputs[0][len(a.inputs) :] if x.dtype.kind in "iu" and x.itemsize <= 2 and x.size]
     outputs = expected, run_anchored(b, inputs[1], [*anchors.values(), *(Anchor(x, floats, 1) for x in old_states)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.ir import dims
@@ -98,11 +98,14 @@ def _resize(operator: DraftOperator, basic: bool) -> str | None:
     return None if len(factors) == 1 and factors.pop() in allowed else "does not resize by this factor"
 
 
-def _mean(operator: DraftOperator, basic: bool) -> str | None:
-    x, axes = _shapes(operator)[0], _numbers(operator, 1) or []
+def takes_mean(x: Sequence[int], axes: Sequence[int]) -> bool:
     is_batched = len(x) > 3 and math.prod(x[:-3]) > 1
     is_deep = len(x) - 1 in axes and len(x) > 2 and min(x[-3:]) > 1
-    return "takes no such mean" if is_batched or is_deep or max(x[axis] for axis in axes) > _LONGEST_MEAN else None
+    return not (is_batched or is_deep or max(x[axis] for axis in axes) > _LONGEST_MEAN)
+
+
+def _mean(operator: DraftOperator, basic: bool) -> str | None:
+    return None if takes_mean(_shapes(operator)[0], _numbers(operator, 1) or []) else "takes no such mean"
 
 
 def _arg_max(operator: DraftOperator, basic: bool) -> str | None:

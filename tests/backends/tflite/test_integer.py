@@ -185,3 +185,13 @@ def test_pixels_are_int8_under_integer_ports(tmp_path):
     assert (port.dtype, port.zero_point) == ("int8", -128)
     wanted = irbridge.run(model, {"x0": pictures[0]["x0"] / np.float32(255)}).values()
     assert decibels(as_application(on_micro, path.read_bytes(), report, pictures[0]), wanted) > 20
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+def test_the_norms_of_a_batch_stay_on_the_npu_and_pass_verification(tmp_path, unit):
+    b = FloatNet()
+    model = b.model(b.apply(ops.RmsNorm(2, 1e-5), b.linear(b.feed(2, 30, 8), 4), b.weight(4)))
+    options = {"quantize": "int16", "calibration": b.samples(8), "npu": unit, "verify": True}
+    report = irbridge.convert(model, path := tmp_path / "m.tflite", **options)
+    assert not [note for note in report.notes if note.kind == "cpu_operator"]
+    assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.npu import takes_mean
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
-from irbridge.ir import Op, Value
+from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import INT32, INT64
 
 _REDUCTIONS: dict[type[Op], str] = {
@@ -18,7 +21,21 @@ _REDUCTIONS: dict[type[Op], str] = {
 
 @RULES.writes(_REDUCTIONS)
 def reduce(w: GraphWriter, op: ops.Reduce, x: Value) -> Wire:
+    if w.dialect.npu and isinstance(op, ops.ReduceMean) and (image := _as_image(x, op.axes)):
+        rows, shape = w.reshape(w.get(x), image), (*image[:2], 1, image[3])
+        means = w.add("MEAN", [rows, w.integers([2])], rows.dtype, shape, w.scaling, keep_dims=True)
+        return w.reshape(means, w.node.output.shape)
     return w.result(_REDUCTIONS[type(op)], x, w.integers(op.axes), keep_dims=True)
+
+
+def _as_image(x: Value, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Returns a shape whose width is made of these axes, if an NPU takes the mean only in that shape."""
+    start, stop = min(axes), max(axes) + 1
+    if not x.type.is_static or stop - start != len(axes):
+        return None
+    shape = dims.fixed_shape(x.shape)
+    image = (1, math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:]))
+    return image if takes_mean(image, [2]) and not takes_mean(shape, axes) else None
 
 
 @RULES.writes({ops.ArgMax: "ARG_MAX", ops.ArgMin: "ARG_MIN"})
