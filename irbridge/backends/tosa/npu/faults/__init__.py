@@ -12,10 +12,13 @@ from collections.abc import Collection
 from irbridge.backends.tosa.npu.faults import arithmetic, fusion, regions, reshapes, weights
 from irbridge.backends.tosa.npu.faults.barriers import Family, Fault, insert_barriers
 from irbridge.ir import Graph
+from irbridge.ir.validator import BrokenGraphError
 
 __all__ = ["Family", "avoid_faults"]
 
 FAULTS: tuple[Fault, ...] = (*fusion.FAULTS, *regions.FAULTS, *reshapes.FAULTS)
+_MOST_ROUNDS = 64
+"""A barrier may stop a fusion that kept another fault away, so the search is repeated until it finds nothing."""
 
 
 def avoid_faults(graph: Graph, families: Collection[Family]) -> None:
@@ -28,7 +31,7 @@ def avoid_faults(graph: Graph, families: Collection[Family]) -> None:
         if Family.U85 in families:
             regions.merge_batches_of_averages(each)
         reshapes.copy_shared_outputs(each)
-        # A barrier may stop a fusion that kept another fault away.
-        while insert_barriers(each, [fault for fault in FAULTS if fault.family is None or fault.family in families]):
-            pass
+        faults = [fault for fault in FAULTS if fault.family is None or fault.family in families]
+        if all(insert_barriers(each, faults) for _ in range(_MOST_ROUNDS)):
+            raise BrokenGraphError("a fault of Vela's asks for barriers without end")
         weights.tell_weights_apart(each)

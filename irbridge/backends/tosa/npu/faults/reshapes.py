@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from irbridge import ops
+from irbridge.analysis.movement import trace_uses
 from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours, unchanged
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import Rewriter, rewrite
@@ -15,7 +16,8 @@ _TRANSPOSING = (ops.Transpose, ops.ReduceSum, ops.IntegerMatMul)
 
 
 def _is_reshaped(around: Neighbours, x: Value) -> bool:
-    return any(map(around.vanishes, around.users.get(x, ())))
+    """A change of signedness does not count: it keeps the shape, and a barrier on unsigned values has one itself."""
+    return any(isinstance(user.op, ops.Reshape) for user, _ in trace_uses(x, around.users, around.vanishes))
 
 
 def _has_two_shapes(around: Neighbours, x: Value) -> bool:
