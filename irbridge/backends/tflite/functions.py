@@ -28,7 +28,8 @@ class DraftFunction:
 
 def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
     graph = model.graph
-    w = GraphWriter(dialect, name, graph)
+    promised = {y: stated for port, y in zip(model.outputs, graph.outputs) if (stated := _stated_scaling(port, y))}
+    w = GraphWriter(dialect, name, graph, promised=promised)
     for port, x in zip(model.inputs, graph.inputs):
         w.draft.inputs.append(w.declare(x, x.dtype, _stated_scaling(port, x)))
     variables, handles = {}, []

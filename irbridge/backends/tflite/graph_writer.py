@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -31,12 +31,21 @@ class GraphWriter:
     scaling: Scaling | None = None
     """This is the scaling of the node's result."""
 
-    def __init__(self, dialect: Dialect, name: str, graph: Graph, *, is_nested: bool = False) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        name: str,
+        graph: Graph,
+        *,
+        is_nested: bool = False,
+        promised: Mapping[Value, Scaling] | None = None,
+    ) -> None:
+        """`promised` has the scalings that the outputs must have."""
         self.dialect, self.graph, self.draft = dialect, graph, DraftGraph(name=name)
         self.sizes = RunTimeSizes(self, is_nested)
         self.users = graph.users()
         self.origin = NO_ORIGIN
-        self._scalings = scalings_of_readers(graph)
+        self._scalings = scalings_of_readers(graph, promised or {})
         self._wires: dict[Value, Wire] = {}
         self._given: dict[Value, Wire] = {}
         self._derived: dict[Hashable, Wire] = {}

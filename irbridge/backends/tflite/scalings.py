@@ -6,6 +6,8 @@ picks among elements must have the same on all of its tensors.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from irbridge import ops
 from irbridge.backends.tflite.draft import Scaling
 from irbridge.ir import Array, Graph, Node, Op, TensorType, Value
@@ -71,9 +73,9 @@ def picked_operands(node: Node) -> tuple[Value, ...]:
     return node.inputs[:1] if isinstance(op, ops.Indexing) else node.inputs
 
 
-def scalings_of_readers(graph: Graph) -> dict[Value, Scaling]:
+def scalings_of_readers(graph: Graph, of_outputs: Mapping[Value, Scaling]) -> dict[Value, Scaling]:
     """Maps integer values to the scaling with which they are read later, for those that come without one."""
-    found: dict[Value, Scaling] = {}
+    found = dict(of_outputs)
     for node in reversed(graph.nodes):
         if isinstance(node.op, QuantizedOp):
             found.update(zip(node.inputs, node.op.scalings))

@@ -17,6 +17,7 @@ _NUDGE = 2.0**-22
 
 def prepare_for_vela(graph: DraftGraph) -> None:
     _scale_plain_integers(graph)
+    _relabel_by_casts(graph)
     _tell_layers_apart(graph)
 
 
@@ -34,6 +35,15 @@ def _scale_plain_integers(graph: DraftGraph) -> None:
     for wire in (wire for wires in tensors.values() for wire in wires if wire not in plain):
         if wire.scaling is None and wire.dtype and wire.dtype.is_integer:
             wire.scaling = UNIT_SCALING
+
+
+def _relabel_by_casts(graph: DraftGraph) -> None:
+    """Vela refuses a whole model if a RESHAPE gives its integers another scale. A CAST ignores scales."""
+    for operator in graph.operators:
+        if operator.code == "RESHAPE":
+            x, y = operator.operand(), operator.outputs[0]
+            if x.scaling != y.scaling and x.shape == y.shape:
+                operator.code, operator.inputs, operator.options = "CAST", [x], {}
 
 
 def _tell_layers_apart(graph: DraftGraph) -> None:

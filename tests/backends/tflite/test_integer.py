@@ -99,6 +99,8 @@ FUNCTIONS = {
     "silu": lambda b, x: b.apply(ops.Silu(), x),
     "gelu": lambda b, x: b.apply(ops.Gelu(), x),
     "hard swish": lambda b, x: b.apply(ops.HardSwish(), x),
+    "elu": lambda b, x: b.apply(ops.Elu(), x),
+    "softplus": lambda b, x: b.apply(ops.Softplus(), x),
     "leaky": lambda b, x: b.apply(ops.LeakyRelu(0.1), x),
     "steep tanh": lambda b, x: b.mul(b.tanh(x), 4),
     "affine": lambda b, x: b.clamp(b.sub(b.mul(x, 0.7), 1), -0.5, 3),
@@ -195,3 +197,20 @@ def test_the_norms_of_a_batch_stay_on_the_npu_and_pass_verification(tmp_path, un
     report = irbridge.convert(model, path := tmp_path / "m.tflite", **options)
     assert not [note for note in report.notes if note.kind == "cpu_operator"]
     assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+@pytest.mark.parametrize("dtype", [INT8, INT16])
+def test_vela_compiles_two_tables_in_a_row_and_integers_that_are_read_with_another_scale(tmp_path, unit, dtype):
+    given, other = (QuantParams(dtype, peak / dtype.range[1], 0) for peak in (1, 1.5))
+
+    def function(b, x):
+        tables = other.quantize(b, b.log(b.add(b.exp(given.dequantize(b, x)), 1)))
+        return [tables, other.quantize(b, b.tanh(given.dequantize(b, tables)))]
+
+    arrays = [np.linspace(*dtype.range, 16).astype(dtype.numpy).reshape(1, 16)]
+    report = irbridge.convert(as_model(build(function, *arrays)), path := tmp_path / "m.tflite", npu=unit)
+    content = compiled(path, f"{unit}-256").read_bytes()
+    assert set(operators_in(content)) == set(report.requirements["register"])
+    found = on_npu(content, arrays)
+    assert np.abs(np.int32(found) - on_litert(path.read_bytes(), arrays, "BUILTIN_REF")).max() <= 2

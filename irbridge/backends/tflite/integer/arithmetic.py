@@ -10,6 +10,8 @@ from irbridge import ops
 from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
+from irbridge.backends.tflite.npu import is_basic
+from irbridge.backends.tflite.scalings import QuantizedOp
 from irbridge.ir import Array, Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT8, INT16, holds
 from irbridge.passes.quantization.core.parameters import QuantParams
@@ -33,6 +35,8 @@ _FIXED_QPARAMS: dict[type[Op], dict[int, QuantParams]] = {ops.Sigmoid: _UNIT_QPA
 _ONLY_8_BITS = (ops.HardSwish, ops.Elu, ops.Gelu)
 _NOT_IN_MICRO = (ops.Gelu, ops.Exp, ops.Log)
 _INTERPOLATED = (ops.Exp, ops.Log, ops.Rsqrt)
+_LONGEST_CHAIN = 8
+"""An Ethos-U85 runs four elementwise operations as one, and Vela may first merge each of them with another."""
 
 
 @computes(ops.Add, ops.Sub)
@@ -114,6 +118,9 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     is_missing = isinstance(op, _NOT_IN_MICRO) and dialect.integer_ports and not dialect.npu
     if is_missing or (isinstance(op, _ONLY_8_BITS) and term.bits > 8):
         return _by_formula(at, op, x)
+    is_chained = dialect.npu and not is_basic(dialect.npu) and isinstance(op, ops.Exp | ops.Log) and term.bits > 8
+    if is_chained and _follows_table(term.integers, _LONGEST_CHAIN):
+        raise StaysFloat("Vela 5.2 would mix up its table with that of an operator just before it")
     estimate = _of_function(op, term, at.wanted)
     if by_width := _FIXED_QPARAMS.get(type(op)):
         qparams = by_width[term.bits]
@@ -121,10 +128,23 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     return at.apply(op, [term], estimate)
 
 
+def _follows_table(x: Value, reach: int) -> bool:
+    """Says whether a function that an NPU looks up lies within that many computing operators before the value."""
+    if x.producer is None or reach == 0:
+        return False
+    op = quantized.op if (quantized := x.made_by(QuantizedOp)) else x.producer.op
+    if isinstance(op, ops.Convolution | ops.Linear | ops.MatMul | ops.Quantize):
+        return False
+    is_table = isinstance(op, (ops.Sigmoid, ops.Tanh, *_ONLY_8_BITS, *_INTERPOLATED))
+    return is_table or any(_follows_table(operand, reach - (not op.moves_data)) for operand in x.operands)
+
+
 def _by_formula(at: Request, op: Op, x: Value) -> Term | None:
     b = at.b
     if isinstance(op, ops.HardSwish):
         return at.instead(b.mul(x, b.clamp(b.add(b.mul(x, 1 / 6), 0.5), 0, 1)))
+    if isinstance(op, ops.Elu):
+        return at.instead(b.add(b.clamp(x, 0), b.sub(b.exp(b.clamp(x, None, 0)), 1)))
     if not isinstance(op, ops.Gelu):
         return None
     found = at.instead(_gelu_by_sigmoid(at, x))

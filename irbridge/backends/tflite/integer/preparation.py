@@ -33,6 +33,8 @@ def prepare_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] 
     if dialect.integer_ports:
         _sign_ports(model)
     rewrite(model.graph, _with_signed_codes, share=True)
+    if model.graph.has(ops.Softplus):
+        rewrite(model.graph, _plain_softplus, share=True)
     if model.graph.has(*_NORMS):
         exempt = {node.origin for node in exempt_nodes(model.graph, keep_float)}
         rewrite(model.graph, partial(_integer_norm, exempt), share=True)
@@ -69,6 +71,17 @@ def _with_signed_codes(b: Rewriter, node: Node) -> Value | None:
     if isinstance(node.op, ops.Quantize):
         return with_sign_of(b, qparams.signed.quantize(b, node.inputs[0]), UINT8)
     return qparams.signed.dequantize(b, to_signed(b, node.inputs[0]), node.output.dtype)
+
+
+def _plain_softplus(b: Rewriter, node: Node) -> Value | None:
+    """The usual form keeps the digits of tiny results with a selection, which a quantised result has no use for."""
+    softplus = node.inputs[0].producer if isinstance(node.op, ops.Quantize) else None
+    if softplus is None or not isinstance(softplus.op, ops.Softplus):
+        return None
+    x, origin, b.origin = softplus.inputs[0], b.origin, softplus.origin
+    y = b.add(b.clamp(x, 0), b.log(b.add(b.exp(b.neg(b.abs(x))), 1)))
+    b.origin = origin
+    return b.apply(node.op, y, *node.inputs[1:])
 
 
 def _integer_norm(exempt: set[Origin], b: Rewriter, node: Node) -> Value | None:
