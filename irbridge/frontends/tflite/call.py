@@ -171,6 +171,8 @@ class Call:
             return [Complex(*parts) for parts in zip(real, imaginary)], None
         scaled = [at for at in self._positions if self.has(at) and is_quantized(self.record(at))]
         given = self.record(scaled[0]).quantization if scaled and self.result_dtype().is_integer else None
+        if given and (self.operator.code in ("PAD", "PADV2") or self.options.get(ACTIVATION, "NONE") != "NONE"):
+            self._require_one_scale(given)
         stays_stored = (
             given and self.operator.code in _COPYING and all(self.stored(at).const is not None for at in scaled)
         )
@@ -183,6 +185,15 @@ class Call:
             return self.real(at)
 
         return self._compute(rule, [operand(at) if self.has(at) else None for at in self._positions]), given
+
+    def _require_one_scale(self, given: Quantization) -> None:
+        """Padding and fused activations count in the output's parameters, and the other elements in the input's."""
+        declared = quantization_of(self.output_records[0]) or given
+        is_same = np.array_equal(declared.zero_point, given.zero_point)
+        if not (is_same and np.allclose(declared.scale, given.scale, rtol=1e-4, atol=0)):
+            raise UnsupportedError(
+                f"{self.operator.name} changes the scale or zero point, which TFLite's specification does not allow"
+            )
 
     def _compute(self, rule: Rule, operands: list[Value | None]) -> Sequence[Value]:
         signature, name = rule.signature, self.operator.name

@@ -57,6 +57,17 @@ def test_scales_count_only_where_the_kernel_reads_them(net, tmp_path):
     assert_close(on_litert(path.read_bytes(), net.feeds), on_litert(net.content(), net.feeds))
 
 
+def test_padding_or_clipping_in_another_scale_is_refused():
+    x, results = fed(stored(np.int8, 1, 4, 4, 2), 0.05, 5), [("INT8", 0.05, 20)]
+    window = {"stride_h": 1, "stride_w": 1, "filter_height": 2, "filter_width": 2}
+    for net in (
+        single("PAD", x, [[0, 0], [1, 1], [0, 0], [0, 0]], results=results),
+        single("AVERAGE_POOL_2D", x, results=results, fused_activation_function="RELU6", **window),
+    ):
+        with pytest.raises(irbridge.UnsupportedError, match="changes the scale or zero point"):
+            irbridge.export(net.content(), "onnx")
+
+
 def test_signed_weights_with_a_zero_point_are_refused():
     x, weight = fed(stored(np.int8, 1, 3, 3, 2), 0.02), constant(stored(np.int8, 1, 2, 2, 2), 0.01, 7)
     net = single("DEPTHWISE_CONV_2D", x, weight, None, stride_h=1, stride_w=1, results=[("INT8", 0.05, 0)])
