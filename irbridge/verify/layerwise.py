@@ -5,7 +5,7 @@ At the outputs, differences of a step in each layer add up to more than a small 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from irbridge.verify.comparison import Tolerance, spread
 _FLOAT32_ERROR = 1e-4
 """The error relative to the largest quantised value. It is less than a step of 8 bits, but several of 16."""
 _TFLITE_STEPS = 32
-"""TFLite has no wider intermediates for a 16-bit norm or average. This is an eighth of a step of 8 bits."""
+"""TFLite has no wider intermediates on the way to a 16-bit result. This is an eighth of a step of 8 bits."""
 
 
 class Fault(NamedTuple):
@@ -53,23 +53,13 @@ def quantized_anchor(quantized: Array, floats: Tolerance, steps: int = 1) -> Anc
     return Anchor(quantized, floats, steps + int(slack))
 
 
-def _wide_averages(graph: Graph, anchors: Set[Value]) -> set[Value]:
-    """Returns the 16-bit tensors that a norm or an average pool computes, with no anchor in between."""
-    found: set[Value] = set()
-    for node in graph.nodes:
-        averages = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.InstanceNorm | ops.AvgPool)
-        if averages or any(x in found and x not in anchors for x in node.inputs):
-            found.update(node.outputs)
-    return {x for x in found & anchors if x.dtype.bits == 16}
-
-
 def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) -> Findings | None:
     """Returns None unless both models hold quantised tensors that correspond."""
     if not (wanted := set(quantized_tensors(a.graph))) or not quantized_tensors(b.graph):
         return None
     floats = Tolerance.of_floats(a, b)
     arrays, expected = recorded(a, inputs[0], wanted.__contains__)
-    coarse = _wide_averages(a.graph, wanted) if b.format == "tflite" else set()
+    coarse = {x for x in wanted if x.dtype.bits == 16 and b.format == "tflite"}
     anchors = {x: quantized_anchor(y, floats, _TFLITE_STEPS if x in coarse else 1) for x, y in arrays.items()}
     # A state that has settled is within a step of its new value, and must not be taken for that.
     old_states = [x for x in inputs[0][len(a.inputs) :] if x.dtype.kind in "iu" and x.itemsize <= 2 and x.size]

@@ -29,30 +29,30 @@ def unit_title(npu: str) -> str:
     return npu.title()
 
 
-def is_basic(npu: str | None) -> bool:
+def is_u55_or_u65(npu: str | None) -> bool:
     """Says whether the unit is one of the two that have no booleans, no indexing and few ways to resize."""
     return npu in ("ethos-u55", "ethos-u65")
 
 
 def reason_for_cpu(operator: DraftOperator, npu: str) -> str | None:
     """Returns why Vela will leave the operator to the CPU, or None if it will not."""
-    code, basic, unit = operator.code, is_basic(npu), f"an {unit_title(npu)}"
+    code, is_u55, unit = operator.code, is_u55_or_u65(npu), f"an {unit_title(npu)}"
     tensors = [wire for wire in (*operator.operands, *operator.outputs) if wire.dtype is not None]
     computed = [wire for wire in tensors if wire.data is None]
     if any(wire.dtype and wire.dtype.is_float for wire in tensors):
         return "an NPU has no floats"
-    if code not in _ON_ALL_UNITS and (basic or code not in _ON_THE_U85):
+    if code not in _ON_ALL_UNITS and (is_u55 or code not in _ON_THE_U85):
         return f"{unit} lacks it" + " (an Ethos-U85 has it)" * (code in _ON_THE_U85)
     if any(dims.symbols_in(wire.shape) for wire in tensors):
         return "an NPU needs fixed sizes"
     for wire in computed:
-        is_beyond_basic = wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS)
-        if wire.dtype in (UINT16, UINT32) or (basic and is_beyond_basic):
+        needs_u85 = wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS)
+        if wire.dtype in (UINT16, UINT32) or (is_u55 and needs_u85):
             return f"{unit} does not run it on {wire.dtype}"
     if code == "CAST" and operator.operand().dtype is INT32 and not operator.operand().scaling:
         return "Vela takes it only with scales, which would make the arithmetic in int32 next to it wrong"
     limit = _LIMITS.get(code)
-    return f"{unit} {broken}" if limit and (broken := limit(operator, basic)) else None
+    return f"{unit} {broken}" if limit and (broken := limit(operator, is_u55)) else None
 
 
 def _shapes(operator: DraftOperator, index: int = 0) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -64,7 +64,7 @@ def _numbers(operator: DraftOperator, index: int) -> list[int] | None:
     return data.array().ravel().tolist() if data else None
 
 
-def _window(operator: DraftOperator, basic: bool) -> str | None:
+def _window(operator: DraftOperator, is_u55: bool) -> str | None:
     options = operator.options
     is_padded, stride = options["padding"] == "SAME", max(options["stride_h"], options["stride_w"])
     kernel = max(options.get("filter_height", 0), options.get("filter_width", 0))
@@ -72,27 +72,27 @@ def _window(operator: DraftOperator, basic: bool) -> str | None:
         return f"pads an average of at most {LARGEST_PADDED_POOL} elements a side"
     is_plain = not is_padded and operator.code != "DEPTHWISE_CONV_2D"
     is_plain = is_plain and max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) == 1
-    if basic and stride > LARGEST_PADDED_STRIDE and not is_plain:
+    if is_u55 and stride > LARGEST_PADDED_STRIDE and not is_plain:
         return f"takes strides up to {LARGEST_PADDED_STRIDE} there"
     return None
 
 
-def _transposed(operator: DraftOperator, basic: bool) -> str | None:
+def _transposed(operator: DraftOperator, is_u55: bool) -> str | None:
     strides = operator.options["stride_h"], operator.options["stride_w"]
     is_row = strides == (1, 2) and operator.operand(1).shape[1] == operator.operand(2).shape[1] == 1
-    return "takes only strides of 1 or 2" if basic and strides not in ((1, 1), (2, 2)) and not is_row else None
+    return "takes only strides of 1 or 2" if is_u55 and strides not in ((1, 1), (2, 2)) and not is_row else None
 
 
-def _resize(operator: DraftOperator, basic: bool) -> str | None:
+def _resize(operator: DraftOperator, is_u55: bool) -> str | None:
     (x, y), is_linear, corners = (
         _shapes(operator),
         operator.code == "RESIZE_BILINEAR",
         operator.options["align_corners"],
     )
-    if x[1:3] == (1, 1) or not (basic or is_linear):
+    if x[1:3] == (1, 1) or not (is_u55 or is_linear):
         return None
     factors = {(new - corners) / max(old - corners, 1) for old, new in zip(x[1:3], y[1:3]) if (old, new) != (1, 1)}
-    if not basic:
+    if not is_u55:
         return None if all(n >= 1 and math.log2(n).is_integer() for n in factors) else "interpolates by powers of two"
     allowed = (2,) if is_linear and operator.options["half_pixel_centers"] else (2, 4, 8)
     return None if len(factors) == 1 and factors.pop() in allowed else "does not resize by this factor"
@@ -104,31 +104,31 @@ def takes_mean(x: Sequence[int], axes: Sequence[int]) -> bool:
     return not (is_batched or is_deep or max(x[axis] for axis in axes) > _LONGEST_MEAN)
 
 
-def _mean(operator: DraftOperator, basic: bool) -> str | None:
+def _mean(operator: DraftOperator, is_u55: bool) -> str | None:
     return None if takes_mean(_shapes(operator)[0], _numbers(operator, 1) or []) else "takes no such mean"
 
 
-def _arg_max(operator: DraftOperator, basic: bool) -> str | None:
+def _arg_max(operator: DraftOperator, is_u55: bool) -> str | None:
     x = _shapes(operator)[0]
     fits = _numbers(operator, 1) == [len(x) - 1] and x[-1] <= _DEEPEST_ARG_MAX
-    return f"searches only a last axis of up to {_DEEPEST_ARG_MAX}" if basic and not fits else None
+    return f"searches only a last axis of up to {_DEEPEST_ARG_MAX}" if is_u55 and not fits else None
 
 
-def _matrix_product(operator: DraftOperator, basic: bool) -> str | None:
-    return "multiplies only 8-bit matrices" if basic and operator.operand().dtype is not INT8 else None
+def _matrix_product(operator: DraftOperator, is_u55: bool) -> str | None:
+    return "multiplies only 8-bit matrices" if is_u55 and operator.operand().dtype is not INT8 else None
 
 
-def _softmax(operator: DraftOperator, basic: bool) -> str | None:
+def _softmax(operator: DraftOperator, is_u55: bool) -> str | None:
     return "takes fewer rows" if math.prod(_shapes(operator)[0][-3:-1]) > _MOST_SOFTMAX_ROWS else None
 
 
-def _strided_slice(operator: DraftOperator, basic: bool) -> str | None:
+def _strided_slice(operator: DraftOperator, is_u55: bool) -> str | None:
     steps = _numbers(operator, 3) or []
     is_spatial = all(step == 1 for step in (*steps[:-3], steps[-1]))
     return None if is_spatial and _numbers(operator, 1) is not None else "steps only along the height and the width"
 
 
-def _gather(operator: DraftOperator, basic: bool) -> str | None:
+def _gather(operator: DraftOperator, is_u55: bool) -> str | None:
     return None if operator.options["axis"] == operator.options["batch_dims"] else "gathers only along the first axis"
 
 

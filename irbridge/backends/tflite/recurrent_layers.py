@@ -1,7 +1,7 @@
 """Puts the recurrent operators of a TFLite source back in place of the steps that they were read as.
 
 No other format has their options or their integer arithmetic, so the IR has no op for them. Copied, they give the
-source's very results, and stay one operator, which TFLite Micro and Vela know.
+source's very results, and stay one operator, which TFLite Micro knows.
 """
 
 from __future__ import annotations
@@ -34,13 +34,14 @@ def bytes_within_layers(graph: Graph) -> int:
 
 
 def _suits(layer: RecurrentLayer, dialect: Dialect) -> bool:
-    """TFLite Micro has the plain LSTM and SVDF, without dynamic-range weights, and Vela has that LSTM alone."""
+    """TFLite Micro has the plain LSTM and SVDF, without dynamic-range weights."""
+    if dialect.npu:  # Vela has only the LSTM, and saturates its two products apart where LiteRT saturates their sum.
+        return False
     if not dialect.integer_ports:
         return True
     given = {at: record.type for at, record in enumerate(layer.inputs) if record}
     is_lstm = layer.operator.code == "UNIDIRECTIONAL_SEQUENCE_LSTM" and list(given) == _PLAIN_LSTM_OPERANDS
-    is_svdf = layer.operator.code == "SVDF" and not dialect.npu
-    return (is_lstm or is_svdf) and (given[0] == "FLOAT32") == (given[1] == "FLOAT32")
+    return (is_lstm or layer.operator.code == "SVDF") and (given[0] == "FLOAT32") == (given[1] == "FLOAT32")
 
 
 def _restore(model: Model, layer: RecurrentLayer) -> bool:

@@ -28,6 +28,12 @@ def test_firmware_needs_only_the_layer_itself(name, tmp_path):
     assert not [note for note in report.notes if note.kind == "warning"]
 
 
+def test_vela_is_not_given_the_lstm_that_it_saturates_wrongly(tmp_path):
+    (net,) = (net for name, net in cases.INTEGER_RECURRENT.items() if "LSTM" in name)
+    report = irbridge.convert(net.content(), tmp_path / "m.tflite", npu="ethos-u55", verify=True)
+    assert LSTM not in report.result.operators and report.npu_verification.ok
+
+
 def flattened_lstm():
     """The RESHAPE could merge with the one that ends the steps of the layer."""
     net, (weights, states) = Net(), lstm_operands()

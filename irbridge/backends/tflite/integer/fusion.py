@@ -14,7 +14,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.integer import arithmetic, layers  # noqa: F401  (importing them registers their rules)
 from irbridge.backends.tflite.integer.region import Region
-from irbridge.backends.tflite.npu import is_basic
+from irbridge.backends.tflite.npu import is_u55_or_u65
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
@@ -102,6 +102,8 @@ def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, dialect: Dialect, ex
     if not chain or chain.source.dtype.bits != 8 or any(node.origin in exempt for node in chain.nodes):
         raise StaysFloat("it is no function of one 8-bit tensor")
     entries = b.constant(qparams.quantized(tables.tabulated(chain)), qparams.dtype)
-    if dialect.npu and not is_basic(dialect.npu):  # It casts uint8, which TFLite Micro does not, and so needs no sum.
+    if dialect.npu and not is_u55_or_u65(
+        dialect.npu
+    ):  # It casts uint8, which TFLite Micro does not, and so needs no sum.
         return b.gather(entries, b.cast(with_sign_of(b, chain.source, UINT8), INT32), 0)
     return b.gather(entries, b.sub(b.cast(chain.source, INT32), chain.source.dtype.range[0]), 0)
