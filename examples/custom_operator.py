@@ -1,4 +1,4 @@
-"""A model with an operator that no format defines, taken to all three.
+"""A model with an operator that no format defines, taken to ONNX, TOSA and Core ML.
 
     python examples/custom_operator.py build/custom
 
