@@ -129,7 +129,7 @@ def test_every_deployment_target_gets_the_values(name, target, tmp_path):
 
 def test_growth_for_an_old_target_is_reported(tmp_path):
     report = write_layer("int4 blocks", tmp_path / "m.mlpackage", deployment_target="ios17")
-    assert [note.kind for note in report.notes] == ["dequantized"]
+    assert [note.kind for note in report.notes] == ["targeted", "dequantized"]
 
 
 @pytest.mark.parametrize(("target", "count"), [(None, 1), ("ios16", 0)])

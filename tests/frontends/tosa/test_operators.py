@@ -108,8 +108,8 @@ def test_a_shift_above_62_gives_the_zero_point(tmp_path):
 
 def test_a_variable_is_a_state(tmp_path):
     model = irbridge.load(write(tmp_path, graph(*samples.accumulator())))
-    ((name, initial),) = model.states
-    assert (name, initial.array().tolist()) == ("total", [10, 20])
+    (state,) = model.states
+    assert (state.name, state.initial.array().tolist()) == ("total", [10, 20])
     assert model.graph.outputs[1] is model.graph.outputs[0]
 
 
