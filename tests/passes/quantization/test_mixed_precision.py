@@ -120,6 +120,8 @@ def test_a_sample_far_outside_the_rest_is_named_unless_it_does_no_harm(tmp_path)
     samples[5]["x0"] *= 100
     with pytest.raises(irbridge.UsageError, match=r"sample [56].*'x0' reaches"):
         quantized(model, b, tmp_path / "m.onnx", calibration=samples)
+    accepted = quantized(model, b, tmp_path / "m.onnx", calibration=samples, min_snr=-20)
+    assert any(note.kind == "warning" and "reaches" in note.detail for note in accepted.notes)
     assert quantized(model, b, tmp_path / "m.onnx", calibration=samples, quantize="int16").quantization
 
 

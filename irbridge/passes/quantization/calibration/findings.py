@@ -17,7 +17,7 @@ from irbridge.passes.quantization.calibration.mixing import Step
 from irbridge.passes.quantization.calibration.noise import decibels
 from irbridge.passes.quantization.calibration.preparation import LONGEST_UNROLLED
 
-TRUSTED_BESIDE_OUTLIER = 25
+_TRUSTED_BESIDE_OUTLIER = 25
 """With this many decibels the result is right, even though one sample has stretched the ranges."""
 _FEW_SAMPLES, _NAMED_LAYERS = 8, 5
 
@@ -39,6 +39,11 @@ def widened(steps: Sequence[Step], cheap: int) -> tuple[Widening, ...]:
             )
         )
     return tuple(sorted(found, key=lambda each: math.inf if each.snr_db is None else each.snr_db))
+
+
+def least_beside_outlier(min_snr: float) -> float:
+    """Returns the decibels that must remain. A user who lowers `min_snr` below its default accepts the loss."""
+    return min_snr if min_snr < WriteOptions().min_snr else max(min_snr, _TRUSTED_BESIDE_OUTLIER)
 
 
 def outlier_error(outlier: str) -> UsageError:

@@ -120,7 +120,7 @@ class _Quantizer:
         cheap, attempt = len(self.taken), self._attempt()
         attempt = self._widened_to_least_snr(attempt, sensitivity) if sensitivity else attempt
         lowest = min(self._figures(attempt.losses), default=math.inf)
-        if outlier and lowest < max(options.min_snr, findings.TRUSTED_BESIDE_OUTLIER):
+        if outlier and lowest < findings.least_beside_outlier(options.min_snr):
             raise findings.outlier_error(outlier)
         costliest, widened = (
             layer_losses(self.judge, attempt.plan, self.costs.work),
