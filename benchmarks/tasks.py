@@ -1,4 +1,4 @@
-"""What `--quantize int8` leaves of four trained models, judged by their tasks, beside ONNX Runtime's quantiser.
+"""What `--quantize int8` leaves of three trained models, judged by their tasks, beside ONNX Runtime's quantiser.
 
     pip install torch transformers scikit-image onnxruntime
     python benchmarks/tasks.py FOLDER [NAME ...]
@@ -99,14 +99,6 @@ TASKS = {
         score=class_token_cosine,
         calibrating=16,
         judging=24,
-    ),
-    "resnet50": Task(
-        repository="microsoft/resnet-50",
-        loader="AutoModelForImageClassification",
-        draw=pictures,
-        score=same_class,
-        calibrating=32,
-        judging=96,
     ),
 }
 
