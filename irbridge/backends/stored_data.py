@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Iterator
 from typing import BinaryIO
 
@@ -35,6 +34,8 @@ class SharedData:
 
 
 def _digest(tensor: Tensor) -> Hashable:
+    import hashlib  # Loading OpenSSL would slow down every conversion.
+
     digest = hashlib.sha256()
     for chunk in tensor.chunks():
         digest.update(chunk.data)

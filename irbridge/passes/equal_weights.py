@@ -22,6 +22,9 @@ def merge_equal_weights(graph: Graph) -> None:
     twins: dict[Tensor, Tensor] = {}
     for alike in _groups((tensor, (tensor.dtype, tensor.size)) for tensor in stored):
         for suspects in _groups((tensor, _corners(tensor)) for tensor in alike):
+            if len(suspects) == 2:  # One comparison is cheaper than the checksums that sort many.
+                twins.update(_view_of_other(*suspects))
+                continue
             for group in _groups((tensor, _checksum(tensor)) for tensor in suspects):
                 twins.update(_views_of_first(group))
     replaced = {x: Value.of(_rebased(x, twins[_stored(x)]), x.name) for x in constants if _stored(x) in twins}
@@ -68,10 +71,20 @@ def _views_of_first(group: list[Tensor]) -> dict[Tensor, Tensor]:
             views[tensor] = view.reshape(tensor.shape)
             continue
         known[key] = tensor
-        if len(sizes := [size for size in tensor.shape if size != 1]) == 2:
-            transposed = tensor.reshape(sizes).transpose((1, 0))
+        for transposed in _transposes(tensor):
             known.setdefault(_ordered_checksum(transposed), transposed)
     return views
+
+
+def _view_of_other(first: Tensor, second: Tensor) -> dict[Tensor, Tensor]:
+    view = next((view for view in (first, *_transposes(first)) if _are_equal(view, second)), None)
+    return {} if view is None else {second: view.reshape(second.shape)}
+
+
+def _transposes(tensor: Tensor) -> list[Tensor]:
+    """Lists the transpose of a tensor that is a matrix apart from axes of size 1. Any other has none."""
+    sizes = [size for size in tensor.shape if size != 1]
+    return [tensor.reshape(sizes).transpose((1, 0))] if len(sizes) == 2 else []
 
 
 def _ordered_checksum(tensor: Tensor) -> int:

@@ -16,8 +16,6 @@ from irbridge.formats.tflite.records import ModelRecord, Operator, Subgraph, Ten
 from irbridge.ir.dtypes import UINT8
 from irbridge.ir.tensors import ArrayTensor
 
-SIGNATURE = rb"PK\x03\x04.{26}cmd_data\.npy"
-"""The file is a zip archive whose first entry is the command stream."""
 _NO_OFFSET = -1
 
 

@@ -23,6 +23,7 @@ from irbridge.frontends.source import Source
 from irbridge.frontends.tflite import metadata
 from irbridge.frontends.tflite.program import Program, Variable
 from irbridge.frontends.tflite.quantization import per_tensor
+from irbridge.frontends.tflite.recognition import VELA_RAW
 from irbridge.frontends.tflite.subgraphs import SubgraphReader
 from irbridge.ir import Dim, Model, Port, State, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import INT8, UNKNOWN
@@ -53,7 +54,7 @@ def _records(source: Source) -> ModelRecord:
         return read_file(array_content(source.text))
     path, content = source.path if source.content is None else None, source.content or b""
     with open(path, "rb") if path else io.BytesIO(content) as file:
-        if re.match(vela_raw.SIGNATURE, file.read(64), re.DOTALL):
+        if re.match(VELA_RAW, file.read(64), re.DOTALL):
             return vela_raw.read_raw_file(file)
     return ethos_u.with_fixed_sizes(read_file(SourceFile(path) if path else content))
 
