@@ -20,3 +20,8 @@ def is_constant(value: Value, through: Callable[[Op], bool] = _is_foldable, dept
     if not (depth and (node := value.producer) and node.inputs and through(node.op)):
         return False
     return all(is_constant(operand, through, depth - 1) for operand in node.inputs)
+
+
+def is_zero(value: Value) -> bool:
+    """Says whether the value is a constant of zeros. A large one is read only as far as it takes to tell."""
+    return value.const is not None and not any(piece.any() for piece in value.const.pieces())

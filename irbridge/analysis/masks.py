@@ -55,6 +55,15 @@ def floored_operand(node: Node) -> Value | None:
     return None
 
 
+def guarded_softmax(node: Node) -> Value | None:
+    """Returns the result of a softmax, if the node only replaces the NaNs in it."""
+    if not (isinstance(node.op, ops.Select) and node.inputs[0].made_by(ops.IsNan)):
+        return None
+    (tested,), weights = node.inputs[0].operands, node.inputs[2]
+    is_guard = tested is weights and weights.made_by(ops.Softmax) and weights.shape == node.output.shape
+    return weights if is_guard else None
+
+
 def _gains(node: Node) -> Mapping[int, float]:
     """Returns the factor by which each operand reaches the result, for an op that lets masks through."""
     op = node.op

@@ -378,9 +378,9 @@ class Select(Elementwise):
         return x.with_shape(broadcast_shapes(condition.shape, x.shape, y.shape))
 
     def simplify(self, b: Builder, condition: Value, x: Value, y: Value) -> Value | None:
-        if (choice := condition.scalar()) is None:
+        if condition.const is None or (flags := condition.array()).any() != flags.all():
             return None
-        return b.broadcast(x if choice else y, broadcast_shapes(condition.shape, x.shape, y.shape))
+        return b.broadcast(x if flags.any() else y, broadcast_shapes(condition.shape, x.shape, y.shape))
 
 
 def _is_exactly(x: Value, number: Any) -> bool:

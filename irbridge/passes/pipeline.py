@@ -57,6 +57,10 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
         run(exemptions.check_names, model, options.keep_float)
     run(merge_equal_weights, model.graph)
     run(simplify, model.graph)
+    if model.graph.has(ops.IsNan):
+        from irbridge.passes.nan_guards import drop_idle_guards
+
+        run(drop_idle_guards, model.graph)
     if (options.fixed_size or target.static_shapes) and model.graph.has(ops.DataDependent):
         from irbridge.passes.static_shapes.fixing import fix_sizes
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.constness import is_zero
 from irbridge.build.rewrite import rewrite
 from irbridge.ir import Graph, Node, Value
 
@@ -20,7 +21,7 @@ def _other_operand(node: Node) -> int | None:
     if type(node.op) not in (ops.Add, ops.Sub):
         return None
     for place in (0, 1) if type(node.op) is ops.Add else (0,):
-        if node.inputs[1 - place].scalar() == 0 and node.inputs[place].shape == node.output.shape:
+        if node.inputs[place].shape == node.output.shape and is_zero(node.inputs[1 - place]):
             return place
     return None
 

@@ -67,6 +67,20 @@ def _factor_into_convolution(b: Rewriter, op: ops.Mul, x: Value, y: Value) -> Re
     return layer_folding.with_factor(b, *((y, x) if x.const is not None else (x, y)))
 
 
+@_merges(ops.Reshape)
+def _reshape_before_transpose(b: Rewriter, op: ops.Reshape, y: Value) -> Replacement:
+    """Exporters merge the batch axes to transpose matrices, and then split them again. The two reshapes become one."""
+    transpose = y.made_by(ops.Transpose)
+    if not transpose or not (x := y.operands[0]).made_by(ops.Reshape):
+        return None
+    batch = next((axis for axis, source in enumerate(transpose.perm) if axis != source), 0)
+    added = len(op.shape) - y.rank
+    if batch + added < 0 or op.shape[batch + added :] != y.shape[batch:] or not b.is_used_once(y):
+        return None
+    perm = (*range(batch + added), *(axis + added for axis in transpose.perm[batch:]))
+    return b.transpose(b.reshape(x, op.shape[: batch + added] + x.shape[batch:]), perm)
+
+
 @_merges(ops.Binary, ops.Select)
 def _implicit_broadcast(b: Rewriter, op: Op, *operands: Value) -> Replacement:
     for index, operand in enumerate(operands):

@@ -53,3 +53,48 @@ def test_a_tied_weight_is_stored_once(tmp_path, name):
     run = {"m.onnx": run_onnx, "m.tosa": tosa_reference.run}.get(name, irbridge.run)
     narrow = feeds if name == "m.onnx" else {key: array.astype(np.int32) for key, array in feeds.items()}
     np.testing.assert_allclose(run(tmp_path / name, narrow)["logits"], run_onnx(model, feeds)["logits"], atol=1e-3)
+
+
+@pytest.mark.parametrize(("merged", "split"), [((6, 4, 5), (2, 3, 5, 4)), ((3, 2, 4, 5), (6, 5, 4))])
+def test_batch_axes_are_not_regrouped_around_a_transpose(tmp_path, merged, split):
+    perm = [*range(len(merged) - 2), len(merged) - 1, len(merged) - 2]
+    nodes = [
+        make_node("Reshape", ["x", "merged"], ["m"]),
+        make_node("Transpose", ["m"], ["t"], perm=perm),
+        make_node("Reshape", ["t", "split"], ["y"]),
+    ]
+    feeds = {"x": normal(*split[:-2], 4, 5)}
+    model = make_model(nodes, feeds, ["y"], {"merged": list(merged), "split": list(split)})
+    assert converted_operators(tmp_path, model, feeds) == ["Transpose"]
+
+
+LENGTH = 70
+"""A mask of this size is too large to be taken for a single number."""
+CAUSAL = np.tri(LENGTH, dtype=bool)
+
+
+@pytest.mark.parametrize(
+    ("visible", "is_fed", "hidden", "left"),
+    [
+        (np.ones_like(CAUSAL), False, -np.inf, []),
+        (CAUSAL, False, -np.inf, ["Add"]),
+        (np.tril(CAUSAL, -1), False, -np.inf, ["Add", "IsNaN"]),
+        (np.tril(CAUSAL, -1), True, np.finfo(np.float32).min, ["Add"]),
+        (np.tril(CAUSAL, -1), True, -np.inf, ["Add", "IsNaN"]),
+    ],
+)
+def test_a_guard_against_nan_stays_only_where_a_whole_row_can_be_masked(tmp_path, visible, is_fed, hidden, left):
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["product"]),
+        make_node("Div", ["product", "two"], ["scaled"]),
+        make_node("Where", ["visible", "zero", "hidden"], ["mask"]),
+        make_node("Add", ["mask", "scaled"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("IsNaN", ["weights"], ["lost"]),
+        make_node("Where", ["lost", "zero", "weights"], ["y"]),
+    ]
+    feeds = {"q": normal(2, LENGTH, 4), "k": normal(2, 4, LENGTH)}
+    constants = {"two": np.float32(2), "zero": np.float32(0), "hidden": np.float32(hidden)}
+    (feeds if is_fed else constants)["visible"] = visible
+    found = converted_operators(tmp_path, make_model(nodes, feeds, ["y"], constants), feeds)
+    assert [name for name in found if name in ("Add", "IsNaN")] == left

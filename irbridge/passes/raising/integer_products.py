@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.constness import is_zero
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value, dims, dtypes
 from irbridge.ir.dtypes import FLOAT32, INT32
@@ -15,7 +16,7 @@ from irbridge.lowering.windows import is_pointwise
 from irbridge.ops.windows import Pads
 from irbridge.passes.quantization.core.channels import Channels
 from irbridge.passes.quantization.core.parameters import is_unit_rescale
-from irbridge.passes.raising.rules import either_way, is_zero
+from irbridge.passes.raising.rules import either_way
 
 _MOST_TERMS = INT32.range[1] // 255**2
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.analysis.constness import is_zero
 from irbridge.build.compressed import is_weight
 from irbridge.build.rewrite import Rewriter
 from irbridge.ir import Value, dims
 from irbridge.ir.types import replaced
 from irbridge.lowering.windows import is_pointwise
-from irbridge.passes.raising.rules import Rule, either_way, is_zero
+from irbridge.passes.raising.rules import Rule, either_way
 
 _HIGHEST_PRODUCT_RANK = 5
 

@@ -42,7 +42,3 @@ def either_way(value: Value, kind: type[Op]) -> Iterator[tuple[Value, Value]]:
     if value.made_by(kind):
         first, second = value.operands
         yield from ((first, second), (second, first))
-
-
-def is_zero(value: Value) -> bool:
-    return value.const is not None and not value.array().any()

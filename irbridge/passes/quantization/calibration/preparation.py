@@ -6,7 +6,8 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 from irbridge import ops
-from irbridge.analysis.constness import is_constant
+from irbridge.analysis.constness import is_constant, is_zero
+from irbridge.analysis.masks import guarded_softmax
 from irbridge.build.compressed import is_compressed_constant
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.ir import Graph, Node, Value
@@ -39,11 +40,8 @@ def finish_softmaxes(graph: Graph, exempt: Set[Node]) -> None:
     def rule(b: Rewriter, node: Node) -> Replacement:
         if isinstance(node.op, ops.LogSoftmax) and node not in exempt:
             return decompose(b, node.op, *node.inputs)
-        if isinstance(node.op, ops.Select) and node.inputs[0].made_by(ops.IsNan):
-            (tested,), weights = node.inputs[0].operands, node.inputs[2]
-            is_guard = tested is weights and weights.made_by(ops.Softmax) and weights.shape == node.output.shape
-            return weights if is_guard and weights.producer not in exempt else None
-        return None
+        weights = guarded_softmax(node)
+        return weights if weights and weights.producer not in exempt else None
 
     rewrite(graph, rule, literal=True)
 
@@ -56,7 +54,7 @@ def _shorter(b: Rewriter, node: Node) -> Replacement:
         if constant.const is None or x.shape != node.output.shape or x.dtype is not FLOAT32:
             continue
         if isinstance(node.op, ops.Add):
-            return None if constant.array().any() else x
+            return x if is_zero(constant) else None
         return layer_folding.with_factor(b, x, constant, ops.Linear) if constant.size != 1 else None
     return None
 
