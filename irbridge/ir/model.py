@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
@@ -198,6 +198,12 @@ class Model:
         """Adds a note for the user. `nodes` lists the source nodes that it concerns, if the subject does not."""
         self.notes.append(note := Note(kind, subject, detail))
         self.noted_nodes += [(name, note) for name in nodes]
+
+    def withdraw_notes(self, kind: str, nodes: Container[str]) -> None:
+        """Takes the notes of this kind off these source nodes. A note that then concerns no node is dropped."""
+        self.noted_nodes = [(name, note) for name, note in self.noted_nodes if note.kind != kind or name not in nodes]
+        still_true = {note for _, note in self.noted_nodes}
+        self.notes = [note for note in self.notes if note.kind != kind or note in still_true]
 
     def with_graph(self, graph: Graph) -> Model:
         """Returns a copy of the model that has another graph, and its own lists and dictionaries."""

@@ -45,7 +45,7 @@ class TfliteBackend(Backend[Dialect]):
         )
         self.title = "TFLite with integer ports" if self.dialect.integer_ports else "TFLite"
         self._keep_float = options.keep_float if options.quantize else None
-        self._is_quantized = self._is_pruned = False
+        self._is_quantized = self._is_pruned = self._keeps_dynamic_range = False
         self._compressed_bytes = 0
 
     def replacement_dtype(self, dtype: DType) -> DType:
@@ -60,6 +60,7 @@ class TfliteBackend(Backend[Dialect]):
 
     def restore_own_operators(self, model: Model) -> None:
         restore_recurrent_layers(model, self.dialect)
+        self._keeps_dynamic_range = not self.dialect.integer_ports  # TFLite Micro has no such kernels.
 
     def prepare(self, model: Model) -> None:
         if model.graph.has(ops.DynamicQuantize):
@@ -123,6 +124,10 @@ class TfliteBackend(Backend[Dialect]):
 
             for graph in function.graph.graphs():
                 store_sparsely(graph)
+        if self._keeps_dynamic_range:
+            from irbridge.backends.tflite.dynamic_range import restore_dynamic_range
+
+            restore_dynamic_range(model, function.graph)
         if self._compressed_bytes:
             note_grown_weights(model, self.title, self._compressed_bytes, _constant_bytes(function.graph))
         return function

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irbridge.formats.tflite.records import Operator, Quantization, Sparsity, TensorRecord
-from irbridge.ir import Array, DType, Origin, Shape, Tensor
+from irbridge.ir import Array, ArrayTensor, DType, Origin, Shape, Tensor
+from irbridge.ir.dtypes import INT32
 
 
 class Scaling(NamedTuple):
@@ -40,6 +41,13 @@ class Scaling(NamedTuple):
 UNIT_SCALING = Scaling((1.0,), (0,))
 
 
+class Blocks(NamedTuple):
+    """Says that each run of `size` integers along the last axis has its own scale."""
+
+    scales: Wire
+    size: int
+
+
 @dataclass(eq=False, kw_only=True)
 class Wire:
     """A tensor. A variable's handle has no `dtype`, and a constant has `data`."""
@@ -49,13 +57,25 @@ class Wire:
     name: str = ""
     data: Tensor | None = None
     scaling: Scaling | None = None
+    blocks: Blocks | None = None
     sparsity: Sparsity | None = None
     is_variable: bool = False
     """The tensor persists between calls, and the operator that takes it updates it in place."""
     producer: DraftOperator | None = None
 
+    @classmethod
+    def of_integers(cls, numbers: Sequence[Any]) -> Wire:
+        data = ArrayTensor(np.array(numbers, np.int32))
+        return cls(dtype=INT32, shape=data.shape, data=data)
+
     def made_by(self, *codes: str) -> DraftOperator | None:
         return self.producer if self.producer and self.producer.code in codes else None
+
+
+def reshape_operand(shape: Shape) -> Wire | None:
+    """Returns the shape as a constant, which may leave one flexible size to the runtime."""
+    sizes = [size if isinstance(size, int) else -1 for size in shape]
+    return Wire.of_integers(sizes) if sizes.count(-1) <= 1 else None
 
 
 @dataclass(eq=False, kw_only=True)

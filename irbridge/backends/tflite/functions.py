@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from irbridge.backends.tflite.draft import DraftGraph, Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
+from irbridge.backends.tflite.narrow_convolutions import merge_strided_pixels
 from irbridge.backends.tflite.operators.control_flow import is_updated_in_place
 from irbridge.backends.tflite.peepholes import merge_operators
 from irbridge.backends.tflite.rules import Dialect
@@ -50,6 +51,8 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
         merge_operators(nested, keeps_axes=dialect.npu is not None)
         if dialect.npu:
             prepare_for_vela(nested)
+        elif not dialect.integer_ports:
+            merge_strided_pixels(nested)
     _name_ports(model, w.draft)
     return DraftFunction(name=name, model=model, dialect=dialect, graph=w.draft, variables=variables)
 

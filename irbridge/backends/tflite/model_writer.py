@@ -19,6 +19,7 @@ from irbridge.formats.tflite.records import (
     ABSENT,
     FLEXIBLE,
     TYPE_NAMES,
+    Blockwise,
     ModelRecord,
     Operator,
     Quantization,
@@ -151,8 +152,8 @@ class _SubgraphWriter:
 
     def _index(self, wire: Wire | None) -> int:
         if wire is not None and wire not in self._indices:
-            self._indices[wire] = len(self._tensors)
             self._tensors.append(self._tensor(wire))
+            self._indices[wire] = len(self._tensors) - 1
         return self._indices[wire]
 
     def _tensor(self, wire: Wire) -> TensorRecord:
@@ -175,6 +176,8 @@ class _SubgraphWriter:
         return self._names.claim(wire.name or made or "constant")
 
     def _quantization(self, wire: Wire) -> Quantization | None:
+        if blocks := wire.blocks:
+            return Quantization(blockwise=Blockwise(scales=self._index(blocks.scales), block_size=blocks.size))
         if (scaling := wire.scaling) is None:
             return None
         scale, zero_point = np.array(scaling.scales, np.float32), np.array(scaling.zero_points, np.int64)

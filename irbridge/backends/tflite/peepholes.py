@@ -6,9 +6,8 @@ from collections import Counter
 
 import numpy as np
 
-from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
-from irbridge.ir import ArrayTensor, dims
-from irbridge.ir.dtypes import INT32
+from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire, reshape_operand
+from irbridge.ir import dims
 
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
@@ -111,12 +110,9 @@ def _merged_axes(wire: Wire) -> tuple[Wire, list[list[int]]] | None:
 
 def _reshaped(source: Wire, like: Wire, operator: DraftOperator) -> bool:
     """Makes the operator a RESHAPE of the source, if the shape of `like` can be a constant."""
-    sizes = [size if isinstance(size, int) else -1 for size in like.shape]
-    if sizes.count(-1) > 1:
-        return False
-    shape = Wire(dtype=INT32, shape=(len(sizes),), data=ArrayTensor(np.array(sizes, np.int32)))
-    operator.code, operator.inputs = "RESHAPE", [source, shape]
-    return True
+    if shape := reshape_operand(like.shape):
+        operator.code, operator.inputs = "RESHAPE", [source, shape]
+    return shape is not None
 
 
 def _cancel_across_reshape(transpose: DraftOperator) -> None:

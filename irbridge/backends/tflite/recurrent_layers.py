@@ -22,8 +22,7 @@ def restore_recurrent_layers(model: Model, dialect: Dialect) -> None:
     restored = {layer.origin.name for layer in layers if _restore(model, layer)}
     if restored:
         remove_dead_nodes(model.graph)
-        still_true = {note for name, note in model.noted_nodes if name not in restored}
-        model.notes = [note for note in model.notes if note.kind != "dynamic_range" or note in still_true]
+        model.withdraw_notes("dynamic_range", restored)
 
 
 def bytes_within_layers(graph: Graph) -> int:

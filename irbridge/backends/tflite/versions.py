@@ -43,6 +43,8 @@ _TABLE = {
 _BY_TYPE = {code: versions for codes, versions in _TABLE.items() for code in codes.split()}
 _FOR_RANK_5 = {"TRANSPOSE": 4, "SLICE": 5, "STRIDED_SLICE": 4, "PAD": 4, "PADV2": 4, "SUB": 3}
 _FOR_INT4_WEIGHTS = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7, "FULLY_CONNECTED": 10}
+_FOR_DYNAMIC_RANGE = {"CONV_2D": (2, 5), "DEPTHWISE_CONV_2D": (4, 6), "FULLY_CONNECTED": (3, 12)}
+"""The first is for a weight with one scale, and the second for one with more."""
 
 
 def main_operand(operator: DraftOperator) -> Wire | None:
@@ -65,6 +67,9 @@ def _needed_versions(operator: DraftOperator) -> Iterator[int]:
         yield _FOR_RANK_5.get(code, 1)
     if code in _FOR_INT4_WEIGHTS and operator.operand(1).dtype is INT4:
         yield _FOR_INT4_WEIGHTS[code]
+    if code in _FOR_DYNAMIC_RANGE and x.dtype.is_float and (weight := operator.operand(1)).dtype in (INT4, INT8):
+        yield _FOR_DYNAMIC_RANGE[code][weight.scaling is None or weight.scaling.is_per_channel]
+        yield 9 if options.get("asymmetric_quantize_inputs") else 1
     if code == "BROADCAST_TO" or (code == "QUANTIZE" and operator.outputs[0].dtype is INT16):
         yield 2
     elif code == "DEQUANTIZE" and x.scaling and x.scaling.is_per_channel:

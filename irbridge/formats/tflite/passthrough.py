@@ -21,6 +21,8 @@ class SourceFacts:
     """Names the file's inputs, in their order."""
     described_outputs: Sequence[str]
     recurrent_layers: Sequence[RecurrentLayer]
+    dynamic_range_layers: Mapping[str, Operator]
+    """Holds, by their nodes' names, the operators whose kernels quantise a float input on each call."""
 
     def describes(self, model: Model) -> bool:
         """Says whether the ports are still those of the description, apart from their names."""

@@ -144,7 +144,7 @@ class Call:
             operand = self._unscaled if rule.unscaled else self.real
             results = self._compute(rule, [operand(at) if self.has(at) else None for at in self._positions])
         if self._is_hybrid and self._quantizes_input():
-            self.reader.program.hybrid_nodes.append(self.b.origin.name)
+            self.reader.program.dynamic_range_layers[self.b.origin.name] = self.operator
         count = len(self.output_records)
         require(len(results) == count, f"it has {count} outputs, but the operator gives {len(results)}")
         return [self.as_stored(y, record, scale) for y, record in zip(results, self.output_records)]

@@ -45,7 +45,7 @@ class Program:
         """Lists, for each subgraph that is reached, the variables that it or a subgraph within it may change."""
         self.initialisers: list[int] = []
         """Lists the subgraphs that run once, before the first call."""
-        self.hybrid_nodes: list[str] = []
+        self.dynamic_range_layers: dict[str, Operator] = {}
         """Names the nodes whose kernels quantise a float input on each call."""
         self.recurrent_layers: list[RecurrentLayer] = []
         self.operators_read = 0

@@ -113,7 +113,7 @@ class _ModelReader:
         model.metadata = self.texts | self.record.entries("metadata", str)
         model.native["tflite"] = facts = self._facts()
         metadata.add_description(model, facts)
-        if nodes := list(dict.fromkeys(self.program.hybrid_nodes)):
+        if nodes := list(facts.dynamic_range_layers):
             others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
             model.note("dynamic_range", f"node {quoted(nodes[0])}{others}", _HYBRID, nodes)
         return model
@@ -175,6 +175,7 @@ class _ModelReader:
             described_inputs=[self.record.input(name).name for name in self.inputs],
             described_outputs=[self.record.output(name).name for name in self.outputs],
             recurrent_layers=self.program.recurrent_layers,
+            dynamic_range_layers=self.program.dynamic_range_layers,
         )
 
 
