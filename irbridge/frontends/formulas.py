@@ -91,3 +91,14 @@ def _whole_number(b: Builder, scalar: Value) -> Dim | None:
         return _whole_number(b, scalar.operands[0])
     number = scalar.scalar()
     return int(number) if number is not None and float(number).is_integer() else None
+
+
+def mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """Averages along the axes. The mean of integers is truncated, and that of none is 0."""
+    if x.dtype.is_float:
+        return b.mean(x, axes)
+    return b.div(b.sum(x, axes), dims.maximum(dims.product(x.shape[axis] for axis in axes), 1))
+
+
+def sum_of_squares(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return b.sum(b.mul(x, x), axes)

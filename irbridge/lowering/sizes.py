@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Generic, Literal, TypeVar
 
 from irbridge.errors import UnsupportedError, quoted
@@ -60,3 +62,30 @@ class DimEmitter(Generic[Handle]):
         first = Expr(((factors[:1], 1),))
         rest: Dim = Expr(((factors[1:], coefficient),)) if factors[1:] else coefficient
         return self.arithmetic("mul", self.emit(first), self.emit(rest))
+
+
+class ShapeEmitter(DimEmitter[Handle]):
+    """Also computes whole shapes, for a writer whose sizes are vectors of one element."""
+
+    def __init__(self, outer: ShapeEmitter[Handle] | None = None) -> None:
+        super().__init__(outer)
+        self._vectors: dict[Shape, Handle] = {}
+
+    def constants(self, sizes: Sequence[int]) -> Handle:
+        raise NotImplementedError
+
+    def concatenated(self, parts: Sequence[Handle], length: int) -> Handle:
+        raise NotImplementedError
+
+    def constant(self, size: int) -> Handle:
+        return self.constants([size])
+
+    def vector(self, sizes: Sequence[Dim]) -> Handle:
+        if (key := tuple(sizes)) not in self._vectors:
+            parts: list[Handle] = []
+            for is_computed, group in groupby(key, lambda size: isinstance(size, Expr)):
+                run = tuple(group)
+                parts += map(self.emit, run) if is_computed else [self.constants(dims.fixed_shape(run))]
+            first, *others = parts or [self.constants([])]
+            self._vectors[key] = self.concatenated(parts, len(key)) if others else first
+        return self._vectors[key]

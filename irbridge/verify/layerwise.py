@@ -12,14 +12,13 @@ from typing import NamedTuple
 from irbridge import ops
 from irbridge.analysis.reachability import downstream, producers, readers, upstream
 from irbridge.analysis.workload import multiply_accumulates
+from irbridge.formats.tflite.accuracy import ALLOWED_STEPS
 from irbridge.ir import Array, Graph, Model, Node, Value
 from irbridge.verify.anchors import Anchor, recorded, run_anchored
 from irbridge.verify.comparison import Tolerance, spread
 
 _FLOAT32_ERROR = 1e-4
 """The error relative to the largest quantised value. It is less than a step of 8 bits, but several of 16."""
-_TFLITE_STEPS = 32
-"""TFLite has no wider intermediates on the way to a 16-bit result. This is an eighth of a step of 8 bits."""
 
 
 class Fault(NamedTuple):
@@ -60,7 +59,7 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
     floats = Tolerance.of_floats(a, b)
     arrays, expected = recorded(a, inputs[0], wanted.__contains__)
     coarse = {x for x in wanted if x.dtype.bits == 16 and b.format == "tflite"}
-    anchors = {x: quantized_anchor(y, floats, _TFLITE_STEPS if x in coarse else 1) for x, y in arrays.items()}
+    anchors = {x: quantized_anchor(y, floats, ALLOWED_STEPS[16] if x in coarse else 1) for x, y in arrays.items()}
     # A state that has settled is within a step of its new value, and must not be taken for that.
     old_states = [x for x in inputs[0][len(a.inputs) :] if x.dtype.kind in "iu" and x.itemsize <= 2 and x.size]
     outputs = expected, run_anchored(b, inputs[1], [*anchors.values(), *(Anchor(x, floats, 1) for x in old_states)])

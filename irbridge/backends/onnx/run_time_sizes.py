@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from irbridge.backends.onnx.draft import Wire
 from irbridge.ir import Dim, Expr, dims
-from irbridge.lowering.sizes import Arithmetic, DimEmitter
+from irbridge.lowering.sizes import Arithmetic, ShapeEmitter
 
 if TYPE_CHECKING:
     from irbridge.backends.onnx.graph_writer import GraphWriter
@@ -16,14 +15,16 @@ if TYPE_CHECKING:
 _OPERATORS = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
 
 
-class RunTimeSizes(DimEmitter[Wire]):
+class RunTimeSizes(ShapeEmitter[Wire]):
     def __init__(self, writer: GraphWriter, outer: RunTimeSizes | None) -> None:
         super().__init__(outer)
         self._writer = writer
-        self._vectors: dict[tuple[Dim, ...], Wire] = {}
 
-    def constant(self, size: int) -> Wire:
-        return self._writer.integers([size])
+    def constants(self, sizes: Sequence[int]) -> Wire:
+        return self._writer.integers(sizes)
+
+    def concatenated(self, parts: Sequence[Wire], length: int) -> Wire:
+        return self._writer.node("Concat", *parts, axis=0)
 
     def size_of(self, tensor: Wire, axis: int) -> Wire:
         w = self._writer
@@ -44,14 +45,3 @@ class RunTimeSizes(DimEmitter[Wire]):
         if atom and atom.kind == "floordiv" and all(dims.bounds(operand)[0] >= 0 for operand in atom.operands):
             return self._writer.node("Div", *map(self.emit, atom.operands))
         return super()._compute(size)
-
-    def vector(self, sizes: Sequence[Dim]) -> Wire:
-        key = tuple(sizes)
-        if key not in self._vectors:
-            parts: list[Wire] = []
-            for is_computed, group in groupby(key, lambda size: isinstance(size, Expr)):
-                run = list(group)
-                parts += map(self.emit, run) if is_computed else [self._writer.integers(dims.fixed_shape(run))]
-            joined = self._writer.node("Concat", *parts, axis=0) if len(parts) > 1 else None
-            self._vectors[key] = joined or (parts[0] if parts else self._writer.integers([]))
-        return self._vectors[key]

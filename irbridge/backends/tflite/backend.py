@@ -13,7 +13,6 @@ from irbridge.backends.tflite.constants import rearrange_before_widening
 from irbridge.backends.tflite.draft import DraftGraph
 from irbridge.backends.tflite.functions import DraftFunction, draft_function
 from irbridge.backends.tflite.model_writer import build_model
-from irbridge.backends.tflite.npu import is_u55_or_u65
 from irbridge.backends.tflite.recurrent_layers import bytes_within_layers, restore_recurrent_layers
 from irbridge.backends.tflite.rules import RULES, Dialect
 from irbridge.errors import Problem, Remedy, quoted
@@ -41,7 +40,8 @@ class TfliteBackend(Backend[Dialect]):
 
     def __init__(self, model: Model, options: WriteOptions) -> None:
         self.dialect = Dialect(
-            integer_ports=bool(options.integer_io or options.npu), npu=options.npu and npus.unit_of(options.npu)
+            integer_ports=bool(options.integer_io or options.npu),
+            npu=npus.unit_of(options.npu) if options.npu else None,
         )
         self.title = "TFLite with integer ports" if self.dialect.integer_ports else "TFLite"
         self._keep_float = options.keep_float if options.quantize else None
@@ -54,7 +54,7 @@ class TfliteBackend(Backend[Dialect]):
         return INT32 if dtype is INT64 and self.dialect.integer_ports else wide
 
     def port_dtype(self, dtype: DType) -> DType:
-        if dtype is BOOL and is_u55_or_u65(self.dialect.npu):  # Vela 5.2 fails on such a port, even for the CPU.
+        if dtype is BOOL and self.dialect.is_u55_or_u65:  # Vela 5.2 fails on such a port, even for the CPU.
             return INT8
         return element_types.port_dtype(self.replacement_dtype(dtype))
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 
 from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.backends.tflite.functions import DraftFunction
-from irbridge.backends.tflite.npu import reason_for_cpu, unit_title
+from irbridge.backends.tflite.npu import reason_for_cpu
 from irbridge.backends.tflite.versions import main_operand
 from irbridge.errors import quoted
 from irbridge.ir import Model, dims
 from irbridge.ir.dtypes import INT64
+from irbridge.options.npus import Unit
 
 _QUANTIZED = "float32 int8 int16"
 _ANY = f"{_QUANTIZED} bool uint8 int32 int64"
@@ -57,7 +58,7 @@ def firmware_requirements(function: DraftFunction) -> dict[str, str | list[str]]
     on_cpu, requirements = operators, dict[str, str | list[str]]()
     if npu:
         on_cpu = _note_each(model, "cpu_operator", operators, lambda operator: _on_cpu(operator, npu))
-        requirements["npu"] = unit_title(npu)
+        requirements["npu"] = npu.title
     _note_each(model, "warning", on_cpu, _not_in_micro)
     if flexible := [wire for wire in function.graph.inputs if dims.symbols_in(wire.shape)]:
         model.note("warning", f"input {quoted(flexible[0].name)}", "is flexible, and TFLite Micro resizes no tensor")
@@ -68,7 +69,7 @@ def firmware_requirements(function: DraftFunction) -> dict[str, str | list[str]]
     return requirements | {"register": sorted(names)}
 
 
-def _on_cpu(operator: DraftOperator, npu: str) -> str | None:
+def _on_cpu(operator: DraftOperator, npu: Unit) -> str | None:
     reason = reason_for_cpu(operator, npu)
     return reason and f"{operator.name} runs on the CPU, since {reason}"
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.ir import dims
 from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64, UINT16, UINT32
+from irbridge.options.npus import Unit
 
 _ALL_UNITS_TAKE = """
     ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU
@@ -25,18 +26,9 @@ LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE = 8, 3
 _DEEPEST_ARG_MAX, _LONGEST_MEAN, _MOST_SOFTMAX_ROWS = 127, 4096, 1 << 16
 
 
-def unit_title(npu: str) -> str:
-    return npu.title()
-
-
-def is_u55_or_u65(npu: str | None) -> bool:
-    """Says whether the unit is one of the two that have no booleans, no indexing and few ways to resize."""
-    return npu in ("ethos-u55", "ethos-u65")
-
-
-def reason_for_cpu(operator: DraftOperator, npu: str) -> str | None:
+def reason_for_cpu(operator: DraftOperator, npu: Unit) -> str | None:
     """Returns why Vela will leave the operator to the CPU, or None if it will not."""
-    code, is_u55, unit = operator.code, is_u55_or_u65(npu), f"an {unit_title(npu)}"
+    code, is_u55, unit = operator.code, npu.is_u55_or_u65, f"an {npu.title}"
     tensors = [wire for wire in (*operator.operands, *operator.outputs) if wire.dtype is not None]
     computed = [wire for wire in tensors if wire.data is None]
     if any(wire.dtype and wire.dtype.is_float for wire in tensors):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from irbridge.lowering import rules
+from irbridge.options.npus import Unit
 
 
 class Dialect(NamedTuple):
@@ -15,8 +16,16 @@ class Dialect(NamedTuple):
 
     integer_ports: bool = False
     """This is set when the result is meant for firmware, which runs TFLite Micro."""
-    npu: str | None = None
-    """This names the Ethos-U unit that Vela will compile the result for."""
+    npu: Unit | None = None
+    """This is the Ethos-U unit that Vela will compile the result for."""
+
+    @property
+    def is_u55_or_u65(self) -> bool:
+        return bool(self.npu and self.npu.is_u55_or_u65)
+
+    @property
+    def is_u85(self) -> bool:
+        return bool(self.npu and not self.npu.is_u55_or_u65)
 
 
 RULES = rules.TargetRules[Dialect]()

@@ -6,13 +6,12 @@ LiteRT evaluates these operators while it allocates tensors, so they leave the o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from irbridge.backends.tflite.draft import Wire
-from irbridge.ir import Dim, Expr, dims
+from irbridge.ir import Dim, dims
 from irbridge.ir.dtypes import INT32
-from irbridge.lowering.sizes import Arithmetic, DimEmitter
+from irbridge.lowering.sizes import Arithmetic, ShapeEmitter
 
 if TYPE_CHECKING:
     from irbridge.backends.tflite.graph_writer import GraphWriter
@@ -20,18 +19,20 @@ if TYPE_CHECKING:
 _OPERATORS = {"add": "ADD", "mul": "MUL", "floordiv": "FLOOR_DIV", "min": "MINIMUM", "max": "MAXIMUM"}
 
 
-class RunTimeSizes(DimEmitter[Wire]):
+class RunTimeSizes(ShapeEmitter[Wire]):
     """A subgraph sees nothing of its caller, so a symbol that none of its tensors shows is `captured` as an input."""
 
     def __init__(self, writer: GraphWriter, is_nested: bool) -> None:
         super().__init__()
         self._writer, self._is_nested = writer, is_nested
         self._shapes: dict[Wire, Wire] = {}
-        self._vectors: dict[tuple[Dim, ...], Wire] = {}
         self.captured: dict[Dim, Wire] = {}
 
-    def constant(self, size: int) -> Wire:
-        return self._writer.integers([size])
+    def constants(self, sizes: Sequence[int]) -> Wire:
+        return self._writer.integers(sizes)
+
+    def concatenated(self, parts: Sequence[Wire], length: int) -> Wire:
+        return self._writer.add("CONCATENATION", parts, INT32, (length,), axis=0)
 
     def size_of(self, tensor: Wire, axis: int) -> Wire:
         w = self._writer
@@ -50,14 +51,3 @@ class RunTimeSizes(DimEmitter[Wire]):
 
     def capture(self, symbol: Dim) -> Wire:
         return self.captured.setdefault(symbol, Wire(dtype=INT32, shape=(1,), name=str(symbol)))
-
-    def vector(self, sizes: Sequence[Dim]) -> Wire:
-        key, w = tuple(sizes), self._writer
-        if key not in self._vectors:
-            parts: list[Wire] = []
-            for is_computed, group in groupby(key, lambda size: isinstance(size, Expr)):
-                run = list(group)
-                parts += map(self.emit, run) if is_computed else [w.integers(dims.fixed_shape(run))]
-            joined = w.add("CONCATENATION", parts, INT32, (len(key),), axis=0) if len(parts) > 1 else None
-            self._vectors[key] = joined or (parts[0] if parts else w.integers([]))
-        return self._vectors[key]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from irbridge.lowering import rules
 
 if TYPE_CHECKING:
-    from irbridge.backends.tosa.npu.units import Unit
+    from irbridge.options.npus import Unit
 
 
 class Dialect(NamedTuple):

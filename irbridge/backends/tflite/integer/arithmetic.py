@@ -10,7 +10,6 @@ from irbridge import ops
 from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
-from irbridge.backends.tflite.npu import is_u55_or_u65
 from irbridge.backends.tflite.scalings import QuantizedOp
 from irbridge.ir import Array, Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT8, INT16, holds
@@ -118,7 +117,7 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     is_missing = isinstance(op, _NOT_IN_MICRO) and dialect.integer_ports and not dialect.npu
     if is_missing or (isinstance(op, _ONLY_8_BITS) and term.bits > 8):
         return _by_formula(at, op, x)
-    is_chained = dialect.npu and not is_u55_or_u65(dialect.npu) and isinstance(op, ops.Exp | ops.Log) and term.bits > 8
+    is_chained = dialect.is_u85 and isinstance(op, ops.Exp | ops.Log) and term.bits > 8
     if is_chained and _follows_table(term.integers, _LONGEST_CHAIN):
         raise StaysFloat("Vela 5.2 would mix up its table with that of an operator just before it")
     estimate = _of_function(op, term, at.wanted)

@@ -14,11 +14,11 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.integer import arithmetic, layers  # noqa: F401  (importing them registers their rules)
 from irbridge.backends.tflite.integer.region import Region
-from irbridge.backends.tflite.npu import is_u55_or_u65
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
 from irbridge.errors import counted
+from irbridge.formats.tflite.accuracy import ALLOWED_STEPS
 from irbridge.ir import Model, Node, Origin, Value
 from irbridge.ir.dtypes import INT32, UINT8
 from irbridge.lowering.decompositions import decompose
@@ -35,8 +35,6 @@ _EXACT_RULES = (
     comparisons.with_equal_qparams,
     comparisons.by_thresholds,
 )
-_ALLOWED_STEPS = {8: 1, 16: 32}
-"""The error that values in between may add. In 16 bits it is still an eighth of a step of 8 bits."""
 
 
 def fuse_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | None) -> None:
@@ -78,7 +76,7 @@ def _first_accurate_form(
     def computed(bits: int) -> Value:
         region = Region(b, dialect, exempt, bits)
         found = region.term(x, qparams)
-        if not found.estimate.error <= (_ALLOWED_STEPS[qparams.dtype.bits] + 0.5) * qparams.scale:
+        if not found.estimate.error <= (ALLOWED_STEPS[qparams.dtype.bits] + 0.5) * qparams.scale:
             raise StaysFloat("TFLite's integer operators would lose more than a step")
         rerounded.update(region.rerounded)
         return found.integers
@@ -102,8 +100,6 @@ def _looked_up(b: Rewriter, x: Value, qparams: QuantParams, dialect: Dialect, ex
     if not chain or chain.source.dtype.bits != 8 or any(node.origin in exempt for node in chain.nodes):
         raise StaysFloat("it is no function of one 8-bit tensor")
     entries = b.constant(qparams.quantized(tables.tabulated(chain)), qparams.dtype)
-    if dialect.npu and not is_u55_or_u65(
-        dialect.npu
-    ):  # It casts uint8, which TFLite Micro does not, and so needs no sum.
+    if dialect.is_u85:  # It casts uint8, which TFLite Micro does not, and so needs no sum.
         return b.gather(entries, b.cast(with_sign_of(b, chain.source, UINT8), INT32), 0)
     return b.gather(entries, b.sub(b.cast(chain.source, INT32), chain.source.dtype.range[0]), 0)

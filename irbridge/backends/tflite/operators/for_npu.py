@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.tflite.npu import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE, is_u55_or_u65
+from irbridge.backends.tflite.npu import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE
 from irbridge.backends.tflite.operators.convolution import DepthwiseConv
 from irbridge.backends.tflite.operators.pooling import zero_padded_average
 from irbridge.backends.tflite.operators.resize import coordinates_of
@@ -33,7 +33,7 @@ def _padded_window(at: NodeContext, op: ops.Conv | ops.Pool, x: Value, *paramete
     if not (at.dialect.npu and _is_on_image(op, x)) or _padding(op, x, *parameters[:1]) != "SAME":
         return None
     is_large = isinstance(op, ops.AvgPool) and max(op.kernel) > LARGEST_PADDED_POOL
-    is_strided = is_u55_or_u65(at.dialect.npu) and max(op.strides) > LARGEST_PADDED_STRIDE
+    is_strided = at.dialect.is_u55_or_u65 and max(op.strides) > LARGEST_PADDED_STRIDE
     return "the NPU does not pad such a window" if is_large or is_strided else None
 
 
@@ -52,7 +52,7 @@ def _padded_apart(b: Lowerer, op: ops.Conv | ops.Pool, x: Value, *parameters: Va
 @RULES.rejects(ops.Conv, priority=Priority.UNIT)
 def _wide_patches(at: NodeContext, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> str | None:
     """Vela splits a convolution with a long stride into one for each result, unless the stride is folded away."""
-    if not (is_u55_or_u65(at.dialect.npu) and _is_on_image(op, x)) or op.groups > 1 or isinstance(op, DepthwiseConv):
+    if not (at.dialect.is_u55_or_u65 and _is_on_image(op, x)) or op.groups > 1 or isinstance(op, DepthwiseConv):
         return None
     stride = op.strides[1]
     tiles = weight.shape[2] == stride and x.shape[2] % stride == 0 and (op.dilations[1], op.pads[1]) == (1, (0, 0))
@@ -73,7 +73,7 @@ def _transposed_strides(at: NodeContext, op: ops.ConvTranspose, x: Value, weight
     if not (at.dialect.npu and _is_on_image(op, x)):
         return None
     is_row = op.strides == (1, 2) and x.shape[1] == weight.shape[1] == 1
-    has_strides = op.strides in ((1, 1), (2, 2)) or is_row or not is_u55_or_u65(at.dialect.npu)
+    has_strides = op.strides in ((1, 1), (2, 2)) or is_row or not at.dialect.is_u55_or_u65
     has_gaps = any(map(dims.is_less, weight.shape[1:3], op.strides))
     return None if has_strides and not has_gaps else "the NPU has no such transposed convolution"
 
@@ -92,7 +92,7 @@ def _nearest_factor(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
         return None
     factors = {divmod(dims.fixed(new), dims.fixed(old)) for old, new in zip(x.shape[1:3], op.shape[1:3])}
     is_whole = not any(rest for _, rest in factors)
-    if is_u55_or_u65(at.dialect.npu):
+    if at.dialect.is_u55_or_u65:
         is_native = factors in ({(2, 0)}, {(4, 0)}, {(8, 0)}) or x.shape[1:3] == (1, 1)
         return "the NPU repeats elements only 2, 4 or 8 times" if is_whole and not is_native else None
     return "Vela mistakes this mode" if not is_whole and coordinates_of(op, x.shape) == "asymmetric" else None
@@ -100,7 +100,7 @@ def _nearest_factor(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
 
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)
 def _batch_of_images(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
-    is_batch = is_u55_or_u65(at.dialect.npu) and x.type.is_static and x.rank == 4 and x.shape[0] != 1
+    is_batch = at.dialect.is_u55_or_u65 and x.type.is_static and x.rank == 4 and x.shape[0] != 1
     return "Vela 5.2 fails to resize a batch" if is_batch and coordinates_of(op, x.shape) else None
 
 
@@ -115,7 +115,7 @@ def _image_by_image(b: Lowerer, op: ops.Resize, x: Value) -> Value | None:
 @RULES.rejects(ops.Reverse, priority=Priority.UNIT)
 def _short_reversal(at: NodeContext, op: ops.Reverse, x: Value) -> str | None:
     is_short = dims.is_less(x.shape[op.axis], _LONGEST_SLICED + 1)
-    return "the NPU has no REVERSE_V2" if is_u55_or_u65(at.dialect.npu) and is_short else None
+    return "the NPU has no REVERSE_V2" if at.dialect.is_u55_or_u65 and is_short else None
 
 
 @RULES.lowers(ops.Reverse, priority=Priority.UNIT)

@@ -14,7 +14,7 @@ from irbridge.backends.tosa.npu import choices, picking, rescaling, resizing, si
 from irbridge.backends.tosa.npu.faults import Family
 from irbridge.backends.tosa.npu.limits import FLOATS, has_floats, unstorable_tensors
 from irbridge.backends.tosa.npu.stream_size import overlong_stream
-from irbridge.backends.tosa.npu.units import UNITS
+from irbridge.backends.tosa.npu.units import constraints_of
 from irbridge.backends.tosa.rules import Dialect
 from irbridge.errors import Problem, Remedy, quoted
 from irbridge.formats.destination import Destination
@@ -28,9 +28,9 @@ from irbridge.passes.quantization.islands import has_quantized_activations
 class NpuBackend(TosaBackend):
     def __init__(self, model: Model, options: WriteOptions) -> None:
         super().__init__(model, options)
-        self._unit, self._source = UNITS[npus.unit_of(str(options.npu))], model.graph.clone()
+        self._unit, self._source = npus.unit_of(str(options.npu)), model.graph.clone()
         self._is_quantized = bool(options.quantize) or has_quantized_activations(model.graph)
-        self.title, self.quantization = f"TOSA for an {self._unit.title}", self._unit.constrained(self.quantization)
+        self.title, self.quantization = f"TOSA for an {self._unit.title}", constraints_of(self._unit, self.quantization)
         self.dialect = Dialect(is_cautious=True, unit=self._unit)
 
     def boundary_problems(self, model: Model) -> list[Problem]:

@@ -1,35 +1,24 @@
-"""Lists the NPUs that `--npu` names, and defines the decorators for rules that hold only for them."""
+"""States what an NPU asks of the quantiser, and defines the decorators for rules that hold only for NPUs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 from irbridge.backends.tosa.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op
 from irbridge.lowering.by_op import ByOp, Function, Priority
 from irbridge.lowering.target import QuantizationConstraints
+from irbridge.options.npus import Unit
 
 
-class Unit(NamedTuple):
-    title: str
-    is_u55_or_u65: bool
-    """These two have no booleans, no bit operations, no indexing and no control flow, and resize in few ways."""
-
-    def constrained(self, general: QuantizationConstraints) -> QuantizationConstraints:
-        """Even an Ethos-U85 should not gather, since it copies element by element."""
-        if self.is_u55_or_u65:
-            general = replace(general, wide_products=False, bilinear_bits=(8,), max_padded_average=8)
-        return replace(general, gathers=False)
-
-
-UNITS = {
-    "ethos-u55": Unit("Ethos-U55", is_u55_or_u65=True),
-    "ethos-u65": Unit("Ethos-U65", is_u55_or_u65=True),
-    "ethos-u85": Unit("Ethos-U85", is_u55_or_u65=False),
-}
+def constraints_of(unit: Unit, general: QuantizationConstraints) -> QuantizationConstraints:
+    """Even an Ethos-U85 should not gather, since it copies element by element."""
+    if unit.is_u55_or_u65:
+        general = replace(general, wide_products=False, bilinear_bits=(8,), max_padded_average=8)
+    return replace(general, gathers=False)
 
 
 def lacking(at: NodeContext | Lowerer, what: str) -> str:

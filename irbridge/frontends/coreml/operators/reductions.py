@@ -9,19 +9,9 @@ from irbridge.build.builder import Builder
 from irbridge.frontends import formulas
 from irbridge.frontends.coreml.operators.operands import widened
 from irbridge.frontends.coreml.registry import Context, Ints, Values, reads
-from irbridge.ir import DType, Value, dims
+from irbridge.ir import DType, Value
 from irbridge.ir.dtypes import INT32
 from irbridge.ir.types import require, wrap_axis
-
-
-def _mean(b: Builder, x: Value, axes: Ints) -> Value:
-    if x.dtype.is_float:
-        return b.mean(x, axes)
-    return b.div(b.sum(x, axes), dims.product(x.shape[axis] for axis in axes))
-
-
-def _sum_of_squares(b: Builder, x: Value, axes: Ints) -> Value:
-    return b.sum(b.mul(x, x), axes)
 
 
 def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> Value:
@@ -32,15 +22,15 @@ def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> Value:
 
 _REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
     "reduce_l1_norm": lambda b, x, axes: b.sum(b.abs(x), axes),
-    "reduce_l2_norm": lambda b, x, axes: b.sqrt(_sum_of_squares(b, widened(b, x), axes)),
+    "reduce_l2_norm": lambda b, x, axes: b.sqrt(formulas.sum_of_squares(b, widened(b, x), axes)),
     "reduce_log_sum": lambda b, x, axes: b.log(b.sum(widened(b, x), axes)),
     "reduce_log_sum_exp": _log_sum_exp,
     "reduce_max": lambda b, x, axes: b.reduce(ops.ReduceMax, x, axes),
-    "reduce_mean": _mean,
+    "reduce_mean": formulas.mean,
     "reduce_min": lambda b, x, axes: b.reduce(ops.ReduceMin, x, axes),
     "reduce_prod": lambda b, x, axes: b.reduce(ops.ReduceProd, x, axes),
     "reduce_sum": lambda b, x, axes: b.sum(x, axes),
-    "reduce_sum_square": _sum_of_squares,
+    "reduce_sum_square": formulas.sum_of_squares,
 }
 
 

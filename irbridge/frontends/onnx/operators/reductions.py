@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from irbridge import ops
 from irbridge.build.builder import Builder
+from irbridge.frontends import formulas
 from irbridge.frontends.onnx.registry import Ints, NodeFacts, reads
 from irbridge.frontends.operands import as_float, as_scalar, fixed_integers
 from irbridge.ir import Dim, Value, dims
@@ -14,16 +15,6 @@ from irbridge.ir.dtypes import BOOL, INT64
 from irbridge.ir.types import wrap_axis
 
 _Formula = Callable[[Builder, Value, Sequence[int]], Value]
-
-
-def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if x.dtype.is_float:
-        return b.mean(x, axes)
-    return b.div(b.sum(x, axes), dims.maximum(dims.product(x.shape[axis] for axis in axes), 1))
-
-
-def _sum_of_squares(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return b.sum(b.mul(x, x), axes)
 
 
 def _log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
@@ -41,10 +32,10 @@ _REDUCTIONS: dict[str, _Formula] = {
     "ReduceProd": lambda b, x, axes: b.reduce(ops.ReduceProd, x, axes),
     "ReduceMax": lambda b, x, axes: b.reduce(ops.ReduceAny if x.dtype is BOOL else ops.ReduceMax, x, axes),
     "ReduceMin": lambda b, x, axes: b.reduce(ops.ReduceAll if x.dtype is BOOL else ops.ReduceMin, x, axes),
-    "ReduceMean": _mean,
-    "ReduceSumSquare": _sum_of_squares,
+    "ReduceMean": formulas.mean,
+    "ReduceSumSquare": formulas.sum_of_squares,
     "ReduceL1": lambda b, x, axes: b.sum(b.abs(x), axes),
-    "ReduceL2": _in_floats(lambda b, x, axes: b.sqrt(_sum_of_squares(b, x, axes))),
+    "ReduceL2": _in_floats(lambda b, x, axes: b.sqrt(formulas.sum_of_squares(b, x, axes))),
     "ReduceLogSum": _in_floats(lambda b, x, axes: b.log(b.sum(x, axes))),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
 }
