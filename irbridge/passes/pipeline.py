@@ -56,6 +56,10 @@ def _simplify(run: Runner, model: Model, target: Target, options: WriteOptions) 
     if options.keep_float:
         run(exemptions.check_names, model, options.keep_float)
     run(merge_equal_weights, model.graph)
+    if (options.quantize or options.npu) and model.graph.has(ops.While):
+        from irbridge.passes.unrolling import unroll_counted_loops
+
+        run(unroll_counted_loops, model.graph)
     run(simplify, model.graph)
     if model.graph.has(ops.IsNan):
         from irbridge.passes.nan_guards import drop_idle_guards

@@ -107,6 +107,14 @@ def test_a_small_part_that_a_layer_weighs_gets_no_warning(tmp_path):
     assert not any(note.kind == "warning" for note in quantized(model, b, tmp_path / "m.onnx").notes)
 
 
+def test_a_constant_output_is_not_split_into_parts(tmp_path):
+    b = FloatNet()
+    model = b.model(b.linear(b.feed(8, 16), 4), b.constant(np.float32([[0.01, 0.02, 300, 400]])))
+    quantized(model, b, tmp_path / "m.onnx")
+    results = run_onnx(tmp_path / "m.onnx", b.samples(1)[0])
+    np.testing.assert_allclose(results["y1"], [[0.01, 0.02, 300, 400]])
+
+
 def test_a_range_ends_where_its_reader_stops_caring(tmp_path):
     b = FloatNet()
     model = b.model(b.apply(ops.HardSwish(), b.conv(b.feed(1, 3, 16, 16), 4, gains=5)))

@@ -186,7 +186,8 @@ def test_an_ethos_u85_branches_and_loops(limit, tmp_path):
                     more = Add (sum, x)
                 }>
         }""")
-    irbridge.convert(model, path := tmp_path / "m.tosa", npu=U85)
+    report = irbridge.convert(model, path := tmp_path / "m.tosa", npu=U85)
+    assert any("--memory-mode Shared_Sram" in note.detail for note in report.notes if note.kind == "warning")
     flags = "--config Arm/vela.ini --system-config Ethos_U85_SYS_DRAM_High --memory-mode Shared_Sram"
     feeds = {"x": np.int32([1, 2, 3, 4]), "limit": np.array(limit, np.int32)}
     assert gives_same_bits(compiled(path, U85, *flags.split()), path, feeds)

@@ -71,6 +71,9 @@ class NpuBackend(TosaBackend):
         return [Family.U55 if self._unit.is_u55_or_u65 else Family.U85]
 
     def write(self, model: Model, destination: Destination) -> Written:
+        for loop in (node for node in model.graph.walk() if isinstance(node.op, ops.While)):
+            detail = "is a loop, for which Vela 5.2 declares too little fast memory"
+            model.note("warning", str(loop.origin), f"{detail}; compile it with --memory-mode Shared_Sram")
         written = super().write(model, destination)
         return replace(written, requirements={**written.requirements, "npu": self._unit.title})
 

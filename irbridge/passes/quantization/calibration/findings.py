@@ -15,7 +15,7 @@ from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.calibration.loss import Judge
 from irbridge.passes.quantization.calibration.mixing import Step
 from irbridge.passes.quantization.calibration.noise import decibels
-from irbridge.passes.quantization.calibration.preparation import LONGEST_UNROLLED
+from irbridge.passes.unrolling import LONGEST_UNROLLED
 
 _TRUSTED_BESIDE_OUTLIER = 25
 """With this many decibels the result is right, even though one sample has stretched the ranges."""
@@ -111,4 +111,8 @@ def note_float_layers(model: Model, keep_float: Sequence[str] | None, masking: S
                 "warning", str(node.origin), f"{detail}; pin the length with {Remedy('dims')} or {Remedy('shapes')}"
             )
         elif any(x.dtype.is_float for graph in node.op.graphs for inner in graph.walk() for x in inner.outputs):
-            model.note("warning", str(node.origin), "stays float, since branches and loops are not quantised")
+            model.note(
+                "warning",
+                str(node.origin),
+                "stays float, since it is a branch, or a loop that cannot be unrolled",
+            )

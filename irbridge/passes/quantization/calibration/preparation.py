@@ -20,8 +20,8 @@ from irbridge.passes.exemptions import exempt_nodes
 from irbridge.passes.quantization.calibration.pixels import fold_normalization
 from irbridge.passes.quantization.calibration.spelled_norms import as_norm
 from irbridge.passes.simplification import simplify
+from irbridge.passes.unrolling import LONGEST_UNROLLED
 
-LONGEST_UNROLLED = 1024
 _COMPOSITES = (ops.Attention, ops.LocalResponseNorm, ops.Stft, ops.Fft2d, ops.Rfft2d)
 
 

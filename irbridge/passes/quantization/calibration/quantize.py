@@ -102,7 +102,7 @@ class _Quantizer:
         self.exempt |= self.masks.float_nodes
         parts = [watcher.parts() if watcher else None for watcher in watchers]
         for index, each in enumerate(parts[: len(model.outputs)]):
-            if each and graph.outputs[index].producer not in self.exempt:
+            if each and (producer := graph.outputs[index].producer) and producer not in self.exempt:
                 self.exempt.add(split_output(graph, index, each, self.exempt))
         finish_softmaxes(graph, self.exempt)
         remove_dead_nodes(graph)
