@@ -62,7 +62,7 @@ def read_model(source: Any, options: ReadOptions) -> Model:
 
 def _attach_executors(model: Model) -> None:
     """Makes the command streams of a compiled model runnable."""
-    for node in model.graph.walk():
+    for node in (node for graph in filter(None, (model.graph, model.initializer)) for node in graph.walk()):
         if isinstance(node.op, ops.Compiled) and node.op.program:
             from irbridge.runtimes.ethos_u.executor import Executor
 

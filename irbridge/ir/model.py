@@ -144,6 +144,8 @@ class Model:
         """The accuracy that quantisation cost, once the quantiser has run."""
         self.float_graph: Graph | None = None
         """The graph that the quantiser rounded. It may have rescaled the source's channels, so layers compare to it."""
+        self.initializer: Graph | None = None
+        """The graph from which the states' initial values come, if it holds code for a device and so cannot fold."""
         self.defects: list[str] = []
         """The reasons why a damaged source can be inspected, but not converted or run."""
         self.lacks_only_weights = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -97,6 +98,21 @@ def with_fixed_sizes(model: ModelRecord) -> ModelRecord:
             for tensor in subgraph.tensors:
                 tensor.shape_signature = ()
     return model
+
+
+def arena_variables(model: ModelRecord) -> set[str]:
+    """Returns the names of the tensors that stand for resource variables, each as "NUMBER:NAME".
+
+    For an Ethos-U85, Vela drops the operators that read and assign them, and gives each a lasting place in the arena.
+    An `ethos-u` operator reads one as an input that nothing makes, and assigns to it by an output of the same name.
+    """
+    names = set()
+    for subgraph in model.subgraphs:
+        read = {index for x in subgraph.operators if x.name == OPERATOR for index in x.inputs[FIRST_PORT:]}
+        made = {ABSENT, *subgraph.inputs, *(index for x in subgraph.operators for index in x.outputs)} if read else ()
+        unmade = (subgraph.tensors[index] for index in read.difference(made))
+        names |= {x.name for x in unmade if x.data is None and not x.is_variable and re.match(r"\d+:", x.name)}
+    return names
 
 
 def read_program(model: ModelRecord, subgraph: int, operator: Operator) -> Program:

@@ -8,6 +8,7 @@ from functools import cache
 
 from irbridge import limits
 from irbridge.errors import InvalidModelError, UnsupportedError, quoted
+from irbridge.formats.tflite import ethos_u
 from irbridge.formats.tflite.passthrough import RecurrentLayer
 from irbridge.formats.tflite.records import ABSENT, ModelRecord, Operator, Subgraph, TensorRecord
 from irbridge.ir.names import UniqueNames
@@ -47,6 +48,7 @@ class Program:
         """Lists the subgraphs that run once, before the first call."""
         self.dynamic_range_layers: dict[str, Operator] = {}
         """Names the nodes whose kernels quantise a float input on each call."""
+        self._arena_names = ethos_u.arena_variables(file)
         self.recurrent_layers: list[RecurrentLayer] = []
         self.operators_read = 0
         self.names = cache(lambda index: _tensor_names(file.subgraphs[index]))
@@ -54,6 +56,14 @@ class Program:
 
     def operator_counts(self) -> Counter[str]:
         return Counter(operator.name for index in self.assigned for operator in self.file.subgraphs[index].operators)
+
+    def variable_in(self, subgraph: int, tensor: int) -> Variable:
+        """Returns the variable that a tensor is, if it is one. Vela gives a resource variable several tensors."""
+        name = self.file.subgraphs[subgraph].tensors[tensor].name
+        return ("", name.partition(":")[2]) if name in self._arena_names else (subgraph, tensor)
+
+    def is_in_arena(self, record: TensorRecord) -> bool:
+        return record.name in self._arena_names
 
     def variable_name(self, variable: Variable) -> str:
         first, second = variable
@@ -69,6 +79,10 @@ class Program:
             for tensor in operator.inputs:
                 if tensor != ABSENT and subgraph.tensors[tensor].is_variable and tensor not in subgraph.inputs:
                     self.declarations[index, tensor], assigned[index, tensor] = subgraph.tensors[tensor], None
+            for tensor in (*operator.inputs, *operator.outputs) if operator.name == ethos_u.OPERATOR else ():
+                if tensor != ABSENT and self.is_in_arena(record := subgraph.tensors[tensor]):
+                    self.declarations.setdefault(variable := self.variable_in(index, tensor), record)
+                    assigned |= {variable: None} if tensor in operator.outputs else {}
             if operator.code == "VAR_HANDLE":
                 for tensor in operator.outputs:
                     self._bind(index, tensor, (operator.options["container"], operator.options["shared_name"]))

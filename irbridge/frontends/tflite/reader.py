@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from irbridge import ops
 from irbridge.build.builder import Builder
 from irbridge.errors import InvalidModelError, Remedy, UnsupportedError, UsageError, quoted
 from irbridge.formats import boundary_record
@@ -25,8 +27,9 @@ from irbridge.frontends.tflite.program import Program, Variable
 from irbridge.frontends.tflite.quantization import per_tensor
 from irbridge.frontends.tflite.recognition import VELA_RAW
 from irbridge.frontends.tflite.subgraphs import SubgraphReader
-from irbridge.ir import Dim, Model, Port, State, Tensor, TensorType, Value, dims
+from irbridge.ir import Dim, Graph, Model, Port, State, Tensor, TensorType, Value, dims
 from irbridge.ir.dtypes import INT8, UNKNOWN
+from irbridge.ir.evaluator import evaluate
 from irbridge.ir.names import UniqueNames
 from irbridge.ir.source_file import SourceFile
 from irbridge.ir.tensors import DeferredTensor
@@ -79,6 +82,7 @@ class _ModelReader:
         self.inputs = self._named(dict.fromkeys(self.reader.subgraph.inputs), signature.inputs if signature else {})
         self.outputs = self._named(self.reader.subgraph.outputs, signature.outputs if signature else {})
         self.default_sizes: dict[str, int] = {}
+        self.initializer: Graph | None = None
 
     def _named(self, tensors: Sequence[int] | Mapping[int, None], given: Mapping[str, int]) -> dict[str, int]:
         """Names the ports, in the subgraph's order: by the signature, or else by their tensors."""
@@ -111,6 +115,7 @@ class _ModelReader:
         adopt_flexibility(model, self.scope.sizes, ranges, self.default_sizes | defaults, choices)
         model.operators, model.version = self.program.operator_counts(), metadata.version(self.file)
         model.metadata = self.texts | self.record.entries("metadata", str)
+        model.initializer = self.initializer
         model.native["tflite"] = facts = self._facts()
         metadata.add_description(model, facts)
         if nodes := list(facts.dynamic_range_layers):
@@ -159,6 +164,9 @@ class _ModelReader:
         b, assigned, initial = Builder(), dict[Variable, Value](), {}
         for index in self.program.initialisers:
             SubgraphReader(self.program, index, Scope(b), assigned).run()
+        if (graph := b.finish(list(assigned.values()))).has(ops.Compiled):
+            self.initializer = graph
+            return dict(zip(assigned, _deferred_outputs(graph)))
         for variable, value in assigned.items():
             if (constant := b.dense(value)) is None or constant.const is None:
                 name = quoted(self.program.variable_name(variable))
@@ -177,6 +185,13 @@ class _ModelReader:
             recurrent_layers=self.program.recurrent_layers,
             dynamic_range_layers=self.program.dynamic_range_layers,
         )
+
+
+def _deferred_outputs(graph: Graph) -> Iterator[Tensor]:
+    """Yields the results of a graph without inputs, which runs when one of them is first needed."""
+    results = cache(lambda: evaluate(graph, []))
+    for place, y in enumerate(graph.outputs):
+        yield DeferredTensor(y.dtype, dims.fixed_shape(y.shape), lambda place=place: results()[place])
 
 
 def _reset_value(record: TensorRecord) -> Tensor | None:

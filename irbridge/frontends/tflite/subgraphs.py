@@ -47,7 +47,8 @@ class SubgraphReader:
         return (self.index, tensor) in self.program.handles
 
     def value(self, tensor: int) -> Value:
-        if (value := self.variables.get((self.index, tensor)) or self.values.get(tensor)) is None:
+        variable = self.program.variable_in(self.index, tensor)
+        if (value := self.variables.get(variable) or self.values.get(tensor)) is None:
             value = self.values[tensor] = self._constant(self.subgraph.tensors[tensor], self.names[tensor])
         return value
 
@@ -127,8 +128,9 @@ class SubgraphReader:
             results = self._opaque(call, str(error))
         for tensor, value in zip(outputs, results):
             self.producers[tensor] = operator
-            if (self.index, tensor) in self.variables:
-                self.variables[self.index, tensor] = value
+            variable = self.program.variable_in(self.index, tensor)
+            if variable in self.variables or self.program.is_in_arena(self.subgraph.tensors[tensor]):
+                self.variables[variable] = value
             else:
                 self.values[tensor] = self.scope.define(self.names[tensor], value)
 
