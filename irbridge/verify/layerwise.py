@@ -62,11 +62,22 @@ def judge_layers(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) ->
     anchors = {x: quantized_anchor(y, floats, ALLOWED_STEPS[16] if x in coarse else 1) for x, y in arrays.items()}
     # A state that has settled is within a step of its new value, and must not be taken for that.
     old_states = [x for x in inputs[0][len(a.inputs) :] if x.dtype.kind in "iu" and x.itemsize <= 2 and x.size]
-    outputs = expected, run_anchored(b, inputs[1], [*anchors.values(), *(Anchor(x, floats, 1) for x in old_states)])
+    given = _with_float_states_of(a, b, inputs)
+    outputs = expected, run_anchored(b, given, [*anchors.values(), *(Anchor(x, floats, 1) for x in old_states)])
     if not any(anchor.is_matched for anchor in anchors.values()):
         return None  # They are quantised in different ways, so only their outputs can be compared.
     unjudged = sum(not anchor.is_matched for anchor in anchors.values())
     return Findings(fault=_first_fault(a.graph, anchors), layers=len(anchors), unjudged=unjudged, outputs=outputs)
+
+
+def _with_float_states_of(a: Model, b: Model, inputs: tuple[list[Array], list[Array]]) -> list[Array]:
+    """Returns B's inputs with A's float states. B's own hold the steps that added up in the call before."""
+    theirs = {state.name: x for state, x in zip(a.states, inputs[0][len(a.inputs) :]) if x.dtype.kind == "f"}
+    given = list(inputs[1])
+    for place, state in enumerate(b.states, len(b.inputs)):
+        if (x := theirs.get(state.name)) is not None and x.shape == given[place].shape:
+            given[place] = x.astype(given[place].dtype) if given[place].dtype.kind == "f" else given[place]
+    return given
 
 
 def _first_fault(graph: Graph, anchors: Mapping[Value, Anchor]) -> Fault | None:

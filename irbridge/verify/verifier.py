@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
+from irbridge import ops
 from irbridge.driver.drawn_samples import seeded_data
 from irbridge.driver.running import evaluate_model
 from irbridge.errors import IRBridgeError, Remedy, UsageError, counted, quoted
-from irbridge.ir import Array, Node, Origin, Value
+from irbridge.ir import Array, Model, Node, Origin, Value
 from irbridge.options import VerifyOptions
+from irbridge.passes.unrolling import unroll_counted_loops
 from irbridge.verify import decoding, divergence, first_call, layerwise, numerics, ports, sensitivity, ties, vacuous
 from irbridge.verify.comparison import Tolerance
 from irbridge.verify.compiled import tolerance_beside, verify_compiled
@@ -18,6 +21,7 @@ from irbridge.verify.outputs import compare_outputs, too_narrow_outputs
 from irbridge.verify.parts import split_like
 from irbridge.verify.results import Divergence, OutputComparison, Verification, worst_of
 from irbridge.verify.sessions import EVALUATOR, RefusedError, Session, Side, is_compiled, with_warmed_states
+from irbridge.verify.symmetric_weights import rounded_like
 from irbridge.verify.tracing import trace_models
 from irbridge.verify.trials import Trial, Trials
 
@@ -230,8 +234,22 @@ class _Verifier:
         strict = (x if x.ok else replace(x, problem=f"{cause}: {x.problem}") for x in self._compared(expected, actual))
         return [y if x.ok and not y.ok else x for x, y in zip(outputs, strict)]
 
+    @cached_property
+    def _a_by_layers(self) -> Model:
+        """This is the model to whose inner tensors those of B are held. Only those outside of loops are seen."""
+        model = self.a
+        if model.graph.has(ops.While) and not self.b.graph.has(ops.While):
+            unroll_counted_loops((model := model.clone()).graph)
+        if (rounded := rounded_like(self.b, model)) is None:
+            return model
+        self.warnings.append(
+            f"the weights of {self.a.label} have zero points and those of {self.b.label} have none, so they were "
+            "rounded again; the layers were compared with that rounding, and the outputs without"
+        )
+        return rounded
+
     def _by_layers(self, outputs: list[OutputComparison], inputs: Arrays, results: Arrays) -> list[OutputComparison]:
-        if (found := layerwise.judge_layers(self.a, self.b, inputs)) is None:
+        if (found := layerwise.judge_layers(self._a_by_layers, self.b, inputs)) is None:
             return outputs
         if (fault := found.fault) is None:
             if found.unjudged and all(output.ok for output in outputs):
@@ -241,7 +259,7 @@ class _Verifier:
                 return outputs
             return self._without_added_steps(outputs, found, inputs, results)
         self.fault = _wrong_step(fault.node, fault.relative_error)
-        hit = {index for index, value in enumerate(self.a.graph.outputs) if value in fault.affected}
+        hit = {index for index, value in enumerate(self._a_by_layers.graph.outputs) if value in fault.affected}
         return [replace(x, ok=False, problem=fault.problem) if i in hit else x for i, x in enumerate(outputs)]
 
     def _without_added_steps(
@@ -265,7 +283,7 @@ class _Verifier:
         def agree(expected: list[Array], actual: list[Array]) -> list[bool]:
             return [output.ok for output in self._compared(expected, actual)]
 
-        excused, origins = ties.near_ties(self.a, self.b, inputs, self.tolerance, agree)
+        excused, origins = ties.near_ties(self._a_by_layers, self.b, inputs, self.tolerance, agree)
         outputs = list(outputs)
         for index, (output, is_tie) in enumerate(zip(outputs, excused)):
             if is_tie and not output.ok and origins:

@@ -20,9 +20,9 @@ from irbridge.ir import Array, Op, Tensor, Value, dims
 from irbridge.ir.dtypes import INT4, INT8, INT32, INT64
 from irbridge.ir.tensors import DeferredTensor
 from irbridge.passes.quantization.core.parameters import QuantParams
+from irbridge.passes.quantization.core.symmetry import LARGEST_WEIGHT, always_fits, coarsening
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
-_LARGEST_WEIGHT = 127
 _LARGEST_MULTIPLIER = 256
 """XNNPACK refuses the whole model if a layer's sums are scaled by this much."""
 _LARGEST_BIAS = {8: (1 << 31) - (1 << 27), 16: (1 << 39) - (1 << 35)}
@@ -45,16 +45,16 @@ def _symmetric(at: Request, weight: Value, axis: int, least_scales: Array, keeps
         raise StaysFloat("its weight is not quantised to 8 bits, with a scale for each output channel")
     if scaling.is_per_channel and scaling.axis != axis:
         raise StaysFloat("its weight has scales along another axis than that of the output channels")
-    scales, (first, *others), (low, high) = np.array(scaling.scales), set(scaling.zero_points), data.dtype.range
-    if not others and INT8.range[0] <= low - first and high - first <= INT8.range[1] and (scales >= least_scales).all():
+    scales, first = np.array(scaling.scales), scaling.zero_points[0]
+    if always_fits(data.dtype, scaling.zero_points) and (scales >= least_scales).all():
         is_int4 = keeps_int4 and data.dtype is INT4 and not first
         return _Weight(converted(data, INT4 if is_int4 else INT8, -first), scales)
     along = [-1 if each == axis else 1 for each in range(weight.rank)]
     zero_points = np.reshape(scaling.zero_points, along).astype(np.int16)
-    peaks = np.abs(data.array() - zero_points).max(tuple(each for each in range(weight.rank) if each != axis))
-    if peaks.max() > _LARGEST_WEIGHT + 1:
+    needed = coarsening(data.array() - zero_points, axis).ravel()
+    if needed.max() > (LARGEST_WEIGHT + 1) / LARGEST_WEIGHT:
         at.region.rerounded.add(at.node.origin)
-    factors = np.maximum(np.maximum(peaks / _LARGEST_WEIGHT, least_scales / scales), 1)
+    factors = np.maximum(needed, least_scales / scales)
     integers = DeferredTensor(INT8, data.shape, lambda old: np.rint((old - zero_points) / factors.reshape(along)), data)
     return _Weight(integers, scales * factors)
 
