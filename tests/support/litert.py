@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+import irbridge
 from irbridge.formats.tflite.reader import read_file
 from tests.support.float_networks import as_codes
 
@@ -51,3 +52,9 @@ def as_application(run, content, report, feeds):
 
 def operators_in(content):
     return Counter(operator.name for subgraph in read_file(content).subgraphs for operator in subgraph.operators)
+
+
+def on_npu(content, arrays):
+    """Runs a file that Vela compiled, on the executor."""
+    ports = irbridge.inspect(content).model.inputs
+    return list(irbridge.run(content, {port.name: x for port, x in zip(ports, arrays)}).values())

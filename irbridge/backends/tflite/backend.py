@@ -23,6 +23,7 @@ from irbridge.ir.dtypes import BOOL, INT8, INT32, INT64
 from irbridge.lowering.retype import retag_widened_inputs
 from irbridge.lowering.target import LastPass, QuantizationConstraints
 from irbridge.options import WriteOptions, npus
+from irbridge.passes.interface.cuts import advised_cut
 from irbridge.passes.legalization import legalize_the_rest
 from irbridge.passes.quantization.islands import has_quantized_activations
 
@@ -44,9 +45,12 @@ class TfliteBackend(Backend[Dialect]):
             npu=npus.unit_of(options.npu) if options.npu else None,
         )
         self.title = "TFLite with integer ports" if self.dialect.integer_ports else "TFLite"
+        if npu := self.dialect.npu:  # Vela 5.2 takes some flexible sizes for fixed ones, and crashes on others.
+            self.title, self.static_shapes = f"TFLite for an {npu.title}", True
         self._keep_float = options.keep_float if options.quantize else None
         self._is_quantized = self._is_pruned = self._keeps_dynamic_range = False
         self._compressed_bytes = 0
+        self._source = model.graph.clone() if options.npu else None
 
     def replacement_dtype(self, dtype: DType) -> DType:
         """TFLite Micro and the NPUs have no 64-bit indices or arithmetic."""
@@ -108,6 +112,11 @@ class TfliteBackend(Backend[Dialect]):
         flexible = (state for state, value in held if not value.type.is_static)
         problems += [Problem(f"state {quoted(state.name)}", "a variable needs a fixed shape") for state in flexible]
         return problems
+
+    def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
+        refused = {node.origin for node in model.graph.walk() if self.objection(node)}
+        cut = self._source and advised_cut(self._source, refused)
+        return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
     def write(self, model: Model, destination: Destination) -> Written:
         source = model.native.get("tflite")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -91,6 +91,13 @@ class DraftOperator:
     """Holds the source's own record of an operator that is copied as it is."""
     intermediates: Sequence[TensorRecord] = ()
 
+    @classmethod
+    def making(cls, like: Wire, code: str, inputs: Sequence[Wire], origin: Origin) -> DraftOperator:
+        """Returns an operator without options, whose one result has the type, shape and scaling of `like`."""
+        y = Wire(dtype=like.dtype, shape=like.shape, scaling=like.scaling)
+        y.producer = cls(code=code, inputs=[*inputs], outputs=[y], options={}, origin=origin)
+        return y.producer
+
     @property
     def name(self) -> str:
         return self.foreign.name if self.foreign else self.code
@@ -122,6 +129,17 @@ class DraftGraph:
 
     def count_uses(self) -> Counter[Wire]:
         return Counter([*self.outputs, *(wire for operator in self.operators for wire in operator.operands)])
+
+    def convert_operands(self, convert: Callable[[DraftOperator, Wire], Sequence[DraftOperator]]) -> None:
+        """Puts the operators that `convert` returns for an operand before its reader, which reads the last one's."""
+        operators: list[DraftOperator] = []
+        for reader in self.operators:
+            for place, x in enumerate(reader.inputs):
+                if x and (made := convert(reader, x)):
+                    operators += made
+                    reader.inputs[place] = made[-1].outputs[0]
+            operators.append(reader)
+        self.operators = operators
 
     def remove_dead_operators(self) -> None:
         """Drops the operators whose results nothing uses. One without results, or with variables, has an effect."""

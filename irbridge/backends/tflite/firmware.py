@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from irbridge.backends.tflite.draft import DraftOperator
 from irbridge.backends.tflite.functions import DraftFunction
-from irbridge.backends.tflite.npu import reason_for_cpu
+from irbridge.backends.tflite.npu.placement import reason_for_cpu
 from irbridge.backends.tflite.versions import main_operand
 from irbridge.errors import quoted
 from irbridge.ir import Model, dims
@@ -32,7 +32,7 @@ _MICRO_TABLE = {
     "DEQUANTIZE": "int8 int16 uint8",
     "QUANTIZE": f"{_QUANTIZED} uint8",
     "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL IF": "bool",
-    "RESHAPE REVERSE_V2 BROADCAST_TO SHAPE WHILE ASSIGN_VARIABLE": _ANY,
+    "RESHAPE SQUEEZE REVERSE_V2 BROADCAST_TO SHAPE WHILE ASSIGN_VARIABLE": _ANY,
     "VAR_HANDLE READ_VARIABLE CALL_ONCE": "",
 }
 MICRO_KERNELS = {code: frozenset(types.split()) for codes, types in _MICRO_TABLE.items() for code in codes.split()}
@@ -63,7 +63,9 @@ def firmware_requirements(function: DraftFunction) -> dict[str, str | list[str]]
     if flexible := [wire for wire in function.graph.inputs if dims.symbols_in(wire.shape)]:
         model.note("warning", f"input {quoted(flexible[0].name)}", "is flexible, and TFLite Micro resizes no tensor")
     names = {operator.name for operator in on_cpu} | ({"ethos-u"} if len(on_cpu) < len(operators) else set())
-    names |= {"CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE"} if function.variables else set()
+    names |= {"CALL_ONCE"} if function.variables else set()
+    if "READ_VARIABLE" in names:  # An Ethos-U85 keeps integer variables itself.
+        names |= {"VAR_HANDLE", "ASSIGN_VARIABLE"}
     if any(state.initial is None and wire.shape for state, wire in function.variables.items()):
         names.add("BROADCAST_TO")
     return requirements | {"register": sorted(names)}

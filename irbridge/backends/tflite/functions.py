@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from irbridge.backends.tflite.draft import DraftGraph, Scaling, Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.narrow_convolutions import merge_strided_pixels
+from irbridge.backends.tflite.merged_pixels import merge_strided_pixels
+from irbridge.backends.tflite.npu.preparation import prepare_for_vela
 from irbridge.backends.tflite.operators.control_flow import is_updated_in_place
 from irbridge.backends.tflite.peepholes import merge_operators
 from irbridge.backends.tflite.rules import Dialect
-from irbridge.backends.tflite.vela_preparation import prepare_for_vela
 from irbridge.ir import Graph, Model, Origin, Port, State, Value
 from irbridge.ir.dtypes import INT8, INT16, UINT8
 from irbridge.ir.names import UniqueNames
@@ -49,10 +49,9 @@ def draft_function(model: Model, name: str, dialect: Dialect) -> DraftFunction:
             w.add_operator("ASSIGN_VARIABLE", [handle, new], [])
     for nested in w.draft.graphs():
         merge_operators(nested, keeps_axes=dialect.npu is not None)
+        merge_strided_pixels(nested, dialect)
         if dialect.npu:
-            prepare_for_vela(nested)
-        elif not dialect.integer_ports:
-            merge_strided_pixels(nested)
+            prepare_for_vela(nested, dialect.npu)
     _name_ports(model, w.draft)
     return DraftFunction(name=name, model=model, dialect=dialect, graph=w.draft, variables=variables)
 

@@ -10,7 +10,7 @@ from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT16, UINT8
 from irbridge.passes.quantization.core.parameters import QuantParams
 from tests.support.float_networks import NETWORKS, FloatNet, built, decibels
 from tests.support.graphs import as_model, assert_results, build
-from tests.support.litert import KERNELS, as_application, on_litert, on_micro, operators_in
+from tests.support.litert import KERNELS, as_application, on_litert, on_micro, on_npu, operators_in
 from tests.support.networks import normal
 from tests.support.vela import compiled
 
@@ -46,11 +46,6 @@ def test_vela_keeps_the_values_and_leaves_to_the_cpu_what_the_report_lists(tmp_p
     assert set(operators_in(content)) == set(report.requirements["register"])
     wanted = as_application(on_litert, path.read_bytes(), report, feeds)
     assert decibels(as_application(on_npu, content, report, feeds), wanted) > 25
-
-
-def on_npu(content, arrays):
-    ports = irbridge.inspect(content).model.inputs
-    return list(irbridge.run(content, {port.name: x for port, x in zip(ports, arrays)}).values())
 
 
 @pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
@@ -166,6 +161,39 @@ def test_uint8_becomes_int8_inside_and_weights_lose_their_zero_point(tmp_path):
     assert (source.type, weights.type, weights.quantization.zero_point.any()) == ("INT8", "INT8", False)
     assert "requantized" in {note.kind for note in report.notes}
     assert np.abs(on_micro(path.read_bytes(), [x])[0] - np.int32(irbridge.run(model, {"x0": x})["y0"])).max() <= 1
+
+
+def test_verify_tells_weights_that_were_rounded_again_from_wrong_ones(tmp_path):
+    given, result = QuantParams(UINT8, 0.02, 0), QuantParams(UINT8, 0.02, 128)
+    weight = np.random.default_rng(0).normal(40, 3, (8, 64)).round()
+    weight[:, 0], x = 255, given.quantized(np.abs(normal(30, 64, scale=2)) * (np.arange(64) > 0))
+
+    def layer(weight):
+        def function(b, x):
+            stored = QuantParams(UINT8, 0.005, 40).dequantize(b, b.constant(weight, UINT8), FLOAT32)
+            return result.quantize(b, b.apply(ops.Linear(), given.dequantize(b, x), stored))
+
+        return as_model(build(function, x))
+
+    irbridge.convert(layer(weight), path := tmp_path / "m.tflite")
+    steps = on_litert(path.read_bytes(), [x])[0] - np.int32(irbridge.run(layer(weight), {"x0": x})["y0"])
+    found = irbridge.verify(layer(weight), path, {"x0": x})
+    assert np.abs(steps).max() > 1 and found.ok and "rounded again" in found.warnings[0]
+    weight[3, 5] += 4
+    assert not irbridge.verify(layer(weight), path, {"x0": x}).ok
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+def test_the_report_lists_a_resized_row_and_a_transpose_of_int32_where_they_run(tmp_path, unit):
+    qparams = QuantParams(INT8, 0.02, 0)
+
+    def function(b, x, counts):
+        row = b.apply(ops.Resize((1, 1, 10, 3), "linear"), qparams.dequantize(b, x))
+        return [qparams.quantize(b, row), b.transpose(counts, (2, 0, 1)), b.transpose(counts, (0, 2, 1))]
+
+    model = as_model(build(function, qparams.quantized(normal(1, 1, 5, 3)), np.int32(normal(3, 4, 5))))
+    report = irbridge.convert(model, path := tmp_path / "m.tflite", npu=unit)
+    assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
 
 
 def test_a_dead_channel_with_a_huge_bias_stays_in_8_bits():

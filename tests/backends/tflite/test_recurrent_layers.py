@@ -7,7 +7,8 @@ from ai_edge_litert.interpreter import Interpreter
 import irbridge
 from tests.frontends.tflite import cases
 from tests.frontends.tflite.cases import CUBE, TANH, lstm_operands
-from tests.frontends.tflite.models import Net, assert_close, on_litert
+from tests.frontends.tflite.models import Net, assert_close, floats, on_irbridge, on_litert
+from tests.support.vela import compiled
 
 LAYERS = cases.RECURRENT | {f"integer {name}": net for name, net in cases.INTEGER_RECURRENT.items()}
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -63,3 +64,22 @@ def test_functions_still_share_the_states_of_a_layer(tmp_path):
     interpreter = Interpreter(str(tmp_path / "m.tflite"))
     last = [interpreter.get_signature_runner(name)(**net.feeds) for name in "ab"][-1]
     assert_close(list(last.values()), on_litert(net.content(), net.feeds, calls=2))
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55", "ethos-u85"])
+@pytest.mark.parametrize("name", cases.INTEGER_RECURRENT)
+def test_compiled_variables_start_from_their_values_and_persist(name, unit, tmp_path):
+    net, path = cases.INTEGER_RECURRENT[name], tmp_path / "m.tflite"
+    report = irbridge.convert(net.content(), path, npu=unit)
+    result = compiled(path, f"{unit}-256")
+    assert set(irbridge.load(result).operators) <= set(report.requirements["register"])
+    assert ("READ_VARIABLE" in report.requirements["register"]) == (unit == "ethos-u55")
+    for calls in (1, 3):
+        assert_close(on_irbridge(result, net.feeds, calls), on_litert(path.read_bytes(), net.feeds, calls), steps=2)
+
+
+def test_a_long_float_lstm_is_quantised_step_by_step_and_verifies(tmp_path):
+    net, (weights, states) = Net(), lstm_operands()
+    net.op(LSTM, floats(3, 17, 5), *weights, *states, cell_clip=0.5, **TANH)
+    options = {"quantize": "int8", "calibration": [net.feeds], "integer_io": True, "verify": True}
+    assert "WHILE" not in irbridge.convert(net.content(), tmp_path / "m.tflite", **options).result.operators

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from irbridge import ops
-from irbridge.backends.tflite.npu import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE
-from irbridge.backends.tflite.operators.convolution import DepthwiseConv
+from irbridge.backends.tflite.npu.placement import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE
 from irbridge.backends.tflite.operators.pooling import zero_padded_average
 from irbridge.backends.tflite.operators.resize import coordinates_of
 from irbridge.backends.tflite.operators.windows import padding_of
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
+from irbridge.build.rewrite import Replacement
 from irbridge.ir import Value, dims
-from irbridge.ir.dtypes import INT16, INT32
+from irbridge.ir.dtypes import BOOL, INT16, INT32
 from irbridge.lowering.by_op import Priority
+from irbridge.lowering.rank import reduce_rank
 from irbridge.lowering.windows import padded_input
 from irbridge.ops.windows import Layout
 from irbridge.passes.quantization.core.parameters import dequantized_from
@@ -47,25 +48,6 @@ def _padded_apart(b: Lowerer, op: ops.Conv | ops.Pool, x: Value, *parameters: Va
         return zero_padded_average(b, op, x)
     fill = lowest(x.dtype) if isinstance(op, ops.MaxPool) else 0
     return b.apply(op.without_pads(), padded_input(b, op, x, fill), *parameters)
-
-
-@RULES.rejects(ops.Conv, priority=Priority.UNIT)
-def _wide_patches(at: NodeContext, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> str | None:
-    """Vela splits a convolution with a long stride into one for each result, unless the stride is folded away."""
-    if not (at.dialect.is_u55_or_u65 and _is_on_image(op, x)) or op.groups > 1 or isinstance(op, DepthwiseConv):
-        return None
-    stride = op.strides[1]
-    tiles = weight.shape[2] == stride and x.shape[2] % stride == 0 and (op.dilations[1], op.pads[1]) == (1, (0, 0))
-    return "the NPU is slow at such a stride" if tiles and stride > LARGEST_PADDED_STRIDE else None
-
-
-@RULES.lowers(ops.Conv, priority=Priority.UNIT)
-def _patches_as_channels(b: Lowerer, op: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value | None:
-    if not _wide_patches(b.context, op, x, weight):
-        return None
-    rows = b.reshape(x, (*x.shape[:2], -1, op.strides[1] * x.shape[3]))
-    filters = b.reshape(weight, (*weight.shape[:2], 1, -1))
-    return b.apply(op.replace(strides=(op.strides[0], 1)), rows, filters, *bias)
 
 
 @RULES.rejects(ops.ConvTranspose, priority=Priority.UNIT)
@@ -153,3 +135,47 @@ def _mirrored_axis(at: NodeContext, op: ops.Pad, x: Value) -> str | None:
     is_spatial = all(pair == (0, 0) for pair in (*op.pads[:-3], *op.pads[-1:]))
     is_misread = at.dialect.npu and op.mode == "reflect" and not is_spatial
     return "Vela 5.2 mirrors only the height and the width, and leaves other padding unwritten" if is_misread else None
+
+
+@RULES.rejects(ops.If, ops.While, priority=Priority.UNIT)
+def _boolean_ports(at: NodeContext, op: ops.If | ops.While, *operands: Value) -> str | None:
+    """Vela 5.2 converts a subgraph's booleans on the NPU, even if that has none. A loop's condition is one."""
+    ports = (x for graph in op.graphs for x in (*graph.inputs, *graph.outputs))
+    if not (at.dialect.is_u55_or_u65 and any(x.dtype is BOOL for x in ports)):
+        return None
+    what = "loop" if isinstance(op, ops.While) else "branch that takes or gives booleans"
+    return f"Vela compiles no {what} for an Ethos-U55 or U65, not even for the CPU"
+
+
+@RULES.rejects(ops.ReduceSum, priority=Priority.UNIT)
+def _several_axes(at: NodeContext, op: ops.ReduceSum, x: Value) -> str | None:
+    return "Vela 5.2 gets a sum along several axes wrong" if at.dialect.npu and len(op.axes) > 1 else None
+
+
+@RULES.lowers(ops.ReduceSum, priority=Priority.UNIT)
+def _along_merged_axes(b: Lowerer, op: ops.ReduceSum, x: Value) -> Value | None:
+    """One sum after the other would round in between, so the axes are moved together and become one."""
+    if not _several_axes(b.context, op, x):
+        return None
+    first, count = op.axes[0], dims.product(x.shape[axis] for axis in op.axes)
+    later = [axis for axis in range(first, x.rank) if axis not in op.axes]
+    together = b.transpose(x, (*range(first), *op.axes, *later))
+    rows = b.reshape(together, (*x.shape[:first], count, *(x.shape[axis] for axis in later)))
+    return b.reshape(b.apply(op.replace(axes=(first,)), rows), b.node.output.shape)
+
+
+@RULES.rejects(ops.MatMul, ops.ArgMax, priority=Priority.UNIT)
+def _batch_axes(at: NodeContext, op: ops.MatMul | ops.ArgMax, x: Value, *others: Value) -> str | None:
+    if isinstance(op, ops.MatMul):
+        return "Vela 5.2 multiplies along at most two batch axes" if at.dialect.npu and x.rank > 4 else None
+    is_batch = at.dialect.is_u55_or_u65 and op.axis == x.rank - 1 and dims.product(x.shape[:-3]) != 1
+    return "Vela 5.2 fails to search a batch" if is_batch else None
+
+
+@RULES.lowers(ops.MatMul, ops.ArgMax, priority=Priority.UNIT)
+def _with_fewer_batch_axes(b: Lowerer, op: ops.MatMul | ops.ArgMax, x: Value, *others: Value) -> Replacement:
+    if not _batch_axes(b.context, op, x):
+        return None
+    if isinstance(op, ops.MatMul):
+        return reduce_rank(b, b.node, 4)
+    return b.reshape(b.apply(op.replace(axis=1), b.flatten(x, -1)), b.node.output.shape)

@@ -8,7 +8,7 @@ from irbridge import ops
 from irbridge.backends.tflite.draft import Wire
 from irbridge.backends.tflite.element_types import CARRIERS
 from irbridge.backends.tflite.graph_writer import GraphWriter
-from irbridge.backends.tflite.npu import takes_mean
+from irbridge.backends.tflite.npu.placement import takes_mean
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
 from irbridge.ir import Op, Value, dims
 from irbridge.ir.dtypes import INT32, INT64

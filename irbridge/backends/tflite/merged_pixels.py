@@ -1,8 +1,6 @@
-"""Speeds up a strided int8 convolution of few channels, which is how most networks read a picture.
+"""Regards the pixels within a convolution's stride as one pixel with more channels, where that is faster.
 
-XNNPACK's int8 kernels take a pixel's channels 4 or 8 at a time, and pay for each pixel of the window. So the pixels
-of one stride are regarded as one pixel with more channels. That moves no data, and zeros fill the weight where the
-window ends within such a pixel, so the results stay the same. TFLite Micro would only have more to multiply.
+It moves no data, and zeros fill the weight where the window ends within such a pixel, so the results stay the same.
 """
 
 from __future__ import annotations
@@ -12,24 +10,33 @@ from dataclasses import replace
 import numpy as np
 
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire, reshape_operand
+from irbridge.backends.tflite.npu.placement import LARGEST_PADDED_STRIDE
+from irbridge.backends.tflite.rules import Dialect
 from irbridge.ir import ArrayTensor, dims
 from irbridge.ir.dtypes import INT8
 
 _MOST_CHANNELS = 4
 
 
-def merge_strided_pixels(graph: DraftGraph) -> None:
-    graph.operators = [made for x in graph.operators for made in (*(_merged_input(x) if _is_narrow(x) else ()), x)]
+def merge_strided_pixels(graph: DraftGraph, dialect: Dialect) -> None:
+    operators: list[DraftOperator] = []
+    for operator in graph.operators:
+        operators += *(_merged_input(operator) if _gains(operator, dialect) else ()), operator
+    graph.operators = operators
     graph.remove_dead_operators()
 
 
-def _is_narrow(layer: DraftOperator) -> bool:
-    if layer.code != "CONV_2D" or layer.foreign or layer.options["dilation_w_factor"] != 1:
+def _gains(layer: DraftOperator, dialect: Dialect) -> bool:
+    if layer.code != "CONV_2D" or layer.options["dilation_w_factor"] != 1:
         return False
-    x, weight = layer.operands[:2]
-    is_constant = weight.data is not None and x.dtype is weight.dtype is INT8
-    is_strided = 1 < layer.options["stride_w"] <= dims.fixed(weight.shape[2])
-    return is_constant and is_strided and x.shape[3] == weight.shape[3] in range(_MOST_CHANNELS + 1)
+    (x, weight), stride = layer.operands[:2], layer.options["stride_w"]
+    if weight.dtype is not INT8 or x.shape[3] != weight.shape[3] or not 1 < stride <= dims.fixed(weight.shape[2]):
+        return False
+    if dialect.is_u55_or_u65:  # Vela splits a convolution with a long stride into one for each result.
+        return bool(stride > LARGEST_PADDED_STRIDE)
+    # XNNPACK's int8 kernels take 4 or 8 channels at a time, and pay for each pixel of the window. That slows the first
+    # layer of most networks. TFLite Micro would only have more to multiply.
+    return not dialect.integer_ports and x.dtype is INT8 and dims.fixed(weight.shape[3]) <= _MOST_CHANNELS
 
 
 def _before_padding(layer: DraftOperator) -> tuple[Wire, list[list[int]]]:
@@ -56,19 +63,13 @@ def _merged_input(layer: DraftOperator) -> list[DraftOperator]:
     if not (sizes := reshape_operand(shape)) or after < 0 or (is_same and before != (taps - 1) // 2):
         return []
 
-    made = [_operator(layer, "RESHAPE", x, sizes, shape)]
+    made = [DraftOperator.making(replace(x, shape=shape), "RESHAPE", [x, sizes], layer.origin)]
     if x is not layer.operand():
         padded = (*layer.operand().shape[:2], before + length + after, shape[3])
         amounts = Wire.of_integers([*pads[:2], [before, after], pads[3]])
-        made.append(_operator(layer, "PAD", made[0].outputs[0], amounts, padded))
+        made.append(DraftOperator.making(replace(x, shape=padded), "PAD", [*made[0].outputs, amounts], layer.origin))
     filled = np.pad(weight.data.array(), [(0, 0), (0, 0), (unused, taps * stride - width - unused), (0, 0)])
     data = ArrayTensor(filled.reshape(outputs, height, taps, stride * channels))
     layer.inputs[:2] = made[-1].outputs[0], replace(weight, shape=data.shape, data=data)
     layer.options["stride_w"] = 1
     return made
-
-
-def _operator(layer: DraftOperator, code: str, x: Wire, parameter: Wire, shape: dims.Shape) -> DraftOperator:
-    y = Wire(dtype=x.dtype, shape=shape, scaling=x.scaling)
-    y.producer = DraftOperator(code=code, inputs=[x, parameter], outputs=[y], options={}, origin=layer.origin)
-    return y.producer

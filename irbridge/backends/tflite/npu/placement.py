@@ -18,7 +18,7 @@ _ALL_UNITS_TAKE = """
 """
 _THE_U85_TAKES = """
     ASSIGN_VARIABLE CAST DIV EQUAL GATHER GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL
-    READ_VARIABLE REDUCE_ALL REDUCE_ANY REVERSE_V2 SELECT_V2
+    READ_VARIABLE REDUCE_ALL REDUCE_ANY REVERSE_V2 SELECT_V2 VAR_HANDLE
 """
 _ON_ALL_UNITS, _ON_THE_U85 = frozenset(_ALL_UNITS_TAKE.split()), frozenset(_THE_U85_TAKES.split())
 _WITH_32_BITS = frozenset({"ADD", "SUB", "MUL", "NEG", "SUM", "RESHAPE", "TRANSPOSE", "MIRROR_PAD", "ARG_MAX"})
@@ -35,8 +35,8 @@ def reason_for_cpu(operator: DraftOperator, npu: Unit) -> str | None:
         return "an NPU has no floats"
     if code not in _ON_ALL_UNITS and (is_u55 or code not in _ON_THE_U85):
         return f"{unit} lacks it" + " (an Ethos-U85 has it)" * (code in _ON_THE_U85)
-    if any(dims.symbols_in(wire.shape) for wire in tensors):
-        return "an NPU needs fixed sizes"
+    if any(not wire.shape for wire in computed):
+        return "Vela places no scalar on the NPU"
     for wire in computed:
         needs_u85 = wire.dtype is BOOL or (wire.dtype in (INT32, INT64) and code not in _WITH_32_BITS)
         if wire.dtype in (UINT16, UINT32) or (is_u55 and needs_u85):
@@ -86,8 +86,17 @@ def _resize(operator: DraftOperator, is_u55: bool) -> str | None:
     factors = {(new - corners) / max(old - corners, 1) for old, new in zip(x[1:3], y[1:3]) if (old, new) != (1, 1)}
     if not is_u55:
         return None if all(n >= 1 and math.log2(n).is_integer() for n in factors) else "interpolates by powers of two"
-    allowed = (2,) if is_linear and operator.options["half_pixel_centers"] else (2, 4, 8)
-    return None if len(factors) == 1 and factors.pop() in allowed else "does not resize by this factor"
+    is_centred = is_linear and operator.options["half_pixel_centers"]
+    fits = y[1:3] == (2 * x[1], 2 * x[2]) if is_centred else len(factors) == 1 and factors.pop() in (2, 4, 8)
+    return None if fits else "does not resize by this factor"
+
+
+def _transpose(operator: DraftOperator, is_u55: bool) -> str | None:
+    x, perm = _shapes(operator)[0], _numbers(operator, 1) or []
+    nhwc = (*range(4 - len(x)), *(axis + 4 - len(x) for axis in perm))
+    fits = nhwc == (0, 1, 3, 2) or (nhwc == (0, 2, 1, 3) and math.prod(x[:-3]) == 1)
+    is_wide = operator.operand().dtype is INT32
+    return "swaps only neighbouring axes of int32" if is_u55 and is_wide and not fits else None
 
 
 def takes_mean(x: Sequence[int], axes: Sequence[int]) -> bool:
@@ -128,6 +137,7 @@ _LIMITS: dict[str, Callable[[DraftOperator, bool], str | None]] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D"), _window),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
     "TRANSPOSE_CONV": _transposed,
+    "TRANSPOSE": _transpose,
     "MEAN": _mean,
     "ARG_MAX": _arg_max,
     "BATCH_MATMUL": _matrix_product,

@@ -1,4 +1,4 @@
-"""Adjusts the scales of a subgraph so that Vela places its operators on the NPU, and compiles them rightly."""
+"""Adjusts a subgraph so that Vela places its operators on the NPU, and compiles them rightly."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from irbridge.backends.tflite.draft import UNIT_SCALING, DraftGraph, DraftOperator
+from irbridge.backends.tflite.npu.barriers import insert_barriers
+from irbridge.backends.tflite.npu.booleans import convert_crossing_booleans
 from irbridge.ir.dtypes import INT32
+from irbridge.options.npus import Unit
 
 _ARITHMETIC = ("ADD", "SUB", "MUL")
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -15,10 +18,14 @@ _NUDGE = 2.0**-22
 """A scale that grows by this share is another float32, and changes no result by more than a tie does."""
 
 
-def prepare_for_vela(graph: DraftGraph) -> None:
+def prepare_for_vela(graph: DraftGraph, unit: Unit) -> None:
     _scale_plain_integers(graph)
     _relabel_by_casts(graph)
+    _squeeze_to_scalars(graph)
     _tell_layers_apart(graph)
+    if not unit.is_u55_or_u65:
+        convert_crossing_booleans(graph, unit)
+    insert_barriers(graph, unit)
 
 
 def _scale_plain_integers(graph: DraftGraph) -> None:
@@ -44,6 +51,15 @@ def _relabel_by_casts(graph: DraftGraph) -> None:
             x, y = operator.operand(), operator.outputs[0]
             if x.scaling != y.scaling and x.shape == y.shape:
                 operator.code, operator.inputs, operator.options = "CAST", [x], {}
+
+
+def _squeeze_to_scalars(graph: DraftGraph) -> None:
+    """Vela refuses a whole model that has an empty constant, such as the shape of a scalar."""
+    for operator in graph.operators:
+        if operator.code == "RESHAPE" and not operator.outputs[0].shape:
+            x = operator.operand()
+            operator.code, operator.inputs = "SQUEEZE" if x.shape else "CAST", [x]
+            operator.options = {"squeeze_dims": tuple(range(len(x.shape)))} if x.shape else {}
 
 
 def _tell_layers_apart(graph: DraftGraph) -> None:

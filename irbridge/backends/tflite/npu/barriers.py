@@ -1,0 +1,75 @@
+"""Separates the neighbouring operators that Vela 5.2 merges wrongly, by an operator that changes no value.
+
+Vela drops a reshape by giving one tensor the other's shape. In place of the copy that a slice or a concatenation is,
+it lets the operator beside it read or write a region of the larger tensor, which some later rewrites forget.
+A barrier costs about as much as the copy that Vela meant to save.
+"""
+
+from __future__ import annotations
+
+from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
+from irbridge.backends.tflite.npu.placement import reason_for_cpu
+from irbridge.ir.dtypes import INT8, UINT8
+from irbridge.options.npus import Unit
+
+_SLICES = ("SLICE", "STRIDED_SLICE")
+_JOINS = ("CONCATENATION", "PAD", "PADV2", "MIRROR_PAD")
+_TRANSPOSING = ("TRANSPOSE", "SUM", "BATCH_MATMUL")
+_BY_STORED_SHAPES = ("SUM", "REDUCE_MIN", "SELECT_V2")
+"""Vela rebuilds these from the shapes of their tensors, which a reshape of the result would change."""
+_WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+_REWRITTEN = (
+    "SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "BATCH_MATMUL", "TRANSPOSE_CONV", "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
+)  # fmt: skip
+"""Vela builds each of these from several operations, or in another shape."""
+_LONGEST_STRIDE, _WIDEST_DILATION = 3, 2
+
+
+def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
+    """A barrier is a concatenation of one tensor, which Vela compiles as a copy and merges with nothing."""
+    uses, outputs = graph.count_uses(), set(graph.outputs)
+
+    def barrier(reader: DraftOperator, x: Wire) -> list[DraftOperator]:
+        is_needed = x.data is None and not reason_for_cpu(reader, unit) and is_at_risk(reader, x)
+        return [DraftOperator.making(x, "CONCATENATION", [x], reader.origin)] if is_needed else []
+
+    def is_at_risk(reader: DraftOperator, x: Wire) -> bool:
+        if reader.code == "RESHAPE":
+            return uses[x] > 1 or x.made_by(*_BY_STORED_SHAPES) is not None
+        if reader.code in _TRANSPOSING and x in outputs:  # Only the transposed tensor would be written.
+            return True
+        if (maker := _maker(x)) is None or reason_for_cpu(maker, unit):
+            return False
+        if _is_clipped_when_fused(reader):
+            return True
+        return _loses_regions(reader) if maker.code in _SLICES else reader.code in _JOINS and _loses_regions(maker)
+
+    graph.convert_operands(barrier)
+
+
+def _is_clipped_when_fused(operator: DraftOperator) -> bool:
+    """Merged into the operator before it, a QUANTIZE to another type keeps to the range of its 8-bit operand."""
+    if operator.code != "QUANTIZE" or not (x := operator.operand()).scaling or x.dtype is operator.outputs[0].dtype:
+        return False
+    return x.dtype in (INT8, UINT8) and x.scaling.zero_points == (0,)
+
+
+def _maker(x: Wire) -> DraftOperator | None:
+    while reshape := x.made_by("RESHAPE"):
+        x = reshape.operand()
+    return x.producer
+
+
+def _loses_regions(operator: DraftOperator) -> bool:
+    if operator.code == "PAD":
+        return True
+    if operator.code not in _WINDOWS:
+        return operator.code in _REWRITTEN
+    options = operator.options
+    return bool(
+        operator.operand().shape[0] != 1
+        or max(options["stride_h"], options["stride_w"]) > _LONGEST_STRIDE
+        or max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) > _WIDEST_DILATION
+        or options.get("depth_multiplier", 1) > 1
+    )
