@@ -6,6 +6,7 @@ An operator that is not listed takes every carrier. A test holds the table again
 from __future__ import annotations
 
 from irbridge import ops
+from irbridge.backends.tflite.rules import Dialect
 from irbridge.ir import DType, Node, dtypes
 
 _SIGNED = "int32 int64"
@@ -30,7 +31,7 @@ KERNEL_TYPES = {
     for operator in operators.split()
 }
 
-_BROADCAST_RANK, _USUAL_RANK = 4, 5
+_IMAGE_RANK, _USUAL_RANK = 4, 5
 _ANY_RANK = (ops.Reshape, ops.Identity, ops.Cast, ops.Bitcast, ops.BlockScaled, ops.Unfoldable, ops.DataDependent)
 
 
@@ -38,14 +39,18 @@ def has_kernel(operator: str, carrier: DType) -> bool:
     return carrier in KERNEL_TYPES.get(operator, (carrier,))
 
 
-def rank_limit(node: Node) -> int | None:
+def rank_limit(node: Node, dialect: Dialect) -> int | None:
     """Returns the highest rank that every release of LiteRT and TFLite Micro takes for the node, if there is one."""
     op = node.op
     if isinstance(op, _ANY_RANK) or not (node.inputs and (op.is_elementwise or op.moves_data or _is_product(node))):
         return None
+    if dialect.integer_ports and isinstance(op, ops.Slice):  # TFLite Micro's STRIDED_SLICE stops at 4.
+        return _IMAGE_RANK if max(op.steps, default=1) > 1 else _USUAL_RANK
+    if dialect.npu and isinstance(op, ops.MatMul):  # Vela 5.2 leaves results of a third batch axis unwritten.
+        return _IMAGE_RANK
     if not op.is_elementwise:
         return _USUAL_RANK
-    return _USUAL_RANK if isinstance(op, ops.Add | ops.Sub | ops.Mul) else _BROADCAST_RANK
+    return _USUAL_RANK if isinstance(op, ops.Add | ops.Sub | ops.Mul) else _IMAGE_RANK
 
 
 def _is_product(node: Node) -> bool:

@@ -35,7 +35,7 @@ def _beyond_all_operators(at: NodeContext, op: Op, *operands: Value) -> str | No
             return f"TFLite has no operators for {value.dtype}"
     if type(op) not in RULES.forms:
         return f"TFLite has no operator for {op.name}"
-    if (limit := rank_limit(at.node)) and (rank := max(value.rank for value in values)) > limit:
+    if (limit := rank_limit(at.node, at.dialect)) and (rank := max(value.rank for value in values)) > limit:
         return f"a tensor has rank {rank}, and {RULES.operator(op)} takes at most {limit}"
     if (dtype := _data_type(at.node)) and not _runs_on(op, dtype):
         return f"TFLite has no {op.name} of {dtype}"
@@ -44,7 +44,7 @@ def _beyond_all_operators(at: NodeContext, op: Op, *operands: Value) -> str | No
 
 @RULES.lowers(Op, priority=Priority.TENSORS)
 def _in_lower_rank(b: Lowerer, op: Op, *operands: Value) -> Replacement:
-    limit = rank_limit(b.node)
+    limit = rank_limit(b.node, b.dialect)
     return reduce_rank(b, b.node, limit) if limit and type(op) in RULES.forms else None
 
 

@@ -196,6 +196,13 @@ def test_the_report_lists_a_resized_row_and_a_transpose_of_int32_where_they_run(
     assert set(operators_in(compiled(path, f"{unit}-256").read_bytes())) == set(report.requirements["register"])
 
 
+def test_micro_takes_every_second_element_of_five_axes():
+    qparams = QuantParams(INT8, 0.05, 0)
+    x = qparams.quantized(normal(2, 3, 7, 2, 3))
+    model = as_model(build(lambda b, x: qparams.quantize(b, b.abs(b.slice(qparams.dequantize(b, x), 2, 1, 3, 2))), x))
+    assert_results(on_micro(irbridge.export(model, "tflite", integer_io=True), [x]), [np.abs(x[:, :, 1::2])])
+
+
 def test_a_dead_channel_with_a_huge_bias_stays_in_8_bits():
     def layer(b, x):
         scales = b.constant([[0.01], [1e-12]], FLOAT32)

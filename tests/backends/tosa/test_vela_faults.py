@@ -47,6 +47,11 @@ def widening_after_a_pool(b):
     return b.times(b.apply(ops.MaxPool((1, 1), (1, 1), NO_PADS, LAST, (2, 2)), b.image()), 3, INT32)
 
 
+def channels_from_a_reshape(b):
+    sums = b.convolved(b.image(shape=(1, 1, 9, 1)), ops.Conv((1, 1), (1, 1), NO_PADS, LAST), (1, 1, 3, 1))
+    return b.times(b.reshape(sums, (1, 1, 7)), np.linspace(0.001, 0.004, 7), INT8)
+
+
 def doubly_rounded_resize(b):
     sums = b.apply(ops.RationalResize((4, 4), (2, 2), (-1, -1), (1, 1), True), b.image())
     return b.times(sums, 1 / 16, INT8, rounding="double")
@@ -142,6 +147,7 @@ FAULTS = {
     "truncating shift": ([U55], lambda b: b.apply(ops.ShiftRight(), b.image(INT32), 3)),
     "wrapping cast": ([U55], lambda b: b.cast(b.image(INT16), INT8)),
     "unequal whole factors": ([U55], unequal_whole_factors),
+    "channels from a reshape": ([U55, U85], channels_from_a_reshape),
     "widening after a pool": ([U85], widening_after_a_pool),
     "widening after a selection": (
         [U85],

@@ -8,11 +8,9 @@ from irbridge.backends.tflite.operators.pooling import zero_padded_average
 from irbridge.backends.tflite.operators.resize import coordinates_of
 from irbridge.backends.tflite.operators.windows import padding_of
 from irbridge.backends.tflite.rules import RULES, Lowerer, NodeContext
-from irbridge.build.rewrite import Replacement
 from irbridge.ir import Value, dims
 from irbridge.ir.dtypes import BOOL, INT16, INT32
 from irbridge.lowering.by_op import Priority
-from irbridge.lowering.rank import reduce_rank
 from irbridge.lowering.windows import padded_input
 from irbridge.ops.windows import Layout
 from irbridge.passes.quantization.core.parameters import dequantized_from
@@ -164,18 +162,14 @@ def _along_merged_axes(b: Lowerer, op: ops.ReduceSum, x: Value) -> Value | None:
     return b.reshape(b.apply(op.replace(axes=(first,)), rows), b.node.output.shape)
 
 
-@RULES.rejects(ops.MatMul, ops.ArgMax, priority=Priority.UNIT)
-def _batch_axes(at: NodeContext, op: ops.MatMul | ops.ArgMax, x: Value, *others: Value) -> str | None:
-    if isinstance(op, ops.MatMul):
-        return "Vela 5.2 multiplies along at most two batch axes" if at.dialect.npu and x.rank > 4 else None
+@RULES.rejects(ops.ArgMax, priority=Priority.UNIT)
+def _searched_batch(at: NodeContext, op: ops.ArgMax, x: Value) -> str | None:
     is_batch = at.dialect.is_u55_or_u65 and op.axis == x.rank - 1 and dims.product(x.shape[:-3]) != 1
     return "Vela 5.2 fails to search a batch" if is_batch else None
 
 
-@RULES.lowers(ops.MatMul, ops.ArgMax, priority=Priority.UNIT)
-def _with_fewer_batch_axes(b: Lowerer, op: ops.MatMul | ops.ArgMax, x: Value, *others: Value) -> Replacement:
-    if not _batch_axes(b.context, op, x):
+@RULES.lowers(ops.ArgMax, priority=Priority.UNIT)
+def _row_by_row(b: Lowerer, op: ops.ArgMax, x: Value) -> Value | None:
+    if not _searched_batch(b.context, op, x):
         return None
-    if isinstance(op, ops.MatMul):
-        return reduce_rank(b, b.node, 4)
     return b.reshape(b.apply(op.replace(axis=1), b.flatten(x, -1)), b.node.output.shape)

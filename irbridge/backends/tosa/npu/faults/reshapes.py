@@ -50,7 +50,15 @@ def _reshaped_broadcast(around: Neighbours, node: Node) -> Iterator[Barrier]:
             yield Barrier(node, 0)
 
 
+def _reshaped_channels(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Merged into the operator before a reshape, a rescale's multipliers go to that operator's own channels."""
+    is_per_channel = isinstance(node.op, ops.Rescale) and node.op.axis is not None
+    if is_per_channel and (source := around.source(x := node.inputs[0])).producer and source.shape[-1:] != x.shape[-1:]:
+        yield Barrier(node, 0)
+
+
 FAULTS = (
+    Fault(_reshaped_channels),
     Fault(_reshaped_selection, Family.U85),
     Fault(_reshaped_minimum, Family.U55),
     Fault(_reshaped_broadcast, Family.U55),
