@@ -50,7 +50,8 @@ def rank_limit(node: Node, dialect: Dialect) -> int | None:
         return _IMAGE_RANK
     if not op.is_elementwise:
         return _USUAL_RANK
-    return _USUAL_RANK if isinstance(op, ops.Add | ops.Sub | ops.Mul) else _IMAGE_RANK
+    # Above rank 4, Vela 5.2 does not see that an Ethos-U55 must broadcast a first operand of one element.
+    return _USUAL_RANK if isinstance(op, ops.Add | ops.Sub | ops.Mul) and not dialect.is_u55_or_u65 else _IMAGE_RANK
 
 
 def _is_product(node: Node) -> bool:

@@ -93,6 +93,7 @@ NEIGHBOURS = {
 FORMS = {
     "a sum along two axes": (rounded(lambda b, x: b.sum(x, [0, 2])), [codes(2, 3, 7, 8)], (U55, U85)),
     "a product of rank 5": (rounded(Builder.matmul), [codes(2, 2, 2, 4, 6), codes(2, 2, 2, 6, 3)], (U55, U85)),
+    "a number times rank 5": (rounded(Builder.mul), [codes(1, 1, 1, 1, 1), codes(3, 8, 2, 2, 5)], (U55,)),
     "an argmax of a batch": (searched_batch, [codes(2, 4, 6, 8)], (U55,)),
     "a scalar": (rounded(lambda b, x: b.sum(x, [0], keep=False)), [codes(6)], (U55, U85)),
 }
@@ -136,6 +137,16 @@ def test_an_operator_takes_another_form(function, arrays, configuration, tmp_pat
     assert_compiles_rightly(model, arrays, configuration, path)
     irbridge.convert(model, path)
     assert largest_difference(path, configuration, arrays) > 2
+
+
+@pytest.mark.parametrize("configuration", [U55, U85])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_with_aligned_corners_may_end_in_one_element(mode, configuration, tmp_path):
+    """Vela's own process would not survive the plain operator."""
+    resize, arrays = ops.Resize((1, 5, 1, 3), mode, "align_corners", "half_up"), [codes(1, 2, 9, 3)]
+    model = as_model(build(rounded(lambda b, x: b.apply(resize, x), CODES), *arrays))
+    report = irbridge.convert(model, tmp_path / "m.tflite", npu=configuration, verify=True)
+    assert report.npu_verification.ok and not any(name.startswith("RESIZE") for name in report.result.operators)
 
 
 def halved_until_small(b, x):

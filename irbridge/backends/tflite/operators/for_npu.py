@@ -79,6 +79,13 @@ def _nearest_factor(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
 
 
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)
+def _corners_together(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
+    is_aligned = at.dialect.npu and coordinates_of(op, x.shape) == "align_corners"
+    is_single = is_aligned and any(new == 1 != old for old, new in zip(x.shape[1:3], op.shape[1:3]))
+    return "Vela 5.2 cannot align two corners with one element" if is_single else None
+
+
+@RULES.rejects(ops.Resize, priority=Priority.UNIT)
 def _batch_of_images(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
     is_batch = at.dialect.is_u55_or_u65 and x.type.is_static and x.rank == 4 and x.shape[0] != 1
     return "Vela 5.2 fails to resize a batch" if is_batch and coordinates_of(op, x.shape) else None
