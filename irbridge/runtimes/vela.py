@@ -49,6 +49,8 @@ def compile_file(source: Path, configuration: str, folder: Path) -> Path:
     if done.returncode or not compiled.exists():
         errors = [line for line in (done.stdout + done.stderr).splitlines() if "error" in line.lower()]
         cause = errors[-1].strip()[:_LONGEST_QUOTE] if errors else f"it ended with status {done.returncode}"
+        if "Failed to allocate tensors" in cause:  # Its schedule may overshoot the cache by a few kilobytes.
+            cause += "; convert without verifying, run Vela with a smaller --arena-cache-size, and verify its result"
         raise UnsupportedError(f"Vela does not compile the result for {configuration}: {cause}")
     return compiled
 

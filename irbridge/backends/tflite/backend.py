@@ -114,8 +114,9 @@ class TfliteBackend(Backend[Dialect]):
         return problems
 
     def explained(self, model: Model, problems: list[Problem]) -> list[Problem]:
-        refused = {node.origin for node in model.graph.walk() if self.objection(node)}
-        cut = self._source and advised_cut(self._source, refused)
+        if self._source is None:
+            return problems
+        cut = advised_cut(self._source, {node.origin for node in model.graph.walk() if self.objection(node)})
         return [*problems, Problem("the NPU's part", cut)] if cut else problems
 
     def write(self, model: Model, destination: Destination) -> Written:

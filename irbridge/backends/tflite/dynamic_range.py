@@ -1,4 +1,4 @@
-"""Makes the dynamic-range layers of a TFLite source that again. They were read as float layers with quantised weights.
+"""Restores the dynamic-range layers of a TFLite source, which were read as float layers with quantised weights.
 
 Such a kernel rounds its input to 8 bits on each call and multiplies by the integers as they are stored. That is faster
 than a float layer and needs less memory, but it is coarser too, so only a layer that was one becomes one.

@@ -172,7 +172,7 @@ class _SubgraphWriter:
     def _name(self, wire: Wire) -> str:
         if wire in self._ports and wire.name:
             return wire.name
-        made = wire.producer and f"{wire.producer.origin.name}/{wire.producer.code.lower()}".removeprefix("/")
+        made = wire.producer and "/".join(filter(None, (wire.producer.origin.name, wire.producer.code.lower())))
         return self._names.claim(wire.name or made or "constant")
 
     def _quantization(self, wire: Wire) -> Quantization | None:

@@ -47,7 +47,7 @@ class Program:
         self.initialisers: list[int] = []
         """Lists the subgraphs that run once, before the first call."""
         self.dynamic_range_layers: dict[str, Operator] = {}
-        """Names the nodes whose kernels quantise a float input on each call."""
+        """Holds, by their nodes' names, the operators whose kernels quantise a float input on each call."""
         self._arena_names = ethos_u.arena_variables(file)
         self.recurrent_layers: list[RecurrentLayer] = []
         self.operators_read = 0

@@ -10,6 +10,7 @@ import irbridge
 from irbridge import ops
 from irbridge.backends.tflite.npu import preparation
 from irbridge.build.builder import Builder
+from irbridge.ir import Origin
 from irbridge.ir.dtypes import INT8, INT16, INT32, UINT8
 from irbridge.passes.quantization.core.parameters import QuantParams
 from tests.support.graphs import as_model, build
@@ -169,3 +170,15 @@ def test_sizes_must_be_fixed():
     found = as_model(build(lambda b, x: b.emit(ops.NonZero(b.new_symbol()), b.greater(x, 0)), np.int32([1, 0])))
     with pytest.raises(irbridge.UnsupportedError, match="pass fixed_size=True"):
         irbridge.export(found, "tflite", npu=U85)
+
+
+def test_cycles_go_to_source_nodes_whose_names_start_with_a_slash(tmp_path):
+    def two_layers(b, x):
+        for name in ("/first/Conv", "/second/Conv"):
+            b.origin = Origin(name, "Conv")
+            x = CODES.quantize(b, sliced_and_padded(b, b.concat([CODES.dequantize(b, x)] * (4 // x.shape[3]), 3)))
+        return x
+
+    model = as_model(build(two_layers, codes(1, 8, 8, 4)))
+    report = irbridge.convert(model, tmp_path / "m.tflite", npu=U55, verify=True)
+    assert set(report.npu_estimate.layer_cycles) == {"/first/Conv", "/second/Conv"}

@@ -8,7 +8,7 @@ A barrier costs about as much as the copy that Vela meant to save.
 from __future__ import annotations
 
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
-from irbridge.backends.tflite.npu.placement import reason_for_cpu
+from irbridge.backends.tflite.npu.placement import LARGEST_PADDED_STRIDE, reason_for_cpu
 from irbridge.ir.dtypes import INT8, UINT8
 from irbridge.options.npus import Unit
 
@@ -23,7 +23,7 @@ _REWRITTEN = (
     "RESIZE_NEAREST_NEIGHBOR",
 )  # fmt: skip
 """Vela builds each of these from several operations, or in another shape."""
-_LONGEST_STRIDE, _WIDEST_DILATION = 3, 2
+_WIDEST_DILATION = 2
 
 
 def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
@@ -69,7 +69,7 @@ def _loses_regions(operator: DraftOperator) -> bool:
     options = operator.options
     return bool(
         operator.operand().shape[0] != 1
-        or max(options["stride_h"], options["stride_w"]) > _LONGEST_STRIDE
+        or max(options["stride_h"], options["stride_w"]) > LARGEST_PADDED_STRIDE
         or max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) > _WIDEST_DILATION
         or options.get("depth_multiplier", 1) > 1
     )
