@@ -18,7 +18,7 @@ FEEDS = {
 }
 CONSTANTS = {
     **{name: np.int64(x) for name, x in {"two": 2, "three": 3, "m": 3071, "big": 1000003, "huge": 2**40 + 15}.items()},
-    **{"zero": np.int64(0), "million": np.float32(1e6)},
+    **{"zero": np.int64(0), "twenty": np.int64(20), "million": np.float32(1e6)},
 }
 BODIES = {
     "quotient": "p = Mul(a, b) q = Div(p, c) y = Mod(q, big)",
@@ -104,3 +104,27 @@ def test_a_size_that_overflows_before_it_is_divided_is_refused(tmp_path):
 def test_an_output_that_nothing_bounds_is_not_refused(tmp_path):
     feeds = {"a": np.int64([1, 2, 3]), "f": np.float32([4, 5, 6])}
     assert results(model_of("y = Pow(a, f)", feeds), feeds, tmp_path / "m.tosa")["y"].tolist() == [1, 32, 729]
+
+
+def counting_loop(limit, turn="goes_on = Less(i, twenty) next = Add(count, two)"):
+    body = f"turn (int64 i, bool on, int64 count) => (bool goes_on, int64 next) {{ {turn} }}"
+    loop = f"y = Loop(most, yes, zero) <body = {body}>"
+    return f"yes = Constant<value = bool {{1}}>() {limit} most = Squeeze(wide) {loop}"
+
+
+@both_targets
+@pytest.mark.parametrize("limit", ["wide = Cast<to=7>(f)", "wide = Mul(a, b)"])
+@pytest.mark.parametrize(("a", "b", "turns"), [(5, 2, 10), (65536, 65536, 21), (-65536, 65535, 0)])
+def test_a_loop_whose_limit_outgrows_32_bits(tmp_path, limit, a, b, turns, name):
+    """The low bits of the large limits are 0 and 65536, which would end the one loop early and start the other."""
+    feeds = {"a": np.int64([a]), "b": np.int64([b]), "f": np.float32([a * b])}
+    model = model_of(counting_loop(limit), feeds)
+    assert results(model, feeds, tmp_path / name)["y"] == run_onnx(model, feeds)["y"] == 2 * turns
+
+
+@both_targets
+def test_a_limit_that_the_loop_also_computes_with_is_not_saturated(tmp_path, name):
+    feeds = {"a": np.int64([1]), "b": np.int64([1])}
+    model = model_of(counting_loop("wide = Mul(a, b)", "goes_on = Identity(on) next = Mod(most, big)"), feeds)
+    with pytest.raises(irbridge.UnsupportedError, match="values that may not fit"):
+        irbridge.convert(model, tmp_path / name)

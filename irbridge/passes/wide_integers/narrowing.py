@@ -18,6 +18,7 @@ from irbridge.ir import Dim, DType, Expr, Graph, Model, Node, Value, dims
 from irbridge.ir.dtypes import BOOL, INT32, UINT32
 from irbridge.passes.wide_integers import digits
 from irbridge.passes.wide_integers.exact import ExactValues, NoExactFormError
+from irbridge.passes.wide_integers.loop_limits import saturate_loop_limits
 
 _WORD = 2.0**32
 _USUAL_INDEX = 1 << 15
@@ -26,6 +27,8 @@ _USUAL_INDEX = 1 << 15
 def prepare_narrowing(model: Model, types: Mapping[DType, DType], sizes: Mapping[str, int]) -> list[Problem]:
     """`types` has the replacement of each wide integer type, and `sizes` the greatest value of each named dimension."""
     narrowing = _Narrowing(model.graph, types, sizes)
+    if saturate_loop_limits(model.graph, narrowing.ranges, types):
+        narrowing = _Narrowing(model.graph, types, sizes)
     problems = narrowing.size_problems() + narrowing.output_problems(model)
     if any(narrowing.outgrows(y) or _is_shift(node) for node in model.graph.walk() for y in node.outputs):
         rewrite(model.graph, narrowing.replace, literal=True)
@@ -39,7 +42,7 @@ def _is_shift(node: Node) -> bool:
 class _Narrowing:
     def __init__(self, graph: Graph, types: Mapping[DType, DType], sizes: Mapping[str, int]) -> None:
         self._graph, self._types, self._sizes = graph, types, sizes
-        self._ranges = ValueRanges(graph, self._fitting, sizes)
+        self.ranges = ValueRanges(graph, self._fitting, sizes)
         self._operands = {node: node.inputs for node in graph.walk()}
         self._computed_with = {x for nested in graph.graphs() for x in _computed_with(nested, nested is not graph)}
         self._exact: dict[Rewriter, ExactValues] = {}
@@ -49,7 +52,7 @@ class _Narrowing:
         return of_type(dtype).clipped(*self._types[dtype].range) if dtype in self._types else of_type(dtype)
 
     def outgrows(self, x: Value) -> bool:
-        return x.dtype in self._types and not self._ranges[x].within(self._fitting(x.dtype))
+        return x.dtype in self._types and not self.ranges[x].within(self._fitting(x.dtype))
 
     def size_problems(self) -> list[Problem]:
         """Arithmetic on dimensions has 32 bits too. Only a quotient can bring a number beyond them back."""
@@ -59,7 +62,7 @@ class _Narrowing:
                 for part in _dividends(size):
                     names = dims.symbols_in([part])
                     is_bounded = len(names) == 1 and names[0] in self._sizes
-                    if is_bounded and not self._ranges.of_size(part).within(INT32.range):
+                    if is_bounded and not self.ranges.of_size(part).within(INT32.range):
                         flag = Remedy("dims", {names[0]: (Placeholder("LOW"), Placeholder("HIGH"))})
                         cause = f"{part} does not fit int32; lower its bound with {flag}"
                         found.setdefault(part, Problem(str(node.origin), cause))
@@ -96,7 +99,7 @@ class _Narrowing:
         if not any(x.dtype in self._types for x in (*node.inputs, *node.outputs)):
             return None
         if b not in self._exact:
-            self._exact[b] = ExactValues(b, self._ranges, self._operands, self.outgrows)
+            self._exact[b] = ExactValues(b, self.ranges, self._operands, self.outgrows)
         try:
             if any(x.const is None and self.outgrows(x) for x in self._read_in_full(node)):
                 return self._exactly(self._exact[b], node)
@@ -158,7 +161,7 @@ class _Narrowing:
     def _low_word(self, b: Rewriter, node: Node) -> Value | None:
         """Replaces the nodes that would not give the low bits of their result in the narrow type."""
         op, operands = node.op, self._operands[node]
-        if _is_shift(node) and self._ranges[operands[1]].high > 31:
+        if _is_shift(node) and self.ranges[operands[1]].high > 31:
             x, amount = node.inputs
             shifted = b.apply(op, x, b.minimum(amount, 31))
             keeps_sign = isinstance(op, ops.ShiftRight) and x.dtype.kind == "i"
@@ -167,7 +170,7 @@ class _Narrowing:
             return None
         y = node.output
         is_needed_beyond = self.outgrows(y) and y in self._computed_with
-        if isinstance(op, ops.Pow) and is_needed_beyond and self._ranges[operands[1]].high > 30:
+        if isinstance(op, ops.Pow) and is_needed_beyond and self.ranges[operands[1]].high > 30:
             raise NoExactFormError(node)
         if isinstance(op, ops.Cast) and operands[0].dtype.is_float and is_needed_beyond:
             whole = self._exact[b].whole(node)
