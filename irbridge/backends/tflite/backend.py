@@ -48,7 +48,7 @@ class TfliteBackend(Backend[Dialect]):
         if npu := self.dialect.npu:  # Vela 5.2 takes some flexible sizes for fixed ones, and crashes on others.
             self.title, self.static_shapes = f"TFLite for an {npu.title}", True
         self._keep_float = options.keep_float if options.quantize else None
-        self._is_quantized = self._is_pruned = self._keeps_dynamic_range = False
+        self._is_quantized = self._is_pruned = False
         self._compressed_bytes = 0
         self._source = model.graph.clone() if options.npu else None
 
@@ -64,7 +64,7 @@ class TfliteBackend(Backend[Dialect]):
 
     def restore_own_operators(self, model: Model) -> None:
         restore_recurrent_layers(model, self.dialect)
-        self._keeps_dynamic_range = not self.dialect.integer_ports  # TFLite Micro has no such kernels.
+        self.dialect = self.dialect._replace(keeps_source_kernels=True)
 
     def prepare(self, model: Model) -> None:
         if model.graph.has(ops.DynamicQuantize):
@@ -134,7 +134,7 @@ class TfliteBackend(Backend[Dialect]):
 
             for graph in function.graph.graphs():
                 store_sparsely(graph)
-        if self._keeps_dynamic_range:
+        if self.dialect.keeps_source_kernels and not self.dialect.integer_ports:  # TFLite Micro has no dynamic range.
             from irbridge.backends.tflite.dynamic_range import restore_dynamic_range
 
             restore_dynamic_range(model, function.graph)

@@ -18,6 +18,8 @@ class Dialect(NamedTuple):
     """This is set when the result is meant for firmware, which runs TFLite Micro."""
     npu: Unit | None = None
     """This is the Ethos-U unit that Vela will compile the result for."""
+    keeps_source_kernels: bool = False
+    """This is set when the source is TFLite and no option changes its numbers, so its kernels define what is right."""
 
     @property
     def is_u55_or_u65(self) -> bool:

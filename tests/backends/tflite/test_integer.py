@@ -249,3 +249,30 @@ def test_vela_compiles_two_tables_in_a_row_and_integers_that_are_read_with_anoth
     assert set(operators_in(content)) == set(report.requirements["register"])
     found = on_npu(content, arrays)
     assert np.abs(np.int32(found) - on_litert(path.read_bytes(), arrays, "BUILTIN_REF")).max() <= 2
+
+
+def interpolated(size, coordinates="half_pixel"):
+    return lambda b, x: b.apply(ops.Resize((1, size, size, 2), "linear", coordinates), x)
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize(("size", "new_size"), [(20, 300), (30, 90), (65, 257), (16, 64), (40, 30)])
+def test_a_bilinear_resize_does_not_drift_in_firmware(size, new_size, coordinates):
+    qparams = QuantParams(INT8, 0.02, 3)
+    image = qparams.quantized(normal(1, size, size, 2))
+    steps, used = steps_off(interpolated(new_size, coordinates), qparams, qparams, image, integer_io=True)
+    is_exact = size == (65 if coordinates == "align_corners" else 16)
+    assert steps <= 1 and ("DEQUANTIZE" not in used) == is_exact
+
+
+def test_a_bilinear_resize_stays_int8_for_xnnpack_and_where_the_source_has_that_kernel():
+    qparams = QuantParams(INT8, 0.02, 3)
+    image = qparams.quantized(normal(1, 20, 20, 2))
+    model = as_model(build(lambda b, x: qparams.quantize(b, interpolated(300)(b, qparams.dequantize(b, x))), image))
+    content, (wanted,) = irbridge.export(model, "tflite"), irbridge.run(model, {"x0": image}).values()
+    assert set(operators_in(content)) == {"RESIZE_BILINEAR"}
+    assert np.abs(np.int32(on_litert(content, [image])[0]) - wanted).max() <= 1
+    (drifted,) = on_micro(content, [image])
+    assert np.abs(np.int32(drifted) - wanted).max() > 10
+    again = irbridge.export(irbridge.load(content), "tflite", integer_io=True)
+    assert_results(on_micro(again, [image]), [drifted])

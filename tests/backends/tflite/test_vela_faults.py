@@ -80,6 +80,19 @@ def searched_batch(b, x):
     return b.apply(ops.ArgMax(3, INT32), COARSE.quantize(b, CODES.dequantize(b, x)))
 
 
+def reshaped_mirror(b, x):
+    return b.reshape(b.apply(ops.Pad(((0, 0), (0, 0), (1, 1), (0, 0)), "reflect"), x), (1, 5, 6, 6))
+
+
+def maximum_of_reversed(b, x):
+    return b.reduce(ops.ReduceMax, b.apply(ops.Reverse(3), x), [3])
+
+
+def nearest(width, coordinates):
+    resize = ops.Resize((1, 2, width, 2), "nearest", coordinates, "floor" if coordinates == "asymmetric" else "half_up")
+    return rounded(lambda b, x: b.tanh(b.apply(resize, x)), CODES)
+
+
 NEIGHBOURS = {
     "a maximum of a slice": (rounded(maximum_of_a_slice, CODES), [codes(2, 11, 12, 4)], (U55, U85)),
     "a padded slice of a batch": (rounded(sliced_and_padded), [codes(3, 3, 7, 4)], (U55, U85)),
@@ -87,6 +100,8 @@ NEIGHBOURS = {
     "an output that is transposed": (transposed_output, [codes(1, 8, 3)], (U55, U85)),
     "a minimum that is reshaped": (rounded(reshaped_minimum, CODES), [codes(2, 3, 9, 5)], (U55,)),
     "a sum that is reshaped": (mean_of_sums, [WIDE.quantized(normal(2, 4, 9))], (U85,)),
+    "a mirror pad that is reshaped": (rounded(reshaped_mirror), [codes(1, 6, 4, 5)], (U55, U85)),
+    "a maximum of reversed channels": (rounded(maximum_of_reversed), [codes(2, 3, 4, 4)], (U85,)),
     "a pool that becomes 16 bits": (rounded(pooled, WIDE, CENTRED), [codes(1, 4, 4, 2)], (U85,)),
     "a result that becomes unsigned": (unsigned_result, [codes(1, 4, 4, 2)], (U55, U85)),
     "a boolean from the CPU": (chosen_by_floats, [normal(4, 6), codes(4, 6), codes(4, 6, seed=1)], (U85,)),
@@ -96,6 +111,9 @@ FORMS = {
     "a product of rank 5": (rounded(Builder.matmul), [codes(2, 2, 2, 4, 6), codes(2, 2, 2, 6, 3)], (U55, U85)),
     "a number times rank 5": (rounded(Builder.mul), [codes(1, 1, 1, 1, 1), codes(3, 8, 2, 2, 5)], (U55,)),
     "an argmax of a batch": (searched_batch, [codes(2, 4, 6, 8)], (U55,)),
+    "an asymmetric resize": (nearest(20, "asymmetric"), [codes(1, 2, 9, 2)], (U85,)),
+    "a resize to a sixteenth": (nearest(4, "half_pixel"), [codes(1, 2, 64, 2)], (U85,)),
+    "a resize by a fine ratio": (nearest(1499, "half_pixel"), [codes(1, 2, 1500, 2)], (U85,)),
     "a scalar": (rounded(lambda b, x: b.sum(x, [0], keep=False)), [codes(6)], (U55, U85)),
 }
 

@@ -173,6 +173,15 @@ FAULTS = {
     "wide rescale of a slice": ([U55], lambda b: b.times(b.slice(b.image(), 1, 1, 3), 0.75, INT32)),
     "wide rescale in a join": ([U55], lambda b: b.concat([b.image(), b.times(b.image(INT32), 0.002, INT8)], 1)),
     "scales of a join": ([U55, U85], lambda b: b.times(b.concat([b.image(), b.image()], 3), np.arange(1, 9) / 9, INT8)),
+    "rescale between joins": (
+        [U55, U85],
+        lambda b: b.concat([b.image(), b.times(b.concat([b.image(), b.image()], 3), 0.7, INT8, 7, -3)], 3),
+    ),
+    "sum of a widened slice": ([U85], lambda b: b.sum(b.times(b.slice(b.image(), 2, 1, 3), 1, INT32, -3), [3])),
+    "maximum of a reversal": (
+        [U85],
+        lambda b: b.reduce(ops.ReduceMax, b.reverse(b.image(shape=(2, 3, 4, 4)), 3), [3]),
+    ),
     "sliced batch in a pool": ([U55, U85], sliced_batch_in_a_pool),
     "joined depth multiplier": ([U55, U85], joined_depth_multiplier),
     "sliced reduction": ([U55, U85], lambda b: b.reduce(ops.ReduceMax, b.slice(b.image(), 1, 3, 3), [3])),

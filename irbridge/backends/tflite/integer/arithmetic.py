@@ -10,7 +10,9 @@ from irbridge import ops
 from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.region import Request, computes
 from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
+from irbridge.backends.tflite.operators.resize import integer_drift
 from irbridge.backends.tflite.scalings import QuantizedOp
+from irbridge.formats.tflite.accuracy import ALLOWED_STEPS
 from irbridge.ir import Array, Op, Value, dims
 from irbridge.ir.dtypes import BOOL, INT8, INT16, holds
 from irbridge.passes.quantization.core.parameters import QuantParams
@@ -196,11 +198,22 @@ def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
     return at.apply(op, [term], Estimate((min(low, 0) * most, max(high, 0) * most), error * math.sqrt(most)))
 
 
-@computes(ops.AvgPool, ops.Resize)
-def _average(at: Request, op: ops.AvgPool | ops.Resize, x: Value) -> Term:
-    """These kernels keep their operand's scale. MEAN does not, so it serves a window that covers the image."""
-    is_global = isinstance(op, ops.AvgPool) and op.kernel == x.shape[1:3] and op.pads == ((0, 0), (0, 0))
-    if is_global:
+@computes(ops.AvgPool)
+def _average(at: Request, op: ops.AvgPool, x: Value) -> Term:
+    """A pool keeps its operand's scale. MEAN does not, so it serves a window that covers the image."""
+    if op.kernel == x.shape[1:3] and op.pads == ((0, 0), (0, 0)):
         return at.instead(at.b.mean(x, (1, 2)))
     (term,) = at.terms(x)
     return at.apply(op, [term], term.estimate, term.qparams)
+
+
+@computes(ops.Resize)
+def _interpolation(at: Request, op: ops.Resize, x: Value) -> Term:
+    """The result keeps its operand's scale. XNNPACK does not drift, but it takes only int8 and a fixed size."""
+    (term,), dialect = at.terms(x), at.region.dialect
+    (low, high), error = term.estimate
+    is_for_xnnpack = not dialect.integer_ports and term.bits == 8 and not dims.symbols_in(op.shape[1:3])
+    drift_error = 0 if is_for_xnnpack or dialect.keeps_source_kernels else integer_drift(op, x.shape) * (high - low)
+    if drift_error > ALLOWED_STEPS[term.bits] * term.qparams.scale:
+        raise StaysFloat("TFLite's integer kernel rounds this factor, and would read the wrong places")
+    return at.apply(op, [term], Estimate((low, high), error + drift_error), term.qparams)

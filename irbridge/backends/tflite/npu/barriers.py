@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from irbridge.backends.tflite.draft import DraftGraph, DraftOperator, Wire
 from irbridge.backends.tflite.npu.placement import LARGEST_PADDED_STRIDE, reason_for_cpu
+from irbridge.ir import dims
 from irbridge.ir.dtypes import INT8, UINT8
 from irbridge.options.npus import Unit
 
 _SLICES = ("SLICE", "STRIDED_SLICE")
 _JOINS = ("CONCATENATION", "PAD", "PADV2", "MIRROR_PAD")
 _TRANSPOSING = ("TRANSPOSE", "SUM", "BATCH_MATMUL")
-_BY_STORED_SHAPES = ("SUM", "REDUCE_MIN", "SELECT_V2")
+_BY_STORED_SHAPES = ("SUM", "REDUCE_MIN", "SELECT_V2", "MIRROR_PAD")
 """Vela rebuilds these from the shapes of their tensors, which a reshape of the result would change."""
 _WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 _REWRITTEN = (
@@ -41,7 +42,7 @@ def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
             return True
         if (maker := _maker(x)) is None or reason_for_cpu(maker, unit):
             return False
-        if _is_clipped_when_fused(reader):
+        if _is_clipped_when_fused(reader) or _reverses_a_batch(maker):
             return True
         return _loses_regions(reader) if maker.code in _SLICES else reader.code in _JOINS and _loses_regions(maker)
 
@@ -53,6 +54,11 @@ def _is_clipped_when_fused(operator: DraftOperator) -> bool:
     if operator.code != "QUANTIZE" or not (x := operator.operand()).scaling or x.dtype is operator.outputs[0].dtype:
         return False
     return x.dtype in (INT8, UINT8) and x.scaling.zero_points == (0,)
+
+
+def _reverses_a_batch(operator: DraftOperator) -> bool:
+    """Reversed channels are stored in padded blocks. For a batch, Vela forgets that when it reshapes the result."""
+    return operator.code == "REVERSE_V2" and dims.product(operator.operand().shape[:-3]) != 1
 
 
 def _maker(x: Wire) -> DraftOperator | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 from irbridge import ops
 from irbridge.backends.tflite.npu.placement import LARGEST_PADDED_POOL, LARGEST_PADDED_STRIDE
 from irbridge.backends.tflite.operators.pooling import zero_padded_average
@@ -16,6 +18,8 @@ from irbridge.ops.windows import Layout
 from irbridge.passes.quantization.core.parameters import dequantized_from
 
 _LONGEST_SLICED = 32
+_LONGEST_RESIZE_STEP, _FINEST_RESIZE_STEP = 16, 2048
+"""An Ethos-U85 has 4 bits for the whole part of a step, and 11 for its denominator."""
 
 
 def _is_on_image(op: ops.Windowed, x: Value) -> bool:
@@ -65,17 +69,28 @@ def _by_zero_insertion(b: Lowerer, op: ops.ConvTranspose, *operands: Value) -> V
     return by_zero_insertion(b, op, *operands) if _transposed_strides(b.context, op, *operands) else None
 
 
+def _is_read_on_u85(op: ops.Resize, axis: int, size: int, is_aligned: bool) -> bool:
+    """Vela 5.2 takes every other mode for half-pixel centres, and does not check that the step fits its registers."""
+    count = dims.fixed(op.shape[axis])
+    shrink = is_aligned and size > 1 and count > 1
+    step = Fraction(size - shrink, count - shrink)
+    unit = step.denominator * (1 if is_aligned else 2)
+    places = [min(int(i * step + Fraction(1 if is_aligned else step, 2)), size - 1) for i in range(count)]
+    fits = step < _LONGEST_RESIZE_STEP and unit <= _FINEST_RESIZE_STEP
+    return fits and places == op.taps(axis, size)[0][:, 0].tolist()
+
+
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)
 def _nearest_factor(at: NodeContext, op: ops.Resize, x: Value) -> str | None:
-    """For an Ethos-U85, Vela 5.2 takes the asymmetric mode for half-pixel centres. Whole factors hide that."""
-    if not (at.dialect.npu and op.mode == "nearest" and x.type.is_static and coordinates_of(op, x.shape)):
+    if not (at.dialect.npu and op.mode == "nearest" and x.type.is_static and (mode := coordinates_of(op, x.shape))):
         return None
+    if at.dialect.is_u85:
+        is_read = all(_is_read_on_u85(op, axis, dims.fixed(x.shape[axis]), mode == "align_corners") for axis in (1, 2))
+        return None if is_read else "Vela 5.2 would make the NPU read other elements"
     factors = {divmod(dims.fixed(new), dims.fixed(old)) for old, new in zip(x.shape[1:3], op.shape[1:3])}
     is_whole = not any(rest for _, rest in factors)
-    if at.dialect.is_u55_or_u65:
-        is_native = factors in ({(2, 0)}, {(4, 0)}, {(8, 0)}) or x.shape[1:3] == (1, 1)
-        return "the NPU repeats elements only 2, 4 or 8 times" if is_whole and not is_native else None
-    return "Vela mistakes this mode" if not is_whole and coordinates_of(op, x.shape) == "asymmetric" else None
+    is_native = factors in ({(2, 0)}, {(4, 0)}, {(8, 0)}) or x.shape[1:3] == (1, 1)
+    return "the NPU repeats elements only 2, 4 or 8 times" if is_whole and not is_native else None
 
 
 @RULES.rejects(ops.Resize, priority=Priority.UNIT)

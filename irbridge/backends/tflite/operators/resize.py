@@ -14,6 +14,7 @@ from irbridge.ops.resize import Coordinates, Rounding
 
 _MODES: dict[Coordinates, Rounding] = {"asymmetric": "floor", "half_pixel": "half_up", "align_corners": "half_up"}
 """Maps the coordinates that TFLite has to the way in which it then finds the nearest element."""
+_FIXED_POINT_ONE = 1 << 10
 
 
 def _nearest_places(coordinates: Coordinates, size: int, count: int) -> Array:
@@ -58,6 +59,28 @@ def coordinates_of(op: ops.Resize, shape: Shape) -> Coordinates | None:
     if op.mode == "cubic" or len(shape) != 4 or not set(op.resized_axes(shape)) <= {1, 2} or 0 in (*shape, *op.shape):
         return None
     return next((mode for mode in _MODES if all(_serves(mode, op, axis, shape[axis]) for axis in (1, 2))), None)
+
+
+def integer_drift(op: ops.Resize, shape: Shape) -> float:
+    """Returns how many elements off its places the integer bilinear kernel reads, along both axes together.
+
+    That kernel rounds its step to 10 fractional bits and adds it up, so the drift grows with the size of the result.
+    """
+    mode = coordinates_of(op, shape)
+    assert mode
+
+    def along(size: Dim, count: Dim) -> float:
+        if not (isinstance(size, int) and isinstance(count, int)):
+            factor = count // size
+            is_exact = isinstance(factor, int) and count == factor * size and _FIXED_POINT_ONE % (2 * factor) == 0
+            return 0 if size == count or (is_exact and mode != "align_corners") else 1
+        shrink = mode == "align_corners" and count > 1
+        step = (_FIXED_POINT_ONE * (size - shrink) + (count - shrink) // 2) // (count - shrink)
+        places = np.arange(count) * step + (step // 2 - _FIXED_POINT_ONE // 2) * (mode == "half_pixel")
+        wanted = ops.Resize((count,), "linear", mode).positions(0, size)
+        return float(np.abs(places / _FIXED_POINT_ONE - wanted).max()) * (size > 1)
+
+    return sum(along(shape[axis], op.shape[axis]) for axis in (1, 2))
 
 
 @RULES.rejects(ops.Resize)

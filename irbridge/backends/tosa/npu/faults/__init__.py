@@ -30,6 +30,7 @@ def avoid_faults(graph: Graph, families: Collection[Family]) -> None:
             reshapes.flatten_high_ranks(each)
         if Family.U85 in families:
             regions.merge_batches_of_averages(each)
+            reshapes.merge_batches_of_reversals(each)
         reshapes.copy_shared_outputs(each)
         faults = [fault for fault in FAULTS if fault.family is None or fault.family in families]
         if all(insert_barriers(each, faults) for _ in range(_MOST_ROUNDS)):

@@ -89,10 +89,13 @@ def _reader_count(around: Neighbours, x: Value) -> int:
     return len(reads)
 
 
-def _scales_of_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Vela gives each part of a rescale's operand a rescale of its own, with the multipliers of the first channels."""
-    is_per_channel = isinstance(node.op, ops.Rescale) and node.op.axis is not None
-    if is_per_channel and isinstance(around.maker(node.inputs[0]), _WRITTEN_IN_PARTS):
+def _rescale_of_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela gives each part of a rescale's operand a rescale of its own.
+
+    Each has the multipliers of the first channels, and all write to the same place in a region of a larger tensor.
+    """
+    is_split = isinstance(node.op, ops.Rescale) and isinstance(around.maker(node.inputs[0]), _WRITTEN_IN_PARTS)
+    if is_split and (vars(node.op)["axis"] is not None or _is_joined(around, node.output)):
         yield Barrier(node, 0)
 
 
@@ -139,6 +142,13 @@ def _regions_of_a_reduction(around: Neighbours, node: Node) -> Iterator[Barrier]
             yield Barrier(node, 0)
         if _is_joined(around, node.output):
             yield Barrier(node)
+
+
+def _widened_slice_in_a_sum(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An Ethos-U85's sum takes over the rescale that widens its operand, and drops that rescale's region."""
+    is_of_slice = isinstance(node.op, ops.Rescale | ops.Cast) and isinstance(around.maker(node.inputs[0]), ops.Slice)
+    if is_of_slice and any(isinstance(user.op, ops.ReduceSum) for user, _ in around.reads(node.output)):
+        yield Barrier(node, 0)
 
 
 def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
@@ -205,9 +215,10 @@ def _without_leading_ones(shape: Shape) -> Shape:
 FAULTS = (
     Fault(_wide_rescale, Family.U55),
     Fault(_copied_rescale),
-    Fault(_scales_of_parts),
+    Fault(_rescale_of_parts),
     Fault(_sliced_window),
     Fault(_regions_of_a_reduction),
+    Fault(_widened_slice_in_a_sum, Family.U85),
     Fault(_regions_of_a_product, Family.U55),
     Fault(_joined_window),
     Fault(_widened_strides, Family.U55),

@@ -93,3 +93,18 @@ def flatten_high_ranks(graph: Graph) -> None:
         return b.reshape(b.apply(node.op, b.reshape(number, (1,) * 4), rows), x.shape)
 
     rewrite(graph, rule, literal=True)
+
+
+def merge_batches_of_reversals(graph: Graph) -> None:
+    """Reverses the channels of a batch as those of one tall image.
+
+    An Ethos-U85 stores reversed channels in padded blocks. For a batch, Vela forgets that when it reshapes the result.
+    """
+
+    def rule(b: Rewriter, node: Node) -> Value | None:
+        if not (isinstance(node.op, ops.Reverse) and node.op.axis == 3 == node.output.rank - 1):
+            return None
+        x = node.inputs[0]
+        return None if x.shape[0] == 1 else b.reshape(b.reverse(b.reshape(x, (1, -1, *x.shape[2:])), 3), x.shape)
+
+    rewrite(graph, rule, literal=True)
