@@ -88,6 +88,15 @@ def maximum_of_reversed(b, x):
     return b.reduce(ops.ReduceMax, b.apply(ops.Reverse(3), x), [3])
 
 
+def mean_of_column(b, x):
+    return b.mean(CODES.dequantize(b, CODES.quantize(b, b.sum(x, [1]))), [3])
+
+
+def joined_magnitude(b, x, y):
+    total = COARSE.dequantize(b, COARSE.quantize(b, b.add(x, 0.5)))
+    return b.concat([y, CODES.dequantize(b, CODES.quantize(b, b.abs(total)))], 3)
+
+
 def nearest(width, coordinates):
     resize = ops.Resize((1, 2, width, 2), "nearest", coordinates, "floor" if coordinates == "asymmetric" else "half_up")
     return rounded(lambda b, x: b.tanh(b.apply(resize, x)), CODES)
@@ -102,6 +111,8 @@ NEIGHBOURS = {
     "a sum that is reshaped": (mean_of_sums, [WIDE.quantized(normal(2, 4, 9))], (U85,)),
     "a mirror pad that is reshaped": (rounded(reshaped_mirror), [codes(1, 6, 4, 5)], (U55, U85)),
     "a maximum of reversed channels": (rounded(maximum_of_reversed), [codes(2, 3, 4, 4)], (U85,)),
+    "a mean of a column": (rounded(mean_of_column, CODES), [codes(1, 7, 1, 5)], (U85,)),
+    "a magnitude that is joined": (rounded(joined_magnitude, CODES), [codes(1, 4, 5, 20), codes(1, 4, 5, 3)], (U85,)),
     "a pool that becomes 16 bits": (rounded(pooled, WIDE, CENTRED), [codes(1, 4, 4, 2)], (U85,)),
     "a result that becomes unsigned": (unsigned_result, [codes(1, 4, 4, 2)], (U55, U85)),
     "a boolean from the CPU": (chosen_by_floats, [normal(4, 6), codes(4, 6), codes(4, 6, seed=1)], (U85,)),
@@ -130,7 +141,7 @@ def largest_difference(path, configuration, arrays):
         results = on_npu(compiled(path, configuration).read_bytes(), arrays)
     except (RuntimeError, irbridge.IRBridgeError):
         return np.inf
-    return max(np.abs(np.float64(x.ravel()) - y.ravel()).max() for x, y in zip(results, wanted, strict=True))
+    return max(np.abs(x.ravel().astype(float) - y.ravel()).max() for x, y in zip(results, wanted, strict=True))
 
 
 def assert_compiles_rightly(model, arrays, configuration, path):

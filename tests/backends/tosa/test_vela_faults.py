@@ -143,6 +143,29 @@ def joined_magnitude(b):
     return b.concat([b.image(INT32, (1, 1, 6, 20)), b.abs(b.cast(b.image(INT8, (1, 1, 6, 20)), INT32))], 2)
 
 
+def widened_resize(b):
+    image = b.apply(ops.RationalResize((4, 4), (2, 2), (-1, -1), (1, 1), False), b.image(INT16))
+    return b.add(b.times(image, 1, INT32), 5)
+
+
+def chained_tables(b):
+    def looked_up(x):
+        return b.apply(ops.Table(), x, b.constant(np.sort(b.numbers(513, INT16)), INT16))
+
+    return looked_up(b.times(b.add(looked_up(b.times(b.image(INT16), 0.7, INT16)), 900), 1 / 128, INT16))
+
+
+def reduced_column(b):
+    sums = b.times(b.sum(b.times(b.image(shape=(1, 1, 9, 33)), 1, INT32), [3]), 0.1, INT8)
+    return b.reduce(ops.ReduceMax, b.reshape(sums, (1, 1, 1, 9)), [3])
+
+
+def reversed_wide_product(b):
+    zeros = [b.constant([0], INT16)] * 2
+    sums = b.apply(ops.IntegerMatMul(result=INT48), b.feed((1, 9, 20), INT16), b.feed((1, 20, 9), INT16), *zeros)
+    return b.reverse(b.apply(ops.Rescale(INT16), sums, b.constant([1 << 14], INT16), b.constant([32], INT8)), 2)
+
+
 FAULTS = {
     "truncating shift": ([U55], lambda b: b.apply(ops.ShiftRight(), b.image(INT32), 3)),
     "wrapping cast": ([U55], lambda b: b.cast(b.image(INT16), INT8)),
@@ -157,6 +180,9 @@ FAULTS = {
         [U55],
         lambda b: b.times(b.apply(ops.MaxPool((1, 4), (1, 1), NO_PADS, LAST, (1, 4)), b.image()), 1.7, INT32),
     ),
+    "widening after a resize": ([U55], widened_resize),
+    "chained tables": ([U85], chained_tables),
+    "reduced column": ([U85], reduced_column),
     "copied scales": ([U85], copied_scales),
     "skipped saturation": ([U55, U85], lambda b: b.times(b.times(b.image(), 2, INT8), 1, INT8, output_zp=40)),
     "rescaled minimum": ([U55], lambda b: b.times(b.reduce(ops.ReduceMin, b.image(), [2]), 3, INT16)),
@@ -206,6 +232,7 @@ FAULTS = {
 }
 CRASHES = {
     "reversed product": (["ethos-u85-2048"], reversed_product),
+    "reversed wide product": (["ethos-u85-2048"], reversed_wide_product),
     "slice of a batch": (
         [U55],
         lambda b: b.clamp(b.reshape(b.slice(b.feed((3, 2, 4, 6, 16), INT8), 0, 1, 1), (2, 4, 6, 16)), 0),

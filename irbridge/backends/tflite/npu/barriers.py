@@ -19,10 +19,9 @@ _TRANSPOSING = ("TRANSPOSE", "SUM", "BATCH_MATMUL")
 _BY_STORED_SHAPES = ("SUM", "REDUCE_MIN", "SELECT_V2", "MIRROR_PAD")
 """Vela rebuilds these from the shapes of their tensors, which a reshape of the result would change."""
 _WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
-_REWRITTEN = (
-    "SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "BATCH_MATMUL", "TRANSPOSE_CONV", "RESIZE_BILINEAR",
-    "RESIZE_NEAREST_NEIGHBOR",
-)  # fmt: skip
+_ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1", "MAXIMUM", "MINIMUM")
+_REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX")
+_REWRITTEN = (*_REDUCTIONS, "BATCH_MATMUL", "TRANSPOSE_CONV", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 """Vela builds each of these from several operations, or in another shape."""
 _WIDEST_DILATION = 2
 
@@ -44,6 +43,8 @@ def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
             return False
         if _is_clipped_when_fused(reader) or _reverses_a_batch(maker):
             return True
+        if _reduces_a_column(reader, maker) or (reader.code in _JOINS and _is_chained_unary(maker, unit)):
+            return True
         return _loses_regions(reader) if maker.code in _SLICES else reader.code in _JOINS and _loses_regions(maker)
 
     graph.convert_operands(barrier)
@@ -59,6 +60,23 @@ def _is_clipped_when_fused(operator: DraftOperator) -> bool:
 def _reverses_a_batch(operator: DraftOperator) -> bool:
     """Reversed channels are stored in padded blocks. For a batch, Vela forgets that when it reshapes the result."""
     return operator.code == "REVERSE_V2" and dims.product(operator.operand().shape[:-3]) != 1
+
+
+def _reduces_a_column(reader: DraftOperator, maker: DraftOperator) -> bool:
+    """Vela reduces channels as a column. If they were made as one, it pads each row of a tensor sized for channels."""
+    while maker.code in _ACTIVATIONS and (before := _maker(maker.operand())):
+        maker = before
+    is_column = maker.code == "SUM" or maker.outputs[0].shape[-1:] == (1,)
+    return reader.code in _REDUCTIONS and is_column and reader.operand().shape[-1:] != (1,)
+
+
+def _is_chained_unary(operator: DraftOperator, unit: Unit) -> bool:
+    """Chained to the operation before it, an operation with one operand loses the region of its result.
+
+    An 8-bit LEAKY_RELU is a table, and so no such operation.
+    """
+    is_unary = operator.code == "ABS" or (operator.code == "LEAKY_RELU" and operator.operand().dtype is not INT8)
+    return is_unary and not unit.is_u55_or_u65
 
 
 def _maker(x: Wire) -> DraftOperator | None:

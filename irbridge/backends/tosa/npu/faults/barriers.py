@@ -25,6 +25,8 @@ class Barrier(NamedTuple):
     node: Node
     operand: int | None = None
     """The barrier comes before this operand of the node, or else after its result."""
+    is_copy: bool = False
+    """A copy costs a pass through memory, but unlike the usual barrier it becomes no part of a chain of operations."""
 
 
 class Neighbours:
@@ -68,12 +70,16 @@ def insert_barriers(graph: Graph, faults: Sequence[Fault]) -> bool:
     barriers = {barrier for node in graph.nodes for fault in faults for barrier in fault.find(around, node)}
     nodes = {barrier.node for barrier in barriers}
 
+    def guarded(b: Builder, x: Value, node: Node, operand: int | None) -> Value:
+        if Barrier(node, operand, is_copy=True) in barriers:
+            return _copied(b, x)
+        return unchanged(b, x) if Barrier(node, operand) in barriers else x
+
     def rule(b: Rewriter, node: Node) -> Value | None:
         if node not in nodes:
             return None
-        operands = [unchanged(b, x) if (node, at) in barriers else x for at, x in enumerate(node.inputs)]
-        (result,) = b.append(node.op, operands, [node.output.type])
-        return unchanged(b, result) if (node, None) in barriers else result
+        operands = [guarded(b, x, node, at) for at, x in enumerate(node.inputs)]
+        return guarded(b, b.append(node.op, operands, [node.output.type])[0], node, None)
 
     return bool(barriers) and rewrite(graph, rule, literal=True)
 
@@ -89,3 +95,8 @@ def unchanged(b: Builder, x: Value) -> Value:
     else:
         (copy,) = b.append(ops.Clamp(low, high), (signed,), [signed.type])
     return b.bitcast(copy, x.dtype)
+
+
+def _copied(b: Builder, x: Value) -> Value:
+    tensor = b.with_rank(x, max(x.rank, 1))
+    return b.reshape(b.append(ops.Tile((1,) * tensor.rank), (tensor,), [tensor.type])[0], x.shape)

@@ -17,6 +17,7 @@ from irbridge.ir.dtypes import INT16, INT32, INT48
 _ACTIVATIONS = (ops.Clamp, ops.Table)
 _SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
 _SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize, ops.Select)
+_LONGEST_CHAIN = 4
 _FIXED_FACTORS = {8: 1 << 19, 16: 1 << 14}
 """An Ethos-U55 can add two terms of which one has any factor, if the other has this one for its number of bits."""
 
@@ -114,7 +115,26 @@ def _reversed_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
     if isinstance(node.op, ops.Reverse):
         x = look_through(node.inputs[0], where=lambda n: around.vanishes(n) or isinstance(n.op, _ACTIVATIONS))
         if x.producer and isinstance(around.unscaled_maker(x.producer), ops.IntegerMatMul):
-            yield Barrier(x.producer, 0 if x.made_by(ops.Rescale) else None)
+            yield Barrier(node, 0, is_copy=True)
+
+
+def _chained_tables(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An Ethos-U85 runs a chain of elementwise operations as one, and has room for only one 16-bit table."""
+    if _is_wide_table(node) and _follows_wide_table(around, node.inputs[0], _LONGEST_CHAIN):
+        yield Barrier(node, 0, is_copy=True)
+
+
+def _is_wide_table(node: Node) -> bool:
+    return isinstance(node.op, ops.Table) and node.inputs[0].dtype is INT16
+
+
+def _follows_wide_table(around: Neighbours, x: Value, reach: int) -> bool:
+    """Rescales and clamps do not count towards the reach, since they become part of a neighbouring operation."""
+    if (node := around.source(x).producer) is None or reach == 0:
+        return False
+    is_fused = isinstance(node.op, ops.Rescale | ops.Cast | ops.Clamp)
+    earlier = node.inputs if is_fused or node.op.is_elementwise else ()
+    return _is_wide_table(node) or any(_follows_wide_table(around, y, reach - (not is_fused)) for y in earlier)
 
 
 def _folded_pad(around: Neighbours, node: Node) -> Iterator[Barrier]:
@@ -134,5 +154,6 @@ FAULTS = (
     Fault(_shortened_multiplier, Family.U85),
     Fault(_double_rounding_of_a_resize, Family.U85),
     Fault(_reversed_product, Family.U85),
+    Fault(_chained_tables, Family.U85),
     Fault(_folded_pad),
 )

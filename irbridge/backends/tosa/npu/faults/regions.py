@@ -113,11 +113,13 @@ def _joined_window(around: Neighbours, node: Node) -> Iterator[Barrier]:
         yield Barrier(node)
 
 
-def _widened_strides(around: Neighbours, node: Node) -> Iterator[Barrier]:
-    """Moved into a pool that is unrolled for its long stride, a rescale to 32 bits leaves results unwritten."""
-    is_wide = isinstance(node.op, ops.Rescale) and node.output.dtype is INT32
-    if is_wide and isinstance(pool := around.maker(node.inputs[0]), ops.Pool) and max(pool.strides) > _LONGEST_STRIDE:
-        yield Barrier(node, 0)
+def _widened_parts(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """A rescale to 32 bits leaves results unwritten, if it is moved into a resize or a pool that is split."""
+    if isinstance(node.op, ops.Rescale) and node.output.dtype is INT32:
+        maker = around.maker(node.inputs[0])
+        is_unrolled = isinstance(maker, ops.Pool) and max(maker.strides) > _LONGEST_STRIDE
+        if is_unrolled or (isinstance(maker, ops.RationalResize) and not maker.bilinear):
+            yield Barrier(node, 0)
 
 
 def _is_split_window(node: Node) -> bool:
@@ -161,7 +163,7 @@ def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
 
 def _joined_unary(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Chained to the operation before it, an operation with one operand loses the region of its result."""
-    if isinstance(node.op, _UNARY) and _is_joined(around, node.output):
+    if isinstance(around.unscaled_maker(node), _UNARY) and _is_joined(around, node.output):
         yield Barrier(node)
 
 
@@ -221,7 +223,7 @@ FAULTS = (
     Fault(_widened_slice_in_a_sum, Family.U85),
     Fault(_regions_of_a_product, Family.U55),
     Fault(_joined_window),
-    Fault(_widened_strides, Family.U55),
+    Fault(_widened_parts, Family.U55),
     Fault(_joined_unary, Family.U85),
     Fault(_batched_slice),
     Fault(_slice_of_high_rank, Family.U85),

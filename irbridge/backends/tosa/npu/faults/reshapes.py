@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from irbridge import ops
-from irbridge.analysis.movement import trace_uses
+from irbridge.analysis.movement import trace_back, trace_uses
 from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours, unchanged
 from irbridge.build.builder import Builder
 from irbridge.build.rewrite import Rewriter, rewrite
@@ -57,7 +57,21 @@ def _reshaped_channels(around: Neighbours, node: Node) -> Iterator[Barrier]:
         yield Barrier(node, 0)
 
 
+def _reduced_column(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """Vela reduces channels as a column. If they were made as one, it pads each row of a tensor sized for channels."""
+    if not isinstance(node.op, ops.Reduce | ops.ArgMax) or (x := node.inputs[0]).shape[-1:] == (1,):
+        return
+
+    def merged(maker: Node) -> list[Value]:
+        is_merged = around.vanishes(maker) or maker.op.is_elementwise or isinstance(maker.op, ops.Rescale | ops.Table)
+        return [y for y in maker.inputs if is_merged and y.size == x.size]
+
+    if any(y.made_by(ops.ReduceSum) or (y.producer and y.shape[-1:] == (1,)) for y in trace_back(x, merged)):
+        yield Barrier(node, 0, is_copy=True)
+
+
 FAULTS = (
+    Fault(_reduced_column),
     Fault(_reshaped_channels),
     Fault(_reshaped_selection, Family.U85),
     Fault(_reshaped_minimum, Family.U55),
