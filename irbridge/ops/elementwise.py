@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from irbridge.ir.dtypes import BOOL, Array
+from irbridge.ir.dtypes import BOOL, Array, DType
 from irbridge.ir.op import Op, Operand, SignUse
 from irbridge.ir.types import TensorType, TypeRuleError, broadcast_shapes, require
 
@@ -54,9 +54,13 @@ class Binary(Elementwise):
     """The second operand that leaves the first as it is. Among floats, the sign of a zero counts."""
     commutes: ClassVar[bool] = False
 
+    def neutral_in(self, dtype: DType) -> float | None:
+        return self.neutral
+
     def simplify(self, b: Builder, x: Value, y: Value) -> Value | None:
-        for kept, other in ((x, y), (y, x))[: 1 + self.commutes] if self.neutral is not None else ():
-            if _is_exactly(other, self.neutral) and broadcast_shapes(x.shape, y.shape) == kept.shape:
+        neutral = self.neutral_in(x.dtype)
+        for kept, other in ((x, y), (y, x))[: 1 + self.commutes] if neutral is not None else ():
+            if _is_exactly(other, neutral) and broadcast_shapes(x.shape, y.shape) == kept.shape:
                 return kept
         return None
 
@@ -277,6 +281,9 @@ class Maximum(Binary):
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.fmax(x, y) if self.ignore_nan else np.maximum(x, y)
 
+    def neutral_in(self, dtype: DType) -> float | None:
+        return dtype.range[0] if dtype.is_integer else None
+
 
 class Minimum(Binary):
     compares_only = True
@@ -284,6 +291,9 @@ class Minimum(Binary):
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.fmin(x, y) if self.ignore_nan else np.minimum(x, y)
+
+    def neutral_in(self, dtype: DType) -> float | None:
+        return dtype.range[1] if dtype.is_integer else None
 
 
 class And(Binary):

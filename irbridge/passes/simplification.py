@@ -16,7 +16,7 @@ _merges = ByOp()
 
 def simplify(graph: Graph) -> None:
     """This may introduce any op, so it comes before legalisation."""
-    rewrite(graph, lambda b, node: _merges.first_built(b, node.op, node.inputs), again=True, share=True)
+    rewrite(graph, _simpler, again=True, share=True)
     drop_added_zeros(graph)
 
 
@@ -24,6 +24,11 @@ def simplify_legalized(graph: Graph) -> None:
     """This introduces no op but Reshape, so that a legal graph stays legal."""
     rewrite(graph, _transpose_as_reshape, share=True)
     drop_added_zeros(graph)
+
+
+def _simpler(b: Rewriter, node: Node) -> Replacement:
+    """A graph that was built literally still holds the nodes that other builders drop."""
+    return node.op.simplify(b, *node.inputs) or _merges.first_built(b, node.op, node.inputs)
 
 
 def _transpose_as_reshape(b: Rewriter, node: Node) -> Replacement:

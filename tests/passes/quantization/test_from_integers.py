@@ -114,6 +114,30 @@ def test_each_result_is_within_one_step(compared, function, expected):
     assert sorted(operators - {"QuantizeLinear", "DequantizeLinear"}) == expected.split()
 
 
+@pytest.mark.parametrize(
+    "idle",
+    [
+        lambda b, x: b.apply(ops.Tile((1, 1, 1, 1)), x),
+        lambda b, x: b.maximum(x, INT32.range[0]),
+        lambda b, x: b.minimum(x, INT32.range[1]),
+    ],
+    ids=["tile", "maximum", "minimum"],
+)
+def test_an_operator_that_changes_nothing_is_no_obstacle(idle, tmp_path):
+    def summed(b, x):
+        return rescale(b, idle(b, b.sum(rescale(b, x, 1, INT32, before=11), [1])), 1 / 6, after=-3)
+
+    feeds = {"x0": integers(1, 6, 6, 4)}
+    model = as_model(build(summed, feeds["x0"], literal=True))
+    model.format = "tosa"  # A TOSA source is written as it was read.
+    irbridge.save(model, source := tmp_path / "m.tosa")
+    assert len(irbridge.load(source).graph.nodes) == 4
+    report = irbridge.convert(source, tmp_path / "m.onnx", requantize=True)
+    assert set(report.result.operators) == {"DequantizeLinear", "ReduceMean", "QuantizeLinear"}
+    got, want = run_onnx(tmp_path / "m.onnx", feeds)["y0"], tosa_reference.run(source, feeds)["y0"]
+    assert np.abs(got.astype(int) - want).max() <= 1
+
+
 @pytest.mark.parametrize("function", [plain_convolution, addition])
 def test_core_ml_gets_its_own_quantisation(compared, function):
     operators = compared(function, "m.mlpackage").result.operators
