@@ -97,6 +97,11 @@ def joined_magnitude(b, x, y):
     return b.concat([y, CODES.dequantize(b, CODES.quantize(b, b.abs(total)))], 3)
 
 
+def transposed_activation(b, x):
+    leaky = CODES.quantize(b, b.apply(ops.LeakyRelu(0.2), x))
+    return b.apply(ops.HardSwish(), CODES.dequantize(b, b.transpose(leaky, (0, 2, 1, 3))))
+
+
 def nearest(width, coordinates):
     resize = ops.Resize((1, 2, width, 2), "nearest", coordinates, "floor" if coordinates == "asymmetric" else "half_up")
     return rounded(lambda b, x: b.tanh(b.apply(resize, x)), CODES)
@@ -113,6 +118,7 @@ NEIGHBOURS = {
     "a maximum of reversed channels": (rounded(maximum_of_reversed), [codes(2, 3, 4, 4)], (U85,)),
     "a mean of a column": (rounded(mean_of_column, CODES), [codes(1, 7, 1, 5)], (U85,)),
     "a magnitude that is joined": (rounded(joined_magnitude, CODES), [codes(1, 4, 5, 20), codes(1, 4, 5, 3)], (U85,)),
+    "activations around a transpose": (rounded(transposed_activation, CODES), [codes(1, 9, 9, 17)], (U85,)),
     "a pool that becomes 16 bits": (rounded(pooled, WIDE, CENTRED), [codes(1, 4, 4, 2)], (U85,)),
     "a result that becomes unsigned": (unsigned_result, [codes(1, 4, 4, 2)], (U55, U85)),
     "a boolean from the CPU": (chosen_by_floats, [normal(4, 6), codes(4, 6), codes(4, 6, seed=1)], (U85,)),

@@ -155,6 +155,13 @@ def chained_tables(b):
     return looked_up(b.times(b.add(looked_up(b.times(b.image(INT16), 0.7, INT16)), 900), 1 / 128, INT16))
 
 
+def two_activations(between):
+    def looked_up(b, x):
+        return b.apply(ops.Table(), x, b.constant(b.numbers(256, INT8), INT8))
+
+    return lambda b: looked_up(b, between(b, looked_up(b, b.image(shape=(1, 9, 9, 17)))))
+
+
 def reduced_column(b):
     sums = b.times(b.sum(b.times(b.image(shape=(1, 1, 9, 33)), 1, INT32), [3]), 0.1, INT8)
     return b.reduce(ops.ReduceMax, b.reshape(sums, (1, 1, 1, 9)), [3])
@@ -181,6 +188,8 @@ FAULTS = {
         lambda b: b.times(b.apply(ops.MaxPool((1, 4), (1, 1), NO_PADS, LAST, (1, 4)), b.image()), 1.7, INT32),
     ),
     "widening after a resize": ([U55], widened_resize),
+    "activations around a transpose": ([U85], two_activations(lambda b, x: b.transpose(x, (0, 2, 1, 3)))),
+    "activations around a reversal": ([U85], two_activations(lambda b, x: b.reverse(x, 2))),
     "chained tables": ([U85], chained_tables),
     "reduced column": ([U85], reduced_column),
     "copied scales": ([U85], copied_scales),

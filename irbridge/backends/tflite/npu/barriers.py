@@ -19,7 +19,9 @@ _TRANSPOSING = ("TRANSPOSE", "SUM", "BATCH_MATMUL")
 _BY_STORED_SHAPES = ("SUM", "REDUCE_MIN", "SELECT_V2", "MIRROR_PAD")
 """Vela rebuilds these from the shapes of their tensors, which a reshape of the result would change."""
 _WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
-_ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1", "MAXIMUM", "MINIMUM")
+_PERMUTATIONS = ("TRANSPOSE", "REVERSE_V2")
+_CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1", "MAXIMUM", "MINIMUM")
+_TABLES = ("ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "PRELU", "RSQRT", "TANH")
 _REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX")
 _REWRITTEN = (*_REDUCTIONS, "BATCH_MATMUL", "TRANSPOSE_CONV", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 """Vela builds each of these from several operations, or in another shape."""
@@ -43,6 +45,8 @@ def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
             return False
         if _is_clipped_when_fused(reader) or _reverses_a_batch(maker):
             return True
+        if not unit.is_u55_or_u65 and _is_second_activation(reader, maker):
+            return True
         if _reduces_a_column(reader, maker) or (reader.code in _JOINS and _is_chained_unary(maker, unit)):
             return True
         return _loses_regions(reader) if maker.code in _SLICES else reader.code in _JOINS and _loses_regions(maker)
@@ -62,9 +66,18 @@ def _reverses_a_batch(operator: DraftOperator) -> bool:
     return operator.code == "REVERSE_V2" and dims.product(operator.operand().shape[:-3]) != 1
 
 
+def _is_second_activation(reader: DraftOperator, maker: DraftOperator) -> bool:
+    """An operation has one activation. Vela fuses a second into it if a transpose or a reversal lies between them."""
+    if reader.code not in (*_CLAMPS, *_TABLES) or maker.code not in _PERMUTATIONS:
+        return False
+    while maker.code in _PERMUTATIONS and (before := _maker(maker.operand())):
+        maker = before
+    return maker.code in (*_CLAMPS, *_TABLES) or "fused_activation_function" in maker.options
+
+
 def _reduces_a_column(reader: DraftOperator, maker: DraftOperator) -> bool:
     """Vela reduces channels as a column. If they were made as one, it pads each row of a tensor sized for channels."""
-    while maker.code in _ACTIVATIONS and (before := _maker(maker.operand())):
+    while maker.code in _CLAMPS and (before := _maker(maker.operand())):
         maker = before
     is_column = maker.code == "SUM" or maker.outputs[0].shape[-1:] == (1,)
     return reader.code in _REDUCTIONS and is_column and reader.operand().shape[-1:] != (1,)

@@ -15,6 +15,7 @@ from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT16, INT32, INT48
 
 _ACTIVATIONS = (ops.Clamp, ops.Table)
+_PERMUTATIONS = (ops.Transpose, ops.Reverse)
 _SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
 _SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize, ops.Select)
 _LONGEST_CHAIN = 4
@@ -118,6 +119,14 @@ def _reversed_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
             yield Barrier(node, 0, is_copy=True)
 
 
+def _activations_around_a_permutation(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An operation has one activation. Vela fuses a second into it if a transpose or a reversal lies between them."""
+    if isinstance(node.op, _ACTIVATIONS) and isinstance(around.maker(x := node.inputs[0]), _PERMUTATIONS):
+        before = look_through(x, where=lambda n: around.vanishes(n) or isinstance(n.op, _PERMUTATIONS))
+        if isinstance(before.op, _ACTIVATIONS):
+            yield Barrier(node, 0, is_copy=True)
+
+
 def _chained_tables(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """An Ethos-U85 runs a chain of elementwise operations as one, and has room for only one 16-bit table."""
     if _is_wide_table(node) and _follows_wide_table(around, node.inputs[0], _LONGEST_CHAIN):
@@ -154,6 +163,7 @@ FAULTS = (
     Fault(_shortened_multiplier, Family.U85),
     Fault(_double_rounding_of_a_resize, Family.U85),
     Fault(_reversed_product, Family.U85),
+    Fault(_activations_around_a_permutation, Family.U85),
     Fault(_chained_tables, Family.U85),
     Fault(_folded_pad),
 )
