@@ -102,6 +102,11 @@ def transposed_activation(b, x):
     return b.apply(ops.HardSwish(), CODES.dequantize(b, b.transpose(leaky, (0, 2, 1, 3))))
 
 
+def padded_transpose(b, x):
+    turned = CODES.quantize(b, b.apply(ops.HardSwish(), b.transpose(x, (0, 2, 1, 3))))
+    return pooled(b, b.pad(CODES.dequantize(b, turned), {2: (1, 1)}))
+
+
 def nearest(width, coordinates):
     resize = ops.Resize((1, 2, width, 2), "nearest", coordinates, "floor" if coordinates == "asymmetric" else "half_up")
     return rounded(lambda b, x: b.tanh(b.apply(resize, x)), CODES)
@@ -119,6 +124,7 @@ NEIGHBOURS = {
     "a mean of a column": (rounded(mean_of_column, CODES), [codes(1, 7, 1, 5)], (U85,)),
     "a magnitude that is joined": (rounded(joined_magnitude, CODES), [codes(1, 4, 5, 20), codes(1, 4, 5, 3)], (U85,)),
     "activations around a transpose": (rounded(transposed_activation, CODES), [codes(1, 9, 9, 17)], (U85,)),
+    "a transpose that is padded": (rounded(padded_transpose, CODES), [codes(1, 17, 18, 24)], (U55,)),
     "a pool that becomes 16 bits": (rounded(pooled, WIDE, CENTRED), [codes(1, 4, 4, 2)], (U85,)),
     "a result that becomes unsigned": (unsigned_result, [codes(1, 4, 4, 2)], (U55, U85)),
     "a boolean from the CPU": (chosen_by_floats, [normal(4, 6), codes(4, 6), codes(4, 6, seed=1)], (U85,)),

@@ -162,6 +162,11 @@ def two_activations(between):
     return lambda b: looked_up(b, between(b, looked_up(b, b.image(shape=(1, 9, 9, 17)))))
 
 
+def joined_transpose(b):
+    turned = b.clamp(b.transpose(b.image(shape=(1, 17, 18, 24)), (0, 2, 1, 3)), 0)
+    return b.apply(ops.MaxPool((1, 1), (1, 1), NO_PADS, LAST, (2, 2)), b.pad(turned, {2: (1, 1)}))
+
+
 def reduced_column(b):
     sums = b.times(b.sum(b.times(b.image(shape=(1, 1, 9, 33)), 1, INT32), [3]), 0.1, INT8)
     return b.reduce(ops.ReduceMax, b.reshape(sums, (1, 1, 1, 9)), [3])
@@ -190,6 +195,7 @@ FAULTS = {
     "widening after a resize": ([U55], widened_resize),
     "activations around a transpose": ([U85], two_activations(lambda b, x: b.transpose(x, (0, 2, 1, 3)))),
     "activations around a reversal": ([U85], two_activations(lambda b, x: b.reverse(x, 2))),
+    "joined transpose": ([U55], joined_transpose),
     "chained tables": ([U85], chained_tables),
     "reduced column": ([U85], reduced_column),
     "copied scales": ([U85], copied_scales),

@@ -22,6 +22,7 @@ _WINDOWS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 _PERMUTATIONS = ("TRANSPOSE", "REVERSE_V2")
 _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1", "MAXIMUM", "MINIMUM")
 _TABLES = ("ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "PRELU", "RSQRT", "TANH")
+_ACTIVATIONS = (*_CLAMPS, *_TABLES)
 _REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX")
 _REWRITTEN = (*_REDUCTIONS, "BATCH_MATMUL", "TRANSPOSE_CONV", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 """Vela builds each of these from several operations, or in another shape."""
@@ -47,7 +48,8 @@ def insert_barriers(graph: DraftGraph, unit: Unit) -> None:
             return True
         if not unit.is_u55_or_u65 and _is_second_activation(reader, maker):
             return True
-        if _reduces_a_column(reader, maker) or (reader.code in _JOINS and _is_chained_unary(maker, unit)):
+        is_merged = _is_activated_transpose if unit.is_u55_or_u65 else _is_chained_unary
+        if _reduces_a_column(reader, maker) or (reader.code in _JOINS and is_merged(maker)):
             return True
         return _loses_regions(reader) if maker.code in _SLICES else reader.code in _JOINS and _loses_regions(maker)
 
@@ -68,11 +70,11 @@ def _reverses_a_batch(operator: DraftOperator) -> bool:
 
 def _is_second_activation(reader: DraftOperator, maker: DraftOperator) -> bool:
     """An operation has one activation. Vela fuses a second into it if a transpose or a reversal lies between them."""
-    if reader.code not in (*_CLAMPS, *_TABLES) or maker.code not in _PERMUTATIONS:
+    if reader.code not in _ACTIVATIONS or maker.code not in _PERMUTATIONS:
         return False
     while maker.code in _PERMUTATIONS and (before := _maker(maker.operand())):
         maker = before
-    return maker.code in (*_CLAMPS, *_TABLES) or "fused_activation_function" in maker.options
+    return maker.code in _ACTIVATIONS or "fused_activation_function" in maker.options
 
 
 def _reduces_a_column(reader: DraftOperator, maker: DraftOperator) -> bool:
@@ -83,13 +85,18 @@ def _reduces_a_column(reader: DraftOperator, maker: DraftOperator) -> bool:
     return reader.code in _REDUCTIONS and is_column and reader.operand().shape[-1:] != (1,)
 
 
-def _is_chained_unary(operator: DraftOperator, unit: Unit) -> bool:
-    """Chained to the operation before it, an operation with one operand loses the region of its result.
+def _is_activated_transpose(operator: DraftOperator) -> bool:
+    """An Ethos-U55 transposes in several operations. With an activation fused into them, they lose their region."""
+    before = _maker(operator.operand()) if operator.code in _ACTIVATIONS else None
+    return before is not None and before.code == "TRANSPOSE"
+
+
+def _is_chained_unary(operator: DraftOperator) -> bool:
+    """On an Ethos-U85, an operation with one operand loses its result's region when chained to the one before it.
 
     An 8-bit LEAKY_RELU is a table, and so no such operation.
     """
-    is_unary = operator.code == "ABS" or (operator.code == "LEAKY_RELU" and operator.operand().dtype is not INT8)
-    return is_unary and not unit.is_u55_or_u65
+    return operator.code == "ABS" or (operator.code == "LEAKY_RELU" and operator.operand().dtype is not INT8)
 
 
 def _maker(x: Wire) -> DraftOperator | None:

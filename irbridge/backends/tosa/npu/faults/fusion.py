@@ -14,7 +14,7 @@ from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, N
 from irbridge.ir import Node, Value
 from irbridge.ir.dtypes import INT16, INT32, INT48
 
-_ACTIVATIONS = (ops.Clamp, ops.Table)
+ACTIVATIONS = (ops.Clamp, ops.Table)
 _PERMUTATIONS = (ops.Transpose, ops.Reverse)
 _SATURATING = (ops.Rescale, ops.AvgPool, ops.QuantizedNegate, ops.Cast)
 _SELECTING = (ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.RationalResize, ops.Select)
@@ -114,16 +114,16 @@ def _double_rounding_of_a_resize(around: Neighbours, node: Node) -> Iterator[Bar
 def _reversed_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Vela crashes when it fuses a reversal into a matrix product."""
     if isinstance(node.op, ops.Reverse):
-        x = look_through(node.inputs[0], where=lambda n: around.vanishes(n) or isinstance(n.op, _ACTIVATIONS))
+        x = look_through(node.inputs[0], where=lambda n: around.vanishes(n) or isinstance(n.op, ACTIVATIONS))
         if x.producer and isinstance(around.unscaled_maker(x.producer), ops.IntegerMatMul):
             yield Barrier(node, 0, is_copy=True)
 
 
 def _activations_around_a_permutation(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """An operation has one activation. Vela fuses a second into it if a transpose or a reversal lies between them."""
-    if isinstance(node.op, _ACTIVATIONS) and isinstance(around.maker(x := node.inputs[0]), _PERMUTATIONS):
+    if isinstance(node.op, ACTIVATIONS) and isinstance(around.maker(x := node.inputs[0]), _PERMUTATIONS):
         before = look_through(x, where=lambda n: around.vanishes(n) or isinstance(n.op, _PERMUTATIONS))
-        if isinstance(before.op, _ACTIVATIONS):
+        if isinstance(before.op, ACTIVATIONS):
             yield Barrier(node, 0, is_copy=True)
 
 

@@ -13,7 +13,7 @@ from itertools import dropwhile
 from irbridge import ops
 from irbridge.backends.tosa.legality import fixed_pads
 from irbridge.backends.tosa.npu.faults.barriers import Barrier, Family, Fault, Neighbours
-from irbridge.backends.tosa.npu.faults.fusion import is_fused_sum
+from irbridge.backends.tosa.npu.faults.fusion import ACTIVATIONS, is_fused_sum
 from irbridge.build.rewrite import Rewriter, rewrite
 from irbridge.ir import Graph, Node, Op, Shape, Value, dims
 from irbridge.ir.dtypes import INT32
@@ -161,6 +161,13 @@ def _regions_of_a_product(around: Neighbours, node: Node) -> Iterator[Barrier]:
         yield Barrier(node)
 
 
+def _joined_transpose(around: Neighbours, node: Node) -> Iterator[Barrier]:
+    """An Ethos-U55 transposes in several operations. With an activation fused into them, they lose their region."""
+    is_fused = isinstance(node.op, ACTIVATIONS) and isinstance(around.maker(node.inputs[0]), ops.Transpose)
+    if is_fused and _is_joined(around, node.output):
+        yield Barrier(node)
+
+
 def _joined_unary(around: Neighbours, node: Node) -> Iterator[Barrier]:
     """Chained to the operation before it, an operation with one operand loses the region of its result."""
     if isinstance(around.unscaled_maker(node), _UNARY) and _is_joined(around, node.output):
@@ -224,6 +231,7 @@ FAULTS = (
     Fault(_regions_of_a_product, Family.U55),
     Fault(_joined_window),
     Fault(_widened_parts, Family.U55),
+    Fault(_joined_transpose, Family.U55),
     Fault(_joined_unary, Family.U85),
     Fault(_batched_slice),
     Fault(_slice_of_high_rank, Family.U85),
