@@ -24,13 +24,13 @@ _PRODUCT_HEADROOM = 1 << 29
 """MUL overflows 32 bits on the way to a result of more steps than this, before it could saturate."""
 _TABLE_SEGMENTS = 512
 """A 16-bit function is interpolated between the ends of this many equal segments of its input's range."""
-_KERNEL_STEPS = 4
+KERNEL_STEPS = 4
 """The 16-bit sigmoid, tanh and softmax are right to about this many steps."""
 _TANH_GELU_ERROR = 5e-4
 
-_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 256, -128), 16: QuantParams(INT16, 1 / 32768, 0)}
-_SIGNED_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 128, 0), 16: _UNIT_QPARAMS[16]}
-_FIXED_QPARAMS: dict[type[Op], dict[int, QuantParams]] = {ops.Sigmoid: _UNIT_QPARAMS, ops.Tanh: _SIGNED_UNIT_QPARAMS}
+UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 256, -128), 16: QuantParams(INT16, 1 / 32768, 0)}
+_SIGNED_UNIT_QPARAMS = {8: QuantParams(INT8, 1 / 128, 0), 16: UNIT_QPARAMS[16]}
+_FIXED_QPARAMS: dict[type[Op], dict[int, QuantParams]] = {ops.Sigmoid: UNIT_QPARAMS, ops.Tanh: _SIGNED_UNIT_QPARAMS}
 """The quantisation specification fixes the results' scales of these operators."""
 
 _ONLY_8_BITS = (ops.HardSwish, ops.Elu, ops.Gelu)
@@ -50,9 +50,13 @@ def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
     corners = op.evaluate(np.array(x.estimate.ends)[:, None], np.array(y.estimate.ends))
     estimate = Estimate((corners.min(), corners.max()), x.estimate.error + y.estimate.error)
     qparams = at.qparams(estimate, x.bits)
-    if max(x.qparams.scale, y.qparams.scale) >= _SUM_HEADROOM[x.bits] * qparams.scale:
-        raise StaysFloat("the scales of its operands and its result are too far apart")
+    require_headroom_for_sum(x, y, qparams)
     return at.apply(op, [x, y], estimate, qparams)
+
+
+def require_headroom_for_sum(x: Term, y: Term, result: QuantParams) -> None:
+    if max(x.qparams.scale, y.qparams.scale) >= _SUM_HEADROOM[x.bits] * result.scale:
+        raise StaysFloat("the scales of its operands and its result are too far apart")
 
 
 def _of_product(x: Estimate, y: Estimate) -> Estimate:
@@ -120,16 +124,16 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     if is_missing or (isinstance(op, _ONLY_8_BITS) and term.bits > 8):
         return _by_formula(at, op, x)
     is_chained = dialect.is_u85 and isinstance(op, ops.Exp | ops.Log) and term.bits > 8
-    if is_chained and _follows_table(term.integers, _LONGEST_CHAIN):
+    if is_chained and follows_table(term.integers):
         raise StaysFloat("Vela 5.2 would mix up its table with that of an operator just before it")
     estimate = _of_function(op, term, at.wanted)
     if by_width := _FIXED_QPARAMS.get(type(op)):
         qparams = by_width[term.bits]
-        return at.apply(op, [term], _with_kernel_error(estimate, qparams), qparams)
+        return at.apply(op, [term], with_kernel_error(estimate, qparams), qparams)
     return at.apply(op, [term], estimate)
 
 
-def _follows_table(x: Value, reach: int) -> bool:
+def follows_table(x: Value, reach: int = _LONGEST_CHAIN) -> bool:
     """Says whether a function that an NPU looks up lies within that many computing operators before the value."""
     if x.producer is None or reach == 0:
         return False
@@ -137,7 +141,7 @@ def _follows_table(x: Value, reach: int) -> bool:
     if isinstance(op, ops.Convolution | ops.Linear | ops.MatMul | ops.Quantize):
         return False
     is_table = isinstance(op, (ops.Sigmoid, ops.Tanh, *_ONLY_8_BITS, *_INTERPOLATED))
-    return is_table or any(_follows_table(operand, reach - (not op.moves_data)) for operand in x.operands)
+    return is_table or any(follows_table(operand, reach - (not op.moves_data)) for operand in x.operands)
 
 
 def _by_formula(at: Request, op: Op, x: Value) -> Term | None:
@@ -175,16 +179,8 @@ def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
     return Estimate((float(np.nanmin(exact)), float(np.nanmax(exact))), float(np.nanmax(errors)))
 
 
-def _with_kernel_error(estimate: Estimate, qparams: QuantParams) -> Estimate:
-    return estimate._replace(error=estimate.error + _KERNEL_STEPS * qparams.scale * (qparams.dtype is INT16))
-
-
-@computes(ops.Softmax)
-def _softmax(at: Request, op: ops.Softmax, x: Value) -> Term:
-    """A probability changes by at most half of the change of the scores."""
-    (term,) = at.terms(x)
-    qparams = _UNIT_QPARAMS[term.bits]
-    return at.apply(op, [term], _with_kernel_error(Estimate((0, 1), term.estimate.error / 2), qparams), qparams)
+def with_kernel_error(estimate: Estimate, qparams: QuantParams) -> Estimate:
+    return estimate._replace(error=estimate.error + KERNEL_STEPS * qparams.scale * (qparams.dtype is INT16))
 
 
 @computes(ops.ReduceMean, ops.ReduceSum)
