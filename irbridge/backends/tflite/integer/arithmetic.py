@@ -1,4 +1,4 @@
-"""Writes quantised sums, products, averages and functions of one tensor, and bounds each result and its error."""
+"""Writes quantised sums, products, resizes and functions of one tensor, and bounds each result and its error."""
 
 from __future__ import annotations
 
@@ -181,26 +181,6 @@ def _of_function(op: Op, x: Term, wanted: QuantParams | None) -> Estimate:
 
 def with_kernel_error(estimate: Estimate, qparams: QuantParams) -> Estimate:
     return estimate._replace(error=estimate.error + KERNEL_STEPS * qparams.scale * (qparams.dtype is INT16))
-
-
-@computes(ops.ReduceMean, ops.ReduceSum)
-def _mean_or_sum(at: Request, op: ops.Reduce, x: Value) -> Term:
-    """Rounding errors are independent, so in a sum they grow with the root of its length."""
-    (term,), count = at.terms(x), dims.product(x.shape[axis] for axis in op.axes)
-    (low, high), error = term.estimate
-    if isinstance(op, ops.ReduceMean):
-        return at.apply(op, [term], Estimate((low, high), error / math.sqrt(max(dims.bounds(count)[0], 1))))
-    most = dims.bounds(count)[1]
-    return at.apply(op, [term], Estimate((min(low, 0) * most, max(high, 0) * most), error * math.sqrt(most)))
-
-
-@computes(ops.AvgPool)
-def _average(at: Request, op: ops.AvgPool, x: Value) -> Term:
-    """A pool keeps its operand's scale. MEAN does not, so it serves a window that covers the image."""
-    if op.kernel == x.shape[1:3] and op.pads == ((0, 0), (0, 0)):
-        return at.instead(at.b.mean(x, (1, 2)))
-    (term,) = at.terms(x)
-    return at.apply(op, [term], term.estimate, term.qparams)
 
 
 @computes(ops.Resize)

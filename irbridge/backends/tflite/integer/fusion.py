@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence, Set
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tflite.integer import arithmetic, layers, softmax  # noqa: F401  (they register their rules)
+from irbridge.backends.tflite.integer import arithmetic, layers, reductions, softmax  # noqa: F401  (for their rules)
 from irbridge.backends.tflite.integer.region import Region
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams

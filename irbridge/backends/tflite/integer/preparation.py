@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from irbridge import ops
-from irbridge.backends.tflite.integer.norms import normalized, with_parameters
+from irbridge.backends.tflite.integer.norms import has_integer_form, normalized, useful_reach, with_parameters
 from irbridge.backends.tflite.integer.terms import Term
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
@@ -98,13 +98,15 @@ def _integer_norm(exempt: set[Origin], b: Rewriter, node: Node) -> Value | None:
     first = 2 if isinstance(op, ops.InstanceNorm) else op.axis
     if not source or not all(parameters) or dims.symbols_in(x.shape[first:]):
         return None
+    if not has_integer_form(length := dims.fixed(dims.product(x.shape[first:]))):
+        return None
     b.origin = norm.origin
     # Vela takes a mean over the last axis only from a tensor with no other axes than its rows.
-    rows = b.reshape(x.operands[0], (1, dims.product(x.shape[:first]), dims.product(x.shape[first:])))
-    term = normalized(b, Term.exact(rows, source), [2], op.epsilon, centres=not isinstance(op, ops.RmsNorm))
+    rows = Term.exact(b.reshape(x.operands[0], (1, dims.product(x.shape[:first]), length)), source)
     arrays = [parameter.array().reshape(-1) for parameter in parameters if parameter]
+    term = normalized(b, rows, op.epsilon, useful_reach(arrays, qparams), centres=not isinstance(op, ops.RmsNorm))
     if isinstance(op, ops.InstanceNorm):
-        term = term._replace(integers=b.reshape(term.integers, (*x.shape[:2], rows.shape[2])))
+        term = term._replace(integers=b.reshape(term.integers, (*x.shape[:2], length)))
         arrays = [array[:, None] for array in arrays]
     integers = b.reshape(with_parameters(b, term, arrays, qparams), x.shape)
     return b.clamp(integers, *map(qparams.quantized_number, clamp.limits)) if clamp else integers

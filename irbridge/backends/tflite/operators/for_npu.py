@@ -17,7 +17,7 @@ from irbridge.lowering.windows import padded_input
 from irbridge.ops.windows import Layout
 from irbridge.passes.quantization.core.parameters import dequantized_from
 
-_LONGEST_SLICED = 32
+_LONGEST_SLICED, _MOST_CHANNELS, _WIDEST_KERNEL = 32, 1 << 16, 64
 _LONGEST_RESIZE_STEP, _FINEST_RESIZE_STEP = 16, 2048
 """An Ethos-U85 has 4 bits for the whole part of a step, and 11 for its denominator."""
 
@@ -165,6 +165,26 @@ def _boolean_ports(at: NodeContext, op: ops.If | ops.While, *operands: Value) ->
         return None
     what = "loop" if isinstance(op, ops.While) else "branch that takes or gives booleans"
     return f"Vela compiles no {what} for an Ethos-U55 or U65, not even for the CPU"
+
+
+@RULES.rejects(ops.Linear, priority=Priority.UNIT)
+def _many_inputs(at: NodeContext, op: ops.Linear, x: Value, weight: Value, *bias: Value) -> str | None:
+    is_beyond = at.dialect.npu and dims.bounds(x.shape[-1])[0] > _MOST_CHANNELS and dequantized_from(x)
+    return f"Vela 5.2 fails on a dense layer of more than {_MOST_CHANNELS:,} inputs" if is_beyond else None
+
+
+@RULES.lowers(ops.Linear, priority=Priority.UNIT)
+def _inputs_as_taps(b: Lowerer, op: ops.Linear, x: Value, weight: Value, *bias: Value) -> Value | None:
+    """Each input vector becomes one row of an image, under a kernel that is as wide as that image."""
+    if not _many_inputs(b.context, op, x, weight):
+        return None
+    count = dims.fixed(x.shape[-1])
+    widths = range(-(-count // _MOST_CHANNELS), _WIDEST_KERNEL + 1)
+    if (taps := next((width for width in widths if count % width == 0), None)) is None:
+        return None
+    conv = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), Layout.CHANNELS_LAST)
+    rows, filters = b.reshape(x, (1, -1, taps, count // taps)), b.reshape(weight, (-1, 1, taps, count // taps))
+    return b.reshape(b.apply(conv, rows, filters, *bias), b.node.output.shape)
 
 
 @RULES.rejects(ops.ReduceSum, priority=Priority.UNIT)
