@@ -5,6 +5,7 @@ import pytest
 
 import irbridge
 from irbridge import ops
+from irbridge.build.builder import Builder
 from irbridge.formats.tflite.reader import read_file
 from irbridge.ir.dtypes import BOOL, FLOAT32, INT8, INT16, UINT8
 from irbridge.passes.quantization.core.parameters import QuantParams
@@ -114,6 +115,25 @@ def test_values_that_the_model_leaves_unrounded_cost_at_most_a_step(name, bits):
     error, operators = steps_off(FUNCTIONS[name], given, result, integers)
     assert error <= (1 if bits == 8 else 32)
     assert "DEQUANTIZE" not in operators or (name in ("exp", "softmax") and bits == 16)
+
+
+@pytest.mark.parametrize("function", [Builder.exp, Builder.reciprocal, lambda b, x: b.log(b.abs(x))])
+def test_huge_and_infinite_results_saturate(function):
+    integers = np.int16([0, 1, 900, 3000, 32767] * 8)
+    assert steps_off(function, QuantParams(INT16, 0.03, 0), QuantParams(INT8, 0.1, -9), integers)[0] <= 1
+
+
+@pytest.mark.parametrize("unit", ["ethos-u55-128", "ethos-u85-256"])
+def test_huge_exponentials_saturate_on_an_npu(unit, tmp_path):
+    given, result, integers = QuantParams(INT8, 0.5, 0), QuantParams(INT8, 0.1, -128), np.int8([[-128, 0, 2, 60, 127]])
+    model = as_model(build(lambda b, x: result.quantize(b, b.exp(given.dequantize(b, x))), integers))
+    assert irbridge.convert(model, path := tmp_path / "m.tflite", npu=unit).requirements["register"] == ["ethos-u"]
+    assert on_npu(compiled(path, unit).read_bytes(), [integers])[0].tolist() == [[-128, -118, -101, 127, 127]]
+
+
+def test_a_hard_swish_may_have_a_far_finer_scale_than_its_operand():
+    given, result = QuantParams(INT8, 0.5, 0), QuantParams(INT8, 0.003, 0)
+    assert steps_off(FUNCTIONS["hard swish"], given, result, np.arange(-128, 128, dtype=np.int8))[0] <= 1
 
 
 def test_a_root_of_a_tensor_that_may_be_negative_runs():

@@ -22,6 +22,8 @@ _SUM_HEADROOM = {8: 1 << 19, 16: 1 << 14}
 """ADD and SUB abort if an operand's scale is this many times the result's."""
 _PRODUCT_HEADROOM = 1 << 29
 """MUL overflows 32 bits on the way to a result of more steps than this, before it could saturate."""
+_SWISH_HEADROOM = 128
+"""HARD_SWISH does not load if its operand's scale is this many times the result's."""
 _TABLE_SEGMENTS = 512
 """A 16-bit function is interpolated between the ends of this many equal segments of its input's range."""
 KERNEL_STEPS = 4
@@ -126,7 +128,13 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     is_chained = dialect.is_u85 and isinstance(op, ops.Exp | ops.Log) and term.bits > 8
     if is_chained and follows_table(term.integers):
         raise StaysFloat("Vela 5.2 would mix up its table with that of an operator just before it")
+    if isinstance(op, ops.Exp) and at.wanted and term.estimate.ends[1] > math.log(_PRODUCT_HEADROOM * at.wanted.scale):
+        # A table's entries would overflow 32 bits before they could saturate.
+        steps = math.ceil(math.log(2 * Estimate(extent(at.wanted)).peak) / term.qparams.scale)
+        term = at.region.term(at.b.clamp(x, None, steps * term.qparams.scale))
     estimate = _of_function(op, term, at.wanted)
+    if isinstance(op, ops.HardSwish) and term.qparams.scale >= _SWISH_HEADROOM * at.qparams(estimate, 8).scale:
+        raise StaysFloat("the scales of its operands and its result are too far apart")
     if by_width := _FIXED_QPARAMS.get(type(op)):
         qparams = by_width[term.bits]
         return at.apply(op, [term], with_kernel_error(estimate, qparams), qparams)

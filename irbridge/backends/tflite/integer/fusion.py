@@ -14,6 +14,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.backends.tflite.integer import arithmetic, layers, reductions, softmax  # noqa: F401  (for their rules)
 from irbridge.backends.tflite.integer.region import Region
+from irbridge.backends.tflite.integer.terms import extent
 from irbridge.backends.tflite.rules import Dialect
 from irbridge.backends.tflite.scalings import declared_qparams
 from irbridge.build.rewrite import Replacement, Rewriter, rewrite
@@ -29,6 +30,7 @@ from irbridge.passes.quantization.islands import note_islands
 from irbridge.passes.quantization.to_integers import comparisons, tables
 from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 
+_UNBOUNDED = (ops.Exp, ops.Log, ops.Pow, ops.Div, ops.Reciprocal, ops.Rsqrt)
 _EXACT_RULES = (
     selection.before_dequantize,
     tables.table_of_truth,
@@ -56,12 +58,23 @@ def fuse_quantized(model: Model, dialect: Dialect, keep_float: Sequence[str] | N
     with np.errstate(all="ignore"):
         rewrite(model.graph, fuse, share=True)
     note_islands(model, reasons)
+    if model.graph.has(*_UNBOUNDED):
+        rewrite(model.graph, _bounded_before_quantize)
     if dialect.integer_ports:
         rewrite(model.graph, _widened_for_micro)
     if rerounded:
         detail = "were rounded again, by at most one of their steps, since TFLite's weights have no zero point"
         subject = f"the widest channels of {counted(len(rerounded), 'layer')}"
         model.note("requantized", subject, detail, sorted(origin.name for origin in rerounded))
+
+
+def _bounded_before_quantize(b: Rewriter, node: Node) -> Replacement:
+    """QUANTIZE casts to 32 bits before it saturates, so a huge or infinite number may change its sign."""
+    if not (isinstance(node.op, ops.Quantize) and (qparams := declared_qparams(node))):
+        return None
+    x, *parameters = node.inputs
+    is_unbounded = isinstance(x.op, _UNBOUNDED) and not (x.made_by(ops.Div) and x.operands[1].const is not None)
+    return b.apply(node.op, b.clamp(x, *extent(qparams)), *parameters) if is_unbounded else None
 
 
 def _widened_for_micro(b: Rewriter, node: Node) -> Replacement:
