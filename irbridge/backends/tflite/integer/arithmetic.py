@@ -9,7 +9,7 @@ import numpy as np
 from irbridge import ops
 from irbridge.analysis.constness import is_constant
 from irbridge.backends.tflite.integer.region import Request, computes
-from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op
+from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, quantized_op, require_headroom
 from irbridge.backends.tflite.operators.resize import integer_drift
 from irbridge.backends.tflite.scalings import QuantizedOp
 from irbridge.formats.tflite.accuracy import ALLOWED_STEPS
@@ -21,7 +21,7 @@ from irbridge.passes.quantization.to_integers.scaled import StaysFloat
 _SUM_HEADROOM = {8: 1 << 19, 16: 1 << 14}
 """ADD and SUB abort if an operand's scale is this many times the result's."""
 _PRODUCT_HEADROOM = 1 << 29
-"""MUL overflows 32 bits on the way to a result of more steps than this, before it could saturate."""
+"""MUL and EXP's table overflow 32 bits on the way to a result of more steps than this, before they could saturate."""
 _SWISH_HEADROOM = 128
 """HARD_SWISH does not load if its operand's scale is this many times the result's."""
 _TABLE_SEGMENTS = 512
@@ -57,8 +57,7 @@ def _sum(at: Request, op: ops.Add | ops.Sub, *operands: Value) -> Term:
 
 
 def require_headroom_for_sum(x: Term, y: Term, result: QuantParams) -> None:
-    if max(x.qparams.scale, y.qparams.scale) >= _SUM_HEADROOM[x.bits] * result.scale:
-        raise StaysFloat("the scales of its operands and its result are too far apart")
+    require_headroom(max(x.qparams.scale, y.qparams.scale), _SUM_HEADROOM[x.bits], result)
 
 
 def _of_product(x: Estimate, y: Estimate) -> Estimate:
@@ -76,8 +75,7 @@ def _product(at: Request, op: ops.Mul, *operands: Value) -> Term:
             qparams = term.qparams._replace(scale=float(np.float32(term.qparams.scale * number)))
             return Term(quantized_op(at.b, op, [x, y], qparams), qparams, estimate)
     qparams = at.qparams(estimate, x.bits)
-    if max(estimate.peak, x.qparams.scale * y.qparams.scale) >= _PRODUCT_HEADROOM * qparams.scale:
-        raise StaysFloat("the scales of its operands and its result are too far apart")
+    require_headroom(max(estimate.peak, x.qparams.scale * y.qparams.scale), _PRODUCT_HEADROOM, qparams)
     return at.apply(op, [x, y], estimate, qparams)
 
 
@@ -129,12 +127,11 @@ def _function(at: Request, op: Op, x: Value) -> Term | None:
     if is_chained and follows_table(term.integers):
         raise StaysFloat("Vela 5.2 would mix up its table with that of an operator just before it")
     if isinstance(op, ops.Exp) and at.wanted and term.estimate.ends[1] > math.log(_PRODUCT_HEADROOM * at.wanted.scale):
-        # A table's entries would overflow 32 bits before they could saturate.
         steps = math.ceil(math.log(2 * Estimate(extent(at.wanted)).peak) / term.qparams.scale)
         term = at.region.term(at.b.clamp(x, None, steps * term.qparams.scale))
     estimate = _of_function(op, term, at.wanted)
-    if isinstance(op, ops.HardSwish) and term.qparams.scale >= _SWISH_HEADROOM * at.qparams(estimate, 8).scale:
-        raise StaysFloat("the scales of its operands and its result are too far apart")
+    if isinstance(op, ops.HardSwish):
+        require_headroom(term.qparams.scale, _SWISH_HEADROOM, at.qparams(estimate, 8))
     if by_width := _FIXED_QPARAMS.get(type(op)):
         qparams = by_width[term.bits]
         return at.apply(op, [term], with_kernel_error(estimate, qparams), qparams)

@@ -11,7 +11,7 @@ from irbridge import ops
 from irbridge.backends.stored_data import converted
 from irbridge.backends.tflite.draft import Scaling
 from irbridge.backends.tflite.integer.region import Request, computes
-from irbridge.backends.tflite.integer.terms import Estimate, Term, extent
+from irbridge.backends.tflite.integer.terms import Estimate, Term, extent, require_headroom
 from irbridge.backends.tflite.operators.convolution import DepthwiseConv
 from irbridge.backends.tflite.operators.quantization import weight_scaling
 from irbridge.backends.tflite.scalings import QuantizedOp, scaling_of
@@ -71,8 +71,7 @@ def _result_qparams(at: Request, bits: int, product_scales: Array | float, reach
     """`reach` gives a bound on the result, which is needed where that is a part of a longer sum."""
     peak = 0 if at.wanted else reach()
     qparams = at.qparams(Estimate((-peak, peak)), bits)
-    if np.max(product_scales) >= _LARGEST_MULTIPLIER * qparams.scale:
-        raise StaysFloat("the scales of its operands and its result are too far apart")
+    require_headroom(np.max(product_scales), _LARGEST_MULTIPLIER, qparams)
     return qparams
 
 

@@ -71,6 +71,12 @@ def qparams_over(low: float, high: float, bits: int) -> QuantParams:
     return QuantParams(INT8, scale, round(-low / scale) - 128)
 
 
+def require_headroom(size: float, headroom: int, result: QuantParams) -> None:
+    """Keeps an op float unless a size that its kernel works with is less than `headroom` steps of the result."""
+    if size >= headroom * result.scale:
+        raise StaysFloat("the scales of its operands and its result are too far apart")
+
+
 def quantized_op(b: Builder, op: Op, operands: Sequence[Term], qparams: QuantParams) -> Value:
     return b.apply(
         QuantizedOp(op, tuple(scaling_of(x.qparams) for x in operands), qparams), *(x.integers for x in operands)
