@@ -123,6 +123,21 @@ def test_huge_and_infinite_results_saturate(function):
     assert steps_off(function, QuantParams(INT16, 0.03, 0), QuantParams(INT8, 0.1, -9), integers)[0] <= 1
 
 
+AFTER_AN_UNBOUNDED_OP = {
+    "factor": lambda b, x: b.mul(b.reciprocal(x), 3),
+    "sum": lambda b, x: b.add(b.exp(x), x),
+    "reshape": lambda b, x: b.reshape(b.reciprocal(x), (5, 8)),
+    "decibels": lambda b, x: b.mul(b.log(b.abs(x)), 10),
+}
+
+
+@pytest.mark.parametrize("zero_point", [-9, 0, 9])
+@pytest.mark.parametrize("name", AFTER_AN_UNBOUNDED_OP)
+def test_infinities_saturate_after_further_float_ops(name, zero_point):
+    given, result = QuantParams(INT16, 0.03, 0), QuantParams(INT8, 0.1, zero_point)
+    assert steps_off(AFTER_AN_UNBOUNDED_OP[name], given, result, np.int16([0, 1, 900, 3000, 32767] * 8))[0] <= 1
+
+
 @pytest.mark.parametrize("unit", ["ethos-u55-128", "ethos-u85-256"])
 def test_huge_exponentials_saturate_on_an_npu(unit, tmp_path):
     given, result, integers = QuantParams(INT8, 0.5, 0), QuantParams(INT8, 0.1, -128), np.int8([[-128, 0, 2, 60, 127]])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence, Set
 import numpy as np
 
 from irbridge import ops
+from irbridge.analysis.reachability import reached
 from irbridge.backends.tflite.integer import arithmetic, layers, reductions, softmax  # noqa: F401  (for their rules)
 from irbridge.backends.tflite.integer.region import Region
 from irbridge.backends.tflite.integer.terms import extent
@@ -73,8 +74,17 @@ def _bounded_before_quantize(b: Rewriter, node: Node) -> Replacement:
     if not (isinstance(node.op, ops.Quantize) and (qparams := declared_qparams(node))):
         return None
     x, *parameters = node.inputs
-    is_unbounded = isinstance(x.op, _UNBOUNDED) and not (x.made_by(ops.Div) and x.operands[1].const is not None)
-    return b.apply(node.op, b.clamp(x, *extent(qparams)), *parameters) if is_unbounded else None
+    may_be_huge = any(map(_is_unbounded, reached([x], _operands_that_reach)))
+    return b.apply(node.op, b.clamp(x, *extent(qparams)), *parameters) if may_be_huge else None
+
+
+def _is_unbounded(x: Value) -> bool:
+    return isinstance(x.op, _UNBOUNDED) and not (x.made_by(ops.Div) and x.operands[1].const is not None)
+
+
+def _operands_that_reach(x: Value) -> list[Value]:
+    """A huge number passes through every float op, except those whose results have a range of their own."""
+    return [operand for operand in x.operands if operand.dtype.is_float] if x.op and not x.op.result_range else []
 
 
 def _widened_for_micro(b: Rewriter, node: Node) -> Replacement:
